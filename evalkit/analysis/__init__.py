@@ -1,0 +1,1 @@
+"""Statistics over frames and plain values: no network, no SDK, no model."""

@@ -1,0 +1,1 @@
+"""Where rows are scored. A backend implements `evalkit.definition.plan.Backend`."""

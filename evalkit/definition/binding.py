@@ -1,0 +1,124 @@
+"""Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
+
+from dataclasses import dataclass, field, replace
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.values import is_blank, is_messages, text, tool_calls, tool_results
+from evalkit.definition.columns import answers_hold_tool_results, no_column
+from evalkit.definition.criteria import Criterion, references_in
+from evalkit.definition.plan import Backend, Scorer, Step, Task
+from evalkit.errors import InputError, did_you_mean
+from evalkit.results.result import Measure, Result
+
+ANSWER = "sample.output_text"
+
+
+@dataclass
+class Binding:
+    step: Step
+    required: list[str]  # a row without one of these inputs is skipped
+    answers: list[str]  # the inputs that hold the answer under test
+    notes: list[str] = field(default_factory=list)
+
+    def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
+        step = self.step
+        inputs = {name: value for name, found in step.fields.items() if not is_blank(value := data.value(index, found))}
+        # References come first, so that two prompts skip the same rows whatever they answered.
+        for name in self.required:
+            if name not in inputs and name not in self.answers:
+                return step.result(row_id, "skipped", reason=f"The row has no {step.fields[name]}.")
+        if any(_is_no_answer(inputs.get(name)) for name in self.answers) and "tool_calls" not in inputs:
+            return step.no_answer(row_id)
+        if step.criterion.spec.name == "groundedness" and "context" not in inputs and not step.generated:
+            evidence = tool_results(inputs.get("response") or inputs.get("messages"))
+            if not evidence:
+                return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
+        return Task(row_id, data.where(index), step, inputs)
+
+
+def bind(criterion: Criterion, data: Dataset, backend: Backend) -> Binding:
+    """Raises InputError with every problem of this criterion."""
+    problems, notes = [], []
+    try:
+        scorer = backend.assign(criterion)
+    except InputError as error:
+        problems += error.problems
+        scorer = Scorer("", "")
+    criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+    spec, references = criterion.spec, dict(criterion.references)
+    references |= {found: found for found in references_in(backend.target)}
+
+    fields, generated, answers = {}, {}, []
+    for name, reference in references.items():
+        asked = reference.removeprefix("item.")
+        is_answer = (
+            name == "response"
+            or reference == ANSWER
+            or (name == reference and asked in ("response", data.roles.get("response")))
+        )
+        if backend.target and (is_answer or reference.startswith("sample.")):
+            generated[name] = reference if reference.startswith("sample.") else ANSWER
+            continue
+        found = data.find_field(asked) or (data.roles.get("response") if reference == ANSWER else None)
+        if not found:
+            role = "response" if is_answer else name.removeprefix("item.")
+            problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))
+            continue
+        fields[name] = found
+        answers += [name] if is_answer else []
+        if found != asked and reference != ANSWER:
+            notes.append(f"Column {found!r} is used for {asked!r}.")
+
+    needed = next((names for names in spec.needs if set(names) <= set(references)), None)
+    if spec.name == "groundedness" and needed is None and "response" in references:
+        agent = (backend.target or {}).get("type") == "azure_ai_agent"
+        needed = ["response"] if agent or answers_hold_tool_results(data, fields.get("response")) else None
+    if needed is None and spec.needs:
+        problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
+    for name in ("context", "ground_truth"):
+        if name in fields and fields[name] == fields.get("response"):
+            problems.append(
+                f"Evaluator {criterion.name!r} would grade {fields[name]!r} against itself: it is mapped as both response and {name}."
+            )
+    if problems:
+        raise InputError(*problems)
+    if "context" in fields and fields["context"] == data.roles.get("ground_truth"):
+        notes.append(f"{criterion.name} reads the reference answer, {fields['context']!r}, as its context.")
+
+    # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
+    required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
+    step = Step(criterion, measure_of(criterion, scorer), fields, generated)
+    return Binding(step, required, answers, notes)
+
+
+def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
+    spec = criterion.spec
+    low, high = spec.scale or (None, None)
+    return Measure(
+        name=criterion.name,
+        evaluator=spec.name,
+        metric=criterion.name if spec.kind == "grader" else spec.metric or spec.name.removeprefix("builtin."),
+        low=low,
+        high=high,
+        higher_is_better=spec.higher_is_better,
+        threshold=criterion.threshold,
+        judge=scorer.judge,
+        version=scorer.version,
+        signature=criterion.signature,
+        about=spec.about,
+        note=scorer.note,
+    )
+
+
+def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
+    if name not in data.roles:
+        return no_column(data, criterion.name, name)
+    return (
+        f"Evaluator {criterion.name!r} needs a {name}, which its data_mapping lacks."
+        f"{did_you_mean(name, criterion.references).replace('Did you mean', 'Is it misspelt as')} "
+        f'Add "{name}": "{{{{item.{data.roles[name]}}}}}".'
+    )
+
+
+def _is_no_answer(answer: object) -> bool:
+    return answer is None or (is_messages(answer) and is_blank(text(answer)) and not tool_calls(answer))

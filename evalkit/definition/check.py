@@ -1,0 +1,157 @@
+"""The check: find every problem before any work, or say what will happen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.definition.binding import Binding, bind
+from evalkit.definition.criteria import parse_criterion
+from evalkit.definition.plan import Backend, Review, Step, Task
+from evalkit.definition.schema import schema_problems
+from evalkit.errors import InputError, counted, listed
+from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.hashing import digest
+from evalkit.results.result import Result, Usage
+from evalkit.views import html
+
+
+@dataclass(repr=False)
+class Check:
+    """What a run would do."""
+
+    data: Dataset
+    ids: list[str]
+    sample: list[str] | None  # the ids to try, if not all
+    roles: dict[str, str]
+    steps: list[Step]
+    tasks: list[Task]
+    decided: list[Result]  # skipped rows and empty answers: they need no judge
+    notes: list[str]  # about the data and the mapping; kept with the run
+    review: Review
+
+    @property
+    def estimate(self) -> list[Usage]:
+        return self.review.estimate
+
+    def _table(self) -> list[dict[str, Any]]:
+        to_score = Counter(task.step.measure.name for task in self.tasks)
+        decided = Counter((result.evaluator, result.outcome) for result in self.decided)
+        return [
+            {
+                "evaluator": (name := step.measure.name),
+                "to score": to_score[name],
+                "skipped": decided[name, "skipped"],
+                "no answer": decided[name, "fail"],
+                "judge": step.measure.judge,
+                "reads": ", ".join(
+                    role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()
+                ),
+            }
+            for step in self.steps
+        ]
+
+    def _headline(self) -> str:
+        rows = (
+            counted(len(self.data), "row")
+            if self.sample is None
+            else f"{len(self.sample):,} of {len(self.data):,} rows"
+        )
+        return f"Ready: {rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
+
+    def _remarks(self) -> list[str]:
+        costs = [
+            f"Estimate for {usage.model}: {counted(usage.calls, 'call')}, about {usage.prompt_tokens:,} prompt and "
+            f"{usage.completion_tokens:,} reply tokens"
+            + ("." if usage.cost is None else f", costing about {usage.cost:,.4g}.")
+            for usage in self.estimate
+        ]
+        judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
+        return [*costs, *self.review.notes, *self.notes, *judges]
+
+    def __repr__(self) -> str:
+        line = "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {no answer:,} with no answer; judge: {judge}; reads {reads}"
+        return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        return html.card(self._headline(), table=self._table(), notes=self._remarks())
+
+
+def check_body(
+    body: Mapping[str, Any],
+    functions: Mapping[str, FunctionEvaluator],
+    data: Dataset,
+    backend: Backend,
+    sample: int | None = None,
+    earlier_problems: Sequence[str] = (),
+) -> Check:
+    """Check an eval body against data and a backend. Raises InputError listing every problem."""
+    problems = list(earlier_problems)
+    if sample is not None and (not isinstance(sample, int) or sample < 1):
+        raise InputError(f"sample must be a number of rows, 1 or more; found {sample!r}.")
+    if not body["testing_criteria"] and not problems:
+        problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
+
+    bindings = []
+    for entry in body["testing_criteria"]:
+        try:
+            bindings.append(bind(parse_criterion(entry, functions), data, backend))
+        except InputError as error:
+            problems += error.problems
+    names = Counter(binding.step.measure.name for binding in bindings)
+    problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
+
+    roles = data.roles | {
+        role: found for binding in reversed(bindings) for role, found in binding.step.fields.items() if "." not in role
+    }
+    if id_column := body.get("metadata", {}).get("id_column"):
+        roles["id"] = data.find_field(id_column) or id_column
+    schema = body["data_source_config"].get("item_schema") or {}
+    problems += schema_problems(data, schema, roles.get("response"), generated=backend.target is not None)
+    try:
+        ids = data.row_ids(roles)
+    except InputError as error:
+        problems += error.problems
+        ids = [str(index) for index in range(len(data))]
+
+    # Ordered by a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one.
+    chosen = sorted(sorted(ids, key=digest)[:sample]) if sample and sample < len(ids) else None
+    notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
+    tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
+    if chosen:
+        wanted = set(chosen)
+        tasks = [task for task in tasks if task.row_id in wanted]
+        decided = [result for result in decided if result.row_id in wanted]
+    review = backend.review(tasks)
+    if problems := list(dict.fromkeys(problems + review.problems)):
+        raise InputError(*problems)
+    steps = [binding.step for binding in bindings]
+    return Check(data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
+
+
+def _sort_rows(
+    bindings: list[Binding], data: Dataset, ids: list[str], problems: list[str], notes: list[str]
+) -> tuple[list[Task], list[Result]]:
+    tasks, decided = [], []
+    places: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for index, row_id in enumerate(ids):
+        for binding in bindings:
+            sorted_row = binding.task_or_result(data, index, row_id)
+            if isinstance(sorted_row, Task):
+                tasks.append(sorted_row)
+            else:
+                decided.append(sorted_row)
+                places[sorted_row.evaluator, sorted_row.outcome, sorted_row.reason].append(data.where(index))
+
+    fed = {task.step.measure.name for task in tasks} | {r.evaluator for r in decided if r.outcome == "fail"}
+    for (name, outcome, reason), where in places.items():
+        if name not in fed:
+            problems.append(
+                f"Evaluator {name!r} can score no row of {data.name}. {reason} ({listed(where, 3)}) Fill the column or map another."
+            )
+        elif outcome == "skipped":
+            notes.append(f"{name} skips {counted(len(where), 'row')} ({listed(where)}). {reason}")
+        else:
+            notes.append(f"An empty answer fails with the worst score: {counted(len(where), 'row')} ({listed(where)}).")
+    return tasks, decided

@@ -1,0 +1,41 @@
+"""Which field of the data feeds which input, and what to say when none does."""
+
+from collections.abc import Mapping
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.values import tool_results
+from evalkit.errors import did_you_mean, listed
+
+NO_ANSWERS = (
+    " If the file has only questions, fill in the answers with ek.generate(data, ...), "
+    "or have ek.Foundry(target=...) generate them."
+)
+
+
+def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> str:
+    """Explain why `role` has no field. `asked` is the name that the user gave for it."""
+    candidates = data.candidates.get(role, [])
+    example = candidates[0] if candidates else "COLUMN"
+    how = f'mapping={{"{role}": "{example}"}} (command line: --map {role}={example})'
+    if asked is None and len(candidates) > 1:
+        return (
+            f"Evaluator {evaluator!r} needs a {role}, and {data.name} has several: {listed(candidates)}. Which? {how}."
+        )
+    if asked is None:
+        found = f"needs a {role}, but no column of {data.name} holds one.{did_you_mean(role, data.fields)}"
+    else:
+        found = (
+            f"reads its {role} from {asked!r}, but {data.name} has no such column.{did_you_mean(asked, data.fields)}"
+        )
+    advice = NO_ANSWERS if role == "response" and not candidates else ""
+    return f"Evaluator {evaluator!r} {found} Columns found: {listed(data.columns)}. Map one with {how}.{advice}"
+
+
+def resolve_mapping(data: Dataset, mapping: Mapping[str, str]) -> dict[str, str]:
+    """The data's own roles, overridden by the user's. A name that matches no field is kept, for the check to report."""
+    return data.roles | {role: data.find_field(name) or name for role, name in mapping.items()}
+
+
+def answers_hold_tool_results(data: Dataset, field: str | None) -> bool:
+    """An agent's answer can carry its own evidence, which stands in for a context."""
+    return field is not None and any(tool_results(data.value(index, field)) for index in range(len(data)))

@@ -1,0 +1,147 @@
+"""From evaluator names and data to Foundry's eval body."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.definition.catalogue import Spec, builtins
+from evalkit.definition.columns import answers_hold_tool_results, no_column, resolve_mapping
+from evalkit.definition.criteria import GRADERS, parse_criterion, spec_of
+from evalkit.definition.schema import infer_schema
+from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
+
+Evaluator = str | Mapping[str, Any] | Callable[..., Any]
+TEXT_ROLES = ("query", "response", "context", "ground_truth")
+DEFAULT_PARAMETERS: dict[str, dict[str, Any]] = {
+    "rouge_score": {"rouge_type": "rougeL"},
+    "string_check": {"operation": "eq"},
+    "text_similarity": {"evaluation_metric": "fuzzy_match", "pass_threshold": 0.5},
+}
+
+
+@dataclass
+class Draft:
+    """The criteria that could be made, and the problems of the rest."""
+
+    data: Dataset
+    mapping: Mapping[str, str]
+    criteria: list[dict[str, Any]] = field(default_factory=list)
+    functions: dict[str, FunctionEvaluator] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, "id"})
+
+    def add(
+        self, evaluators: Iterable[Evaluator], thresholds: Mapping[str, float], parameters: Mapping[str, Any]
+    ) -> None:
+        names = []
+        for wanted in evaluators:
+            try:
+                body = self._body(wanted)
+                names.append(body["name"])
+                self._complete(body, thresholds.get(body["name"]), parameters.get(body["name"], {}))
+                self.criteria.append(body)
+            except InputError as error:
+                self.problems += error.problems
+        self.problems += [
+            f"A threshold or parameter is given for {name!r}, which is not among the evaluators."
+            + did_you_mean(name, names)
+            for name in {**thresholds, **parameters}
+            if name not in names
+        ]
+        for role, name in self.mapping.items():
+            if role not in self.inputs:
+                self.problems.append(f"No evaluator reads an input named {role!r}.{did_you_mean(role, self.inputs)}")
+            elif not self.data.find_field(name):
+                self.problems.append(
+                    f"{role} is mapped to {name!r}, but {self.data.name} has no such column."
+                    f"{did_you_mean(name, self.data.fields)} Columns found: {listed(self.data.columns)}."
+                )
+
+    def data_source_config(self) -> dict[str, Any]:
+        roles = resolve_mapping(self.data, self.mapping)
+        read = [r for body in self.criteria for r in parse_criterion(body, self.functions).references.values()]
+        names = [*(roles[role] for role in TEXT_ROLES if role in roles), *(r.removeprefix("item.") for r in read)]
+        fields = [name for name in dict.fromkeys(names) if name in self.data.fields]
+        schema = infer_schema(self.data, fields, [roles[role] for role in ("query", "response") if role in roles])
+        sampled = {"include_sample_schema": True} if any(r.startswith("sample.") for r in read) else {}
+        return {"type": "custom", "item_schema": schema, **sampled}
+
+    def _body(self, wanted: Evaluator) -> dict[str, Any]:
+        if isinstance(wanted, Mapping):
+            name = str(wanted.get("evaluator_name") or wanted.get("type")).removeprefix("builtin.")
+            return {"type": "azure_ai_evaluator", "name": name, **copy.deepcopy(dict(wanted))}
+        if callable(wanted) or (isinstance(wanted, str) and ":" in wanted):
+            function = evaluator(wanted) if callable(wanted) else import_evaluator(wanted)
+            self.functions[function.name] = function
+            reference = wanted if isinstance(wanted, str) else function.reference
+            return {"type": "function", "name": function.name, "function": reference}
+        if not isinstance(wanted, str):
+            raise InputError(f"An evaluator is a name, a function or a criterion dict; found {wanted!r:.80}.")
+        name = wanted.strip().removeprefix("builtin.")
+        if name in GRADERS:
+            return {"type": name, "name": name}
+        if name not in builtins() and difflib.get_close_matches(wanted.casefold(), builtins(), cutoff=0.85):
+            raise InputError(
+                f"There is no evaluator named {wanted!r}.{did_you_mean(name, builtins())} ek.catalogue() lists them. "
+                f'For a custom evaluator of that name, pass {{"evaluator_name": "{wanted}"}}.'
+            )
+        full_name = f"builtin.{name}" if name in builtins() else wanted.strip()
+        return {"type": "azure_ai_evaluator", "name": name, "evaluator_name": full_name}
+
+    def _complete(self, body: dict[str, Any], threshold: float | None, given: Mapping[str, Any]) -> None:
+        spec = spec_of(body, self.functions)
+        self.inputs.update(spec.inputs if spec.kind != "unknown" else self.mapping)
+        is_grader = body["type"] in GRADERS
+        written = body if is_grader else body.get("initialization_parameters") or {}
+        parameters = DEFAULT_PARAMETERS.get(spec.name, {}) | written | dict(given)
+        if threshold is not None:
+            if not spec.threshold_parameter:
+                raise InputError(f"Evaluator {body['name']!r} answers yes or no, so it takes no threshold.")
+            parameters[spec.threshold_parameter] = threshold
+        if is_grader:
+            body |= parameters
+            if "reference" in spec.required_parameters:
+                unset = {
+                    key: role for key, role in (("input", "response"), ("reference", "ground_truth")) if key not in body
+                }
+                templates = self._templates(body["name"], unset.values(), ())
+                body |= {key: templates[role] for key, role in unset.items()}
+        else:
+            body |= {"initialization_parameters": parameters} if parameters else {}
+            if "data_mapping" not in body:
+                body["data_mapping"] = self._data_mapping(body["name"], spec)
+        parse_criterion(body, self.functions)
+
+    def _data_mapping(self, name: str, spec: Spec) -> dict[str, str]:
+        if spec.kind == "unknown":
+            return self._templates(name, ("query", "response"), [role for role in self.mapping if role != "id"])
+        required = spec.needs[0] if spec.needs else ()
+        if (
+            spec.name == "groundedness"
+            and not self._field("context")
+            and answers_hold_tool_results(self.data, self._field("response"))
+        ):
+            required = ("query", "response")
+        return self._templates(name, required, spec.optional)
+
+    def _templates(self, name: str, required: Iterable[str], optional: Iterable[str]) -> dict[str, str]:
+        templates, problems = {}, []
+        for role in dict.fromkeys([*required, *optional]):
+            undecided = len(self.data.candidates.get(role, [])) > 1
+            if found := self._field(role):
+                templates[role] = f"{{{{item.{found}}}}}"
+            elif role == "response" and not undecided:
+                templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
+            elif role in required or undecided:
+                problems.append(no_column(self.data, name, role))
+        if problems:
+            raise InputError(*problems)
+        return dict(sorted(templates.items(), key=lambda item: item[0] != "query"))
+
+    def _field(self, role: str) -> str | None:
+        found = resolve_mapping(self.data, self.mapping).get(role)
+        return found or (None if self.data.candidates.get(role) else self.data.find_field(role))

@@ -1,0 +1,74 @@
+"""The item schema: inferred from rows, and rows validated against it."""
+
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.values import is_blank
+from evalkit.errors import did_you_mean, listed
+
+JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
+
+
+def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]) -> dict[str, Any]:
+    """Describe these fields. Those `expected` are required if every row has them; a row may lack the others."""
+    properties, required = {}, []
+    for field in fields:
+        values = [value for index in range(len(data)) if not is_blank(value := data.value(index, field))]
+        types = sorted({JSON_TYPES[type(value)] for value in values}) or ["string"]
+        properties[field] = {"type": types[0] if len(types) == 1 else types}
+        if field in expected and len(values) == len(data):
+            required.append(field)
+    return {"type": "object", "properties": properties, "required": required}
+
+
+def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None, generated: bool) -> list[str]:
+    """One problem for each column and kind of fault, with its lines.
+
+    A blank cell counts as absent. The exception is a blank `answer`: that is a failed row, not bad input.
+    """
+    import jsonschema_rs
+
+    rules = {key: value for key, value in schema.items() if key != "required"}
+    try:
+        jsonschema_rs.meta.validate(dict(schema))
+        validator = jsonschema_rs.validator_for(rules, retriever=_refuse_to_fetch)
+    except (ValueError, jsonschema_rs.ReferencingError) as error:
+        return [f"item_schema is not a valid JSON Schema: {getattr(error, 'message', error)}."]
+
+    required = [name for name in schema.get("required", []) if not (generated and name == (answer or "response"))]
+    fields = {name: data.find_field(name) for name in [*schema.get("properties", {}), *required]}
+    problems = [
+        f"The schema requires {name!r}, but {data.name} has no such column.{did_you_mean(name, data.fields)}"
+        for name in required
+        if not fields[name]
+    ]
+    found = {name: field for name, field in fields.items() if field}
+    renamed = set(found.values())
+    faults: dict[str, list[str]] = defaultdict(list)
+    for index, row in enumerate(data.rows):
+        item = {column: value for column, value in row.items() if column not in renamed}
+        item |= {name: data.value(index, field) for name, field in found.items()}
+        item = {name: value for name, value in item.items() if not is_blank(value)}
+        for name in required:
+            if name in found and name not in item and not (found[name] == answer and answer in row):
+                faults[f"column {found[name]!r} is required by the schema but has no value"].append(data.where(index))
+        for fault in () if validator.is_valid(item) else validator.iter_errors(item):
+            faults[_describe(fault)].append(data.where(index))
+    return problems + [f"{data.name}, {listed(places)}: {fault}." for fault, places in faults.items()]
+
+
+def _describe(fault: Any) -> str:
+    column = ".".join(map(str, fault.instance_path))
+    if not column:
+        return f"the row breaks the schema ({fault.message:.200})"
+    if fault.schema_path[-1] == "type":
+        found = JSON_TYPES.get(type(fault.instance), "null")
+        wanted = " or ".join(fault.kind.types)
+        return f"column {column!r} holds a JSON {found} where the schema says {wanted}. Change the value or the schema"
+    return f"column {column!r} breaks the schema's {fault.schema_path[-1]!r} rule"
+
+
+def _refuse_to_fetch(address: str) -> Any:
+    raise ValueError(f"it refers to {address}, and evalkit fetches nothing; put that schema inline")

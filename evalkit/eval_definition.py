@@ -1,0 +1,169 @@
+"""A Definition: Foundry's own eval body, made once and run on any data."""
+
+import copy
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import chardet
+
+from evalkit.backends.local import Local
+from evalkit.dataset import Dataset, load
+from evalkit.definition.check import Check, check_body
+from evalkit.definition.criteria import parse_criterion
+from evalkit.definition.infer import Draft, Evaluator
+from evalkit.definition.plan import Backend
+from evalkit.errors import InputError
+from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.views import html
+
+FORMAT_VERSION = 1
+
+
+@dataclass(repr=False)
+class Definition:
+    name: str
+    data_source_config: dict[str, Any]
+    testing_criteria: list[dict[str, Any]]
+    metadata: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, FunctionEvaluator] = field(default_factory=dict, compare=False)  # by criterion name
+
+    def __post_init__(self) -> None:
+        shapes = {"name": str, "data_source_config": Mapping, "testing_criteria": list | tuple, "metadata": Mapping}
+        for key, shape in shapes.items():
+            if not isinstance(getattr(self, key), shape):  # type: ignore[arg-type]
+                raise InputError(f"The definition's {key} has the wrong shape: {getattr(self, key)!r:.80}.")
+        # The SDK's model classes are mappings, and become the dicts that they stand for.
+        self.data_source_config, self.testing_criteria = json.loads(
+            json.dumps([self.data_source_config, self.testing_criteria], default=dict)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The body of Foundry's `evals.create`."""
+        body = {
+            "name": self.name,
+            "data_source_config": self.data_source_config,
+            "testing_criteria": self.testing_criteria,
+        }
+        return copy.deepcopy(body | ({"metadata": self.metadata} if self.metadata else {}))
+
+    def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
+        """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
+        return check_body(self.to_dict(), self.functions, load(data), backend or Local(), sample)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        stored = json.dumps({"format_version": FORMAT_VERSION, **self.to_dict()}, ensure_ascii=False, indent=2)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(stored + "\n", encoding="utf-8")
+
+    def _table(self) -> list[dict[str, Any]]:
+        rows = []
+        for body in self.testing_criteria:
+            try:
+                criterion = parse_criterion(body, self.functions)
+            except InputError as error:
+                rows.append({"evaluator": str(error), "scale": "", "threshold": "", "reads": ""})
+                continue
+            reads = ", ".join(reference.removeprefix("item.") for reference in criterion.references.values())
+            threshold = "" if criterion.threshold is None else f"{criterion.threshold:g}"
+            rows.append(
+                {
+                    "evaluator": criterion.name,
+                    "scale": criterion.spec.scale_text,
+                    "threshold": threshold,
+                    "reads": reads,
+                }
+            )
+        return rows
+
+    def __repr__(self) -> str:
+        lines = [
+            "  {evaluator}: scale {scale}; threshold {threshold}; reads {reads}".format_map(row)
+            for row in self._table()
+        ]
+        return "\n".join([f"Definition {self.name!r}", *lines])
+
+    def _repr_html_(self) -> str:
+        return html.card(f"Definition: {self.name}", table=self._table())
+
+
+def define(
+    data: Any,
+    evaluators: Iterable[Evaluator],
+    mapping: Mapping[str, str] | None = None,
+    *,
+    name: str | None = None,
+    thresholds: Mapping[str, float] | None = None,
+    parameters: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Definition:
+    """Infer the schema and the mapping from the data.
+
+    An evaluator is a built-in or custom name, a function, "module:function", or a criterion dict, whole or partial.
+    `mapping` gives the column for an input, and `thresholds` and `parameters` are keyed by evaluator.
+    """
+    definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
+    if problems:
+        raise InputError(*problems)
+    return definition
+
+
+def load_definition(path: str | os.PathLike[str]) -> Definition:
+    """Read a saved definition, or a bare Foundry eval body."""
+    try:
+        content = Path(path).read_bytes()
+        stored = json.loads(content.decode(chardet.detect(content)["encoding"] or "utf-8"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"Cannot read the definition {path}: {getattr(error, 'strerror', error)}.") from error
+    if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {stored['format_version']}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit."
+        )
+    return _from_body(stored, str(path))
+
+
+def checked(
+    data: Any,
+    definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
+    backend: Backend,
+    sample: int | None = None,
+    mapping: Mapping[str, str] | None = None,
+    thresholds: Mapping[str, float] | None = None,
+) -> tuple[Definition, Check]:
+    """Define, if given evaluators, and check, with the problems of both steps in one error."""
+    data, problems = load(data), list[str]()
+    if isinstance(definition, Mapping):
+        definition = _from_body(definition, "The dict")
+    if not isinstance(definition, Definition):
+        definition, problems = _draft(data, definition, mapping, None, thresholds, None)
+    elif mapping or thresholds:
+        raise InputError("A definition has its own mapping and thresholds. Edit it, or name the evaluators instead.")
+    return definition, check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
+
+
+def _draft(
+    data: Dataset,
+    evaluators: Iterable[Evaluator],
+    mapping: Mapping[str, str] | None,
+    name: str | None,
+    thresholds: Mapping[str, float] | None,
+    parameters: Mapping[str, Mapping[str, Any]] | None,
+) -> tuple[Definition, list[str]]:
+    draft = Draft(data, mapping or {})
+    draft.add(
+        [evaluators] if isinstance(evaluators, str) or callable(evaluators) else evaluators,
+        thresholds or {},
+        parameters or {},
+    )
+    metadata = {"id_column": draft.mapping["id"]} if "id" in draft.mapping else {}
+    name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
+    return Definition(name, draft.data_source_config(), draft.criteria, metadata, draft.functions), draft.problems
+
+
+def _from_body(body: Any, source: str) -> Definition:
+    keys = ("name", "data_source_config", "testing_criteria")
+    if lacking := [key for key in keys if not isinstance(body, Mapping) or key not in body]:
+        raise InputError(f"{source} is not a definition: it lacks {', '.join(lacking)}.")
+    return Definition(**{key: body[key] for key in keys}, metadata=body.get("metadata") or {})

@@ -1,0 +1,1 @@
+"""HTML, charts and exports, made from frames and plain values."""
