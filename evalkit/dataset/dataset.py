@@ -1,0 +1,204 @@
+"""Rows as they were in the file, with where each came from."""
+
+import hashlib
+import json
+import os
+import re
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalkit.dataset import fields as names
+from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of
+from evalkit.dataset.ids import hashed_ids, id_text, positions
+from evalkit.dataset.strict import plain
+from evalkit.dataset.values import is_blank, text
+from evalkit.errors import MOST_LISTED, InputError, ServiceError, counted, did_you_mean, listed
+from evalkit.hashing import digest
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+def refusal(name: str, problems: Sequence[str]) -> InputError:
+    """One error for a file: its first problems, each of which starts with its place, then a count of the rest."""
+    rest = len(problems) - MOST_LISTED
+    counts = [f"{name} has {counted(rest, 'more problem')}."] if rest > 0 else []
+    return InputError(*(f"{name}: {problem}" for problem in problems[:MOST_LISTED]), *counts)
+
+
+@dataclass(repr=False, eq=False)
+class Dataset:
+    """Made by `load`. Treat the rows as read-only: `with_column` makes a changed copy."""
+
+    rows: list[Row]
+    name: str
+    notes: list[str]
+    places: Sequence[int]
+    unit: str
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __repr__(self) -> str:
+        roles = [f"{role} = {' or '.join(map(repr, found))}" for role, found in self.candidates.items()]
+        size = f"{self.name}: {counted(len(self), 'row')}; columns {listed(self.columns)}"
+        return "\n".join([size, f"Roles: {', '.join(roles) or 'none found'}", *self.notes])
+
+    def where(self, index: int) -> str:
+        return f"{self.unit} {self.places[index]}"
+
+    def value(self, index: int, field: str) -> Any:
+        """The value of a column, dotted path or derived field, or None."""
+        return field_value(self.rows[index], field)
+
+    @cached_property
+    def columns(self) -> list[str]:
+        return list(dict.fromkeys(column for row in self.rows for column in row))
+
+    @cached_property
+    def fields(self) -> list[str]:
+        derived = [field for field in names.DERIVED if self._has_values(field)]
+        return list(dict.fromkeys([*self.columns, *derived, *names.nested_fields(self.rows)]))
+
+    @cached_property
+    def fingerprint(self) -> str:
+        hashed = hashlib.sha256()
+        for row in self.rows:
+            hashed.update(digest(row).encode())
+        return hashed.hexdigest()
+
+    def find_field(self, name: str) -> str | None:
+        """The field of that name, else the only one that differs from it by case or spaces."""
+        for path in (name, re.sub(r"\[(\d+)\]", r".\1", name)):
+            if path in self.fields or self._has_values(path):
+                return path
+        near = [field for field in self.fields if folded(field) == folded(name)]
+        return near[0] if len(near) == 1 else None
+
+    @cached_property
+    def candidates(self) -> dict[str, list[str]]:
+        """For each role that was found, the fields that could play it."""
+        found = {}
+        for role in names.NAMES:
+            named = [field for field in self.fields if role_of(field) == role]
+            named = [field for field in named if not any(other.startswith(f"{field}.") for other in named)]
+            filled = [field for field in named if self._has_values(field)]
+            if role == "id":
+                named = [field for field in filled if folded(field) == "id" or self._identifies(field)]
+            elif role == "messages":
+                named = filled if any(map(names.from_conversation, self.rows)) else []
+            else:
+                named = filled or named
+            if role not in self.columns and any(all(row.get(field) for row in self.rows) for field in named):
+                named = [field for field in named if field != role]  # a full column beats a derived field
+            if named:
+                found[role] = names.contenders(role, named)
+        return found
+
+    @cached_property
+    def roles(self) -> dict[str, str]:
+        """The roles that exactly one field could play."""
+        return {role: found[0] for role, found in self.candidates.items() if len(found) == 1}
+
+    def row_ids(self, mapping: Mapping[str, str] | None = None) -> list[str]:
+        """The id column as text, else a hash of query and ground truth and an occurrence number."""
+        roles = self._roles_with(mapping)
+        if "id" in roles:
+            return self._given_ids(roles["id"])
+        answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
+        outputs = [*answers, *self.candidates.get("messages", []), *self.candidates.get("tool_calls", [])]
+        others = sorted((column for column in self.columns if not _holds_any(column, outputs)), key=folded)
+        identity = [roles["query"], roles.get("ground_truth")] if "query" in roles else others
+        categories = [column for column in others if folded(column) in names.CATEGORY_NAMES]
+        contexts = [roles["context"]] if "context" in roles else []
+        labels = sorted(categorical_fields(self.rows, set(self.columns) - set(others)), key=folded)
+        return hashed_ids(self.rows, identity, [*categories, *contexts, *labels, *others, *answers])
+
+    def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
+        """Sentences about duplicate rows and the mix of categories."""
+        roles = self._roles_with(mapping)
+        compared = [column for column in self.columns if column != roles.get("id")]
+        alike = positions(digest([row.get(column) for column in compared]) for row in self.rows)
+        copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike.values() for at in rest]
+        said = [f"{counted(len(copies), 'duplicate row')}, kept and counted: {listed(copies, 5)}."] if copies else []
+        for column in categorical_fields(self.rows, roles.values())[:5]:
+            counts = Counter(text(row.get(column)).strip() or "(blank)" for row in self.rows)
+            said.append(f"Mix of {column!r}: {listed([f'{value} {n:,}' for value, n in counts.most_common()], 10)}.")
+        return said
+
+    def with_column(self, name: str, values: Iterable[Any]) -> "Dataset":
+        """A copy in which that column holds `values`, one for each row."""
+        try:
+            column = [plain(value, set()) for value in values]
+        except ValueError as problem:
+            raise InputError(f"Column {name!r} {problem}") from None
+        if len(column) != len(self):
+            raise InputError(f"{self.name} has {counted(len(self), 'row')}, but {name!r} has {len(column):,} values.")
+        rows = [{**row, name: value} for row, value in zip(self.rows, column, strict=True)]
+        for row in rows:
+            if row[name] is None and field_value(row, name) is not None:
+                row[name] = ""  # or the conversation's old answer would stand in for the missing one
+        return replace(self, rows=rows, notes=list(self.notes))
+
+    def to_frame(self) -> "pd.DataFrame":
+        import pandas as pd
+
+        return pd.DataFrame({column: [row.get(column) for row in self.rows] for column in self.columns}, dtype=object)
+
+    def to_jsonl(self, path: str | os.PathLike[str]) -> Path:
+        """Write readable UTF-8. The file appears whole or not at all, so it is safe to write over the source."""
+        target = Path(path).expanduser()
+        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
+        try:
+            target.parent.mkdir(parents=True, exist_ok=True)
+            try:
+                with partial.open("w", encoding="utf-8", newline="\n") as file:
+                    file.writelines(_json_line(row) for row in self.rows)
+                partial.replace(target)
+            finally:
+                partial.unlink(missing_ok=True)
+        except OSError as error:
+            raise ServiceError(f"Could not write {target}: {error.strerror}.") from error
+        return target
+
+    def _has_values(self, field: str) -> bool:
+        return any(not is_blank(field_value(row, field)) for row in self.rows)
+
+    def _identifies(self, field: str) -> bool:
+        return len({id_text(field_value(row, field)) for row in self.rows} - {""}) == len(self)
+
+    def _roles_with(self, mapping: Mapping[str, str] | None) -> dict[str, str]:
+        roles = dict(self.roles)
+        for role, name in (mapping or {}).items():
+            field = self.find_field(name)
+            if field is None and role == "id":
+                raise InputError(f"{self.name} has no field {name!r} for the id.{did_you_mean(name, self.fields)}")
+            roles[role] = field or name
+        return roles
+
+    def _given_ids(self, field: str) -> list[str]:
+        ids = [id_text(field_value(row, field)) for row in self.rows]
+        problems = []
+        for row_id, indexes in positions(ids).items():
+            if not row_id or len(indexes) > 1:
+                found = f"the same {field!r}, {row_id[:80]!r}" if row_id else f"no {field!r}"
+                places = listed([self.where(index) for index in indexes])
+                verb = "have" if len(indexes) > 1 else "has"
+                problems.append(f"{places} {verb} {found}. Give each row its own id, or rename the column.")
+        if problems:
+            raise refusal(self.name, problems)
+        return ids
+
+
+def _holds_any(column: str, fields: Iterable[str]) -> bool:
+    return any(f"{field}.".startswith(f"{column}.") for field in fields)
+
+
+def _json_line(row: Row) -> str:
+    line = json.dumps(row, ensure_ascii=False, allow_nan=False)
+    # Other readers split records at these.
+    return re.sub("[\x85\u2028\u2029]", lambda match: f"\\u{ord(match[0]):04x}", line) + "\n"

@@ -1,0 +1,139 @@
+"""The fields of a row, and the part that each plays in an evaluation."""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import Any
+
+from evalkit.dataset.values import is_blank, is_messages, structured, transcript
+
+Row = dict[str, Any]
+
+NAMES = {
+    "query": "query question user_input user_question user_query user_message instruction turns.0 "
+    "質問 質問文 問い合わせ",
+    "response": "response answer output actual_output actual_answer model_output model_answer model_response "
+    "generated_answer agent_response completion prediction output_text sample.output_text choices.0.turns.0 "
+    "choices.0.message.content 回答 応答 出力 生成回答",
+    "context": "context contexts retrieval_context retrieved_context retrieved_contexts relevant_contexts "
+    "reference_contexts reference_material コンテキスト 文脈 参考情報",
+    "ground_truth": "ground_truth ground_truths truth reference_answer expected_output expected_answer "
+    "expected_response correct_answer gold_answer ideal 正解 正答 模範解答 模範回答 期待する回答",
+    "id": "id",
+    "messages": "messages conversation conversation.messages",
+    "tool_definitions": "tool_definitions",
+    "tool_calls": "tool_calls tools_called sample.tool_calls",
+}
+# These often mean something else, so they give way to a column that has the role's own name.
+LOOSE_NAMES = {
+    "query": "prompt input 入力 プロンプト",
+    "context": "documents passages",
+    "ground_truth": "reference expected",
+    "id": "row_id case_id test_id test_case_id question_id query_id sample_id example_id qid test_name name",
+    "tool_definitions": "tools",
+}
+CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
+DERIVED = ("query", "response", "context")
+MOST_NESTED_FIELDS = 500
+MOST_CATEGORIES = 30
+
+
+@lru_cache(maxsize=4096)
+def folded(name: str) -> str:
+    """A name without its case, width and spaces, visible or not."""
+    return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"^(item|inputs)\.|[_-]", "", folded(name))
+
+
+_LOOSE = {_spelling(name): role for role, names in LOOSE_NAMES.items() for name in names.split()}
+_ROLES = {_spelling(name): role for role, names in NAMES.items() for name in names.split()} | _LOOSE
+
+
+def role_of(name: object) -> str | None:
+    return _ROLES.get(_spelling(name)) if isinstance(name, str) and len(name) < 60 else None
+
+
+def names_an_exchange(names: Iterable[object]) -> bool:
+    return any(role_of(name) in ("query", "response", "messages") for name in names)
+
+
+def contenders(role: str, fields: list[str]) -> list[str]:
+    """Of the fields that could play a role, those left once loose names have given way."""
+    if any(_spelling(field) == _spelling(role) for field in fields):
+        return [field for field in fields if _spelling(field) not in _LOOSE]
+    return fields
+
+
+def field_value(row: Row, field: str) -> Any:
+    value = row.get(field)
+    if value is None and field in DERIVED:
+        return from_conversation(row).get(field)
+    return value if field in row else _follow(row, field)
+
+
+def _follow(value: Any, path: str) -> Any:
+    if isinstance(value, dict) and path in value:
+        return value[path]
+    step, _, rest = path.partition(".")
+    if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
+        return _follow(value[int(step)], rest) if rest else value[int(step)]
+    while isinstance(value, dict) and rest:
+        if step in value:
+            return _follow(value[step], rest)
+        more, _, rest = rest.partition(".")  # a key may hold dots itself
+        step = f"{step}.{more}"
+    return None
+
+
+def from_conversation(row: Row) -> Row:
+    """A whole conversation cut after its last user turn, with the context that Azure keeps on the answer."""
+    messages = structured(row.get("messages") or row.get("conversation") or row.get("conversation.messages"))
+    if isinstance(messages, dict):
+        messages = messages.get("messages")
+    if not is_messages(messages):
+        return {}
+    cut = len(messages)
+    while cut and not any(turn["role"] == "user" for turn in transcript([messages[cut - 1]])):
+        cut -= 1
+    return {"query": messages[:cut] or None, "response": messages[cut:] or None, "context": messages[-1].get("context")}
+
+
+def nested_fields(rows: Iterable[Row]) -> list[str]:
+    """Dotted paths into objects, and into the first item of each list that is not a conversation."""
+    found: dict[str, None] = {}
+
+    def visit(prefix: str, value: Any) -> None:
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value[:1]):
+            if prefix and (len(found) < MOST_NESTED_FIELDS or role_of(f"{prefix}{key}")):
+                found[f"{prefix}{key}"] = None
+            if isinstance(item, dict | list) and not is_messages(item):
+                visit(f"{prefix}{key}.", item)
+
+    for row in rows:
+        visit("", row)
+    return list(found)
+
+
+def categorical_fields(rows: Sequence[Mapping[str, Any]], exclude: Iterable[str | None] = ()) -> list[str]:
+    """The columns fit for slicing: a few short values that repeat, so neither ids, measurements nor free text."""
+    excluded = set(exclude)
+    columns = dict.fromkeys(column for row in rows for column in row if column not in excluded)
+    return [column for column in columns if _is_categorical(row.get(column) for row in rows)]
+
+
+def _is_categorical(values: Iterable[Any]) -> bool:
+    counts: Counter[Any] = Counter()
+    for value in values:
+        if is_blank(value):
+            continue
+        if not isinstance(value, str | int) or not re.fullmatch(r"(?!-?\d+\.\d{2,}$).{1,60}", str(value)):
+            return False
+        counts[value] += 1
+        if len(counts) > MOST_CATEGORIES:
+            return False
+    return 2 <= len(counts) <= counts.total() / 2

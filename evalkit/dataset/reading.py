@@ -1,0 +1,84 @@
+"""What every reader fills in: rows with their places, notes and problems."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from evalkit.dataset.dataset import Dataset, refusal
+from evalkit.dataset.fields import Row, names_an_exchange
+from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, plain
+from evalkit.errors import InputError, counted, listed
+
+
+class Reading:
+    def __init__(self, name: str) -> None:
+        self.name = name
+        self.unit = "line"
+        self.notes: list[str] = []
+        self.empty_rows = 0
+        self._rows: list[Row] = []
+        self._places: list[int] = []
+        self._problems: list[str] = []
+        self._changes: defaultdict[str, list[int]] = defaultdict(list)
+
+    def error(self, problem: str) -> InputError:
+        return InputError(f"{self.name}: {problem}")
+
+    def refuse(self, place: int, problem: str) -> None:
+        self._problems.append(f"{self.unit} {place} {problem}")
+
+    def note_change(self, place: int, change: str) -> None:
+        self._changes[change].append(place)
+
+    def check_columns(self, names: list[str]) -> None:
+        if len(names) > MAX_COLUMNS:
+            raise self.error(f"there are {len(names):,} columns, and the limit is {MAX_COLUMNS:,}. Remove some.")
+        if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+            raise self.error(f"more than one column is named {listed(repeated)}. Give each its own name.")
+
+    def add_rows(self, rows: Iterable[Any]) -> None:
+        self.unit = "row"
+        for place, row in enumerate(rows, 1):
+            self.add(place, row)
+
+    def add(self, place: int, record: Any) -> None:
+        changes: set[str] = set()
+        try:
+            row = plain(record, changes)
+            if not isinstance(row, dict):
+                raise ValueError(f'is {row!r:.40}, not an object. A row looks like {{"query": ..., "response": ...}}.')
+            if characters(row) > MAX_ROW_CHARACTERS:
+                raise ValueError(TOO_LONG)
+        except ValueError as problem:
+            self.refuse(place, str(problem))
+            return
+        for change in sorted(changes):
+            self.note_change(place, change)
+        if _is_wrapped(row):
+            row = row.pop("item") | row
+            self.note_change(place, "The fields inside 'item' were read as columns")
+        if all(value is None for value in row.values()):
+            self.empty_rows += 1
+        else:
+            self._rows.append(row)
+            self._places.append(place)
+
+    def finish(self) -> Dataset:
+        if self._problems:
+            raise refusal(self.name, self._problems)
+        if not self._rows:
+            raise self.error("there are no rows of data.")
+        if self.empty_rows:
+            self.notes.append(f"Left out {counted(self.empty_rows, 'empty row')}.")
+        self.notes += [f"{change} ({self.unit} {listed(places, 3)})." for change, places in self._changes.items()]
+        dataset = Dataset(self._rows, self.name, self.notes, self._places, self.unit)
+        self.check_columns(dataset.columns)
+        return dataset
+
+
+def _is_wrapped(row: Row) -> bool:
+    """Whether `item` is the Evals API's wrapper, and not a column about some item that the question concerns."""
+    item = row.get("item")
+    if not isinstance(item, Mapping) or item.keys() & row.keys():
+        return False
+    return names_an_exchange(item) or not names_an_exchange(row)
