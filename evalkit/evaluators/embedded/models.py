@@ -1,0 +1,112 @@
+"""Which models the judge uses, where their files are, and one loaded copy of each per process."""
+
+import functools
+import hashlib
+import sys
+import threading
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from evalkit.errors import InputError, ServiceError
+from evalkit.settings import setting
+
+if TYPE_CHECKING:
+    from evalkit.evaluators.embedded.graph import Encoder
+
+FILES = ("config.json", "tokenizer.json", "model.safetensors")
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    revision: str
+    megabytes: int
+
+
+ENTAILMENT = Model("cross-encoder/nli-deberta-v3-xsmall", "a150876415327c80daeff35ca6f68f5ed8cf5c24", 292)
+SECOND_OPINION = Model("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", "6f5cf0a2b59cabb106aca4c287eed12e357e90eb", 378)
+RANKER = Model("cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a", 92)
+EMBEDDER = Model("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", 91)
+MULTILINGUAL_ENTAILMENT = Model(
+    "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7", "b5113eb38ab63efdd7f280f8c144ea8b13f978ce", 574
+)
+MULTILINGUAL_RANKER = Model(
+    "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "1427fd652930e4ba29e8149678df786c240d8825", 488
+)
+MULTILINGUAL_EMBEDDER = Model(
+    "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42", 480
+)
+
+_loading = threading.Lock()
+_loaded: dict[Model, "Encoder"] = {}
+
+
+def on_disk(model: Model) -> Path | None:
+    """The folder that holds the model, if any does. Never uses the network."""
+    if folder := _own_folder(model):
+        return folder
+    from huggingface_hub import try_to_load_from_cache
+
+    paths = [try_to_load_from_cache(model.name, file, revision=model.revision) for file in FILES]
+    return Path(str(paths[0])).parent if all(isinstance(path, str) for path in paths) else None
+
+
+def fetch(model: Model) -> Path:
+    if folder := on_disk(model):
+        return folder
+    from huggingface_hub import hf_hub_download
+
+    print(f"Downloading {model.name} ({model.megabytes} MB, once) from Hugging Face.", file=sys.stderr)
+    try:
+        paths = [hf_hub_download(model.name, file, revision=model.revision) for file in FILES]
+    except Exception as error:  # the hub client raises its own, its HTTP library's and the disk's errors
+        raise ServiceError(
+            f"The embedded judge needs the model {model.name} ({model.megabytes} MB), which is not on this machine "
+            f"and could not be downloaded ({type(error).__name__}: {str(error).partition(chr(10))[0]}). "
+            f"Connect and run again, or on a connected machine run `hf download {model.name} {' '.join(FILES)} "
+            f"--revision {model.revision} --local-dir models/{model.name}`, copy the models folder here and set "
+            "EVALKIT_MODEL_DIR to it."
+        ) from error
+    return Path(paths[0]).parent
+
+
+def identity(model: Model) -> str:
+    """The pinned revision or, for a model in the user's own folder, a hash of its files."""
+    folder = _own_folder(model)
+    if not folder:
+        return model.revision
+    stats = {folder / file: (folder / file).stat() for file in FILES}
+    return "".join(_file_hash(path, stat.st_size, stat.st_mtime_ns) for path, stat in stats.items())
+
+
+def load(model: Model) -> "Encoder":
+    if model not in _loaded:
+        from evalkit.evaluators.embedded.graph import Encoder
+
+        with _loading:
+            if model not in _loaded:
+                _loaded[model] = Encoder(fetch(model))
+    return _loaded[model]
+
+
+@functools.lru_cache(maxsize=8192)
+def run(model: Model, *texts: str) -> tuple[float, ...]:
+    """The model's output for a text or a pair. Batches repeat themselves, so recent outputs are kept."""
+    return tuple(load(model)(*texts).tolist())
+
+
+def _own_folder(model: Model) -> Path | None:
+    root = setting("EVALKIT_MODEL_DIR")
+    if not root:
+        return None
+    if not Path(root).expanduser().is_dir():
+        raise InputError(f"EVALKIT_MODEL_DIR is {root!r}, which is not a folder. Correct it or unset it.")
+    folder = Path(root).expanduser() / model.name
+    return folder if all((folder / file).is_file() for file in FILES) else None
+
+
+@functools.cache
+def _file_hash(path: Path, size: int, modified: int) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
