@@ -1,0 +1,99 @@
+"""How many words an answer shares with the reference. On English the scores equal Foundry's."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+
+from evalkit.evaluators import tokens
+from evalkit.evaluators.verdict import Verdict
+
+Words = Sequence[str]
+ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
+
+
+def f1_score(response: str, ground_truth: str) -> Verdict:
+    answer, reference = _split(response, ground_truth, tokens.f1_words)
+    shared = _shared(answer, reference, 1)
+    return Verdict(2 * shared / (len(answer) + len(reference)) if shared else 0.0)
+
+
+def rouge_score(response: str, ground_truth: str, rouge_type: str) -> Verdict:
+    answer, reference = _split(response, ground_truth, tokens.rouge_words)
+    n = 1 if rouge_type == "rougeL" else int(rouge_type[-1])
+    shared = _longest_common_subsequence(answer, reference) if rouge_type == "rougeL" else _shared(answer, reference, n)
+    precision, recall = (shared / max(_runs(words, n), 1) for words in (answer, reference))
+    score = 2 * precision * recall / (precision + recall) if shared else 0.0
+    return Verdict(score, details={"precision": precision, "recall": recall})
+
+
+def bleu_score(response: str, ground_truth: str) -> Verdict:
+    answer, reference = _split(response, ground_truth, tokens.bleu_words)
+    logs, misses = [], 0
+    for n in range(1, 5):
+        shared: float = 0 if misses else _shared(answer, reference, n)
+        if not shared:
+            if n == 1:
+                return Verdict(0.0)
+            misses += 1
+            shared = math.log(len(answer)) / (5 * 2**misses)  # Chen and Cherry's fourth smoothing method
+        if shared:
+            logs.append(math.log(shared / max(_runs(answer, n), 1)))
+    brevity = min(0.0, 1 - len(reference) / len(answer))
+    return Verdict(math.exp(brevity + math.fsum(logs) / 4))
+
+
+def gleu_score(response: str, ground_truth: str) -> Verdict:
+    answer, reference = _split(response, ground_truth, tokens.bleu_words)
+    shared = sum(_shared(answer, reference, n) for n in range(1, 5))
+    pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
+    return Verdict(shared / pool if shared else 0.0)
+
+
+def meteor_score(response: str, ground_truth: str) -> Verdict:
+    from nltk.translate.meteor_score import single_meteor_score
+
+    answer, reference = _split(response, ground_truth, tokens.bleu_words)
+    return Verdict(single_meteor_score(reference, answer))
+
+
+def has_wordnet() -> bool:
+    from nltk.corpus import wordnet
+
+    try:
+        wordnet.ensure_loaded()
+    except LookupError:
+        return False
+    return True
+
+
+def _split(response: str, ground_truth: str, splitter: tokens.Splitter) -> tuple[Words, Words]:
+    if tokens.in_other_script(response) or tokens.in_other_script(ground_truth):
+        splitter = tokens.segments
+    return splitter(response), splitter(ground_truth)
+
+
+def _runs(words: Words, n: int) -> int:
+    return max(len(words) - n + 1, 0)
+
+
+def _shared(answer: Words, reference: Words, n: int) -> int:
+    """Runs of n words found in both, each counted as often as the side with fewer has it."""
+    left = Counter(zip(*[reference[start:] for start in range(n)], strict=False))
+    shared = 0
+    for run in zip(*[answer[start:] for start in range(n)], strict=False):
+        if left.get(run):
+            left[run] -= 1
+            shared += 1
+    return shared
+
+
+def _longest_common_subsequence(answer: Words, reference: Words) -> int:
+    """The bit-parallel form (Hyyrö 2004): one integer holds a whole row of the usual table."""
+    places: dict[str, int] = {}
+    for at, word in enumerate(reference):
+        places[word] = places.get(word, 0) | 1 << at
+    row = ones = (1 << len(reference)) - 1
+    for word in answer:
+        matches = row & places.get(word, 0)
+        row = ((row + matches) | (row - matches)) & ones
+    return len(reference) - row.bit_count()
