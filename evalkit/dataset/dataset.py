@@ -90,7 +90,7 @@ class Dataset:
             if role == "id":
                 named = [field for field in filled if folded(field) == "id" or self._identifies(field)]
             elif role == "messages":
-                named = filled if any(map(names.from_conversation, self.rows)) else []
+                named = [role] if any(map(names.from_conversation, self.rows)) else []
             else:
                 named = filled or named
             if role not in self.columns and any(all(row.get(field) for row in self.rows) for field in named):
@@ -110,7 +110,7 @@ class Dataset:
         if "id" in roles:
             return self._given_ids(roles["id"])
         answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
-        outputs = [*answers, *self.candidates.get("messages", []), *self.candidates.get("tool_calls", [])]
+        outputs = [*answers, *(field for field in self.fields if role_of(field) in ("messages", "tool_calls"))]
         others = sorted((column for column in self.columns if not _holds_any(column, outputs)), key=folded)
         identity = [roles["query"], roles.get("ground_truth")] if "query" in roles else others
         categories = [column for column in others if folded(column) in names.CATEGORY_NAMES]
@@ -125,9 +125,11 @@ class Dataset:
         alike = positions(digest([row.get(column) for column in compared]) for row in self.rows)
         copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike.values() for at in rest]
         said = [f"{counted(len(copies), 'duplicate row')}, kept and counted: {listed(copies, 5)}."] if copies else []
-        for column in categorical_fields(self.rows, roles.values())[:5]:
+        inputs = [*roles.values(), *(field for found in self.candidates.values() for field in found)]
+        for column in categorical_fields(self.rows, inputs)[:5]:
             counts = Counter(text(row.get(column)).strip() or "(blank)" for row in self.rows)
-            said.append(f"Mix of {column!r}: {listed([f'{value} {n:,}' for value, n in counts.most_common()], 10)}.")
+            mix = [f"{value} ({count:,})" for value, count in counts.most_common()]
+            said.append(f"Mix of {column!r}: {listed(mix, 10)}.")
         return said
 
     def with_column(self, name: str, values: Iterable[Any]) -> "Dataset":

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any
 
-from evalkit.dataset.values import is_blank, is_messages, structured, transcript
+from evalkit.dataset.values import is_blank, is_messages, structured, text, transcript
 
 Row = dict[str, Any]
 
@@ -35,7 +35,7 @@ LOOSE_NAMES = {
     "tool_definitions": "tools",
 }
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
-DERIVED = ("query", "response", "context")
+DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500
 MOST_CATEGORIES = 30
 
@@ -100,7 +100,11 @@ def from_conversation(row: Row) -> Row:
     cut = len(messages)
     while cut and not any(turn["role"] == "user" for turn in transcript([messages[cut - 1]])):
         cut -= 1
-    return {"query": messages[:cut] or None, "response": messages[cut:] or None, "context": messages[-1].get("context")}
+    query, response = messages[:cut] or None, messages[cut:] or None
+    own = [row[name] for name in row if role_of(name) == "query" and _spelling(name) not in _LOOSE and row[name]]
+    if own and text(query).strip() not in [text(structured(question)).strip() for question in own]:
+        return {"messages": messages}  # the history before the row's own question, which it does not answer
+    return {"query": query, "response": response, "context": messages[-1].get("context"), "messages": messages}
 
 
 def nested_fields(rows: Iterable[Row]) -> list[str]:
@@ -120,7 +124,7 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
 
 
 def categorical_fields(rows: Sequence[Mapping[str, Any]], exclude: Iterable[str | None] = ()) -> list[str]:
-    """The columns fit for slicing: a few short values that repeat, so neither ids, measurements nor free text."""
+    """The columns fit for slicing: a few short values that repeat, so neither ids nor free text."""
     excluded = set(exclude)
     columns = dict.fromkeys(column for row in rows for column in row if column not in excluded)
     return [column for column in columns if _is_categorical(row.get(column) for row in rows)]
@@ -131,7 +135,7 @@ def _is_categorical(values: Iterable[Any]) -> bool:
     for value in values:
         if is_blank(value):
             continue
-        if not isinstance(value, str | int) or not re.fullmatch(r"(?!-?\d+\.\d{2,}$).{1,60}", str(value)):
+        if not isinstance(value, str | int | float) or not re.fullmatch(".{1,60}", str(value)):
             return False
         counts[value] += 1
         if len(counts) > MOST_CATEGORIES:

@@ -20,7 +20,7 @@ def is_json(text: str, suffix: str) -> bool:
     """By how the text starts. The extension only speaks for a JSON file whose first line is broken."""
     if re.match(r"""[\s\ufeff]*(\{\s*(["'}]|\w+\s*:|$)|\[\s*([\[\]{"]|$))""", text):
         return True
-    return suffix in (".json", ".jsonl", ".ndjson") and bool(re.search(r"(?m)^[ \t]*[\[{]", text[:100_000]))
+    return suffix in (".json", ".jsonl", ".ndjson") and bool(re.search(r"(?m)^[ \t\[]*\{", text[:100_000]))
 
 
 def read_json(text: str, reading: Reading) -> None:
@@ -61,18 +61,22 @@ def _records(text: str) -> Iterator[tuple[int, Any]]:
 
 def _report_broken(text: str, reading: Reading) -> None:
     """Parse each record alone, so that one fault does not hide the next."""
-    spans_lines = re.match(r'\s*(\[|\{[ \t]*\n|\{.*[,\[{][ \t]*\n\s*")', text)
+    open_array = re.match(r"\s*\[(?!.*\][ \t]*\n\s*[\[{])", text)
+    one_a_line = len(re.findall(r"(?m)^[ \t]*[\[{].", text)) >= len(re.findall(r"(?m)^[ \t]*\S", text)) / 2
     line = 1
-    for piece in [text] if text.lstrip()[:1] == "[" else re.split(r"\n(?=\{)" if spans_lines else "\n", text):
+    for piece in [text] if open_array else re.split("\n" if one_a_line else r"\n(?=[\[{])", text):
         try:
             for offset, value in _records(piece):
-                if not (spans_lines and isinstance(value, list)):
+                if one_a_line and not open_array:
                     reading.add(line + offset - 1, value)
         except json.JSONDecodeError as error:
             at = min(error.pos, len(piece.rstrip()))
             near = piece[max(at - 25, 0) : at + 15].strip()
-            cut_off = at == len(piece.rstrip()) or error.msg.startswith("Unterminated")
-            advice = "It looks cut off." if cut_off else "Check its quotes, commas and brackets."
+            advice = "Check its quotes, commas and brackets."
+            if at == len(piece.rstrip()) or error.msg.startswith("Unterminated"):
+                advice = "It looks cut off."
+            elif piece.startswith(("//", "/*", "#", "```"), at):
+                advice = "Remove the comment or code fence: JSON has neither."
             fault = error.msg.removesuffix(" at").removesuffix(" starting")
             reading.refuse(line + piece.count("\n", 0, at), f"is not valid JSON: {fault} near {near!r}. {advice}")
         except (ValueError, RecursionError) as error:

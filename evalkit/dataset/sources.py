@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -14,12 +15,6 @@ from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.tables import read_csv
 from evalkit.dataset.workbooks import read_workbook
 from evalkit.errors import InputError, did_you_mean
-
-# What Excel, Notepad and PowerShell write. Each further candidate is one more way to misread a short file.
-ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "ascii"),
-    *("cp1252", "cp932", "cp1250", "cp1251", "cp949", "gb18030", "big5", "euc-jp"),
-)
 
 
 def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = None) -> Dataset:
@@ -78,12 +73,15 @@ def _bytes_of(path: Path) -> bytes:
 def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
     import chardet
 
-    encoding = (
-        encoding
-        or chardet.detect(
-            content, max_bytes=len(content) + 1, include_encodings=ENCODINGS, compat_names=False, no_match_encoding=None
+    if encoding is None:
+        encoding = chardet.detect(
+            content,
+            max_bytes=len(content) + 1,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
+            prefer_superset=True,
+            compat_names=False,
+            no_match_encoding=None,
         )["encoding"]
-    )
     if encoding is None:
         raise reading.error("it is not text in a usual encoding, xlsx or Parquet. Save it as UTF-8, or pass encoding=.")
     try:
@@ -93,8 +91,13 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         raise reading.error(f"line {line} is not valid {encoding}. Save it as UTF-8, or pass encoding=.") from None
-    if codecs.lookup(encoding).name not in ("ascii", "utf-8", "utf-8-sig"):
-        reading.notes.append(f"Read as {encoding}. If the text looks wrong, save it as UTF-8 or pass encoding=.")
+    name = codecs.lookup(encoding).name
+    if name.startswith(("utf-16", "utf-32")):
+        reading.notes.append(f"Read as {name}.")
+    elif not name.startswith("utf-8") and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
+        # These encodings are told apart by statistics, so show the user what the guess led to.
+        sample = text[max(first.start() - 10, 0) : first.end()].strip()
+        reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
     return text.lstrip("\ufeff").removesuffix("\x1a")
 
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
-from evalkit.dataset.fields import role_of
+from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.reading import Reading
 from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
 from evalkit.dataset.values import is_blank, text
@@ -16,6 +16,8 @@ Grid = list[tuple[int, list[Any]]]  # each row's place and cells
 
 SEPARATORS = ",\t;|"
 SAMPLE_ROWS = 50
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean|合計|総計|平均):?")
+UNIT = re.compile(r"[(\[（].{1,20}[)\]）]|[-%$€£¥]|m?s|sec|seconds|points|tokens|USD")
 
 
 def _filled(cells: Sequence[Any]) -> int:
@@ -31,8 +33,9 @@ def top_rows(grid: Grid) -> Grid:
     top = list(islice((row for row in grid if _filled(row[1])), SAMPLE_ROWS))
     widths = [_filled(cells) for _, cells in top]
     widening = [at for at, width in enumerate(widths) if width > max(widths[:at], default=0)]
-    if named := [at for at in widening if roles_named(top[at][1])]:
-        return top[max(named, key=lambda at: (roles_named(top[at][1]), widths[at] > 1)) :]
+    roles = [roles_named(cells) for _, cells in top]
+    if named := [at for at in widening if roles[at]] or [at for at, n in enumerate(roles) if n >= min(widths[at], 2)]:
+        return top[max(named, key=lambda at: (roles[at], widths[at] > 1)) :]
     usual = sorted(widths)[len(widths) // 2] if top else 0
     return top[next((at for at in widening if widths[at] > usual / 2), 0) :]
 
@@ -53,20 +56,34 @@ def read_grid(grid: Grid, reading: Reading) -> None:
     for place, cells in body:
         if [text(cell).lstrip("\ufeff") for cell in cells[:1]] + cells[1:] == header:
             reading.note_change(place, "A repeat of the header was left out")
+        elif place in (body[0][0], body[-1][0]) and _is_decoration(header, cells, last=place > body[0][0]):
+            reading.note_change(place, "A row of units, dashes or totals was left out")
         elif len(cells) > len(header) and (not even or _filled(cells[len(header) :])):
             advice = "Put double quotes round any cell that holds the separator."
             reading.refuse(place, f"has {len(cells)} fields, but the header has {len(header)}. {advice}")
         elif len(cells) <= max(columns):
-            advice = "Add the missing cells, or put double quotes round any cell that holds a line break."
+            advice = f"It starts {cells[0][:20]!r}. Complete or remove it, or quote any cell that holds a line break."
             reading.refuse(place, f"has {counted(len(cells), 'field')}, but the header has {len(header)}. {advice}")
         else:
             reading.add(place, {name: None if cells[at] == "" else cells[at] for at, name in columns.items()})
 
 
+def _is_decoration(header: list[Any], cells: list[Any], last: bool) -> bool:
+    """Whether the first or last row describes the table. One that asks or answers anything is data."""
+    filled = [(role_of(name), text(cell).strip()) for name, cell in zip(header, cells, strict=False)]
+    filled = [(role, cell) for role, cell in filled if cell]
+    if not filled or not names_an_exchange(header):
+        return False
+    if last:
+        figures = all(not role and re.fullmatch(r"[-+\d.,%\s]+", cell) for role, cell in filled[1:])
+        return len(filled) > 1 and figures and bool(TOTAL.fullmatch(filled[0][1]))
+    return all(re.fullmatch(":?-{3,}:?", cell) or (not role and UNIT.fullmatch(cell)) for role, cell in filled)
+
+
 def _columns(header: list[Any], body: Grid, reading: Reading) -> dict[int, str]:
     """The name of each column by its position. One with neither name nor values is dropped."""
     unnamed = {at for at, name in enumerate(header) if is_blank(name)}
-    used = {at for _, cells in body for at in unnamed if at < len(cells) and not is_blank(cells[at])}
+    used = {at for _, cells in body for at, cell in enumerate(cells) if at in unnamed and not is_blank(cell)}
     columns = {at: f"column {at + 1}" if at in used else text(name) for at, name in enumerate(header)}
     columns = {at: name for at, name in columns.items() if at in used or at not in unnamed}
     reading.check_columns(list(columns.values()))

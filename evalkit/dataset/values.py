@@ -2,11 +2,13 @@
 
 import ast
 import json
+import re
 import warnings
 from typing import Any
 
 from evalkit.dataset.strict import plain
 
+QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
 TEXT_KEYS = ("text", "content", "page_content", "refusal")
 CALL_TYPES = ("tool_call", "function_call", "tool_use")
 # The Responses API lists these beside its messages, with no role.
@@ -31,6 +33,8 @@ def structured(value: Any) -> Any:
 
 
 def _python_literal(cell: str) -> Any:
+    # numpy prints a list of texts without commas, and Python would join them into one.
+    cell = QUOTED.sub(lambda match: match[0] + ("," if match[1] else ""), cell)
     with warnings.catch_warnings(action="ignore"):  # a stray backslash is the user's text, not our warning
         return ast.literal_eval(cell)
 
@@ -41,8 +45,13 @@ def passages(value: Any) -> list[str]:
     items = parsed if isinstance(parsed, list) else [value]
     if isinstance(value, str) and not all(isinstance(item, str | dict | list | None) for item in items):
         items = [value]  # "[1]" is a citation, not a list of passages
-    found = (_part_text(item) or text(item) for item in items if not is_blank(item))
-    return [passage for passage in found if passage.strip()]
+    return [passage for passage in map(_passage, items) if passage.strip()]
+
+
+def _passage(item: Any) -> str:
+    if isinstance(item, dict) and any(isinstance(item.get(key), str) for key in TEXT_KEYS):
+        return _part_text(item)
+    return "" if is_blank(item) else _part_text(item) or text(item)
 
 
 def is_messages(value: Any) -> bool:

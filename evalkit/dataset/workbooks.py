@@ -17,9 +17,7 @@ from evalkit.errors import InputError, did_you_mean, listed
 MAX_CELLS = 20_000_000
 TOO_MANY_CELLS = f"the sheet spans more than {MAX_CELLS:,} cells, which is the limit. Split it, or delete stray cells."
 MERGED = re.compile(rb'<(?:\w+:)?mergeCell ref="(\w+:\w+)"')
-NO_RESULT = re.compile(
-    rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>'
-)
+NO_RESULT = re.compile(rb'<c r="([A-Z]+)(\d+)"(?![^<>]*t="str")[^<>]*><f[^<>]*>(?:[^<]*</f>)?(?:<v ?/>|<v></v>)?</c>')
 
 
 def read_workbook(content: bytes, wanted: str | int | None, reading: Reading) -> None:
@@ -94,11 +92,12 @@ def _shown(cell: Any) -> Any:
 def _fill_merged(grid: Grid, ranges: list[Any], reading: Reading) -> None:
     """A value merged down several rows belongs to each of them. One merged across stays in its first column."""
     rows, top = dict(grid), top_rows(grid)
-    if sum(min(last, len(grid) + first) - first for _, first, _, last in ranges) > MAX_CELLS:
+    bottom = max(rows, default=0)
+    if sum(max(min(last, bottom) - first, 0) for _, first, _, last in ranges) > MAX_CELLS:
         raise reading.error(TOO_MANY_CELLS)
     for column, first, _, last in ranges:
         if first in rows and column <= len(rows[first]) and last > first:
-            for place in range(first + 1, min(last, len(grid) + first) + 1):
+            for place in range(first + 1, min(last, bottom) + 1):
                 if place in rows and not (top and first == top[0][0]):
                     rows[place][column - 1] = rows[first][column - 1]
             reading.note_change(first, "A merged cell was read into each of its rows")
