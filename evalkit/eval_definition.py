@@ -12,6 +12,7 @@ import chardet
 
 from evalkit.backends.local import Local
 from evalkit.dataset import Dataset, load
+from evalkit.definition.adjust import adjust
 from evalkit.definition.check import Check, check_body
 from evalkit.definition.criteria import parse_criterion
 from evalkit.definition.infer import Draft, Evaluator
@@ -54,6 +55,13 @@ class Definition:
         """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
         return check_body(self.to_dict(), self.functions, load(data), backend or Local(), sample)
 
+    def adjusted(
+        self, mapping: Mapping[str, str] | None = None, thresholds: Mapping[str, float] | None = None
+    ) -> "Definition":
+        """A copy that reads these inputs from other columns, or has other thresholds."""
+        body = adjust(self.to_dict(), self.functions, mapping or {}, thresholds or {})
+        return Definition(**body, functions=self.functions)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         stored = json.dumps({"format_version": FORMAT_VERSION, **self.to_dict()}, ensure_ascii=False, indent=2)
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -80,14 +88,10 @@ class Definition:
         return rows
 
     def __repr__(self) -> str:
-        lines = [
-            "  {evaluator}: scale {scale}; threshold {threshold}; reads {reads}".format_map(row)
-            for row in self._table()
-        ]
-        return "\n".join([f"Definition {self.name!r}", *lines])
+        return f"Definition: {self.name}\n{html.table(self._table())}"
 
     def _repr_html_(self) -> str:
-        return html.card(f"Definition: {self.name}", table=self._table())
+        return html.card(f"Definition: {self.name}", [html.table(self._table())]).html
 
 
 def define(
@@ -139,7 +143,7 @@ def checked(
     if not isinstance(definition, Definition):
         definition, problems = _draft(data, definition, mapping, None, thresholds, None)
     elif mapping or thresholds:
-        raise InputError("A definition has its own mapping and thresholds. Edit it, or name the evaluators instead.")
+        definition = definition.adjusted(mapping, thresholds)
     return definition, check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
 
 

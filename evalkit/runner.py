@@ -4,6 +4,7 @@ import dataclasses
 import os
 import platform
 import re
+import sys
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
@@ -50,6 +51,7 @@ def evaluate(
     folder = RunFolder(out or Path("runs", f"{slug}-{manifest.fingerprint[:8]}"))
     folder.refuse_other_run(manifest, overwrite)
     with folder.locked():
+        _name_abandoned_runs(folder, manifest)
         folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
         _score(definition.name, check, backend, folder, wait, progress, stop or threading.Event())
     return load_run(folder.path)
@@ -74,6 +76,12 @@ def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manif
         versions={"evalkit": metadata.version("evalkit"), "python": platform.python_version()},
         sample=check.sample,
     )
+
+
+def _name_abandoned_runs(folder: RunFolder, wanted: Manifest) -> None:
+    if (held := folder.manifest()) and held.fingerprint != wanted.fingerprint:
+        for ids in folder.state().get("service", {}).get("uncollected", []):
+            print(f"The replaced run's cloud run goes on. To fetch it: evalkit import {ids} --out DIR", file=sys.stderr)
 
 
 def _score(

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 from pathlib import Path
 
 import chardet
@@ -29,3 +30,17 @@ def _env_file() -> dict[str, str | None]:
     content = Path(path).read_bytes()  # PowerShell writes UTF-16
     text = content.decode(chardet.detect(content)["encoding"] or "utf-8")
     return dict(dotenv.dotenv_values(stream=io.StringIO(text)))
+
+
+def secrets() -> list[str]:
+    """Values of settings named like secrets, longest first, so that a report can be cleared of them."""
+    named = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CONNECTION_STRING|SUBSCRIPTION", re.IGNORECASE)
+    values = {
+        value for source in (os.environ, _env_file()) for name, value in source.items() if value and named.search(name)
+    }
+    # A short or wordlike value, such as "true" or "ollama", is no secret and may well occur in users' text.
+    return sorted(
+        (value for value in values if len(value) >= 8 and not (value.isalpha() and len(value) < 16)),
+        key=len,
+        reverse=True,
+    )

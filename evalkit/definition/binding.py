@@ -36,17 +36,29 @@ class Binding:
         return Task(row_id, data.where(index), step, inputs)
 
 
-def bind(criterion: Criterion, data: Dataset, backend: Backend) -> Binding:
-    """Raises InputError with every problem of this criterion."""
+def bind(criterion: Criterion, data: Dataset, backend: Backend, question: str | None = None) -> Binding:
+    """Raises InputError with every problem of this criterion. `question` is the column that a target is to answer."""
     problems, notes = [], []
     try:
         scorer = backend.assign(criterion)
     except InputError as error:
         problems += error.problems
         scorer = Scorer("", "")
-    criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+    was_unknown, criterion = criterion.spec.kind == "unknown", replace(criterion, spec=scorer.spec or criterion.spec)
     spec, references = criterion.spec, dict(criterion.references)
-    references |= {found: found for found in references_in(backend.target)}
+    if was_unknown and spec.needs and "messages" not in references:  # only now is it known what else it reads
+        for name in spec.needs[0]:
+            if found := data.roles.get(name) or data.find_field(name):
+                references.setdefault(name, f"item.{found}")
+    for found in references_in(backend.target):
+        references[found] = f"item.{question}" if found == "item.query" and question else found
+    agent = (backend.target or {}).get("type") == "azure_ai_agent"
+    # An agent's text alone shows neither its tool calls nor their results.
+    reads_tools = spec.name.startswith(("tool_", "task_")) or (
+        spec.name == "groundedness" and "context" not in references
+    )
+    if agent and reads_tools and references.get("response", "sample.").startswith((ANSWER, "item.")):
+        references["response"] = "sample.output_items"
 
     fields, generated, answers = {}, {}, []
     for name, reference in references.items():
@@ -71,7 +83,6 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend) -> Binding:
 
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
     if spec.name == "groundedness" and needed is None and "response" in references:
-        agent = (backend.target or {}).get("type") == "azure_ai_agent"
         needed = ["response"] if agent or answers_hold_tool_results(data, fields.get("response")) else None
     if needed is None and spec.needs:
         problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
@@ -107,6 +118,7 @@ def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
         signature=criterion.signature,
         about=spec.about,
         note=scorer.note,
+        yes_or_no=spec.threshold_parameter is None,
     )
 
 

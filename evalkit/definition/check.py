@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.definition.binding import Binding, bind
-from evalkit.definition.criteria import parse_criterion
+from evalkit.definition.criteria import parse_criterion, references_in
 from evalkit.definition.plan import Backend, Review, Step, Task
 from evalkit.definition.schema import schema_problems
 from evalkit.errors import InputError, counted, listed
@@ -75,7 +75,7 @@ class Check:
         return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._remarks()])
 
     def _repr_html_(self) -> str:
-        return html.card(self._headline(), table=self._table(), notes=self._remarks())
+        return html.card(self._headline(), [html.table(self._table())], map(html.private, self._remarks())).html
 
 
 def check_body(
@@ -93,10 +93,10 @@ def check_body(
     if not body["testing_criteria"] and not problems:
         problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
 
-    bindings = []
+    bindings, question = [], _question(body, data)
     for entry in body["testing_criteria"]:
         try:
-            bindings.append(bind(parse_criterion(entry, functions), data, backend))
+            bindings.append(bind(parse_criterion(entry, functions), data, backend, question))
         except InputError as error:
             problems += error.problems
     names = Counter(binding.step.measure.name for binding in bindings)
@@ -128,6 +128,13 @@ def check_body(
         raise InputError(*problems)
     steps = [binding.step for binding in bindings]
     return Check(data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
+
+
+def _question(body: Mapping[str, Any], data: Dataset) -> str | None:
+    """The column that the evaluators read as the query, so that a target answers what they take it to."""
+    mappings = [entry.get("data_mapping") for entry in body["testing_criteria"] if isinstance(entry, dict)]
+    mapped = references_in([mapping.get("query") for mapping in mappings if isinstance(mapping, dict)])
+    return mapped[0].removeprefix("item.") if mapped else data.roles.get("query")
 
 
 def _sort_rows(

@@ -11,6 +11,7 @@ from evalkit.evaluators.function import FunctionEvaluator, import_evaluator
 from evalkit.hashing import digest
 
 REFERENCE = re.compile(r"\{\{\s*((?:item|sample)\.[^{}]+?)\s*\}\}")
+SOURCE_REFERENCE = re.compile(r"""\b(item|sample)(\[|\.get\()\s*(["'])(.+?)\3""")  # in a Python grader
 GRADERS = {name: name for name in ("string_check", "text_similarity", "label_model", "score_model")} | {
     "python": "python_grader"
 }
@@ -50,6 +51,9 @@ def parse_criterion(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Cr
     name, parameters = body["name"], _parameters(body)
     problems = []
     references = {found: found for found in references_in(parameters)} if spec.kind == "grader" else {}
+    if spec.name == "python_grader":
+        read = [f"{owner}.{key}" for owner, _, _, key in SOURCE_REFERENCE.findall(str(parameters.get("source")))]
+        references |= {found: found for found in read}
     for role, template in (body.get("data_mapping") or {}).items():
         if match := REFERENCE.fullmatch(str(template).strip()):
             references[role] = match[1]

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.dataset import Dataset
+from evalkit.definition.adjust import set_threshold
 from evalkit.definition.catalogue import Spec, builtins
 from evalkit.definition.columns import answers_hold_tool_results, no_column, resolve_mapping
 from evalkit.definition.criteria import GRADERS, parse_criterion, spec_of
@@ -98,10 +99,6 @@ class Draft:
         is_grader = body["type"] in GRADERS
         written = body if is_grader else body.get("initialization_parameters") or {}
         parameters = DEFAULT_PARAMETERS.get(spec.name, {}) | written | dict(given)
-        if threshold is not None:
-            if not spec.threshold_parameter:
-                raise InputError(f"Evaluator {body['name']!r} answers yes or no, so it takes no threshold.")
-            parameters[spec.threshold_parameter] = threshold
         if is_grader:
             body |= parameters
             if "reference" in spec.required_parameters:
@@ -114,11 +111,13 @@ class Draft:
             body |= {"initialization_parameters": parameters} if parameters else {}
             if "data_mapping" not in body:
                 body["data_mapping"] = self._data_mapping(body["name"], spec)
+        if threshold is not None:
+            set_threshold(body, spec, threshold)
         parse_criterion(body, self.functions)
 
     def _data_mapping(self, name: str, spec: Spec) -> dict[str, str]:
         if spec.kind == "unknown":
-            return self._templates(name, ("query", "response"), [role for role in self.mapping if role != "id"])
+            return self._templates(name, (), ["query", "response", *(role for role in self.mapping if role != "id")])
         required = spec.needs[0] if spec.needs else ()
         if (
             spec.name == "groundedness"

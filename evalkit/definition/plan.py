@@ -9,7 +9,7 @@ from evalkit.definition.catalogue import Spec
 from evalkit.definition.criteria import Criterion
 from evalkit.evaluators.verdict import Verdict
 from evalkit.results.folder import RunFolder
-from evalkit.results.result import Measure, Outcome, Result, Usage
+from evalkit.results.result import NO_ANSWER, Measure, Outcome, Result, Usage
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Step:
         return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
 
     def no_answer(self, row_id: str) -> Result:
-        return self.result(row_id, "fail", self.measure.worst, reason="There is no answer.")
+        return self.result(row_id, "fail", self.measure.worst, reason=NO_ANSWER)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,15 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from evalkit.results.result import Measure, Result
+from evalkit.dataset.fields import field_value
+from evalkit.dataset.values import text
+from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.results.result import Result
 
+BLANK = "(blank)"
 COLUMNS = [
     "row_id",
     "evaluator",
@@ -47,10 +52,31 @@ def rows_frame(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     return pd.DataFrame(values, index=pd.Index(list(rows), name="row_id"), columns=columns, dtype=object)
 
 
-def wide_frame(
-    rows: pd.DataFrame, results: Mapping[str, pd.DataFrame], measures: Sequence[Measure], parts: Sequence[str]
-) -> pd.DataFrame:
+def wide_frame(rows: pd.DataFrame, results: Mapping[str, pd.DataFrame], parts: Sequence[str]) -> pd.DataFrame:
     """The input columns, then `evaluator.part` columns. An input column of such a name gains the prefix `input.`."""
-    added = {f"{m.name}.{part}": results[m.name][part] for m in measures for part in parts}
+    added = {f"{name}.{part}": frame[part] for name, frame in results.items() for part in parts}
     clashes = {column: f"input.{column}" for column in rows.columns if column in added or column == "row_id"}
     return rows.rename(columns=clashes).assign(**added).reset_index()
+
+
+def has_field(rows: Mapping[str, dict[str, Any]], field: str) -> bool:
+    return any(field in row or field_value(row, field) is not None for row in rows.values())
+
+
+def groups_frame(rows: Mapping[str, dict[str, Any]], fields: Iterable[str], run_name: str) -> pd.DataFrame:
+    """These fields as text, indexed by row id, so that 7 from JSON and "7" from a CSV are one group."""
+    groups = {}
+    for field in fields:
+        if not has_field(rows, field):
+            columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+            raise InputError(
+                f"Run {run_name!r} has no column {field!r}.{did_you_mean(field, columns)} Columns found: {listed(columns)}."
+            )
+        groups[field] = [text(field_value(row, field)).strip() or BLANK for row in rows.values()]
+    return pd.DataFrame(groups, index=pd.Index(list(rows), name="row_id"))
+
+
+def cluster_codes(groups: pd.Series) -> pd.Series:
+    """A number for each cluster. A row with no value is a cluster of its own."""
+    codes = pd.factorize(groups.where(groups != BLANK))[0]
+    return pd.Series(np.where(codes < 0, -1 - np.arange(len(codes)), codes), index=groups.index)

@@ -6,6 +6,7 @@ from typing import Any, Literal
 Outcome = Literal["pass", "fail", "error", "skipped", "missing"]
 SCORED = ("pass", "fail")
 LOST = ("error", "missing")
+NO_ANSWER = "There is no answer."
 
 
 @dataclass(frozen=True, slots=True)
@@ -43,6 +44,7 @@ class Measure:
     signature: str  # see Criterion.signature
     about: str = ""
     note: str = ""  # what a reader should know about the judge
+    yes_or_no: bool = False  # the verdict is the evaluator's own, and no threshold moves it
 
     @property
     def worst(self) -> float | None:

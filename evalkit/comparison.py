@@ -1,0 +1,200 @@
+"""`compare`: may the candidate replace the baseline?"""
+
+from collections.abc import Iterable
+
+import pandas as pd
+
+from evalkit.analysis.claims import holm
+from evalkit.analysis.comparable import shared_measures
+from evalkit.analysis.decision import decide
+from evalkit.analysis.paired import Pairs, compare_family
+from evalkit.analysis.rules import refuse_bad_options
+from evalkit.analysis.slices import slice_changes
+from evalkit.dataset.values import text
+from evalkit.errors import GateError, InputError, counted, listed
+from evalkit.results import frames
+from evalkit.run import Folder, Run, load_run
+from evalkit.views import html, tables
+
+STEADY = 0.95  # a column that agrees between the runs on fewer rows describes the answers, not the questions
+
+
+class Comparison:
+    """Two runs paired by row id. `decision` is "ship", "hold" or "inconclusive", and `reason` says why."""
+
+    def __init__(self, baseline: Run, candidate: Run, margin: float, by: list[str] | None, cluster: str | None) -> None:
+        self.baseline, self.candidate, self.margin = baseline, candidate, margin
+        self.measures = shared_measures(baseline.measures, candidate.measures)
+        self.notes = [
+            f"{name} is in run {run.name} only, so it is not compared."
+            for run in (baseline, candidate)
+            for name in run.measures
+            if name not in self.measures
+        ]
+        self._ids = pd.Index(sorted(baseline.rows.keys() | candidate.rows.keys()), name="row_id")
+        paired = self._paired_ids()
+        self._sides = {
+            name: [run.by_evaluator[name].loc[paired].reindex(self._ids) for run in (baseline, candidate)]
+            for name in self.measures
+        }
+        clusters = frames.cluster_codes(self._column(cluster)[0]) if cluster else None
+        rates, means = (
+            {
+                name: Pairs.of(old, new, self.measures[name], statistic, clusters)
+                for name, (old, new) in self._sides.items()
+            }
+            for statistic in ("pass_rate", "mean")
+        )
+        index = pd.Index(list(self.measures), name="evaluator")
+        mean_changes = pd.DataFrame([pairs.change() for pairs in means.values()], index=index).add_prefix("mean_")
+        self._summary = compare_family(list(rates.values()), holm).set_axis(index).join(mean_changes)
+        self._slices = slice_changes(rates, self._groups(by, cluster))
+        self.decision, self.reason = decide(self._summary, self._slices, rates, margin)
+        self.notes += self._cautions()
+
+    @property
+    def passed(self) -> bool:
+        return self.decision == "ship"
+
+    def summary(self) -> pd.DataFrame:
+        """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""
+        return self._summary.drop(columns="at_risk")
+
+    def slices(self) -> pd.DataFrame:
+        """The change in pass rate within each slice, worst first."""
+        return self._slices.drop(columns="at_risk")
+
+    def regressions(self) -> pd.DataFrame:
+        """Rows that passed in the baseline and fail in the candidate, those of a worse slice first."""
+        return self._flips("pass", "fail")
+
+    def improvements(self) -> pd.DataFrame:
+        """Rows that failed in the baseline and pass in the candidate."""
+        return self._flips("fail", "pass")
+
+    def raise_unless_passed(self) -> None:
+        if not self.passed:
+            raise GateError(self.reason)
+
+    def _paired_ids(self) -> list[str]:
+        old, new = self.baseline, self.candidate
+        shared = sorted(old.rows.keys() & new.rows.keys())
+        changed: set[str] = set()
+        for role in {"query", "ground_truth"} & old.manifest.roles.keys() & new.manifest.roles.keys():
+            before, after = old.values(role), new.values(role)
+            changed |= {
+                key
+                for key in shared
+                if before[key] != after[key] and text(before[key]).split() != text(after[key]).split()
+            }
+        if len(changed) == len(shared):
+            raise InputError(
+                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, or else by question and "
+                "reference answer, and both must be the same in the two runs."
+            )
+        if changed:
+            self.notes.append(
+                f"The question or reference answer differs between the runs in {counted(len(changed), 'row')} "
+                f"({listed(sorted(changed), 5)}). Such a row counts as missing."
+            )
+        for run in (old, new):
+            if extra := len(run.rows) - len(shared):
+                self.notes.append(
+                    f"Run {run.name} has {counted(extra, 'row')} that the other lacks. Such a row counts as missing."
+                )
+        return [row_id for row_id in shared if row_id not in changed]
+
+    def _column(self, column: str) -> tuple[pd.Series, float]:
+        """A column of either run, and the share of rows on which both runs have the same value for it."""
+        runs = [run for run in (self.baseline, self.candidate) if frames.has_field(run.rows, column)] or [
+            self.candidate
+        ]
+        sides = [run.groups([column])[column].reindex(self._ids) for run in runs]
+        old, new = sides[0].fillna(sides[-1]), sides[-1].fillna(sides[0])
+        return old.where(old == new), float((old == new).mean()) if len(runs) == 2 else 0.0
+
+    def _groups(self, by: list[str] | None, cluster: str | None) -> pd.DataFrame:
+        found = (
+            sorted({*self.baseline.slice_columns(cluster), *self.candidate.slice_columns(cluster)})
+            if by is None
+            else by
+        )
+        columns = {column: self._column(column) for column in found}
+        # Slicing by something that depends on one run's answers would find a change where there is none.
+        if unsteady := [column for column, (_, agreement) in columns.items() if by is None and agreement < STEADY]:
+            self.notes.append(
+                f"Not used for slices, since they are not the same in both runs: {listed(unsteady)}. Name one with by= to use it."
+            )
+        self._slice_values = pd.DataFrame(
+            {c: values for c, (values, _) in columns.items() if c not in unsteady}, index=self._ids
+        )
+        return self._slice_values
+
+    def _cautions(self) -> list[str]:
+        notes = []
+        for name, line in zip(self.measures, self._summary.to_dict("records"), strict=True):
+            fell = line["mean_high"] < 0 if self.measures[name].higher_is_better else line["mean_low"] > 0
+            if fell and line["verdict"] != "worse":
+                notes.append(
+                    f"The mean score of {name} got worse ({line['mean_change']:+.2f}). The decision rests on pass rates."
+                )
+            if line["detectable"] > 0.1:
+                notes.append(f"{name} has too few rows to detect a change under {line['detectable'] * 100:.0f} points.")
+            if skipped := len(self._ids) - line["rows"]:
+                notes.append(f"Both runs skipped {counted(skipped, 'row')} on {name}.")
+        return notes
+
+    def _flips(self, before: str, after: str) -> pd.DataFrame:
+        texts = {
+            "query": self.candidate.values("query"),
+            "baseline_response": self.baseline.values("response"),
+            "candidate_response": self.candidate.values("response"),
+        }
+        worse, parts = self._slices[self._slices["verdict"] == "worse"], []
+        for name, (old, new) in self._sides.items():
+            ids = self._ids[(old["outcome"] == before) & (new["outcome"] == after)]
+            groups, measure = self._slice_values.loc[ids], self.measures[name]
+            part = pd.DataFrame(
+                {"evaluator": name, "baseline_score": old["score"][ids], "candidate_score": new["score"][ids]}
+                | {
+                    column: pd.Series([text(values[row_id]) for row_id in ids], index=ids)
+                    for column, values in texts.items()
+                }
+                | {"reason": new["reason"][ids]},
+                index=ids,
+            )
+            flagged = worse[worse["evaluator"] == name].groupby("column")["value"].agg(list).to_dict()
+            size = (part["candidate_score"] - part["baseline_score"]).abs() / (
+                (measure.high or 1) - (measure.low or 0) or 1
+            )
+            parts.append(
+                part.join(groups, rsuffix=".input").assign(_flagged=groups.isin(flagged).any(axis=1), _size=size)
+            )
+        table = pd.concat(parts).sort_values(["_flagged", "_size"], ascending=False, kind="stable")
+        return table.drop(columns=["_flagged", "_size"]).rename(columns={"row_id": "row_id.input"}).reset_index()
+
+    def _view(self) -> html.Block:
+        return tables.changes(self.summary(), self.notes, self.reason, self.decision)
+
+    def __repr__(self) -> str:
+        return repr(self._view())
+
+    def _repr_html_(self) -> str:
+        return self._view().html
+
+
+def compare(
+    baseline: Run | Folder,
+    candidate: Run | Folder,
+    margin: float = 0.05,
+    by: str | Iterable[str] | None = None,
+    cluster: str | None = None,
+) -> Comparison:
+    """Decide whether the candidate may ship.
+
+    `margin` is the largest fall in pass rate to accept. `by` names the columns to slice by; None finds them.
+    `cluster` names a column whose rows belong together, such as a conversation id.
+    """
+    refuse_bad_options(margin=margin)
+    columns = [by] if isinstance(by, str) else None if by is None else list(by)
+    return Comparison(load_run(baseline), load_run(candidate), margin, columns, cluster)

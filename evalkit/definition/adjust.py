@@ -1,0 +1,79 @@
+"""Point an existing eval body at other columns, or move its thresholds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from evalkit.definition.catalogue import Spec
+from evalkit.definition.criteria import GRADERS, REFERENCE, parse_criterion
+from evalkit.errors import InputError, did_you_mean
+from evalkit.evaluators.function import FunctionEvaluator
+
+
+def set_threshold(entry: dict[str, Any], spec: Spec, threshold: float) -> None:
+    if not spec.threshold_parameter:
+        raise InputError(f"Evaluator {entry['name']!r} answers yes or no, so it takes no threshold.")
+    parameters = entry if entry["type"] in GRADERS else entry.setdefault("initialization_parameters", {})
+    parameters[spec.threshold_parameter] = threshold
+
+
+def adjust(
+    body: dict[str, Any],
+    functions: Mapping[str, FunctionEvaluator],
+    mapping: Mapping[str, str],
+    thresholds: Mapping[str, float],
+) -> dict[str, Any]:
+    """Changes `body` in place and returns it."""
+    if not mapping and not thresholds:
+        return body
+    criteria = {
+        criterion.name: criterion
+        for criterion in (parse_criterion(entry, functions) for entry in body["testing_criteria"])
+    }
+    inputs = {
+        "id",
+        "query",
+        *(name.removeprefix("item.") for c in criteria.values() for name in (*c.spec.inputs, *c.references)),
+    }
+    problems = [
+        f"The definition has no evaluator {name!r}.{did_you_mean(name, criteria)}"
+        for name in thresholds
+        if name not in criteria
+    ]
+    problems += [
+        f"No evaluator reads an input named {role!r}.{did_you_mean(role, inputs)}"
+        for role in mapping
+        if role not in inputs
+    ]
+    if problems:
+        raise InputError(*problems)
+
+    renamed = dict(mapping)  # old column to new
+    for criterion in criteria.values():
+        entry = criterion.body
+        if criterion.name in thresholds:
+            set_threshold(entry, criterion.spec, thresholds[criterion.name])
+        if entry["type"] in GRADERS:
+            entry |= _retarget(entry, mapping)
+        for role, column in mapping.items():
+            if role in criterion.references or role in criterion.spec.inputs:
+                renamed[criterion.references.get(role, role).removeprefix("item.")] = column
+                entry.setdefault("data_mapping", {})[role] = f"{{{{item.{column}}}}}"
+    schema = body["data_source_config"].get("item_schema", {})
+    if "properties" in schema:
+        schema["properties"] = {renamed.get(name, name): rules for name, rules in schema["properties"].items()}
+    if "required" in schema:
+        schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
+    if "id" in mapping:
+        body.setdefault("metadata", {})["id_column"] = mapping["id"]
+    return body
+
+
+def _retarget(value: Any, mapping: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _retarget(inner, mapping) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [_retarget(inner, mapping) for inner in value]
+    if not isinstance(value, str):
+        return value
+    columns = {f"item.{role}": f"{{{{item.{column}}}}}" for role, column in mapping.items()}
+    return REFERENCE.sub(lambda match: columns.get(match[1], match[0]), value)

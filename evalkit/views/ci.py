@@ -1,0 +1,57 @@
+"""What CI systems read: JUnit XML and a Markdown summary. Neither holds row text."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+from xml.etree import ElementTree
+
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    status: str  # "" for a pass, else JUnit's "failure" or "error"
+    message: str
+
+
+def junit(suite: str, cases: Sequence[Case]) -> str:
+    counts = {"tests": len(cases)} | {
+        f"{kind}s": sum(case.status == kind for case in cases) for kind in ("failure", "error")
+    }
+    totals = {key: str(count) for key, count in counts.items()}
+    root = ElementTree.Element("testsuites", totals)
+    parent = ElementTree.SubElement(root, "testsuite", {"name": suite} | totals)
+    for case in cases:
+        element = ElementTree.SubElement(parent, "testcase", classname=f"evalkit.{case.group}", name=case.name)
+        ElementTree.SubElement(
+            element, case.status or "system-out", {"message": case.message} if case.status else {}
+        ).text = case.message
+    ElementTree.indent(root)
+    return (
+        '<?xml version="1.0" encoding="utf-8"?>\n' + NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode")) + "\n"
+    )
+
+
+def markdown(
+    headline: str, reasons: Sequence[str], tables: Mapping[str, Sequence[Mapping[str, Any]]], notes: Sequence[str]
+) -> str:
+    blocks = [f"## {_literal(headline)}", *map(_literal, reasons)]
+    for title, lines in tables.items():
+        if lines:
+            columns = [column for column in lines[0] if column]  # the unnamed column is a drawn bar
+            rows = [
+                map(_literal, columns),
+                ["---"] * len(columns),
+                *([_literal(line[c]) for c in columns] for line in lines),
+            ]
+            blocks += [f"### {title}", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
+    return "\n\n".join([*blocks, "\n".join(f"- {_literal(note)}" for note in notes)]).rstrip() + "\n"
+
+
+def _literal(value: object) -> str:
+    """Text that Markdown shows as it is, and that mentions nobody."""
+    escaped = re.sub(r"[\\`*\[\]<>|#$&~!]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)", r"\\\g<0>", " ".join(str(value).split()))
+    return escaped.replace("@", "@<!-- -->")

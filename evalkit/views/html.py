@@ -1,0 +1,119 @@
+"""The building blocks of every display. Each has an HTML and a text form, and text is escaped unless it is a Block."""
+
+import functools
+import json
+import math
+import textwrap
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from html import escape
+from pathlib import Path
+from typing import Any
+
+TEMPLATES = Path(__file__).with_name("templates")
+TONES = dict.fromkeys(["pass", "ship", "better"], "good") | dict.fromkeys(["fail", "hold", "worse", "weak"], "bad")
+SIGNS = {"good": "✓", "bad": "✗", "unsure": "–"}
+
+
+@dataclass(frozen=True, repr=False)
+class Block:
+    """Finished HTML, with the text to print in its place."""
+
+    html: str
+    text: str
+    data: Mapping[str, object] = field(default_factory=dict)  # for a table cell: what the report sorts and filters by
+    private: bool = False  # for a note: it may quote row text
+
+    def __html__(self) -> str:
+        return self.html
+
+    def _repr_html_(self) -> str:
+        return self.html
+
+    def __repr__(self) -> str:
+        return self.text
+
+
+def card(
+    title: str = "", parts: Iterable[Block] = (), notes: Iterable[str | Block] = (), outcome: str = "", lead: str = ""
+) -> Block:
+    """One display. With an `outcome` the title becomes a banner in that outcome's colour."""
+    parts, notes = list(parts), list(notes)
+    tone = outcome and TONES.get(outcome, "unsure")
+    page = render("card.html", title=title, parts=parts, notes=notes, tone=tone, lead=lead)
+    return Block(page, "\n".join(filter(None, [title, lead, *map(str, parts), *map(str, notes)])))
+
+
+def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kind: str = "") -> Block:
+    """`private` names the columns that hold row text, which a report can leave out."""
+    if not lines:
+        return Block("", "")
+    columns = list(lines[0])
+    rows = [[_cell(line[column]) for column in columns] for line in lines]
+    longest = [max(len(str(row[at])) for row in rows) for at in range(len(columns))]
+    widths = ["ek-long" if length > 40 else "ek-short" if length <= 24 else "" for length in longest]
+    page = render("table.html", columns=columns, rows=rows, widths=widths, private=private, kind=kind)
+    printed = [[_one_line(cell) for cell in row] for row in [columns, *rows[:30]]]
+    sizes = [max(len(row[at]) for row in printed) for at in range(len(columns))]
+    text = ["  ".join(cell.ljust(size) for cell, size in zip(row, sizes, strict=True)).rstrip() for row in printed]
+    return Block(page, "\n".join(text + ([f"... and {len(rows) - 30:,} more"] if len(rows) > 30 else [])))
+
+
+def show(frame: Any, rows: int = 50) -> Block:
+    """Display a DataFrame with its text exactly as it is. pandas' own display shortens text and sets prices as maths."""
+    plain = frame.head(rows)
+    plain = plain.reset_index() if any(frame.index.names) or frame.index.dtype.kind != "i" else plain
+    lines = plain.astype(object).where(plain.notna(), None).to_dict("records")
+    more = [f"The first {rows:,} of {len(frame):,} lines."] if len(frame) > rows else []
+    return card(parts=[table(lines, private=list(plain.columns))], notes=more if lines else ["No lines."])
+
+
+def badge(outcome: str, label: str = "") -> Block:
+    """The sign and the word carry the meaning, so colour never has to."""
+    tone, label = TONES.get(outcome, "unsure"), label or outcome
+    return Block(f'<span class="ek-badge ek-{tone}">{SIGNS[tone]} {escape(label)}</span>', label)
+
+
+def range_bar(value: float, low: float, high: float, ends: tuple[float, float], outcome: str = "pass") -> Block:
+    """A dot and its interval on a track between `ends`, with a tick at zero where the track spans it."""
+
+    def at(point: float) -> float:
+        return 100 * (min(max(point, ends[0]), ends[1]) - ends[0]) / (ends[1] - ends[0])
+
+    if math.isnan(low):
+        return Block("", "")
+    marks = f'<u style="left:{at(0):.1f}%"></u>' if ends[0] < 0 else ""
+    marks += f'<i style="left:{at(low):.1f}%;width:{at(high) - at(low):.1f}%"></i>'
+    marks += "" if math.isnan(value) else f'<b style="left:{at(value):.1f}%"></b>'
+    return Block(f'<span class="ek-range ek-{TONES.get(outcome, "unsure")}" aria-hidden="true">{marks}</span>', "")
+
+
+def private(text: str) -> Block:
+    """A note that may quote row text."""
+    return Block(escape(text), text, private=True)
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(**values)
+
+
+@functools.cache
+def _environment() -> Any:
+    import jinja2
+
+    return jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
+
+
+def _cell(value: Any) -> str | Block:
+    if isinstance(value, Block):
+        return value
+    if isinstance(value, float):
+        return "" if math.isnan(value) else repr(round(float(value), 4)).removesuffix(".0")
+    if isinstance(value, dict | list):
+        return json.dumps(value, ensure_ascii=False)
+    return "" if value is None else str(value)
+
+
+def _one_line(cell: object) -> str:
+    text = " ".join(str(cell).split())
+    return text if len(text) <= 70 else textwrap.shorten(text[:200], 70, placeholder="...")

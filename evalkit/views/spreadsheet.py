@@ -1,0 +1,73 @@
+"""Tables for Excel, in which users' text stays text."""
+
+import csv
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit.errors import InputError, ServiceError
+
+MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
+FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
+NUMBER = re.compile(r"-\d+(\.\d+)?")
+UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
+
+
+def export(frame: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
+    """Write a DataFrame as .xlsx, or as .csv in the UTF-8 that Excel recognises. No cell becomes a formula."""
+    target = Path(path).expanduser()
+    writers = {".csv": _write_csv, ".xlsx": _write_xlsx}
+    if target.suffix.lower() not in writers:
+        raise InputError(f"Cannot export to {target.name}: the name must end in .csv or .xlsx.")
+    frame = frame.reset_index() if any(frame.index.names) else frame
+    cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
+    lines = [[_value(cell) for cell in line] for line in [list(frame.columns), *cells]]
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        writers[target.suffix.lower()](lines, target)
+    except OSError as error:
+        raise ServiceError(f"Cannot write {target}: {error.strerror}. Close it if it is open in Excel.") from error
+    return target
+
+
+def _value(cell: Any) -> Any:
+    if isinstance(cell, dict | list):
+        return json.dumps(cell, ensure_ascii=False)
+    exact = isinstance(cell, float | None) or (isinstance(cell, int) and abs(cell) < 10**MOST_DIGITS)
+    return cell if exact else str(cell)
+
+
+def _write_csv(lines: list[list[Any]], target: Path) -> None:
+    def defused(cell: Any) -> Any:
+        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
+
+    with target.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
+        csv.writer(file).writerows([defused(cell) for cell in line] for line in lines)
+
+
+def _write_xlsx(lines: list[list[Any]], target: Path) -> None:
+    import openpyxl
+    from openpyxl.cell import WriteOnlyCell
+
+    if len(lines) > MOST_ROWS + 1:
+        raise InputError(f"A sheet holds {MOST_ROWS:,} rows, and this table has {len(lines) - 1:,}. Export it as .csv.")
+    book = openpyxl.Workbook(write_only=True)
+    sheet = book.create_sheet("results")
+    sheet.freeze_panes = "A2"
+
+    def as_text(value: str) -> Any:
+        value = UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
+        notice = " … [cut to fit Excel; the run folder has it whole]"
+        cell = WriteOnlyCell(
+            sheet, value if len(value) <= MOST_CHARACTERS else value[: MOST_CHARACTERS - len(notice)] + notice
+        )
+        cell.data_type = "s"  # or a leading = would make it a formula
+        return cell
+
+    for line in lines:
+        sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in line])
+    book.save(target)
