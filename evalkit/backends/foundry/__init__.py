@@ -1,0 +1,5 @@
+"""Score in a Microsoft Foundry project."""
+
+from evalkit.backends.foundry.backend import Foundry
+
+__all__ = ["Foundry"]

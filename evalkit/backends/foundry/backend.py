@@ -1,0 +1,233 @@
+"""`Foundry`: the backend, and the project chores that go with it."""
+
+from __future__ import annotations
+
+import functools
+import json
+import os
+import re
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from evalkit.backends.foundry import importing, runs
+from evalkit.backends.foundry.batches import plan
+from evalkit.backends.foundry.evaluators import LATEST, THRESHOLD_KEYS, live_spec, needs_deployment, prompt_evaluator
+from evalkit.backends.foundry.failures import explained
+from evalkit.backends.foundry.ledger import status_of
+from evalkit.backends.foundry.project import Json, Project, absent_is_fine
+from evalkit.backends.foundry.review import review
+from evalkit.definition.catalogue import Spec
+from evalkit.definition.criteria import DEPLOYMENT_KEYS, Criterion, references_in
+from evalkit.definition.plan import Job, Review, Scorer, Task
+from evalkit.errors import InputError, ServiceError, did_you_mean
+from evalkit.results.folder import RunFolder
+from evalkit.run import Run, load_run
+from evalkit.settings import setting
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Foundry:
+    """Score in a Foundry project, named by `endpoint` or by `client`, an AIProjectClient.
+
+    `deployment` is the judge, and wins over the one in a criterion. `target` generates the answers: a model
+    deployment (with `prompt` as its system prompt), "agent:NAME[:VERSION]", or the service's own target dict.
+    `timeout` is how many seconds one call waits; the cloud run outlives it.
+    """
+
+    name = "Foundry"
+
+    def __init__(
+        self,
+        endpoint: str | None = None,
+        deployment: str | None = None,
+        client: Any = None,
+        *,
+        credential: Any = None,
+        target: str | Mapping[str, Any] | None = None,
+        prompt: str | None = None,
+        timeout: float = 6 * 3600,
+    ) -> None:
+        if prompt and not target:
+            raise InputError("A prompt needs a target: the model deployment that is to answer with it.")
+        if not isinstance(timeout, int | float) or not timeout >= 0:
+            raise InputError(f"timeout must be a number of seconds; found {timeout!r}.")
+        self.deployment, self.timeout = deployment, timeout
+        self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "MODEL_NAME")
+        self._target = _target_of(target, prompt) if target else None
+        self._project = Project(endpoint, client, credential)
+
+    @functools.cached_property
+    def target(self) -> Json | None:
+        """An agent is pinned to its newest version, or a changed agent would be handed the old one's results."""
+        target = self._target
+        if target and target["type"] == "azure_ai_agent" and not target.get("version"):
+            with absent_is_fine(), explained("read the agent"):
+                return target | {"version": self._project.sdk.agents.get(target["name"]).versions.latest.version}
+        return target
+
+    def assign(self, criterion: Criterion) -> Scorer:
+        if criterion.spec.kind == "function":
+            raise InputError(
+                f"Evaluator {criterion.name!r} is a Python function, which runs only on this machine. Score it in a "
+                'separate run with the local backend, or give its source as a grader of type "python".'
+            )
+        scorer = self._scorer(criterion, strict=True)
+        criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+        deployment = self._deployment_of(criterion)
+        if problems := [f"Evaluator {criterion.name!r} {problem}" for problem in _problems(criterion, deployment)]:
+            raise InputError(*problems)
+        named = criterion.deployment
+        note = f"Judged by {deployment}, not by {named} as the definition has it." if named else ""
+        return replace(scorer, judge=_judge(deployment), note=note if deployment and deployment != named else "")
+
+    def review(self, tasks: Sequence[Task]) -> Review:
+        return review(plan(tasks, self.target, {}), self._deployment_of)
+
+    def score(self, job: Job) -> None:
+        runs.Session(self._project, job, self.timeout).score(self.target, self._deployment_of)
+
+    def cancel(self, run: Run | str | os.PathLike[str]) -> list[str]:
+        """Cancel the cloud runs that a run or its folder is waiting for, and return their ids."""
+        folder = RunFolder(run.path if isinstance(run, Run) else run)
+        if folder.manifest() is None:
+            raise InputError(f"{folder.path} is not a run folder: it has no run.json. ek.runs() lists the runs.")
+        return runs.cancel(self._project, folder)
+
+    def import_run(self, eval_id: str, run_id: str, out: str | os.PathLike[str] | None = None) -> Run:
+        """Fetch a run that was made elsewhere, such as in the portal, waiting for it if need be."""
+        reply = runs.await_end(self._project, eval_id, run_id, self.timeout)
+        if status_of(reply) != "completed":
+            raise ServiceError(runs.unfinished(reply))
+        scorer_of = functools.partial(self._scorer, strict=False)
+        return load_run(importing.import_run(self._project, eval_id, reply, out, scorer_of))
+
+    def evaluators(self) -> pd.DataFrame:
+        """The project's live catalogue, built-in and custom."""
+        import pandas as pd
+
+        lines = [
+            (name, entry.get("version"), spec.about, " or ".join(map(" + ".join, spec.needs)), spec.scale_text)
+            for name, entry in sorted(self._project.evaluators("builtin", "custom").items())
+            for spec in [live_spec(entry, {})]
+        ]
+        return pd.DataFrame(lines, columns=["evaluator", "version", "measures", "inputs", "scale"]).set_index(
+            "evaluator"
+        )
+
+    def deployments(self) -> pd.DataFrame:
+        """The project's model deployments."""
+        import pandas as pd
+
+        keys = {"deployment": "name", "model": "modelName", "version": "modelVersion", "publisher": "modelPublisher"}
+        with explained("list the deployments"):
+            lines = [[found.get(key) for key in keys.values()] for found in self._project.sdk.deployments.list()]
+        return pd.DataFrame(lines, columns=list(keys)).set_index("deployment")
+
+    def register_prompt_evaluator(
+        self,
+        name: str,
+        prompt: str,
+        *,
+        scale: tuple[float, float] = (1, 5),
+        threshold: float | None = None,
+        higher_is_better: bool = True,
+        description: str = "",
+    ) -> str:
+        """Add a judge prompt with slots such as `{{response}}` to the catalogue, and return its name.
+
+        Registering the same again makes no new version, so runs that use it still resume.
+        """
+        inputs = list(dict.fromkeys(re.findall(r"\{\{\s*(\w+)\s*\}\}", prompt)))
+        threshold = sum(scale) / 2 if threshold is None else threshold
+        if not inputs or references_in(prompt):
+            raise InputError("The prompt must name its inputs in bare slots, such as {{response}}, without `item.`.")
+        if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+            raise InputError(f"An evaluator's name takes letters, digits, - and _; found {name!r}.")
+        if not scale[0] <= threshold <= scale[1] or scale[0] == scale[1]:
+            raise InputError(
+                f"Give the scale as (lowest, highest) and a threshold on it; found {scale} and {threshold}."
+            )
+        spec = Spec(
+            name, "judge", description or name, scale=scale, higher_is_better=higher_is_better, threshold=threshold
+        )
+        body = prompt_evaluator(name, prompt, inputs, spec)
+
+        def is_listed() -> bool:
+            held = self._project.evaluators("custom").get(name, {"name": name})
+            same_text = held.get("definition", {}).get("prompt_text") == body["definition"]["prompt_text"]
+            return same_text and live_spec(held, {}) == live_spec(body, {})
+
+        if not is_listed():
+            with explained("register the evaluator"):
+                self._project.sdk.evaluators.create_version(name=name, evaluator_version=body)
+            until = time.monotonic() + runs.SETTLING
+            while not is_listed() and time.monotonic() < until:  # a new version takes a moment to appear
+                time.sleep(runs.FIRST_PAUSE)
+        return name
+
+    def _deployment_of(self, criterion: Criterion) -> str | None:
+        if needs_deployment(criterion.spec) or criterion.spec.kind == "unknown":
+            return self.deployment or criterion.deployment or self._default_deployment
+        return None
+
+    def _scorer(self, criterion: Criterion, strict: bool) -> Scorer:
+        """The scorer as the criterion has it. Only an evaluator outside our catalogue costs a request."""
+        spec, version = criterion.spec, criterion.body.get("evaluator_version")
+        if spec.kind == "unknown":
+            with absent_is_fine():
+                live = self._project.evaluators("builtin", "custom")
+                if entry := live.get(spec.name) or live.get(f"builtin.{spec.name}"):
+                    spec = live_spec(entry, criterion.parameters)
+                    # Pinned, so that an edited evaluator makes a different run. An imported run's is not known.
+                    version = version or (strict and entry.get("version"))
+                elif strict:
+                    raise InputError(
+                        f"The Foundry project has no evaluator named {spec.name!r}.{did_you_mean(spec.name, live)} "
+                        "ek.Foundry().evaluators() lists them."
+                    )
+        judged = needs_deployment(spec) or spec.kind == "unknown"
+        return Scorer(_judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
+
+
+def _judge(deployment: str | None) -> str:
+    return f"Foundry ({deployment})" if deployment else "Foundry"
+
+
+def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
+    spec, mapped = criterion.spec, set(criterion.references)
+    if needs_deployment(spec) and not deployment:
+        yield "needs a judge deployment. Pass deployment= (--judge), or set AZURE_AI_MODEL_DEPLOYMENT_NAME."
+    if "messages" in mapped and mapped & {"query", "response"}:
+        yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
+    if spec.name == "python_grader" and not mapped:
+        yield 'reads no column. Only those that its source names, as in item["response"], are uploaded.'
+    if (
+        spec.scale
+        and isinstance(criterion.threshold, int | float)
+        and not spec.scale[0] <= criterion.threshold <= spec.scale[1]
+    ):
+        yield f"has the threshold {criterion.threshold:g}, outside its scale of {spec.scale_text}."
+    for key in set(spec.required_parameters) - {*criterion.parameters, *DEPLOYMENT_KEYS}:
+        if key not in THRESHOLD_KEYS or criterion.threshold is None:
+            yield f"needs the parameter {key!r}."
+
+
+def _target_of(target: str | Mapping[str, Any], prompt: str | None) -> Json:
+    if isinstance(target, str) and target.startswith("agent:"):
+        name, _, version = target.removeprefix("agent:").partition(":")
+        target = {"type": "azure_ai_agent", "name": name} | ({"version": version} if version else {})
+    elif isinstance(target, str):
+        target = {"type": "azure_ai_model", "model": target}
+    if not isinstance(target, Mapping) or not target.get("type") or not (target.get("name") or target.get("model")):
+        raise InputError(f'A target is a deployment, "agent:NAME[:VERSION]" or a target dict; found {target!r:.80}.')
+    said = [*([("system", prompt)] if prompt else []), ("user", "{{item.query}}")]
+    template = [
+        {"type": "message", "role": role, "content": {"type": "input_text", "text": text}} for role, text in said
+    ]
+    return json.loads(
+        json.dumps({"input_messages": {"type": "template", "template": template}, **target}, default=dict)
+    )

@@ -1,0 +1,103 @@
+"""A cloud run that was made elsewhere, as a run folder."""
+
+import os
+import re
+from collections.abc import Callable
+from datetime import UTC, datetime
+from pathlib import Path
+
+from evalkit.backends.foundry.items import ROW_ID, Harvest, answer_column
+from evalkit.backends.foundry.ledger import CloudRun, Ledger
+from evalkit.backends.foundry.project import Json, Project
+from evalkit.dataset import Dataset, load
+from evalkit.definition.binding import ANSWER, Binding, measure_of
+from evalkit.definition.catalogue import Spec
+from evalkit.definition.criteria import GRADERS, Criterion, parse_criterion, references_in
+from evalkit.definition.plan import Scorer, Step
+from evalkit.errors import InputError, ServiceError
+from evalkit.hashing import digest
+from evalkit.results.folder import Manifest, RunFolder
+from evalkit.results.result import Result
+
+
+def import_run(
+    project: Project,
+    eval_id: str,
+    reply: Json,
+    out: str | os.PathLike[str] | None,
+    scorer_of: Callable[[Criterion], Scorer],
+) -> Path:
+    run_id, stored = reply["id"], project.eval(eval_id)
+    items = list({item["id"]: item for item in project.items(eval_id, run_id)}.values())
+    if not items:
+        raise ServiceError(f"Run {run_id} has completed but lists no results. Try again shortly.")
+    items.sort(key=lambda item: item.get("datasource_item_id") or 0)
+    generates = (reply.get("data_source") or {}).get("type") == "azure_ai_target_completions"
+    data = load([_row(item, generates) for item in items])
+    bindings = [_bind(body, data, generates, scorer_of) for body in stored["testing_criteria"]]
+    steps = [binding.step for binding in bindings]
+    roles = data.roles | {role: found for step in steps for role, found in step.fields.items() if "." not in role}
+    try:
+        ids = data.row_ids(roles | ({"id": ROW_ID} if ROW_ID in data.columns else {}))
+    except InputError:  # the service accepts blank and repeated ids
+        ids = [str(item["id"]) for item in items]
+
+    harvest = Harvest(steps, generates)
+    for index, (row_id, item) in enumerate(zip(ids, items, strict=True)):
+        harvest.add(row_id, item)
+        for binding in bindings:  # a score given without its input is no score
+            if isinstance(decided := binding.task_or_result(data, index, row_id), Result):
+                harvest.results[row_id, decided.evaluator] = decided
+    rows = dict(zip(ids, data.rows, strict=True))
+    total = (reply.get("result_counts") or {}).get("total") or 0
+    rows |= {f"not-returned-{n}": {} for n in range(1, total - len(rows) + 1)}
+
+    name = stored.get("name") or eval_id
+    manifest = Manifest(
+        name=name,
+        fingerprint=digest(eval_id, run_id, list(rows)),
+        created=datetime.fromtimestamp(reply.get("created_at") or 0, UTC).isoformat(timespec="milliseconds"),
+        definition={"name": name} | {key: stored.get(key) for key in ("data_source_config", "testing_criteria")},
+        measures=[step.measure for step in steps],
+        roles=roles | ({"response": "response"} if generates else {}),
+        data_name=reply.get("name") or run_id,
+        data_hash=data.fingerprint,
+        backend="Foundry",
+        notes=["Imported from Foundry. The rows are as the service returned them."],
+    )
+    folder = RunFolder(out or Path("runs", re.sub(r"[^\w-]+", "-", run_id)))
+    folder.refuse_other_run(manifest, overwrite=False)
+    with folder.locked():
+        folder.begin(manifest, rows.items())
+        folder.record_generated(harvest.answers)
+        folder.record(harvest.results.values())
+        ledger = Ledger(folder)
+        ledger.runs = [CloudRun(project.identity, eval_id, "", [s.measure.name for s in steps], ids, generates)]
+        ledger.update(ledger.runs[0], reply)
+        ledger.settle(ledger.runs[0], reply)
+    return folder.path
+
+
+def _row(item: Json, generates: bool) -> Json:
+    row = item.get("datasource_item") or {}
+    kept = {answer_column(key): value for key, value in row.items() if not (generates and key.startswith("sample."))}
+    return kept or {ROW_ID: item["id"]}
+
+
+def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Criterion], Scorer]) -> Binding:
+    try:
+        criterion = parse_criterion({k: v for k, v in body.items() if v is not None}, {})
+    except InputError:  # the service ran it, so its verdicts stand
+        spec = Spec(body.get("evaluator_name") or GRADERS.get(body["type"], body["type"]), "unknown")
+        references = {found: found for found in references_in(body)}
+        criterion = Criterion(body["name"], spec, body, body.get("initialization_parameters") or {}, references)
+    scorer = scorer_of(criterion)
+    spec = scorer.spec or criterion.spec
+    criterion = Criterion(criterion.name, spec, body, criterion.parameters, criterion.references)
+    generated = {name: ref for name, ref in criterion.references.items() if generates and ref.startswith("sample.")}
+    columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
+    fields = {name: data.find_field(column) or column for name, column in columns.items() if name not in generated}
+    needed = next((names for names in spec.needs if set(names) <= set(columns)), ())
+    answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
+    required = [name for name in needed if name in fields and name != "response"]
+    return Binding(Step(criterion, measure_of(criterion, scorer), fields, generated), required, answers)

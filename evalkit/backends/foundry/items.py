@@ -1,0 +1,130 @@
+"""From the service's output items to results."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from evalkit.backends.foundry.failures import explain, is_error
+from evalkit.backends.foundry.project import Json
+from evalkit.dataset.strict import plain
+from evalkit.dataset.values import is_blank, tool_calls, tool_results
+from evalkit.definition.binding import ANSWER
+from evalkit.definition.plan import Step
+from evalkit.results.result import SCORED, Outcome, Result
+
+ROW_ID = "row_id"
+TWO_SCORES = "Foundry returned this row twice, with different scores."
+
+
+def answer_column(reference: str) -> str:
+    return "response" if reference == ANSWER else reference.removeprefix("sample.")
+
+
+class Harvest:
+    """The results and generated answers of one cloud run."""
+
+    def __init__(self, steps: Sequence[Step], generates: bool) -> None:
+        self.steps, self.generates = steps, generates
+        self.results: dict[tuple[str, str], Result] = {}
+        self.answers: dict[str, Json] = {}
+
+    def add(self, row_id: str, item: Json) -> None:
+        if row_id in self.answers:  # a second answer's scores would not describe the first
+            return
+        row, failure = item.get("datasource_item") or {}, (item.get("sample") or {}).get("error")
+        # Without a target, `sample` can be a copy of one grader's, and says nothing about the others.
+        if self.generates and (is_error(failure) or ANSWER not in row):
+            reason = explain(failure, "The target gave no answer.")
+            results = [step.result(row_id, "error", reason=reason) for step in self.steps]
+        else:
+            if self.generates:
+                given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
+                answer = {answer_column(key): value for key, value in given.items()}
+                self.answers[row_id] = plain({"response": ""} | answer, set())
+            found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in self.steps)
+            results = [result for result in found if result]
+        for result in results:
+            self._keep(result)
+
+    def _unjudgeable(self, step: Step, row_id: str) -> Result | None:
+        """The rules that the check applies to answers in a file, which a generated answer can only meet afterwards."""
+        if row_id not in self.answers or not step.generated:
+            return None
+        answer = self.answers[row_id]
+        read = [answer.get(answer_column(reference)) for reference in step.generated.values()]
+        if is_blank(answer["response"]) and not any(map(tool_calls, read)):
+            return step.no_answer(row_id)
+        if (
+            step.measure.evaluator == "groundedness"
+            and "context" not in step.fields
+            and not any(map(tool_results, read))
+        ):
+            return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
+        return None
+
+    def _keep(self, result: Result) -> None:
+        key = result.row_id, result.evaluator
+        held = self.results.setdefault(key, result)
+        if held.outcome not in SCORED and held.reason != TWO_SCORES:
+            self.results[key] = result
+        elif result.outcome in SCORED and (held.outcome, held.score) != (result.outcome, result.score):
+            step = next(step for step in self.steps if step.measure.name == result.evaluator)
+            self.results[key] = step.result(result.row_id, "error", reason=TWO_SCORES)
+
+
+def _result(step: Step, row_id: str, item: Json) -> Result | None:
+    measure, spec = step.measure, step.criterion.spec
+    entries = [plain(entry, set()) for entry in item.get("results") or () if entry.get("name") == measure.name]
+    if not entries:
+        failure = (item.get("sample") or {}).get("error")
+        return step.result(row_id, "error", reason=explain(failure)) if item.get("status") == "error" else None
+    # Until May 2026 ROUGE came as three results.
+    primary = next((entry for entry in entries if entry.get("metric") in (measure.metric, "rouge_f1_score")), None)
+    if primary is None and len(entries) > 1 and spec.kind != "unknown":
+        return step.result(row_id, "error", reason=f"Foundry returned other metrics, but not {measure.metric!r}.")
+    primary = primary or entries[0]
+    read = _read(primary)
+    outcome, score, details = read["outcome"], read["score"], primary.get("properties") or {}
+    yes_or_no = (measure.low, measure.high) == (0, 1) and spec.threshold_parameter is None
+    if outcome in SCORED:
+        # Whether 1 means found or clean is not documented for the yes-or-no safety evaluators.
+        if yes_or_no and (score is None or spec.kind == "safety"):
+            score = measure.best if outcome == "pass" else measure.worst
+        if score is None:
+            return step.result(row_id, "error", reason=f"Foundry gave a verdict but no score. {read['reason']}".strip())
+        if spec.scale and not spec.scale[0] <= score <= spec.scale[1]:
+            return step.result(
+                row_id, "error", reason=f"The score {score:g} is outside the scale of {spec.scale_text}."
+            )
+    return step.result(
+        row_id,
+        outcome,
+        score,
+        threshold=measure.threshold if yes_or_no or read["threshold"] is None else read["threshold"],
+        reason=read["reason"],
+        details=details,
+        other_metrics=[_read(entry) for entry in entries if entry is not primary],
+    )
+
+
+def _read(entry: Json) -> Json:
+    """The verdict is the service's `passed`: directions vary, and some evaluators report a threshold they ignore."""
+    status, failure = str(entry.get("status")).lower(), (entry.get("sample") or {}).get("error")
+    reason = str(entry.get("reason") or "")
+    outcome: Outcome
+    if status == "skipped" or entry.get("label") == "not_applicable":
+        outcome = "skipped"
+    elif status in ("error", "errored") or is_error(failure) or not isinstance(entry.get("passed"), bool):
+        outcome, reason = "error", explain([failure, reason])
+    else:
+        outcome = "pass" if entry["passed"] else "fail"
+    return {
+        "metric": entry.get("metric") or entry["name"],
+        "outcome": outcome,
+        "score": _number(entry.get("score")) if outcome in SCORED else None,
+        "threshold": _number(entry.get("threshold")),
+        "reason": reason,
+    }
+
+
+def _number(value: Any) -> float | None:
+    return float(value) if isinstance(value, int | float) else None

@@ -1,0 +1,90 @@
+"""The cloud runs of one run folder, saved at every step so that none is lost or bought twice."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalkit.backends.foundry.project import Json
+from evalkit.results.folder import RunFolder
+from evalkit.results.result import Usage
+
+ENDED = ("completed", "failed", "canceled", "error")
+SHOWN = ("eval_id", "run_id", "status", "report_url", "result_counts", "per_testing_criteria_results")
+REPEATED_USAGE = ("azure_ai_evaluation", "azure_ai_agent_target")  # these repeat the models' own lines
+
+
+@dataclass(eq=False)
+class CloudRun:
+    project: str
+    eval_id: str
+    tag: str
+    evaluators: list[str]
+    rows: list[str]
+    generates: bool
+    sent_at: float = 0
+    run_id: str | None = None  # None until the service is known to have it
+    status: str = "unconfirmed"
+    settled: bool = False  # its results are in the folder, or it has none
+    report_url: str | None = None
+    result_counts: Json | None = None
+    per_testing_criteria_results: list[Json] = field(default_factory=list)
+
+
+class Ledger:
+    def __init__(self, folder: RunFolder) -> None:
+        self.folder = folder
+        self.runs = [CloudRun(**stored) for stored in folder.state().get("cloud_runs", [])]
+
+    @property
+    def unsettled(self) -> list[CloudRun]:
+        return [run for run in self.runs if not run.settled]
+
+    def update(self, run: CloudRun, reply: Json) -> None:
+        """Take in the service's run object."""
+        before = run.run_id, run.status, run.report_url
+        run.run_id, run.status = reply["id"], status_of(reply)
+        run.report_url, run.result_counts = reply.get("report_url"), reply.get("result_counts")
+        run.per_testing_criteria_results = reply.get("per_testing_criteria_results") or []
+        if before != (run.run_id, run.status, run.report_url):
+            self.save()
+
+    def settle(self, run: CloudRun, reply: Json) -> None:
+        lines = reply.get("per_model_usage") or []
+        for at, line in enumerate([line for line in lines if line.get("model_name") not in REPEATED_USAGE] or lines):
+            counts = [line.get(key) or 0 for key in ("invocation_count", "prompt_tokens", "completion_tokens")]
+            self.folder.spend(Usage(str(line.get("model_name")), *counts, key=f"{run.run_id}/{at}"))  # type: ignore[misc]
+        run.settled = True
+        self.save()
+
+    def forget(self, run: CloudRun) -> None:
+        self.runs.remove(run)
+        self.save()
+
+    def save(self) -> None:
+        self.folder.save_state({"service": self._service(), "cloud_runs": [vars(run) for run in self.runs]})
+
+    def _service(self) -> Json:
+        """The ids and link of the largest run, and the service's counts added up over the completed ones."""
+        started = [run for run in self.runs if run.run_id]
+        if not started:
+            return {}
+        totals: dict[str | None, Counter[str]] = defaultdict(Counter)
+        for run in started:
+            for counts in [run.result_counts or {}, *run.per_testing_criteria_results] * (run.status == "completed"):
+                totals[counts.get("testing_criteria")].update({k: n for k, n in counts.items() if isinstance(n, int)})
+        main = max(reversed(started), key=lambda run: (run.status == "completed" or not run.settled, len(run.rows)))
+        return _shown(main) | {
+            "status": next((run.status for run in started if run.status not in ENDED), main.status),
+            "result_counts": dict(totals.pop(None, {})) or None,
+            "per_testing_criteria_results": [{"testing_criteria": name, **n} for name, n in totals.items()],
+            "runs": [_shown(run) for run in started],
+            "uncollected": [f"{run.eval_id} {run.run_id}" for run in started if not run.settled],
+        }
+
+
+def status_of(reply: Json) -> str:
+    return str(reply.get("status")).lower().replace("cancelled", "canceled")
+
+
+def _shown(run: CloudRun) -> dict[str, Any]:
+    return {key: getattr(run, key) for key in SHOWN}

@@ -1,0 +1,158 @@
+"""The calls to one Foundry project, in plain JSON."""
+
+import contextlib
+import functools
+import hashlib
+import itertools
+import re
+import tempfile
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
+from evalkit.errors import InputError, ServiceError
+from evalkit.hashing import digest
+from evalkit.settings import setting
+
+Json = dict[str, Any]
+TAG = "evalkit"  # the metadata key by which our evals and runs are found again
+MOST_EVALS_SEARCHED = 1000
+
+
+class Project:
+    def __init__(self, endpoint: str | None, client: Any, credential: Any) -> None:
+        self._endpoint = (endpoint or setting("AZURE_AI_PROJECT_ENDPOINT") or "").strip().rstrip("/")
+        self._client, self._credential = client, credential
+        self._evals: dict[str, str] = {}
+        if client is None and not re.fullmatch(r"https://[^/\s]+/api/projects/[^/\s?]+", self._endpoint):
+            found = f"{self._endpoint.partition('?')[0]!r} is not one" if self._endpoint else "none is set"
+            raise InputError(
+                f"Foundry needs a project endpoint, and {found}. Copy it from the project's overview page "
+                f"({ENDPOINT_FORM}) into AZURE_AI_PROJECT_ENDPOINT, or pass endpoint=."
+            )
+
+    @functools.cached_property
+    def sdk(self) -> Any:
+        if self._client is not None:
+            return self._client
+        from azure.ai.projects import AIProjectClient
+        from azure.identity import DefaultAzureCredential
+
+        return AIProjectClient(self._endpoint, self._credential or DefaultAzureCredential())
+
+    @functools.cached_property
+    def _openai(self) -> Any:
+        import openai
+
+        # The transport that the SDK would supply ignores proxy settings.
+        client = self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120)
+        # What the client took from OPENAI_* variables is meant for OpenAI alone.
+        client.organization = client.project = client.admin_api_key = None
+        client._custom_headers = {"User-Agent": client.default_headers["User-Agent"]}
+        return client
+
+    @property
+    def identity(self) -> str:
+        return digest(str(self._openai.base_url).lower())[:16]
+
+    def upload(self, lines: Sequence[bytes]) -> str:
+        """The id of a dataset that holds these lines. It is named by content, so one that exists is reused."""
+        from azure.core.exceptions import ResourceExistsError, ResourceNotFoundError
+
+        content = b"".join(lines)
+        name = f"evalkit-{hashlib.sha256(content).hexdigest()[:32]}"
+        with tempfile.TemporaryDirectory() as scratch, explained("upload the rows"):
+            path = Path(scratch, "rows.jsonl")
+            path.write_bytes(content)
+            for version in "12345":  # an upload that was cut short can leave a version taken but unreadable
+                try:
+                    return self.sdk.datasets.upload_file(
+                        name=name, version=version, file_path=str(path), overwrite=True
+                    ).id
+                except ResourceExistsError:
+                    with contextlib.suppress(ResourceNotFoundError):
+                        return self.sdk.datasets.get(name, version).id
+        raise ServiceError(f"Foundry neither takes nor returns the dataset {name}. Delete it in the portal.")
+
+    def ensure_eval(self, body: Json) -> str:
+        """The id of the eval with this body, which is created only if the project has none."""
+        tag = digest(body)[:32]
+        if tag in self._evals:  # a listing may not show it yet
+            with absent_is_fine():
+                return self.eval(self._evals[tag])["id"]
+        listed = itertools.islice(self._pages("list the evals", "/evals", order="desc"), MOST_EVALS_SEARCHED)
+        found = _tagged(listed, tag) or self._post("create the eval", "/evals", body | {"metadata": {TAG: tag}})
+        self._evals[tag] = found["id"]
+        return found["id"]
+
+    def eval(self, eval_id: str) -> Json:
+        return self._get("read the eval", _path(eval_id))
+
+    def create_run(self, eval_id: str, tag: str, body: Json) -> Json:
+        """Sent once only: the route has no idempotency key, so the client's own retry could buy a second run."""
+        return self._post("start the run", _path(eval_id, "runs"), body | {"metadata": {TAG: tag}}, max_retries=0)
+
+    def find_run(self, eval_id: str, tag: str) -> Json | None:
+        with absent_is_fine():
+            return _tagged(self._pages("list the runs", _path(eval_id, "runs"), order="desc"), tag)
+        return None
+
+    def run(self, eval_id: str, run_id: str) -> Json:
+        return self._get("read the run", _path(eval_id, "runs", run_id))
+
+    def cancel(self, eval_id: str, run_id: str) -> None:
+        self._post("cancel the run", _path(eval_id, "runs", run_id, "cancel"), None)
+
+    def items(self, eval_id: str, run_id: str) -> Iterator[Json]:
+        return self._pages("fetch the results", _path(eval_id, "runs", run_id, "output_items"))
+
+    def evaluators(self, *kinds: str) -> dict[str, Json]:
+        """The newest version of each evaluator of these kinds, builtin or custom."""
+        with explained("list the evaluators"):
+            entries = [entry.as_dict() for kind in kinds for entry in self.sdk.evaluators.list(type=kind)]
+        return {entry["name"]: entry for entry in sorted(entries, key=lambda e: str(e.get("version")).zfill(12))}
+
+    def _get(self, doing: str, path: str, **params: Any) -> Json:
+        with explained(doing):
+            return _object(self._openai.get(path, cast_to=object, options={"params": params}))
+
+    def _post(self, doing: str, path: str, body: Json | None, **options: Any) -> Json:
+        with explained(doing):
+            return _object(self._openai.post(path, cast_to=object, body=body, options=options))
+
+    def _pages(self, doing: str, path: str, **params: Any) -> Iterator[Json]:
+        cursors = set()
+        while True:
+            page = self._get(doing, path, limit=100, **params)
+            yield from page.get("data") or ()
+            if not page.get("has_more") or not page.get("data"):
+                return
+            params["after"] = page["data"][-1]["id"]
+            if params["after"] in cursors:
+                raise ServiceError(f"Could not {doing}: Foundry keeps sending the same page. Repeat the call later.")
+            cursors.add(params["after"])
+
+
+@contextlib.contextmanager
+def absent_is_fine() -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        if error.status != 404:
+            raise
+
+
+def _path(*parts: str) -> str:
+    return "/evals/" + "/".join(quote(part.strip(), safe="") for part in parts)
+
+
+def _object(reply: Any) -> Json:
+    if not isinstance(reply, dict):
+        raise ValueError("it is not a JSON object")
+    return reply
+
+
+def _tagged(objects: Iterator[Json], tag: str) -> Json | None:
+    return next((found for found in objects if (found.get("metadata") or {}).get(TAG) == tag), None)

@@ -1,0 +1,61 @@
+"""What can be foreseen about cloud runs without a request: rows that would fail, and the cost."""
+
+import re
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+
+from evalkit.backends.foundry.batches import Batch
+from evalkit.dataset.values import text
+from evalkit.definition.criteria import Criterion
+from evalkit.definition.plan import Review
+from evalkit.errors import counted, listed
+from evalkit.results.result import Usage
+
+MOST_ROW_BYTES = 2_000_000
+PROMPT_TOKENS, REPLY_TOKENS = 1500, 150  # assumed for each judge call: the service's prompts are its own
+LISTS_ONLY = ("messages", "tool_definitions", "tool_calls", "expected_actions", "retrieved_documents")
+OVERLAP = ("f1_score", "bleu_score", "gleu_score", "rouge_score", "meteor_score")
+UNSPACED = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]{6}")
+
+
+def review(batches: Sequence[Batch], deployment_of: Callable[[Criterion], str | None]) -> Review:
+    found = Review()
+    calls, size, scored = Counter[str](), Counter[str](), Counter[str]()
+    unspaced: dict[str, list[str]] = {}
+    for batch in batches:
+        found.problems += _refused_rows(batch)
+        for at, step in enumerate(batch.steps):
+            tasks = [row[at] for row in batch.rows]
+            if deployment := deployment_of(step.criterion):
+                calls[deployment] += len(tasks)
+                size[deployment] += sum(len(text(value).encode()) for task in tasks for value in task.inputs.values())
+            if step.criterion.spec.name in OVERLAP:
+                scored[step.measure.name] += len(tasks)
+                for task in tasks:
+                    if UNSPACED.search(text(task.inputs["ground_truth"])):
+                        unspaced.setdefault(step.measure.name, []).append(task.where)
+    for name, places in unspaced.items():
+        (found.problems if 2 * len(places) > scored[name] else found.notes).append(
+            f"Foundry's {name} does not split Japanese or Chinese into words, so its score means nothing on "
+            f"{counted(len(places), 'row')} ({listed(places, 3)}). Run it locally, or use similarity."
+        )
+    found.estimate = [
+        Usage(name, n, n * PROMPT_TOKENS + size[name] // 4, n * REPLY_TOKENS) for name, n in calls.items()
+    ]
+    if len(batches) > 1:
+        found.notes.append(f"This takes {len(batches)} cloud runs, as rows differ in their inputs or are too many.")
+    if generated := sum(len(batch.ids) for batch in batches if batch.target):
+        found.notes.append(f"Foundry generates {counted(generated, 'answer')}, which the estimate leaves out.")
+    return found
+
+
+def _refused_rows(batch: Batch) -> Iterator[str]:
+    places = [row[0].where for row in batch.rows]
+    if large := [place for place, line in zip(places, batch.lines(), strict=True) if len(line) > MOST_ROW_BYTES]:
+        yield f"Foundry takes at most 2 MB a row, which is too little for {listed(large)}. Shorten or remove them."
+    for step, sources in zip(batch.steps, batch.sources, strict=True):
+        for name in [name for name in LISTS_ONLY if name in sources and name in step.fields]:
+            values = batch.columns[sources[name].removeprefix("item.")]
+            plain = [place for place, value in zip(places, values, strict=True) if isinstance(value, str)]
+            if plain and name in step.criterion.spec.takes_lists:
+                yield f"Column {step.fields[name]!r} must hold a JSON list, but holds other text at {listed(plain)}."

@@ -1,0 +1,192 @@
+"""How the fake validates and scores. A row scores well unless its answer holds "wrong"."""
+
+import json
+import re
+from collections import Counter
+
+import jsonschema_rs
+
+from evalkit.definition.catalogue import builtins
+
+SLOT = re.compile(r"\{\{\s*(.+?)\s*\}\}")
+FURTHER_METRICS = {"builtin.output_quality": ["fluency", "coherence"], "builtin.indirect_attack": ["xpia_intrusion"]}
+TOKENS = {"prompt_tokens": 900, "completion_tokens": 100}
+
+
+def entry(name, needs, optional=(), *, lists=(), metric=None, scale=(1, 5), lower=False, threshold=3, judge=True):
+    """One evaluator of the live catalogue."""
+    names = [*(name for choice in needs for name in choice), *optional]
+    settings = {"threshold": {"type": "number", "default": threshold}} | ({"deployment_name": {}} if judge else {})
+    measure = {"min_value": scale[0], "max_value": scale[1], "desirable_direction": "decrease" if lower else "increase"}
+    definition = {
+        "type": "code",
+        "init_parameters": {"properties": settings, "required": ["deployment_name"] * judge},
+        "data_schema": {
+            "properties": {
+                name: {"type": ["string", "array", "object"] if name in lists else "string"} for name in names
+            },
+            "anyOf": [{"required": list(choice)} for choice in needs],
+        },
+        "metrics": {metric or name.removeprefix("builtin."): measure},
+    }
+    return {"name": name, "version": "1", "categories": ["quality"], "definition": definition}
+
+
+def catalogue():
+    return [
+        entry(
+            f"builtin.{name}",
+            [*spec.needs, *[["response"]] * (name == "groundedness")],
+            spec.optional,
+            lists=spec.takes_lists,
+            metric=spec.metric,
+            scale=spec.scale,
+            lower=not spec.higher_is_better,
+            threshold=3 if spec.threshold is None else spec.threshold,
+            judge=spec.kind == "judge",
+        )
+        for name, spec in builtins().items()
+        if spec.kind != "grader"
+    ]
+
+
+def judge(criterion, inputs):
+    """True and False stand for the best and the worst score."""
+    return "wrong" not in json.dumps(inputs.get("response", inputs))
+
+
+def answer(target, messages):
+    return f"An answer to: {messages[-1]}"
+
+
+def eval_problem(body, live):
+    for criterion in body["testing_criteria"]:
+        if criterion["type"] != "azure_ai_evaluator":
+            if "data_mapping" in criterion or (criterion["type"].endswith("_model") and not criterion.get("model")):
+                return "The grader is not valid"
+            continue
+        if not (definition := _definition(criterion, live)):
+            return f"No evaluator is named {criterion['evaluator_name']}"
+        if set(definition["init_parameters"]["required"]) - set(criterion.get("initialization_parameters", {})):
+            return "A required parameter is missing"
+        if not all(
+            re.fullmatch(r"\{\{(item|sample)\.\w+\}\}", t, re.ASCII) for t in criterion["data_mapping"].values()
+        ):
+            return "A mapping is not one plain reference"
+    return None
+
+
+def run_problem(definition, rows, live):
+    details = []
+    schema = jsonschema_rs.validator_for(definition["data_source_config"]["schema"]["item"])
+    if not all(map(schema.is_valid, rows)):
+        details.append({"code": "SchemaMismatch", "message": "A row breaks the schema."})
+    for criterion in definition["testing_criteria"]:
+        if criterion["type"] == "azure_ai_evaluator":
+            inputs, mapped = _definition(criterion, live)["data_schema"], set(criterion["data_mapping"])
+            carried = set(inputs["properties"]) & {column for row in rows for column in row}
+            if carried - mapped or not any(
+                set(choice["required"]) <= mapped for choice in inputs.get("anyOf", [inputs])
+            ):
+                details.append(
+                    {"code": "MissingRequiredDataMapping", "message": f"{criterion['name']} lacks an input."}
+                )
+    return details and {
+        "code": "EvalValidationFailed",
+        "message": "The run did not pass validation.",
+        "details": details,
+    }
+
+
+def item(fake, definition, source, position, row):
+    row, sample = dict(row), {"error": None, "input": [], "output": [], "usage": None}
+    if source["type"] == "azure_ai_target_completions":
+        messages = [_filled(message["content"]["text"], row) for message in source["input_messages"]["template"]]
+        fake.answered.append(messages)
+        given = fake.answer(source["target"], messages)
+        if isinstance(given, Exception):
+            sample["error"], given = {"code": "TARGET_INVOCATION_FAILED", "message": str(given)}, None
+        row |= {f"sample.{k}": v for k, v in (given if isinstance(given, dict) else {"output_text": given}).items()}
+    return {
+        "object": "eval.run.output_item",
+        "id": str(position + 1),
+        "status": "completed",
+        "datasource_item_id": position,
+        "datasource_item": row,
+        "results": [
+            result for criterion in definition["testing_criteria"] for result in _results(fake, criterion, row)
+        ][::-1],
+        "sample": sample,
+    }
+
+
+def totals(items):
+    rows, criteria, calls = Counter(total=len(items), passed=0, failed=0, errored=0), {}, 0
+    for results in (item["results"] for item in items):
+        verdicts = {result["name"]: result.get("passed") for result in results}
+        rows["failed" if False in verdicts.values() else "passed" if True in verdicts.values() else "errored"] += 1
+        calls += sum("usage" in (result.get("sample") or {}) for result in results)
+        for name, passed in verdicts.items():
+            criteria.setdefault(name, Counter())[{True: "passed", False: "failed", None: "errored"}[passed]] += 1
+    usage = {"invocation_count": calls} | {key: n * calls for key, n in TOKENS.items()}
+    return {
+        "result_counts": rows,
+        "per_testing_criteria_results": [{"testing_criteria": name, **counts} for name, counts in criteria.items()],
+        "per_model_usage": [usage | {"model_name": name} for name in ("judge-2026-01-01", "azure_ai_evaluation")],
+    }
+
+
+def _results(fake, criterion, row):
+    parameters = criterion.get("initialization_parameters", {})
+    if criterion["type"] == "azure_ai_evaluator":
+        definition = _definition(criterion, fake.catalogue)
+        inputs = {name: _value(template[2:-2], row) for name, template in criterion["data_mapping"].items()}
+        (metric, measure), *_ = definition["metrics"].items()
+        low, high, lower = measure["min_value"], measure["max_value"], measure["desirable_direction"] == "decrease"
+        threshold = parameters.get("threshold", definition["init_parameters"]["properties"]["threshold"]["default"])
+        valid = jsonschema_rs.is_valid({"properties": definition["data_schema"]["properties"]}, inputs)
+    else:
+        inputs = {key: _filled(criterion[key], row) for key in ("input", "reference") if key in criterion}
+        metric, (low, high), lower, valid = criterion["name"], criterion.get("range", (0, 1)), False, True
+        threshold = criterion.get("pass_threshold", 1)
+    fake.judged.append((row.get("row_id"), criterion["name"], inputs))
+    if criterion["type"] == "string_check":
+        score = (inputs["input"] == inputs["reference"]) == (criterion["operation"] == "eq")
+    elif criterion["type"] == "python":
+        exec(criterion["source"], scope := {})
+        score = scope["grade"]({key.removeprefix("sample."): value for key, value in row.items() if "." in key}, row)
+    else:
+        score = fake.judge(criterion, inputs) if valid else ValueError("An input is null or of the wrong type.")
+    result = {"type": criterion["type"], "name": criterion["name"], "metric": metric}
+    result |= dict.fromkeys(("score", "label", "reason", "threshold", "passed"))
+    if isinstance(score, Exception):
+        return [result | {"status": "error", "sample": {"error": {"code": "FAILED_EXECUTION", "message": str(score)}}}]
+    if score is None:
+        return [result | {"status": "skipped", "label": "not_applicable", "reason": "Not applicable."}]
+    if isinstance(score, bool):
+        score = high if score != lower else low
+    passed = score <= threshold if lower else score >= threshold
+    result |= {"status": "completed", "score": score, "passed": passed, "label": "pass" if passed else "fail"}
+    result |= {"threshold": threshold} if criterion["type"] == "azure_ai_evaluator" else {}
+    further = [
+        result | {"metric": name, "score": 4} for name in FURTHER_METRICS.get(criterion.get("evaluator_name"), [])
+    ]
+    if "deployment_name" in parameters or "model" in criterion:
+        result |= {"reason": f"Scored {score}.", "sample": {"usage": TOKENS}}
+    return [result, *further]
+
+
+def _definition(criterion, live):
+    named = [entry for entry in live if entry["name"] == criterion["evaluator_name"]]
+    pinned = [entry for entry in named if criterion.get("evaluator_version") in (None, "", entry["version"])]
+    return pinned and max(pinned, key=lambda entry: int(entry["version"]))["definition"]
+
+
+def _value(reference, row):
+    return row.get(reference.removeprefix("item."))
+
+
+def _filled(template, row):
+    if isinstance(template, list):
+        return [_filled(message["content"], row) for message in template]
+    return SLOT.sub(lambda match: str(row[match[1].removeprefix("item.")] or ""), template)
