@@ -49,11 +49,11 @@ def gleu_score(response: str, ground_truth: str) -> Verdict:
     return Verdict(shared / pool if shared else 0.0)
 
 
-def meteor_score(response: str, ground_truth: str) -> Verdict:
+def meteor_score(response: str, ground_truth: str, **weights: float) -> Verdict:
     from nltk.translate.meteor_score import single_meteor_score
 
     answer, reference = _split(response, ground_truth, tokens.bleu_words)
-    return Verdict(single_meteor_score(reference, answer))
+    return Verdict(single_meteor_score(reference, answer, **weights))
 
 
 def has_wordnet() -> bool:

@@ -5,7 +5,7 @@ import re
 import string
 import unicodedata
 from collections.abc import Callable, Sequence
-from typing import Any
+from xml.sax import saxutils
 
 import regex
 
@@ -17,7 +17,18 @@ _SEGMENT = regex.compile(rf"(?V1)[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPAC
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")
-_ABBREVIATIONS = "mr mrs ms dr prof jr sr st vs inc co corp ltd a.m p.m u.s u.k jan feb aug sept oct nov dec"
+
+# Penn Treebank tokens, as NLTK makes them. NLTK itself takes seconds to import and needs downloads to find sentences.
+_ABBREVIATION = re.compile(r"(?i)(?:.*-)?(?:mrs?|ms|dr|prof|jr|sr|st|vs?|inc|co|corp|ltd|[ap]\.m|u\.[skn]|d\.c|ft|gen)")
+_NUMBER_OR_INITIAL = re.compile(r"-?[.,]?\d[\d,.-]*|[A-Za-z]")
+_PERIOD = re.compile(r"""(?<![^\s"(\[{])([^\s"(\[{]*)(?<!\.)\.(?=[\])}"']*(?:\s+(\S\w*)|\s*$))""")
+_OPENING_QUOTE = re.compile(r"""^"|(?<=[ (\[{<])(?:"|'')""")
+_ALONE = r"""``?|''|\.{2,}|--|[;@#$%&?!*()\[\]{}<>]|[:,](?!\d)"""
+_TOKEN = re.compile(rf"{_ALONE}|(?:\w+|(?!{_ALONE})\S)+")
+_CLITIC = re.compile(
+    r"(?i)(?<!\w)'(?=\w)(?!(?:re|ve|ll|[mtsdn])\b)|(?<=[^' ])(?:'[smd]?|'ll|'re|'ve|n't)(?='? )"
+    r"|\b(?:can(?=not\b)|(?:gon|wan)(?=na\b)|got(?=ta\b)|(?:gim|lem)(?=me\b))"
+)
 
 
 def in_other_script(text: str) -> bool:
@@ -40,20 +51,22 @@ def rouge_words(text: str) -> list[str]:
 @functools.lru_cache(maxsize=8)  # BLEU, GLEU and METEOR ask for the same row in turn
 def bleu_words(text: str) -> Sequence[str]:
     if text.isascii():
-        sentences, words = _treebank()
-        return [word for sentence in sentences.tokenize(text) for word in words.tokenize(sentence)]
-    # NIST's international rules. NLTK's own need a data download.
-    text = regex.sub(r"[\x00-\x7f]+", r" \g<0> ", text)
+        text = _OPENING_QUOTE.sub(" `` ", _PERIOD.sub(_part_full_stop, text)).replace('"', " '' ")
+        return _CLITIC.sub(r" \g<0> ", " ".join(_TOKEN.findall(text)) + " ").split()
+    # One character outside ASCII switches Foundry to NIST's international rules.
+    text = regex.sub(r"[\x00-\x7f]+", r" \g<0> ", saxutils.unescape(text, {"&quot;": '"', "&apos;": "'"}))
     text = regex.sub(r"(\p{N})(\p{P})", r"\1 \2 ", text)
     text = regex.sub(r"(\p{P})(\p{N})", r" \1 \2", text)
     return regex.sub(r"\p{S}", r" \g<0> ", text).split()
 
 
-@functools.cache
-def _treebank() -> tuple[Any, Any]:
-    from nltk.tokenize import NLTKWordTokenizer, punkt
-
-    # A short list stands in for Punkt's trained model, which is a download too.
-    known = punkt.PunktParameters()
-    known.abbrev_types = set(_ABBREVIATIONS.split())
-    return punkt.PunktSentenceTokenizer(known), NLTKWordTokenizer()
+def _part_full_stop(match: re.Match[str]) -> str:
+    """A period is a token of its own only where it ends a sentence."""
+    word, following = match[1], match[2]
+    if following is None or not (_ABBREVIATION.fullmatch(word) or _NUMBER_OR_INITIAL.fullmatch(word)):
+        ends = True
+    elif word[-1].isdigit():
+        ends = not following[0].islower()
+    else:
+        ends = following in ("The", "It", "He", "They", "This", "In", "But", "However", "If", "There")
+    return f"{word} ." if ends else match[0]

@@ -1,0 +1,77 @@
+"""Run the evaluators that are Python code: in this thread, or in batches on an executor."""
+
+import itertools
+import threading
+import time
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from typing import Any
+
+from evalkit.backends.local.methods import Inputs
+from evalkit.backends.local.work import Answer, Call
+from evalkit.errors import ServiceError
+from evalkit.evaluators.function import describe
+
+Save = Callable[[Sequence[tuple[Call, Answer]]], None]
+SAVE_EVERY = 0.05  # seconds: the most work that a crash loses, beyond the call at hand
+
+
+def run_here(calls: Iterable[Call], save: Save, stop: threading.Event) -> None:
+    """One at a time in the caller's thread, so a user's function need not be thread-safe."""
+    done: list[tuple[Call, Answer]] = []
+    due = 0.0
+    try:
+        for call in calls:
+            if stop.is_set():
+                break
+            started = time.monotonic()
+            done.append((call, _answer(call.method.score, call.inputs)))
+            # Quick calls are saved together; one that took a while may have been paid for.
+            if (now := time.monotonic()) > due or now - started > SAVE_EVERY / 10:
+                batch, done, due = done, [], now + SAVE_EVERY
+                save(batch)
+    finally:
+        save(done)
+
+
+def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threading.Event, size: int, ahead: int) -> None:
+    """In batches of `size`, with at most `ahead` of them handed over at a time."""
+    left = iter(calls)
+    pending: dict[Future[list[Answer]], list[Call]] = {}
+
+    def collect(futures: Iterable[Future[list[Answer]]]) -> None:
+        for future in futures:
+            batch = pending.pop(future)
+            try:
+                answers = future.result()
+            except ServiceError:
+                raise
+            except Exception as error:  # a dead worker's name is its address, so only the kind is kept
+                answers = [f"The executor lost this row's batch ({type(error).__name__})."] * len(batch)
+            save(list(zip(batch, answers, strict=True)))
+
+    try:
+        while not stop.is_set():
+            while len(pending) < ahead and (batch := list(itertools.islice(left, size))):
+                try:
+                    pending[executor.submit(_answers, [(call.method.score, call.inputs) for call in batch])] = batch
+                except Exception as error:
+                    raise ServiceError(f"The executor takes no work ({describe(error)}).") from error
+            if not pending:
+                break
+            collect(wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done)
+    finally:
+        collect([future for future in pending if not future.cancel() and future.done()])
+
+
+def _answers(batch: list[tuple[Any, Inputs]]) -> list[Answer]:
+    return [_answer(score, inputs) for score, inputs in batch]
+
+
+def _answer(score: Any, inputs: Inputs) -> Answer:
+    try:
+        return score(**inputs)
+    except ServiceError:  # such as a model that a worker cannot download: no row would fare better
+        raise
+    except (Exception, SystemExit) as error:
+        return describe(error)

@@ -1,0 +1,35 @@
+"""One event loop on a thread of its own, so that plain calls work inside Jupyter's loop and from any thread."""
+
+import asyncio
+import concurrent.futures
+import functools
+import os
+import threading
+from collections.abc import Coroutine
+from typing import Any, TypeVar
+
+T = TypeVar("T")
+
+
+def finish(work: Coroutine[Any, Any, T], stop: threading.Event | None = None) -> T:
+    """Wait for a coroutine. An interrupt cancels it or, if it watches `stop`, first lets it end by itself."""
+    future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    try:
+        while not future.done():
+            concurrent.futures.wait([future], timeout=0.1)  # an endless wait cannot be interrupted on Windows
+    except BaseException:
+        if stop:
+            stop.set()
+            concurrent.futures.wait([future])
+        raise
+    finally:
+        future.cancel()
+    return future.result()
+
+
+@functools.cache
+def _loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for each process, since a fork keeps the loop but not its thread."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="evalkit", daemon=True).start()
+    return loop

@@ -1,0 +1,206 @@
+"""Make many calls as fast as the other side allows, finding its capacity on the way."""
+
+import asyncio
+import contextlib
+import heapq
+import math
+import random
+import threading
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from email.utils import parsedate_to_datetime
+
+from evalkit.errors import ServiceError
+
+FIRST_CALLS = 8  # all that a wrong key or model can cost
+LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
+BACKOFF = 0.25  # seconds before the first retry; it doubles
+PATIENCE = 180  # seconds of nothing but refusals
+GRACE = 2  # seconds that replies in flight get once the work is stopped
+
+
+class Failure(Exception):
+    """This item cannot be done, through its own fault. The others go on."""
+
+    attempts = 1
+
+
+class Rejected(Failure):
+    """The request was turned down, and others may be for the same cause."""
+
+
+class Malformed(Rejected):
+    attempts = 4
+
+
+class Transient(Failure):
+    attempts = 7
+
+    def __init__(self, reason: str, wait: float | None = None) -> None:
+        super().__init__(reason)
+        self.wait = wait
+
+
+class Busy(Transient):
+    """Over capacity or quota. It costs the item no attempt."""
+
+
+def retry_after(headers: Mapping[str, str]) -> float | None:
+    """The seconds that a server asks for, in any of the three forms in use."""
+    for name, unit in (("retry-after-ms", 0.001), ("retry-after", 1)):
+        with contextlib.suppress(KeyError, ValueError):
+            if 0 < (seconds := float(headers[name]) * unit) < math.inf:
+                return seconds
+    with contextlib.suppress(KeyError, ValueError):
+        return max(parsedate_to_datetime(headers["retry-after"]).timestamp() - time.time(), BACKOFF)
+    return None
+
+
+@dataclass
+class Limit:
+    """How many calls to have in flight. It leaps until refused, then probes less often the firmer the wall is."""
+
+    most: int
+    value: float = FIRST_CALLS
+    gain: float = 7  # for each reply
+    wall: int = 0  # where the last refusals left it
+    refused: bool = False
+    fastest: float = math.inf
+    replies: int = 0  # since the last pause
+
+    def __int__(self) -> int:
+        return min(int(self.value), self.most)
+
+    def on_reply(self, seconds: float, left: int) -> None:
+        self.fastest, self.replies = min(self.fastest, seconds), self.replies + 1
+        if self.refused:
+            self.gain = max(self.gain / 2, 1 / 256) if int(self) == self.wall else 1 / 4
+            self.wall, self.refused = int(self), False
+        if seconds > 1 + 3 * self.fastest:  # a server that queues never refuses: it only gets slower
+            self.value = max(self.value - (seconds > 60), 1)
+        elif not self.wall or left > 3 * self.value:  # a probe refused near the end would delay the whole run
+            self.value = min(self.value + (1 if int(self) > self.wall + 2 > 2 else self.gain), self.most)
+
+    def on_refusal(self) -> None:
+        self.value, self.refused = max(int(self) - 1, 1), True
+
+    def on_pause(self) -> None:
+        """A quota ran out, which says nothing against calls at once: start again with half of what it allowed."""
+        self.value, self.replies = min(max(self.value, self.replies / 2), self.most), 0
+
+
+@dataclass
+class Pacer:
+    call: Callable[[str], Awaitable[None]]  # does the item of that key and saves it, or raises a Failure
+    lose: Callable[[str, str], None]  # takes the key and the reason
+    limit: Limit
+    stop: threading.Event
+    status: Callable[[str], None]
+    proven: bool = False  # it has worked before, so what is left may be just the hard items
+
+    _fresh: deque[str] = field(default_factory=deque)
+    _refused: list[tuple[float, str, int]] = field(default_factory=list)  # a heap of when, key and refusals
+    _running: set[asyncio.Task[None]] = field(default_factory=set)
+    _changed: asyncio.Event = field(default_factory=asyncio.Event)
+    _paused_until: float = 0
+    _refused_since: float = math.inf
+    _losses: list[str] = field(default_factory=list)
+    _fatal: BaseException | None = None
+
+    async def run(self, keys: Iterable[str]) -> BaseException | None:
+        """Returns what ended the work early, for the caller's thread to raise."""
+        self._fresh.extend(keys)
+        try:
+            while (self._fresh or self._refused or self._running) and not self._ending():
+                self._start_calls()
+                self._changed.clear()
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(0.05):
+                        await self._changed.wait()
+            if self._running:
+                await asyncio.wait(self._running, timeout=GRACE)
+        finally:
+            for task in self._running:
+                task.cancel()
+            await asyncio.gather(*self._running, return_exceptions=True)
+        return self._fatal
+
+    def _ending(self) -> bool:
+        return self.stop.is_set() or self._fatal is not None
+
+    def _start_calls(self) -> None:
+        now = time.monotonic()
+        if len(self._losses) >= LOSSES_IN_A_ROW and self._fresh:
+            if not self._running:  # failures come sooner than replies, so those in flight are heard first
+                self._fatal = ServiceError(
+                    f"Stopped after {len(self._losses)} failures in a row. The last: {self._losses[-1]} "
+                    "What was done is kept: repeat the same call to resume."
+                )
+            return
+        while len(self._running) < int(self.limit) and now >= self._paused_until:
+            if self._refused and self._refused[0][0] <= now:
+                _, key, refusals = heapq.heappop(self._refused)
+            elif self._fresh:
+                key, refusals = self._fresh.popleft(), 0
+            else:
+                return
+            self._running.add(asyncio.create_task(self._guarded(key, refusals)))
+
+    async def _guarded(self, key: str, refusals: int) -> None:
+        try:
+            await self._attempts(key, refusals)
+        except asyncio.CancelledError:
+            raise
+        except BaseException as error:
+            self._fatal = self._fatal or error
+        finally:
+            self._running.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._changed.set()
+
+    async def _attempts(self, key: str, refusals: int) -> None:
+        attempt = 0
+        while not self._ending():
+            started, attempt = time.monotonic(), attempt + 1
+            try:
+                await self.call(key)
+            except Busy as refusal:
+                return self._put_back(key, refusals, refusal)
+            except Failure as failure:
+                if attempt >= failure.attempts:
+                    if isinstance(failure, Transient) or (isinstance(failure, Rejected) and not self.proven):
+                        self._losses.append(str(failure))
+                    return self.lose(key, str(failure) + (f" Tried {attempt} times." if attempt > 1 else ""))
+                # It keeps its place while it waits, so an outage does not burn through the other items.
+                wait = min(failure.wait or _backoff(attempt - 1), PATIENCE) if isinstance(failure, Transient) else 0
+                due = time.monotonic() + wait
+                while (left := max(due, self._paused_until) - time.monotonic()) > 0 and not self._ending():
+                    await asyncio.sleep(min(left, 0.1))
+            else:
+                self.limit.on_reply(time.monotonic() - started, len(self._fresh))
+                self._losses, self._refused_since = [], math.inf
+                if 0 < self._paused_until < started:
+                    self._paused_until = 0
+                    self.status("")
+                return
+
+    def _put_back(self, key: str, refusals: int, refusal: Busy) -> None:
+        now, wait = time.monotonic(), refusal.wait or _backoff(refusals)
+        self._refused_since = min(self._refused_since, now)
+        if now + wait - self._refused_since > PATIENCE:
+            raise ServiceError(
+                f"{refusal} That would mean over {PATIENCE} s without a reply (it asks to wait {wait:,.0f} s). "
+                "What was done is kept: repeat the same call once there is quota."
+            )
+        self.limit.on_refusal()
+        heapq.heappush(self._refused, (now + wait, key, refusals + 1))
+        # While other calls are being served, a short wait concerns this call alone. Otherwise a quota is used up.
+        if wait > 2 or len(self._running) == 1:
+            self._paused_until = max(self._paused_until, now + wait)
+            self.limit.on_pause()
+            self.status(f"rate limited: waiting {wait:.0f} s")
+
+
+def _backoff(failures: int) -> float:
+    return BACKOFF * 2 ** min(failures, 6) * random.uniform(0.75, 1.25)
