@@ -23,6 +23,10 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+def user_path(path: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method raises on Excel's "~$data.xlsx"
+
+
 def refusal(name: str, problems: Sequence[str]) -> InputError:
     """One error for a file: its first problems, each of which starts with its place, then a count of the rest."""
     rest = len(problems) - MOST_LISTED
@@ -153,7 +157,7 @@ class Dataset:
 
     def to_jsonl(self, path: str | os.PathLike[str]) -> Path:
         """Write readable UTF-8. The file appears whole or not at all, so it is safe to write over the source."""
-        target = Path(path).expanduser()
+        target = user_path(path)
         partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
         try:
             target.parent.mkdir(parents=True, exist_ok=True)

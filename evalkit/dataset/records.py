@@ -93,6 +93,12 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
     if (rows := _rows_of_columns(document)) is not None:
         reading.notes.append("The file lists columns, which were read as rows.")
         return rows
+    lists = [value for key, value in document.items() if role_of(key) in ("query", "response")]
+    if len(lists) > 1 and all(isinstance(value, list) and not is_messages(value) for value in lists):
+        raise reading.error("the file lists columns, but not all are lists of one length. Give each a value per row.")
+    if len(document) > 1 and all(_is_keyed_row(key, value) for key, value in document.items()):
+        reading.notes.append("The rows are keyed by name, and each key was read as its row's id.")
+        return [{"id": key} | row for key, row in document.items()]
     keys = [key for key, value in document.items() if _could_be_rows(key, value)]
     fitting = [key for key in keys if any(isinstance(row, dict) and names_an_exchange(row) for row in document[key])]
     if names_an_exchange(document) or "item" in document:
@@ -105,6 +111,11 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
         return None
     reading.notes.append(f"The rows are those under {keys[0]!r}.")
     return document[keys[0]]
+
+
+def _is_keyed_row(key: str, value: Any) -> bool:
+    wrapper = key in ("item", "sample", "inputs", "outputs") or role_of(key)
+    return not wrapper and isinstance(value, dict) and names_an_exchange(value)
 
 
 def _could_be_rows(key: str, value: Any) -> bool:

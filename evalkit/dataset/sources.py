@@ -8,7 +8,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.dataset import Dataset
+from evalkit.dataset.dataset import Dataset, user_path
 from evalkit.dataset.reading import Reading
 from evalkit.dataset.records import is_json, read_json
 from evalkit.dataset.strict import MAX_FILE_BYTES
@@ -26,7 +26,7 @@ def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = 
     if isinstance(source, Dataset):
         return source
     if isinstance(source, str | os.PathLike):
-        path = Path(source).expanduser()
+        path = user_path(source)
         reading = Reading(os.fsencode(path.name).decode(errors="replace"))
         _read_file(path, encoding, sheet, reading)
     elif "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):

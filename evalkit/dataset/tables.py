@@ -34,7 +34,8 @@ def top_rows(grid: Grid) -> Grid:
     widths = [_filled(cells) for _, cells in top]
     widening = [at for at, width in enumerate(widths) if width > max(widths[:at], default=0)]
     roles = [roles_named(cells) for _, cells in top]
-    if named := [at for at in widening if roles[at]] or [at for at, n in enumerate(roles) if n >= min(widths[at], 2)]:
+    named = [at for at in widening if roles[at] > 1 or (roles[at] and max(widths[:at], default=0) <= widths[at] / 2)]
+    if named := named or [at for at, count in enumerate(roles) if count >= min(widths[at], 2)]:
         return top[max(named, key=lambda at: (roles[at], widths[at] > 1)) :]
     usual = sorted(widths)[len(widths) // 2] if top else 0
     return top[next((at for at in widening if widths[at] > usual / 2), 0) :]

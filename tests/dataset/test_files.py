@@ -43,6 +43,7 @@ SAME_ROWS = {
     "objects over lines": "\n".join(json.dumps(row, indent=2) for row in ROWS),
     "under a key": json.dumps({"evaluators": [{"type": "f1"}], "answers": ROWS}),
     "under a key beside a prompt": json.dumps({"prompt": "Be brief.", "data": ROWS}),
+    "keyed by id": json.dumps(FRAME.set_index("id").to_dict("index")),
     "item wrappers": jsonl({"item": row} for row in ROWS),
     "lists of columns": json.dumps(FRAME.to_dict("list")),
     **{f"pandas {orient}": FRAME.to_json(orient=orient) for orient in ("columns", "split")},
@@ -69,6 +70,10 @@ def test_text_that_is_not_ascii_may_come_late(encoding, answer):
     content = "query,response\n" + "Where is the gate?,On the left.\n" * 12_000 + f"And then?,{answer}\n"
 
     assert load(saved(content, encoding=encoding)).rows[-1]["response"] == answer
+
+
+def test_a_guessed_encoding_is_shown_with_the_text_it_gave():
+    assert "the café" in load(saved(CSV, encoding="cp1252")).notes[0]
 
 
 def test_a_given_encoding_wins_and_a_wrong_one_names_the_line():
@@ -120,6 +125,10 @@ def test_cells_keep_their_text_and_only_an_empty_one_is_missing():
 
 def test_values_under_no_name_are_kept():
     assert load(saved(FRAME.to_csv())).rows[1] == {"column 1": "1", **ROWS[1]}
+
+
+def test_a_value_that_is_a_role_name_does_not_make_its_row_the_header():
+    assert load(saved("Frage,Antwort,\nWo?,Hier,question\nWas?,Das,x\n")).columns == ["Frage", "Antwort", "column 3"]
 
 
 def test_a_space_after_each_comma_belongs_to_the_separator():
@@ -181,6 +190,7 @@ def test_after_twenty_bad_lines_the_rest_are_counted():
         ("query,response\n", "no rows"),
         ('{"data": []}', "no rows"),
         ("query,response,response\na,b,c\n", "more than one column is named 'response'"),
+        ('{"question": ["a", "b"], "answer": ["c"]}', "one length"),
         (json.dumps({"train": ROWS, "test": ROWS}), "each of train, test"),
         (",".join(map(str, range(2_001))) + "\n", "limit is 2,000"),
         (b"\xd0\xcf\x11\xe0\xa1\xb1\x1a\xe1", "password-protected"),
@@ -188,7 +198,7 @@ def test_after_twenty_bad_lines_the_rest_are_counted():
         (b"PAR1\x15 cut off", "not a readable Parquet"),
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "not text"),
     ],
-    ids=range(10),
+    ids=range(11),
 )
 def test_an_unusable_file_is_refused_with_the_cause(content, cause):
     assert cause in refused(saved(content))
@@ -198,6 +208,7 @@ def test_a_wrong_source_says_what_to_give():
     saved(JSONL, "answers.jsonl")
 
     assert "Did you mean 'answers.jsonl'?" in refused("answer.jsonl")
+    assert "no file" in refused("~$answers.xlsx")
     assert "not a file" in refused(".")
     assert "list of dicts" in refused({"query": ["a"]})
     assert "row 2 holds a value of type set" in refused([{"a": 1}, {"a": {1}}])
