@@ -57,8 +57,10 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend, question: str | 
     reads_tools = spec.name.startswith(("tool_", "task_")) or (
         spec.name == "groundedness" and "context" not in references
     )
-    if agent and reads_tools and references.get("response", "sample.").startswith((ANSWER, "item.")):
+    if agent and reads_tools and "response" in references and "response" in spec.takes_lists:
         references["response"] = "sample.output_items"
+    if backend.target and "tool_calls" in references:  # those in the file belong to some other answer
+        references["tool_calls"] = "sample.tool_calls"
 
     fields, generated, answers = {}, {}, []
     for name, reference in references.items():

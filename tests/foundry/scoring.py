@@ -154,7 +154,10 @@ def _results(fake, criterion, row):
         score = (inputs["input"] == inputs["reference"]) == (criterion["operation"] == "eq")
     elif criterion["type"] == "python":
         exec(criterion["source"], scope := {})
-        score = scope["grade"]({key.removeprefix("sample."): value for key, value in row.items() if "." in key}, row)
+        try:
+            score = scope["grade"]({k.removeprefix("sample."): value for k, value in row.items() if "." in k}, row)
+        except Exception as error:
+            score = error
     else:
         score = fake.judge(criterion, inputs) if valid else ValueError("An input is null or of the wrong type.")
     result = {"type": criterion["type"], "name": criterion["name"], "metric": metric}

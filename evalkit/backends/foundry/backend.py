@@ -78,8 +78,8 @@ class Foundry:
         scorer = self._scorer(criterion, strict=True)
         criterion = replace(criterion, spec=scorer.spec or criterion.spec)
         deployment = self._deployment_of(criterion)
-        if problems := [f"Evaluator {criterion.name!r} {problem}" for problem in _problems(criterion, deployment)]:
-            raise InputError(*problems)
+        if problems := list(_problems(criterion, deployment, generates=self._target is not None)):
+            raise InputError(*(f"Evaluator {criterion.name!r} {problem}" for problem in problems))
         named = criterion.deployment
         note = f"Judged by {deployment}, not by {named} as the definition has it." if named else ""
         return replace(scorer, judge=_judge(deployment), note=note if deployment and deployment != named else "")
@@ -197,12 +197,14 @@ def _judge(deployment: str | None) -> str:
     return f"Foundry ({deployment})" if deployment else "Foundry"
 
 
-def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
+def _problems(criterion: Criterion, deployment: str | None, generates: bool) -> Iterator[str]:
     spec, mapped = criterion.spec, set(criterion.references)
     if needs_deployment(spec) and not deployment:
         yield "needs a judge deployment. Pass deployment= (--judge), or set AZURE_AI_MODEL_DEPLOYMENT_NAME."
     if "messages" in mapped and mapped & {"query", "response"}:
         yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
+    if generates and criterion.references.get("messages", "").startswith("item."):
+        yield "would score the file's messages, not the target's answer. Map query and response instead."
     if spec.name == "python_grader" and not mapped:
         yield 'reads no column. Only those that its source names, as in item["response"], are uploaded.'
     if (

@@ -12,7 +12,7 @@ from evalkit.backends.foundry.project import Json, Project
 from evalkit.dataset import Dataset, load
 from evalkit.definition.binding import ANSWER, Binding, measure_of
 from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import GRADERS, Criterion, parse_criterion, references_in
+from evalkit.definition.criteria import Criterion, parse_criterion, references_in
 from evalkit.definition.plan import Scorer, Step
 from evalkit.errors import InputError, ServiceError
 from evalkit.hashing import digest
@@ -88,14 +88,18 @@ def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Crite
     try:
         criterion = parse_criterion({k: v for k, v in body.items() if v is not None}, {})
     except InputError:  # the service ran it, so its verdicts stand
-        spec = Spec(body.get("evaluator_name") or GRADERS.get(body["type"], body["type"]), "unknown")
+        spec = Spec(body.get("evaluator_name") or body["type"], "unknown")
         references = {found: found for found in references_in(body)}
         criterion = Criterion(body["name"], spec, body, body.get("initialization_parameters") or {}, references)
     scorer = scorer_of(criterion)
     spec = scorer.spec or criterion.spec
     criterion = Criterion(criterion.name, spec, body, criterion.parameters, criterion.references)
-    generated = {name: ref for name, ref in criterion.references.items() if generates and ref.startswith("sample.")}
     columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
+    generated = {  # by a target, or read from a trace that the rows do not repeat
+        name: reference
+        for name, reference in criterion.references.items()
+        if reference.startswith("sample.") and (generates or not data.find_field(columns[name]))
+    }
     fields = {name: data.find_field(column) or column for name, column in columns.items() if name not in generated}
     needed = next((names for names in spec.needs if set(names) <= set(columns)), ())
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]

@@ -84,7 +84,7 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
     primary = primary or entries[0]
     read = _read(primary)
     outcome, score, details = read["outcome"], read["score"], primary.get("properties") or {}
-    yes_or_no = (measure.low, measure.high) == (0, 1) and spec.threshold_parameter is None
+    yes_or_no = (measure.low, measure.high) == (0, 1) and measure.yes_or_no
     if outcome in SCORED:
         # Whether 1 means found or clean is not documented for the yes-or-no safety evaluators.
         if yes_or_no and (score is None or spec.kind == "safety"):

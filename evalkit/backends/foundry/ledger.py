@@ -51,8 +51,10 @@ class Ledger:
     def settle(self, run: CloudRun, reply: Json) -> None:
         lines = reply.get("per_model_usage") or []
         for at, line in enumerate([line for line in lines if line.get("model_name") not in REPEATED_USAGE] or lines):
-            counts = [line.get(key) or 0 for key in ("invocation_count", "prompt_tokens", "completion_tokens")]
-            self.folder.spend(Usage(str(line.get("model_name")), *counts, key=f"{run.run_id}/{at}"))  # type: ignore[misc]
+            calls, read, wrote = (
+                line.get(key) or 0 for key in ("invocation_count", "prompt_tokens", "completion_tokens")
+            )
+            self.folder.spend(Usage(str(line.get("model_name")), calls, read, wrote, key=f"{run.run_id}/{at}"))
         run.settled = True
         self.save()
 

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
 from evalkit.backends.foundry.batches import Batch
-from evalkit.dataset.values import text
+from evalkit.dataset.values import text, transcript
 from evalkit.definition.criteria import Criterion
 from evalkit.definition.plan import Review
 from evalkit.errors import counted, listed
@@ -53,6 +53,9 @@ def _refused_rows(batch: Batch) -> Iterator[str]:
     places = [row[0].where for row in batch.rows]
     if large := [place for place, line in zip(places, batch.lines(), strict=True) if len(line) > MOST_ROW_BYTES]:
         yield f"Foundry takes at most 2 MB a row, which is too little for {listed(large)}. Shorten or remove them."
+    questions = [(row[0].where, transcript(row[0].inputs.get("item.query"))) for row in batch.rows if batch.target]
+    if long := [place for place, turns in questions if any(turn["role"] == "assistant" for turn in turns)]:
+        yield f"A target takes one question, and would lose the earlier turns at {listed(long)}. Give them as text."
     for step, sources in zip(batch.steps, batch.sources, strict=True):
         for name in [name for name in LISTS_ONLY if name in sources and name in step.fields]:
             values = batch.columns[sources[name].removeprefix("item.")]

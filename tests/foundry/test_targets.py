@@ -1,0 +1,126 @@
+"""Answers that the cloud generates."""
+
+import pytest
+
+import evalkit as ek
+from tests.foundry.samples import outcomes, paid, questions, results
+from tests.foundry.test_workflow import CONVERSATION, MAPPING
+
+NO_APOLOGY = {"type": "string_check", "input": "{{sample.output_text}}", "reference": "Sorry", "operation": "ne"}
+
+
+def test_a_model_answers_the_question_column_whatever_its_name(fake, foundry, evaluate):
+    data = [{"id": "a", "お題": "靴は?", "資料": "在庫あり"}]
+    backend = foundry(target="small", prompt="Use only: {{item.資料}}")
+
+    run = evaluate(data, ["fluency", "relevance"], backend=backend, mapping={"query": "お題"})
+
+    assert fake.answered == [["Use only: 在庫あり", "靴は?"]]
+    assert run.rows["a"]["response"] == "An answer to: 靴は?" and outcomes(run) == ["pass"]
+    assert next(iter(fake.runs.values()))["data_source"]["target"] == {"type": "azure_ai_model", "model": "small"}
+
+
+def test_a_failed_target_is_an_error_and_an_empty_answer_fails(fake, foundry, evaluate):
+    given = {"Question 0?": "Fine.", "Question 1?": RuntimeError("A tool broke."), "Question 2?": " "}
+    fake.answer = lambda target, messages: given[messages[-1]]
+
+    run = evaluate(questions(3), [NO_APOLOGY], backend=foundry(target="small"))
+
+    assert run.result_counts["passed"] == 3
+    assert outcomes(run, "string_check") == ["pass", "error", "fail"]
+    assert "A tool broke" in results(run, "string_check")["r1"].reason
+    imported = foundry().import_run(run.service["eval_id"], run.service["run_id"])
+    assert outcomes(imported, "string_check") == ["pass", "error", "fail"]
+    assert imported.rows["r0"]["response"] == "Fine."
+
+
+def test_a_retry_scores_the_saved_answer_and_generates_only_those_that_failed(fake, foundry, evaluate):
+    source = "def grade(sample, item):\n    return float(sample['output_text'].startswith('Try'))"
+    evaluators = ["relevance", "fluency", {"type": "python", "source": source}]
+    fake.answer = lambda _, messages: RuntimeError("Down.") if "2" in messages[-1] else f"Try {len(fake.answered)}"
+    fake.judge = lambda c, inputs: (
+        RuntimeError("Busy.") if (c["name"], inputs["response"]) == ("fluency", "Try 1") else 5
+    )
+    fake.tamper = lambda items: [i | {"results": i["results"][1:]} if i["id"] == "1" else i for i in items]
+    evaluate(questions(3), evaluators, backend=foundry(target="small"))
+    fake.answer, fake.judge, fake.tamper = lambda *_: "Try again", lambda *_: 5, list
+    fake.judged.clear()
+
+    run = evaluate(questions(3), evaluators, backend=foundry(target="small"))
+
+    assert {result.outcome for result in run.results} == {"pass"}
+    assert [row["response"] for row in run.rows.values()] == ["Try 1", "Try 2", "Try again"]
+    assert ("r0", "fluency", {"response": "Try 1"}) in fake.judged
+    assert (len(fake.answered), paid(fake).total()) == (4, 5)
+
+
+def test_rows_with_gaps_are_each_answered_once(fake, foundry, evaluate):
+    data = [row | {"context": "C" * (n % 2), "ground_truth": "G" * (n // 2)} for n, row in enumerate(questions(4))]
+
+    evaluate(data, ["relevance", "groundedness", "similarity"], backend=foundry(target="small"))
+
+    assert len(fake.answered) == 4
+
+
+def test_an_agents_tool_results_stand_in_for_context(fake, foundry, evaluate):
+    plain = [{"role": "assistant", "content": "Some."}]
+    fake.answer = lambda _, said: {"output_text": "Some.", "output_items": CONVERSATION if "0" in said[0] else plain}
+    grounded = {"evaluator_name": "builtin.groundedness", "data_mapping": MAPPING}
+
+    run = evaluate(questions(2), [grounded, "tool_call_success"], backend=foundry(target="agent:shop:3"))
+
+    assert outcomes(run, "groundedness") == ["pass", "skipped"]
+    assert ("r0", "tool_call_success", {"response": CONVERSATION}) in fake.judged
+    assert run.rows["r0"]["output_items"] == CONVERSATION
+
+
+def test_a_new_version_of_an_agent_is_a_different_run(fake, foundry, evaluate):
+    assert "version" not in foundry(target="agent:shop").target
+    fake.agents["shop"] = "1"
+    evaluate(questions(1), backend=foundry(target="agent:shop"))
+    assert next(iter(fake.runs.values()))["data_source"]["target"]["version"] == "1"
+    fake.agents["shop"] = "2"
+
+    with pytest.raises(ek.InputError, match="different run"):
+        evaluate(questions(1), backend=foundry(target="agent:shop"))
+
+
+def test_the_services_own_target_is_passed_on(fake, foundry, evaluate):
+    from azure.ai.projects.models import AzureAIModelTarget, ModelSamplingParams
+
+    target = AzureAIModelTarget(model="small", sampling_params=ModelSamplingParams(temperature=0.0))
+    evaluate(questions(1), backend=foundry(target=target))
+
+    assert next(iter(fake.runs.values()))["data_source"]["target"] == target.as_dict()
+
+
+@pytest.mark.parametrize(
+    "options", [{"prompt": "Be brief."}, {"target": "agent:"}, {"target": {"model": "m"}}, {"timeout": "1h"}]
+)
+def test_options_that_make_no_sense_are_refused(foundry, options):
+    with pytest.raises(ek.InputError):
+        foundry(**options)
+
+
+def test_what_the_file_says_of_an_older_answer_is_never_scored_as_the_targets(fake, foundry, evaluate):
+    data = [
+        questions(1)[0]
+        | {"tool_definitions": [{"name": "stock"}], "tool_calls": [{"name": "old"}], "log": CONVERSATION}
+    ]
+    fake.answer = lambda *_: {"output_text": "", "output_items": CONVERSATION[:1], "tool_calls": [{"name": "stock"}]}
+    backend = foundry(target="agent:shop:1")
+
+    run = evaluate(data, ["tool_call_accuracy", "relevance"], backend=backend)
+
+    assert fake.judged[0][2]["tool_calls"] == [{"name": "stock"}]
+    assert [result.outcome for result in run.results] == ["pass", "fail"]
+    whole = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.log}}"}}
+    with pytest.raises(ek.InputError, match="not the target's answer"):
+        evaluate(data, [whole], "other", backend)
+
+
+def test_a_conversation_is_not_cut_to_its_last_question(foundry, evaluate):
+    turns = [{"role": role, "content": "Hello."} for role in ("user", "assistant", "user")]
+
+    with pytest.raises(ek.InputError, match="earlier turns"):
+        evaluate([{"query": turns}], backend=foundry(target="small"))
