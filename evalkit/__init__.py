@@ -16,7 +16,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from evalkit.evaluators.function import evaluator
     from evalkit.evaluators.verdict import Verdict
     from evalkit.generation import generate
-    from evalkit.listing import history, runs, trend
+    from evalkit.listing import history, latest_run, runs, trend
     from evalkit.report import Report
     from evalkit.run import Run, load_run
     from evalkit.runner import evaluate
@@ -36,7 +36,7 @@ _HOMES = {
     "evaluators.function": ["evaluator"],
     "evaluators.verdict": ["Verdict"],
     "run": ["Run", "load_run"],
-    "listing": ["history", "runs", "trend"],
+    "listing": ["history", "latest_run", "runs", "trend"],
     "comparison": ["Comparison", "compare"],
     "calibration": ["calibrate", "sample_to_label"],
     "report": ["Report"],

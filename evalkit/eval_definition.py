@@ -8,8 +8,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from evalkit.backends.local import Local
 from evalkit.dataset import Dataset, load
 from evalkit.definition.adjust import adjust
@@ -17,8 +15,10 @@ from evalkit.definition.check import Check, check_body
 from evalkit.definition.criteria import parse_criterion
 from evalkit.definition.infer import Draft, Evaluator
 from evalkit.definition.plan import Backend
+from evalkit.definition.schema import edit_schema
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.settings import read_text
 from evalkit.views import html
 
 FORMAT_VERSION = 1
@@ -102,25 +102,27 @@ def define(
     name: str | None = None,
     thresholds: Mapping[str, float] | None = None,
     parameters: Mapping[str, Mapping[str, Any]] | None = None,
+    schema: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> Definition:
     """Infer the schema and the mapping from the data.
 
     An evaluator is a built-in or custom name, a function, "module:function", or a criterion dict, whole or partial.
     `mapping` gives the column for an input, and `thresholds` and `parameters` are keyed by evaluator.
+    `schema` corrects what is inferred for a column, as in {"context": {"type": "array", "required": True}}.
     """
     definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
     if problems:
         raise InputError(*problems)
+    edit_schema(definition.data_source_config["item_schema"], schema or {})
     return definition
 
 
 def load_definition(path: str | os.PathLike[str]) -> Definition:
     """Read a saved definition, or a bare Foundry eval body."""
     try:
-        content = Path(path).read_bytes()
-        stored = json.loads(content.decode(chardet.detect(content)["encoding"] or "utf-8"))
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read the definition {path}: {getattr(error, 'strerror', error)}.") from error
+        stored = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"The definition {path} is not valid JSON: {error}.") from error
     if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
         raise InputError(
             f"{path} has format {stored['format_version']}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit."

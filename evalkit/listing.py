@@ -36,6 +36,14 @@ def runs(root: Folder = "runs") -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["path", "name", "created", "data", "evaluators", "judges", "note"])
 
 
+def latest_run(root: Folder = "runs") -> str:
+    """The folder of the run last worked on."""
+    found = runs(root).dropna(subset="name")
+    if found.empty:
+        raise InputError(f"There is no run under {root}. Make one with 02_run.ipynb, or name its folder.")
+    return str(found["path"].iloc[0])
+
+
 def history(definition: Definition | str | None = None, root: Folder | Iterable[Run | Folder] = "runs") -> pd.DataFrame:
     """One line per run and evaluator, oldest first, for the runs of one definition (by default the latest run's).
 

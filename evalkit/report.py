@@ -3,15 +3,15 @@
 import functools
 import json
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from evalkit.analysis.rules import refuse_bad_options
 from evalkit.analysis.summary import lost_rows
 from evalkit.browse import Browser
-from evalkit.comparison import compare
-from evalkit.errors import GateError, ServiceError, counted, listed
+from evalkit.comparison import Comparison, compare
+from evalkit.errors import GateError, InputError, ServiceError, counted, listed
 from evalkit.results.folder import RunFolder
 from evalkit.results.result import LOST, NO_ANSWER, SCORED
 from evalkit.run import Folder, Run, load_run
@@ -45,23 +45,16 @@ class Report:
         margin: float = 0.05,
         by: Iterable[str] | None = None,
         cluster: str | None = None,
-        thresholds: Mapping[str, float] | None = None,
     ) -> None:
         refuse_bad_options(confidence or None, max_skipped, margin)
-        self.run, self._by, self._cluster = load_run(run).with_thresholds(thresholds), by or None, cluster or None
+        self.run, self._by, self._cluster = load_run(run), by or None, cluster or None
         rules = [gates] if isinstance(gates, str) else list(gates)
         self.gate = (
             self.run.gate(*rules, confidence=confidence or None, max_skipped=max_skipped, cluster=cluster)
             if rules
             else None
         )
-        self.comparison = None
-        if baseline:
-            earlier = load_run(baseline)
-            earlier = earlier.with_thresholds(
-                {name: value for name, value in (thresholds or {}).items() if name in earlier.measures}
-            )
-            self.comparison = compare(earlier, self.run, margin, self._by, self._cluster)
+        self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster) if baseline else None
         self.summary = self.run.summary(cluster)
         judged = {r.evaluator for r in self.run.results if r.outcome in SCORED and r.reason != NO_ANSWER}
         unanswered = self.summary.index[
@@ -273,6 +266,22 @@ class Report:
                 )
             )
         return cases
+
+
+def _compared(baseline: Run, run: Run, margin: float, by: Iterable[str] | None, cluster: str | None) -> Comparison:
+    """The baseline's scores are held to the run's thresholds, and the report says so."""
+    if baseline.path.resolve() == run.path.resolve():
+        raise InputError(f"The baseline is the run itself ({run.name}). Choose an earlier run.")
+    moved = {
+        name: m.threshold
+        for name, m in run.measures.items()
+        if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
+    }
+    comparison = compare(baseline.with_thresholds(moved), run, margin, by, cluster)  # type: ignore[arg-type]
+    comparison.notes += [
+        f"The baseline's {name} scores are held to this run's threshold, {to}." for name, to in moved.items()
+    ]
+    return comparison
 
 
 def _strict(value: Any) -> Any:

@@ -47,14 +47,18 @@ def evaluate(
     backend = backend or Local()
     definition, check = checked(data, definition, backend, sample, mapping, thresholds)
     manifest = manifest_of(definition, check, backend)
-    slug = re.sub(r"[^\w-]+", "-", definition.name).strip("-")[:60]
-    folder = RunFolder(out or Path("runs", f"{slug}-{manifest.fingerprint[:8]}"))
+    folder = RunFolder(out or default_folder(manifest))
     folder.refuse_other_run(manifest, overwrite)
     with folder.locked():
         _name_abandoned_runs(folder, manifest)
         folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
         _score(definition.name, check, backend, folder, wait, progress, stop or threading.Event())
     return load_run(folder.path)
+
+
+def default_folder(manifest: Manifest) -> Path:
+    slug = re.sub(r"[^\w-]+", "-", manifest.name).strip("-")[:60]
+    return Path("runs", f"{slug}-{manifest.fingerprint[:8]}")
 
 
 def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manifest:

@@ -5,9 +5,10 @@ import os
 import re
 from pathlib import Path
 
-import chardet
 import dotenv
 import platformdirs
+
+from evalkit.errors import InputError
 
 
 def setting(*names: str) -> str | None:
@@ -23,15 +24,6 @@ def cache_dir() -> Path:
     return Path(setting("EVALKIT_CACHE_DIR") or platformdirs.user_cache_dir("evalkit")).expanduser()
 
 
-def _env_file() -> dict[str, str | None]:
-    path = dotenv.find_dotenv(usecwd=True)
-    if not path:
-        return {}
-    content = Path(path).read_bytes()  # PowerShell writes UTF-16
-    text = content.decode(chardet.detect(content)["encoding"] or "utf-8")
-    return dict(dotenv.dotenv_values(stream=io.StringIO(text)))
-
-
 def secrets() -> list[str]:
     """Values of settings named like secrets, longest first, so that a report can be cleared of them."""
     named = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CONNECTION_STRING|SUBSCRIPTION", re.IGNORECASE)
@@ -44,3 +36,19 @@ def secrets() -> list[str]:
         key=len,
         reverse=True,
     )
+
+
+def read_text(path: str | os.PathLike[str]) -> str:
+    """A settings, prompt or definition file, in whatever encoding it was saved: PowerShell writes UTF-16."""
+    import chardet
+
+    try:
+        content = Path(path).expanduser().read_bytes()
+        return content.decode(chardet.detect(content)["encoding"] or "utf-8")
+    except (OSError, UnicodeDecodeError) as error:
+        raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', 'it is not text')}.") from error
+
+
+def _env_file() -> dict[str, str | None]:
+    path = dotenv.find_dotenv(usecwd=True)
+    return dict(dotenv.dotenv_values(stream=io.StringIO(read_text(path)))) if path else {}

@@ -18,6 +18,7 @@ from evalkit.dataset.strict import plain
 from evalkit.dataset.values import is_blank, text
 from evalkit.errors import MOST_LISTED, InputError, ServiceError, counted, did_you_mean, listed
 from evalkit.hashing import digest
+from evalkit.views import html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -48,9 +49,18 @@ class Dataset:
         return len(self.rows)
 
     def __repr__(self) -> str:
+        return "\n".join(
+            [f"{self.name}: {counted(len(self), 'row')}; columns {listed(self.columns)}", *self._findings()]
+        )
+
+    def _repr_html_(self) -> str:
+        first = [{column: _glimpse(row.get(column)) for column in self.columns[:12]} for row in self.rows[:5]]
+        title = f"{self.name}: {counted(len(self), 'row')}, {counted(len(self.columns), 'column')}"
+        return html.card(title, [html.table(first, self.columns, "ek-peek")], map(html.private, self._findings())).html
+
+    def _findings(self) -> list[str]:
         roles = [f"{role} = {' or '.join(map(repr, found))}" for role, found in self.candidates.items()]
-        size = f"{self.name}: {counted(len(self), 'row')}; columns {listed(self.columns)}"
-        return "\n".join([size, f"Roles: {', '.join(roles) or 'none found'}", *self.notes])
+        return [f"Roles: {', '.join(roles) or 'none found'}", *self.notes]
 
     def where(self, index: int) -> str:
         return f"{self.unit} {self.places[index]}"
@@ -198,6 +208,11 @@ class Dataset:
         if problems:
             raise refusal(self.name, problems)
         return ids
+
+
+def _glimpse(value: Any) -> str:
+    whole = text(value)
+    return whole if len(whole) <= 160 else f"{whole[:160]} …"
 
 
 def _holds_any(column: str, fields: Iterable[str]) -> bool:

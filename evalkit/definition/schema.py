@@ -23,6 +23,17 @@ def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]
     return {"type": "object", "properties": properties, "required": required}
 
 
+def edit_schema(schema: dict[str, Any], edits: Mapping[str, Mapping[str, Any]]) -> None:
+    for column, edit in edits.items():
+        schema["properties"].setdefault(column, {}).update(
+            {key: rule for key, rule in edit.items() if key != "required"}
+        )
+        if "required" in edit:
+            schema["required"] = [name for name in schema["required"] if name != column] + [column] * bool(
+                edit["required"]
+            )
+
+
 def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None, generated: bool) -> list[str]:
     """One problem for each column and kind of fault, with its lines.
 

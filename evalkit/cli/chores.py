@@ -1,0 +1,61 @@
+"""The commands that score nothing."""
+
+import shutil
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+import evalkit as ek
+from evalkit.errors import listed
+
+RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
+
+
+def init(folder: Path) -> None:
+    """Copy the notebooks and the sample data into a folder, ready for `jupyter lab`."""
+    from evalkit.choices import bundled
+
+    copies = {source: folder / source.name for source in sorted(bundled("notebooks").glob("*.ipynb"))}
+    copies |= {
+        source: folder / "data" / source.name
+        for pattern in ("*.jsonl", "*.md")
+        for source in bundled("data").glob(pattern)
+    }
+    if folder.is_file():
+        raise ek.InputError(f"{folder} is a file. Name a folder.")
+    (folder / "data").mkdir(parents=True, exist_ok=True)
+    if kept := [target for target in copies.values() if target.exists()]:
+        print(f"Left as they are: {listed(kept)}.")
+    for source, target in copies.items():
+        if target not in kept:
+            shutil.copyfile(source, target)
+    print(f'Ready. Run `jupyter lab "{folder}"` and open 01_define.ipynb.')
+
+
+def report(
+    notebook: Path,
+    out: Annotated[Path | None, Option(help="The file to write. By default it is beside the notebook.")] = None,
+    row_text: RowText = True,
+) -> None:
+    """Render any executed notebook as one shareable HTML file."""
+    from evalkit.views.page import notebook_page
+
+    page, target = notebook_page(notebook, row_text), out or notebook.with_suffix(".html")
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise ek.InputError(f"--out must name an .html file; found {target}.")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    target.write_text(page, encoding="utf-8")
+    print(f"Report: {target.resolve()}")
+
+
+def cancel(folder: Annotated[Path, Argument(help="The run folder.")]) -> None:
+    """Cancel the Foundry run that a run folder is waiting for."""
+    cancelled = ek.Foundry().cancel(folder)
+    print(f"Cancelled {listed(cancelled)}." if cancelled else "No cloud run is under way.")
+
+
+def import_run(eval_id: str, run_id: str, out: Annotated[Path | None, Option(help="The run folder.")] = None) -> None:
+    """Fetch a Foundry run that was made elsewhere, such as in the portal."""
+    run = ek.Foundry().import_run(eval_id, run_id, out)
+    print(f"{run}\nRun folder: {run.path}")

@@ -1,0 +1,1 @@
+"""Notebook parameters: their types, and the edits that forms make to them."""
