@@ -31,7 +31,7 @@ class Browser:
     def view(self, row_id: str, paired: bool = False) -> RowView:
         roles, row = self.run.manifest.roles, self.run.rows[row_id]
         texts = {role: field_value(row, roles[role]) for role in LABELS if role in roles}
-        groups = {column: f"{column}: {self.groups.at[row_id, column]}" for column in self.groups.columns[:4]}
+        groups = {column: f"{column}: {self.groups.at[row_id, column]!s}" for column in self.groups.columns[:4]}
         if not (paired and self.baseline and row_id in self._earlier):
             return RowView(row_id, texts, groups, self._results[row_id])
         answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))

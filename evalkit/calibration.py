@@ -82,7 +82,10 @@ class Agreement:
     def _view(self) -> html.Block:
         from evalkit.views import tables
 
-        title = f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of {counted(self.rows, 'row')}"
+        title = (
+            f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of "
+            f"{counted(self.rows, 'row')}"
+        )
         figures = {"Cohen's kappa": self.kappa, "Pearson correlation": self.pearson, "Spearman": self.spearman}
         notes = [
             ", ".join(
@@ -124,7 +127,8 @@ def calibrate(
     """Measure a judge against `labels`, which are verdicts (pass, fail) or scores on the evaluator's scale.
 
     `labels` is a column of the run's data; a file or DataFrame (with `column` and `id_column`, if they are not
-    "label" and "row_id"); a dict by row id; another judge's Run of the same answers; or None for those saved in the form.
+    "label" and "row_id"); a dict by row id; another judge's Run of the same answers; or None for those
+    saved in the form.
     """
     measure = run.measure(evaluator)
     if isinstance(labels, Run):
@@ -172,7 +176,8 @@ def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, 
     answers, other_answers = run.values("response"), other.values("response")
     if differing := [key for key in answers if key in other_answers and text(answers[key]) != text(other_answers[key])]:
         raise InputError(
-            f"The two runs scored different answers (rows {listed(differing, 5)}), so they cannot show how their judges "
+            f"The two runs scored different answers (rows {listed(differing, 5)}), "
+            "so they cannot show how their judges "
             "agree. To compare prompts, use ek.compare."
         )
     scored = _scored(other, evaluator)

@@ -89,7 +89,8 @@ class Comparison:
             }
         if len(changed) == len(shared):
             raise InputError(
-                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, or else by question and "
+                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, "
+                "or else by question and "
                 "reference answer, and both must be the same in the two runs."
             )
         if changed:
@@ -123,7 +124,8 @@ class Comparison:
         # Slicing by something that depends on one run's answers would find a change where there is none.
         if unsteady := [column for column, (_, agreement) in columns.items() if by is None and agreement < STEADY]:
             self.notes.append(
-                f"Not used for slices, since they are not the same in both runs: {listed(unsteady)}. Name one with by= to use it."
+                f"Not used for slices, since they are not the same in both runs: {listed(unsteady)}. "
+                "Name one with by= to use it."
             )
         self._slice_values = pd.DataFrame(
             {c: values for c, (values, _) in columns.items() if c not in unsteady}, index=self._ids
@@ -136,7 +138,8 @@ class Comparison:
             fell = line["mean_high"] < 0 if self.measures[name].higher_is_better else line["mean_low"] > 0
             if fell and line["verdict"] != "worse":
                 notes.append(
-                    f"The mean score of {name} got worse ({line['mean_change']:+.2f}). The decision rests on pass rates."
+                    f"The mean score of {name} got worse ({line['mean_change']:+.2f}). "
+                    "The decision rests on pass rates."
                 )
             if line["detectable"] > 0.1:
                 notes.append(f"{name} has too few rows to detect a change under {line['detectable'] * 100:.0f} points.")

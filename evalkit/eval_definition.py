@@ -12,6 +12,7 @@ from evalkit.backends.local import Local
 from evalkit.dataset import Dataset, load
 from evalkit.definition.adjust import adjust
 from evalkit.definition.check import Check, check_body
+from evalkit.definition.columns import recorded
 from evalkit.definition.criteria import parse_criterion
 from evalkit.definition.infer import Draft, Evaluator
 from evalkit.definition.plan import Backend
@@ -35,7 +36,7 @@ class Definition:
     def __post_init__(self) -> None:
         shapes = {"name": str, "data_source_config": Mapping, "testing_criteria": list | tuple, "metadata": Mapping}
         for key, shape in shapes.items():
-            if not isinstance(getattr(self, key), shape):  # type: ignore[arg-type]
+            if not isinstance(getattr(self, key), shape):
                 raise InputError(f"The definition's {key} has the wrong shape: {getattr(self, key)!r:.80}.")
         # The SDK's model classes are mappings, and become the dicts that they stand for.
         self.data_source_config, self.testing_criteria = json.loads(
@@ -163,9 +164,10 @@ def _draft(
         thresholds or {},
         parameters or {},
     )
-    metadata = {"id_column": draft.mapping["id"]} if "id" in draft.mapping else {}
     name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
-    return Definition(name, draft.data_source_config(), draft.criteria, metadata, draft.functions), draft.problems
+    return Definition(
+        name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions
+    ), draft.problems
 
 
 def _from_body(body: Any, source: str) -> Definition:

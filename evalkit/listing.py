@@ -14,7 +14,7 @@ from evalkit.views import html
 
 def runs(root: Folder = "runs") -> pd.DataFrame:
     """The run folders under `root`, the one last worked on first. A folder that cannot be read is listed with why."""
-    lines = []
+    lines: list[dict[str, object]] = []
     for path in sorted((found.parent for found in Path(root).rglob(MANIFEST)), key=_last_written, reverse=True):
         try:
             manifest = RunFolder(path).manifest()

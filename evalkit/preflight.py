@@ -58,7 +58,10 @@ def _baseline_problems(check: Check, measures: dict[str, Measure], baseline: str
         yield f"The baseline and the run are one folder, {baseline}. Give the run its own."
     earlier = load_run(baseline)
     if earlier.rows.keys().isdisjoint(check.ids):
-        yield f"{check.data.name} shares no row with the baseline. Rows pair by id, or else by question and reference answer."
+        yield (
+            f"{check.data.name} shares no row with the baseline. Rows pair by id, "
+            "or else by question and reference answer."
+        )
     # A report holds the baseline to the run's thresholds, so those may differ.
     shared_measures(
         earlier.measures,

@@ -33,7 +33,7 @@ def progress_bar(total: int, done: int = 0, label: str = "Scoring", show: bool =
     if in_live_notebook():
         from tqdm.notebook import tqdm
     else:
-        from tqdm.std import tqdm  # type: ignore[assignment]
+        from tqdm.std import tqdm
 
     # A log keeps every redraw, so there the bar moves seldom.
     pause = 0.2 if sys.stderr.isatty() or in_live_notebook() else 2.0

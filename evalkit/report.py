@@ -55,6 +55,7 @@ class Report:
             else None
         )
         self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster) if baseline else None
+        self.baseline = self.comparison.baseline if self.comparison else None
         self.summary = self.run.summary(cluster)
         judged = {r.evaluator for r in self.run.results if r.outcome in SCORED and r.reason != NO_ANSWER}
         unanswered = self.summary.index[
@@ -93,7 +94,8 @@ class Report:
         if self.passed is None and not self.unscored:
             good = len(self.run.rows) - len(self._rows_with("fail", *LOST))
             said.append(
-                f"{good:,} of {counted(len(self.run.rows), 'answer')} passed every check that applied. A gate or a baseline would turn this into a decision."
+                f"{good:,} of {counted(len(self.run.rows), 'answer')} passed every check that applied. "
+                "A gate or a baseline would turn this into a decision."
             )
         if lost := self._rows_with(*LOST):
             said.append(f"A result is errored or missing in {counted(len(lost), 'row')}.")
@@ -150,7 +152,8 @@ class Report:
         if len(ids) < len(self.run.rows):
             notes.insert(
                 0,
-                f"A sample: {len(ids):,} of {len(self.run.rows):,} rows, failures first. The figures above cover all rows.",
+                f"A sample: {len(ids):,} of {len(self.run.rows):,} rows, failures first. "
+                "The figures above cover all rows.",
             )
         return html.card(parts=[table], notes=notes)
 
@@ -159,7 +162,7 @@ class Report:
             self.run.manifest,
             self.run.measures,
             self.run.usage,
-            self.comparison and self.comparison.baseline.manifest,
+            self.baseline.manifest if self.baseline else None,
             self.run.report_url if portal_link else None,
         )
 
@@ -219,7 +222,7 @@ class Report:
 
     @functools.cached_property
     def _browser(self) -> Browser:
-        return Browser(self.run, self.comparison and self.comparison.baseline)
+        return Browser(self.run, self.baseline)
 
     def _rows_with(self, *outcomes: str) -> set[str]:
         return {result.row_id for result in self.run.results if result.outcome in outcomes}
@@ -277,7 +280,7 @@ def _compared(baseline: Run, run: Run, margin: float, by: Iterable[str] | None, 
         for name, m in run.measures.items()
         if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
     }
-    comparison = compare(baseline.with_thresholds(moved), run, margin, by, cluster)  # type: ignore[arg-type]
+    comparison = compare(baseline.with_thresholds(moved), run, margin, by, cluster)
     comparison.notes += [
         f"The baseline's {name} scores are held to this run's threshold, {to}." for name, to in moved.items()
     ]

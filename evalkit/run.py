@@ -174,7 +174,8 @@ class Run:
     @property
     def headline(self) -> str:
         rows = counted(len(self.rows), "row")
-        return f"Run {self.name}: {rows if self.manifest.sample is None else f'a sample of {rows}'} of {self.manifest.data_name}"
+        scope = rows if self.manifest.sample is None else f"a sample of {rows}"
+        return f"Run {self.name}: {scope} of {self.manifest.data_name}"
 
     def _view(self) -> html.Block:
         from evalkit.views import tables

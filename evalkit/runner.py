@@ -1,6 +1,5 @@
 """`evaluate`: check, open the run folder, and have the backend score what is left."""
 
-import dataclasses
 import os
 import platform
 import re
@@ -62,9 +61,11 @@ def default_folder(manifest: Manifest) -> Path:
 
 
 def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manifest:
+    # A stored run resumes only while this recipe stays the same.
     scoring = sorted(
-        digest(dataclasses.asdict(step.measure) | {"about": "", "note": ""}, step.fields, step.generated)
+        digest(m.name, m.signature, m.threshold, m.judge, m.version, step.fields, step.generated)
         for step in check.steps
+        for m in [step.measure]
     )
     return Manifest(
         name=definition.name,

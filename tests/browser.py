@@ -69,9 +69,13 @@ def jupyterlab(folder, home):
 def open_form(page, address):
     """Open a notebook and run its cells down to the form."""
     page.goto(address)
-    expect(page.locator(".jp-Notebook-ExecutionIndicator[data-status=idle]")).to_be_visible()
+    # A cell run before the kernel has answered once is dropped without a word.
+    expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
+    page.wait_for_timeout(1000)
     page.locator(".jp-CodeCell .jp-InputPrompt").first.click()
     page.keyboard.press("Shift+Enter")
+    expect(page.locator(".jp-CodeCell .jp-InputPrompt").first).to_have_text("[1]:")
+    page.locator(".jp-CodeCell .jp-InputPrompt").nth(1).click()
     page.keyboard.press("Control+Enter")
     form = page.locator(".ek-form")
     expect(form).to_be_visible()
@@ -80,7 +84,7 @@ def open_form(page, address):
 
 def run_all(page):
     page.get_by_role("menuitem", name="Run", exact=True).click()
-    page.get_by_role("menuitem", name="Run All Cells", exact=True).click()
+    page.locator(".lm-Menu [data-command='runmenu:run-all']").click()
 
 
 def enter(field, text):

@@ -13,7 +13,8 @@ def shared_measures(baseline: Mapping[str, Measure], candidate: Mapping[str, Mea
         []
         if shared
         else [
-            f"The runs share no evaluator: the baseline has {listed(list(baseline))}, the candidate {listed(list(candidate))}."
+            f"The runs share no evaluator: the baseline has {listed(list(baseline))}, "
+            f"the candidate {listed(list(candidate))}."
         ]
     )
     for name, new in shared.items():

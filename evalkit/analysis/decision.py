@@ -29,12 +29,21 @@ def decide(
             f", which is more than chance ({counted(first['lost'], 'row')} got worse and {first['gained']:,} better)"
         )
         others = f"; also worse: {listed([_subject(claim) for claim in worse[1:]], 3)}" if worse[1:] else ""
-        return "hold", f"{sentence}{others}."
+        gains = [c for c in overall if c["evaluator"] == first["evaluator"] and c["verdict"] == "better"]
+        despite = (
+            f", although overall it rose from {gains[0]['baseline']:.0%} to {gains[0]['candidate']:.0%}"
+            if gains
+            else ""
+        )
+        return "hold", f"{sentence}{despite}{others}."
 
     unproven = sorted((claim for claim in overall if not claim["low"] > -margin), key=lambda claim: claim["low"])
     if unproven:
         first = unproven[0]
-        doubt = f"{first['evaluator']} could be as much as {-first['low'] * 100:.1f} points worse, beyond the margin of {points}"
+        doubt = (
+            f"{first['evaluator']} could be as much as {-first['low'] * 100:.1f} points worse, "
+            f"beyond the margin of {points}"
+        )
         return (
             "inconclusive",
             f"Inconclusive: {doubt}; {_cure(pairs, [claim['evaluator'] for claim in unproven], margin)}.",

@@ -45,7 +45,8 @@ def apply_rule(
     outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
 
     show = "{:.1%}".format if rule.statistic == "pass_rate" else "{:.2f}".format
-    reason = f"The {rule.statistic.replace('_', ' ')} is {show(value) if math.isfinite(value) else 'unknown'} on {len(counted):,} rows"
+    observed = show(value) if math.isfinite(value) else "unknown"
+    reason = f"The {rule.statistic.replace('_', ' ')} is {observed} on {len(counted):,} rows"
     reason += "." if math.isnan(low) else f" ({confidence or 0.95:.0%} interval {show(low)} to {show(high)})."
     counts = counted["outcome"].value_counts()
     lost = [

@@ -61,7 +61,7 @@ def _slices(groups: pd.DataFrame) -> Iterator[tuple[str, str, NDArray[np.bool_]]
     for column in groups.columns:
         codes, values = pd.factorize(groups[column], sort=True)
         for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST):
-            yield column, values[code], codes == code
+            yield column, values[int(code)], codes == code
 
 
 def _design_effect(passed: NDArray[Any], clusters: pd.Series) -> float:

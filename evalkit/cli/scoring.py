@@ -133,7 +133,7 @@ def _given(context: Context) -> dict[str, Any]:
     from evalkit.choices import refuse_secret_in
     from evalkit.parameters.convert import convert
 
-    given = {
+    given: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
         for name, value in context.params.items()
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE"
@@ -185,7 +185,7 @@ def _execute(
 
     batch.score(out, _only(given, DEFINE), _only(given, RUN), notebooks)
     if not given.get("wait", True):
-        print("Started. The same command without --no-wait fetches the results and writes the report.")
+        print("Not waiting. The same command without --no-wait fetches the results and writes the report.")
         return None
     error = batch.analyze(out, _only(given, ANALYZE), notebooks, row_text)
     results = json.loads((out / "results.json").read_bytes())

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalkit.definition.catalogue import Spec
+from evalkit.definition.columns import RECORDED_ROLES, recorded
 from evalkit.definition.criteria import GRADERS, REFERENCE, parse_criterion
 from evalkit.errors import InputError, did_you_mean
 from evalkit.evaluators.function import FunctionEvaluator
@@ -22,7 +23,7 @@ def adjust(
     mapping: Mapping[str, str],
     thresholds: Mapping[str, float],
 ) -> dict[str, Any]:
-    """Changes `body` in place and returns it."""
+    """Returns the new body, and may change the one given."""
     if not mapping and not thresholds:
         return body
     criteria = {
@@ -30,8 +31,7 @@ def adjust(
         for criterion in (parse_criterion(entry, functions) for entry in body["testing_criteria"])
     }
     inputs = {
-        "id",
-        "query",
+        *RECORDED_ROLES,
         *(name.removeprefix("item.") for c in criteria.values() for name in (*c.spec.inputs, *c.references)),
     }
     problems = [
@@ -63,9 +63,7 @@ def adjust(
         schema["properties"] = {renamed.get(name, name): rules for name, rules in schema["properties"].items()}
     if "required" in schema:
         schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
-    if "id" in mapping:
-        body.setdefault("metadata", {})["id_column"] = mapping["id"]
-    return body
+    return body | {"metadata": body.get("metadata", {}) | recorded(mapping)}
 
 
 def _retarget(value: Any, mapping: Mapping[str, str]) -> Any:

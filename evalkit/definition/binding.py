@@ -1,13 +1,16 @@
 """Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from evalkit.dataset import Dataset
-from evalkit.dataset.values import is_blank, is_messages, text, tool_calls, tool_results
-from evalkit.definition.columns import answers_hold_tool_results, no_column
+from evalkit.dataset.values import is_blank, is_messages, passages, structured, text, tool_calls, tool_results
+from evalkit.definition.catalogue import Spec
+from evalkit.definition.columns import TEXT_ROLES, answers_hold_tool_results, no_column
 from evalkit.definition.criteria import Criterion, references_in
 from evalkit.definition.plan import Backend, Scorer, Step, Task
-from evalkit.errors import InputError, did_you_mean
+from evalkit.errors import InputError, listed
 from evalkit.results.result import Measure, Result
 
 ANSWER = "sample.output_text"
@@ -23,6 +26,8 @@ class Binding:
     def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
         step = self.step
         inputs = {name: value for name, found in step.fields.items() if not is_blank(value := data.value(index, found))}
+        if "context" in inputs and not passages(inputs["context"]):  # such as "[]" in a CSV
+            del inputs["context"]
         # References come first, so that two prompts skip the same rows whatever they answered.
         for name in self.required:
             if name not in inputs and name not in self.answers:
@@ -36,66 +41,51 @@ class Binding:
         return Task(row_id, data.where(index), step, inputs)
 
 
-def bind(criterion: Criterion, data: Dataset, backend: Backend, question: str | None = None) -> Binding:
-    """Raises InputError with every problem of this criterion. `question` is the column that a target is to answer."""
+def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[str, str]) -> Binding:
+    """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response."""
     problems, notes = [], []
     try:
         scorer = backend.assign(criterion)
     except InputError as error:
         problems += error.problems
         scorer = Scorer("", "")
-    was_unknown, criterion = criterion.spec.kind == "unknown", replace(criterion, spec=scorer.spec or criterion.spec)
-    spec, references = criterion.spec, dict(criterion.references)
-    if was_unknown and spec.needs and "messages" not in references:  # only now is it known what else it reads
-        for name in spec.needs[0]:
-            if found := data.roles.get(name) or data.find_field(name):
-                references.setdefault(name, f"item.{found}")
-    for found in references_in(backend.target):
-        references[found] = f"item.{question}" if found == "item.query" and question else found
-    agent = (backend.target or {}).get("type") == "azure_ai_agent"
-    # An agent's text alone shows neither its tool calls nor their results.
-    reads_tools = spec.name.startswith(("tool_", "task_")) or (
-        spec.name == "groundedness" and "context" not in references
-    )
-    if agent and reads_tools and "response" in references and "response" in spec.takes_lists:
-        references["response"] = "sample.output_items"
-    if backend.target and "tool_calls" in references:  # those in the file belong to some other answer
-        references["tool_calls"] = "sample.tool_calls"
+    references = _references(criterion, scorer.spec or criterion.spec, data, backend.target, roles)
+    criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+    spec, answer = criterion.spec, roles.get("response")
 
     fields, generated, answers = {}, {}, []
     for name, reference in references.items():
         asked = reference.removeprefix("item.")
+        found = data.find_field(asked) or (answer if reference == ANSWER else None)
         is_answer = (
-            name == "response"
+            name in ("response", "item.response")
             or reference == ANSWER
-            or (name == reference and asked in ("response", data.roles.get("response")))
+            or (name not in TEXT_ROLES and found is not None and found == answer)
         )
         if backend.target and (is_answer or reference.startswith("sample.")):
             generated[name] = reference if reference.startswith("sample.") else ANSWER
-            continue
-        found = data.find_field(asked) or (data.roles.get("response") if reference == ANSWER else None)
-        if not found:
+        elif found:
+            fields[name] = found
+            answers += [name] if is_answer else []
+            notes += [f"Column {found!r} is used for {asked!r}."] if found != asked and reference != ANSWER else []
+        else:
             role = "response" if is_answer else name.removeprefix("item.")
             problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))
-            continue
-        fields[name] = found
-        answers += [name] if is_answer else []
-        if found != asked and reference != ANSWER:
-            notes.append(f"Column {found!r} is used for {asked!r}.")
 
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
     if spec.name == "groundedness" and needed is None and "response" in references:
-        needed = ["response"] if agent or answers_hold_tool_results(data, fields.get("response")) else None
+        has_evidence = _is_agent(backend.target) or answers_hold_tool_results(data, fields.get("response"))
+        needed = ["response"] if has_evidence else None
     if needed is None and spec.needs:
         problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
-    for name in ("context", "ground_truth"):
-        if name in fields and fields[name] == fields.get("response"):
-            problems.append(
-                f"Evaluator {criterion.name!r} would grade {fields[name]!r} against itself: it is mapped as both response and {name}."
-            )
+    problems += [
+        f"Evaluator {criterion.name!r} would grade {fields[name]!r} against itself: it is both response and {name}."
+        for name in ("context", "ground_truth")
+        if name in fields and fields[name] == fields.get("response")
+    ]
     if problems:
         raise InputError(*problems)
-    if "context" in fields and fields["context"] == data.roles.get("ground_truth"):
+    if "context" in fields and fields["context"] == roles.get("ground_truth"):
         notes.append(f"{criterion.name} reads the reference answer, {fields['context']!r}, as its context.")
 
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
@@ -124,15 +114,42 @@ def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
     )
 
 
+def _references(
+    criterion: Criterion, spec: Spec, data: Dataset, target: Mapping[str, Any] | None, roles: Mapping[str, str]
+) -> dict[str, str]:
+    """The criterion's references, with what only the backend could add: a live evaluator's inputs, and a target's."""
+    references = dict(criterion.references)
+    if criterion.spec.kind == "unknown" and spec.needs and "messages" not in references:
+        for name in spec.needs[0]:
+            if found := roles.get(name) or data.find_field(name):
+                references.setdefault(name, f"item.{found}")
+    for found in references_in(target):
+        references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
+    # An agent's text alone shows neither its tool calls nor their results.
+    reads_tools = spec.name.startswith(("tool_", "task_")) or (
+        spec.name == "groundedness" and "context" not in references
+    )
+    if _is_agent(target) and reads_tools and "response" in references and "response" in spec.takes_lists:
+        references["response"] = "sample.output_items"
+    if target and "tool_calls" in references:  # those in the file belong to some other answer
+        references["tool_calls"] = "sample.tool_calls"
+    return references
+
+
+def _is_agent(target: Mapping[str, Any] | None) -> bool:
+    return target is not None and target.get("type") == "azure_ai_agent"
+
+
 def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
     if name not in data.roles:
         return no_column(data, criterion.name, name)
     return (
-        f"Evaluator {criterion.name!r} needs a {name}, which its data_mapping lacks."
-        f"{did_you_mean(name, criterion.references).replace('Did you mean', 'Is it misspelt as')} "
+        f"Evaluator {criterion.name!r} needs a {name}, but its data_mapping has only "
+        f"{listed(list(criterion.references))}. "
         f'Add "{name}": "{{{{item.{data.roles[name]}}}}}".'
     )
 
 
 def _is_no_answer(answer: object) -> bool:
-    return answer is None or (is_messages(answer) and is_blank(text(answer)) and not tool_calls(answer))
+    said = structured(answer)
+    return answer is None or (is_messages(said) and is_blank(text(said)) and not tool_calls(said))

@@ -7,6 +7,7 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.definition.binding import Binding, bind
+from evalkit.definition.columns import RECORDED_ROLES, TEXT_ROLES, absent_column
 from evalkit.definition.criteria import parse_criterion, references_in
 from evalkit.definition.plan import Backend, Review, Step, Task
 from evalkit.definition.schema import schema_problems
@@ -71,7 +72,10 @@ class Check:
         return [*costs, *self.review.notes, *self.notes, *judges]
 
     def __repr__(self) -> str:
-        line = "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {no answer:,} with no answer; judge: {judge}; reads {reads}"
+        line = (
+            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {no answer:,} with no answer; judge: {judge}; "
+            "reads {reads}"
+        )
         return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._remarks()])
 
     def _repr_html_(self) -> str:
@@ -93,20 +97,15 @@ def check_body(
     if not body["testing_criteria"] and not problems:
         problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
 
-    bindings, question = [], _question(body, data)
+    roles, bindings = _roles(body, data, problems), []
     for entry in body["testing_criteria"]:
         try:
-            bindings.append(bind(parse_criterion(entry, functions), data, backend, question))
+            bindings.append(bind(parse_criterion(entry, functions), data, backend, roles))
         except InputError as error:
             problems += error.problems
     names = Counter(binding.step.measure.name for binding in bindings)
     problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
 
-    roles = data.roles | {
-        role: found for binding in reversed(bindings) for role, found in binding.step.fields.items() if "." not in role
-    }
-    if id_column := body.get("metadata", {}).get("id_column"):
-        roles["id"] = data.find_field(id_column) or id_column
     schema = body["data_source_config"].get("item_schema") or {}
     problems += schema_problems(data, schema, roles.get("response"), generated=backend.target is not None)
     try:
@@ -130,11 +129,22 @@ def check_body(
     return Check(data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
 
 
-def _question(body: Mapping[str, Any], data: Dataset) -> str | None:
-    """The column that the evaluators read as the query, so that a target answers what they take it to."""
-    mappings = [entry.get("data_mapping") for entry in body["testing_criteria"] if isinstance(entry, dict)]
-    mapped = references_in([mapping.get("query") for mapping in mappings if isinstance(mapping, dict)])
-    return mapped[0].removeprefix("item.") if mapped else data.roles.get("query")
+def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
+    """The field for each role: as the user mapped it, else as the first criterion reads it, else by its name."""
+    roles = dict(data.roles)
+    for entry in reversed(body["testing_criteria"]):
+        mapping = entry.get("data_mapping") if isinstance(entry, dict) else None
+        for role, template in mapping.items() if isinstance(mapping, dict) else ():
+            for reference in references_in(template) if role in TEXT_ROLES else ():
+                if found := data.find_field(reference.removeprefix("item.")):
+                    roles[role] = found
+    for role in RECORDED_ROLES:
+        if column := body.get("metadata", {}).get(f"{role}_column"):
+            if found := data.find_field(column):
+                roles[role] = found
+            else:
+                problems.append(absent_column(data, role, column))
+    return roles
 
 
 def _sort_rows(
@@ -155,7 +165,8 @@ def _sort_rows(
     for (name, outcome, reason), where in places.items():
         if name not in fed:
             problems.append(
-                f"Evaluator {name!r} can score no row of {data.name}. {reason} ({listed(where, 3)}) Fill the column or map another."
+                f"Evaluator {name!r} can score no row of {data.name}. "
+                f"{reason} ({listed(where, 3)}) Fill the column or map another."
             )
         elif outcome == "skipped":
             notes.append(f"{name} skips {counted(len(where), 'row')} ({listed(where)}). {reason}")

@@ -6,6 +6,9 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.values import tool_results
 from evalkit.errors import did_you_mean, listed
 
+TEXT_ROLES = ("query", "response", "context", "ground_truth")
+# Row ids, targets and the rule for empty answers need these even where no criterion names them.
+RECORDED_ROLES = ("id", "query", "response")
 NO_ANSWERS = (
     " If the file has only questions, fill in the answers with ek.generate(data, ...), "
     "or have ek.Foundry(target=...) generate them."
@@ -29,6 +32,18 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
         )
     advice = NO_ANSWERS if role == "response" and not candidates else ""
     return f"Evaluator {evaluator!r} {found} Columns found: {listed(data.columns)}. Map one with {how}.{advice}"
+
+
+def absent_column(data: Dataset, role: str, column: str) -> str:
+    return (
+        f"{role} is mapped to {column!r}, but {data.name} has no such column."
+        f"{did_you_mean(column, data.fields)} Columns found: {listed(data.columns)}."
+    )
+
+
+def recorded(mapping: Mapping[str, str]) -> dict[str, str]:
+    """The part of a mapping that a definition keeps in its metadata."""
+    return {f"{role}_column": mapping[role] for role in RECORDED_ROLES if role in mapping}
 
 
 def resolve_mapping(data: Dataset, mapping: Mapping[str, str]) -> dict[str, str]:

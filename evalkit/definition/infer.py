@@ -9,14 +9,13 @@ from typing import Any
 from evalkit.dataset import Dataset
 from evalkit.definition.adjust import set_threshold
 from evalkit.definition.catalogue import Spec, builtins
-from evalkit.definition.columns import answers_hold_tool_results, no_column, resolve_mapping
+from evalkit.definition.columns import TEXT_ROLES, absent_column, answers_hold_tool_results, no_column, resolve_mapping
 from evalkit.definition.criteria import GRADERS, parse_criterion, spec_of
 from evalkit.definition.schema import infer_schema
-from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.errors import InputError, did_you_mean
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 
 Evaluator = str | Mapping[str, Any] | Callable[..., Any]
-TEXT_ROLES = ("query", "response", "context", "ground_truth")
 DEFAULT_PARAMETERS: dict[str, dict[str, Any]] = {
     "rouge_score": {"rouge_type": "rougeL"},
     "string_check": {"operation": "eq"},
@@ -57,10 +56,7 @@ class Draft:
             if role not in self.inputs:
                 self.problems.append(f"No evaluator reads an input named {role!r}.{did_you_mean(role, self.inputs)}")
             elif not self.data.find_field(name):
-                self.problems.append(
-                    f"{role} is mapped to {name!r}, but {self.data.name} has no such column."
-                    f"{did_you_mean(name, self.data.fields)} Columns found: {listed(self.data.columns)}."
-                )
+                self.problems.append(absent_column(self.data, role, name))
 
     def data_source_config(self) -> dict[str, Any]:
         roles = resolve_mapping(self.data, self.mapping)
@@ -135,6 +131,8 @@ class Draft:
                 templates[role] = f"{{{{item.{found}}}}}"
             elif role == "response" and not undecided:
                 templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
+            elif role == "tool_definitions" and role in required and "response" not in self.data.candidates:
+                templates[role] = "{{sample.tool_definitions}}"  # those of the agent that is to answer
             elif role in required or undecided:
                 problems.append(no_column(self.data, name, role))
         if problems:

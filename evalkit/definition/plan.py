@@ -33,7 +33,7 @@ class Step:
 
     def result(self, row_id: str, outcome: Outcome, score: float | None = None, **rest: Any) -> Result:
         m = self.measure
-        stamp = {"metric": m.metric, "threshold": m.threshold, "judge": m.judge, "version": m.version}
+        stamp: dict[str, Any] = {"metric": m.metric, "threshold": m.threshold, "judge": m.judge, "version": m.version}
         return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
 
     def no_answer(self, row_id: str) -> Result:

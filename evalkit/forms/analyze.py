@@ -59,7 +59,7 @@ class Form(BaseForm):
         strictness = {"confidence": p.confidence, "max_skipped": p.max_skipped, "margin": p.margin}
         report = Report(self._run, p.baseline, p.gates, by=p.by, cluster=p.cluster, **strictness)
         self._verdict.value = report.verdict().html + report.pass_rates().html
-        self._explorer.show(Browser(self._run, report.comparison and report.comparison.baseline))
+        self._explorer.show(Browser(self._run, report.baseline))
         self._ready.layout.display = None
 
     def _write_report(self) -> None:

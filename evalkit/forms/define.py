@@ -10,7 +10,8 @@ import ipywidgets as w
 from evalkit.choices import check_data, load_data
 from evalkit.dataset import Dataset
 from evalkit.definition.catalogue import Spec, builtins
-from evalkit.definition.infer import DEFAULT_PARAMETERS, TEXT_ROLES
+from evalkit.definition.columns import TEXT_ROLES
+from evalkit.definition.infer import DEFAULT_PARAMETERS
 from evalkit.errors import InputError
 from evalkit.eval_definition import Definition, define, load_definition
 from evalkit.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
@@ -102,7 +103,10 @@ class Form(BaseForm):
         )
         source = f"ek.load({p.data!r}{reading})" if Path(p.data).exists() else f"nb.load_data({p.data!r})"
         if p.start_from:
-            return f"data = {source}\ndefinition = ek.load_definition({p.start_from!r}).adjusted({p.mapping}, {p.thresholds})"
+            return (
+                f"data = {source}\ndefinition = ek.load_definition({p.start_from!r}).adjusted({p.mapping}, "
+                f"{p.thresholds})"
+            )
         given = {
             "mapping": p.mapping,
             "name": p.name,

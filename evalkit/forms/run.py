@@ -15,6 +15,7 @@ from evalkit.forms.base import BaseForm, checkbox, dropdown, heading, row, text_
 from evalkit.parameters.convert import convert
 from evalkit.progress import Progress
 from evalkit.results.folder import RunFolder
+from evalkit.results.result import LOST
 from evalkit.runner import default_folder, evaluate, manifest_of
 from evalkit.views import html, rows
 
@@ -158,11 +159,12 @@ class Form(BaseForm):
                 shown.append(html.card(parts=[table], notes=notes).html)
             if run.report_url:
                 shown.append(
-                    f'<a href="{escape(run.report_url)}" target="_blank" rel="noreferrer">Open it in the Foundry portal</a>'
+                    f'<a href="{escape(run.report_url)}" target="_blank" rel="noreferrer">Open it in the Foundry '
+                    "portal</a>"
                 )
             self._live.value = "".join(shown)
             self._conclude(
-                run.summary()[["errored", "missing"]].sum(axis=None), stop.is_set(), run.manifest.sample is not None
+                sum(result.outcome in LOST for result in run.results), stop.is_set(), run.manifest.sample is not None
             )
 
         self.in_background(score, [self._try, self._go])

@@ -70,7 +70,8 @@ def groups_frame(rows: Mapping[str, dict[str, Any]], fields: Iterable[str], run_
         if not has_field(rows, field):
             columns = list(dict.fromkeys(column for row in rows.values() for column in row))
             raise InputError(
-                f"Run {run_name!r} has no column {field!r}.{did_you_mean(field, columns)} Columns found: {listed(columns)}."
+                f"Run {run_name!r} has no column {field!r}.{did_you_mean(field, columns)} Columns found: "
+                f"{listed(columns)}."
             )
         groups[field] = [text(field_value(row, field)).strip() or BLANK for row in rows.values()]
     return pd.DataFrame(groups, index=pd.Index(list(rows), name="row_id"))

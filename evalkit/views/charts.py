@@ -49,6 +49,8 @@ def distributions(
             axes.bar(middles, passed, width, failed, color=GOOD)
             if len(before):
                 axes.stairs(np.histogram(before, edges)[0], edges, color=INK, linestyle=":", linewidth=1.2)
+            axes.use_sticky_edges = False
+            axes.set_ylim(bottom=0)
             axes.set(
                 title=name, ylabel="rows", xlabel="score" + ("" if measure.higher_is_better else " (lower is better)")
             )

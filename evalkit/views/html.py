@@ -60,7 +60,7 @@ def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kin
 
 
 def show(frame: Any, rows: int = 50) -> Block:
-    """Display a DataFrame with its text exactly as it is. pandas' own display shortens text and sets prices as maths."""
+    """Display a DataFrame with its text unchanged. pandas' own display shortens text and sets prices as maths."""
     plain = frame.head(rows)
     plain = plain.reset_index() if any(frame.index.names) or frame.index.dtype.kind != "i" else plain
     lines = plain.astype(object).where(plain.notna(), None).to_dict("records")

@@ -150,7 +150,8 @@ def provenance(
     if usage["calls"]:
         cost = "" if usage["cost"] is None else f", costing {usage['cost']:,.4g}"
         notes.append(
-            f"Used {usage['calls']:,} calls, {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} reply tokens{cost}."
+            f"Used {usage['calls']:,} calls, {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
+            f"reply tokens{cost}."
         )
     if usage["reused"]:
         notes.append(f"Reused from identical inputs, at no cost: {counted(usage['reused'], 'result')}.")
@@ -177,12 +178,14 @@ def agreement(
 def _slice_card(lines: Lines, tried: int) -> Block:
     if not tried:
         return card(notes=["The data has no column of categories to slice by."])
-    note = f"The worst {len(lines):,} of {tried:,} slices tried. The verdicts allow for the number tried."
+    note = f"The verdicts allow for the {tried:,} tests made." + (
+        f" The worst {len(lines):,} are shown." if len(lines) < tried else ""
+    )
     return card(parts=[table(lines)], notes=[note])
 
 
 def _change(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]:
-    reach = max(0.1, among[["low", "high"]].abs().max(axis=None))  # one track for the table, so that bars compare
+    reach = max(0.1, *among["low"].abs(), *among["high"].abs())  # one track for the table, so that bars compare
     return {
         "verdict": badge(line["verdict"]),
         "pass rate": f"{percent(line['baseline'])} → {percent(line['candidate'])}",
