@@ -48,14 +48,13 @@ def generate(
 ) -> Dataset:
     """The data with new answers, also written to `out` as JSONL. The same call again asks only for those it lacks.
 
-    A function's parameters name the columns it reads. For a chat model, a `prompt` with `{{column}}` slots is the
-    user's message; one without is the system message, and the query follows it. A row that fails raises ServiceError,
-    unless `allow_failures` leaves its answer empty, which every evaluator fails.
+    A function's parameters name the columns it reads; it returns the answer, or a dict of columns that has `response`.
+    For a chat model, a `prompt` with `{{column}}` slots is the user's message; one without is the system message, and
+    the query follows it. A row that fails raises ServiceError, unless `allow_failures` leaves its answer empty.
     """
     data = load(data)
     _refuse_misuse(source, prompt, out, max_concurrency)
     roles = data.roles | {role: _field(data, name, {}) for role, name in (mapping or {}).items()}
-    column = _answer_column(data, roles)
     requests = _chats(data, roles, prompt) if isinstance(source, ChatJudge) else _arguments(data, roles, source)
 
     with closing(Cache(cache)) as store, running([] if isinstance(source, ChatJudge) else [source]):
@@ -77,12 +76,11 @@ def generate(
                 f"{lacking} Repeat the same call to ask for these again, "
                 "or pass allow_failures=True to leave their answers empty, which fails them."
             )
-        answered = data.with_column(column, [work.answers.get(key, "") for key in keys])
+        answered = _with_answers(data, roles, [work.answers.get(key) for key in keys])
         answered.notes += [f"{lacking} Their answers are empty."] if failed else []
         if out:
             answered.name = answered.to_jsonl(out).name
-        if not failed:
-            store.put({stamp: "finished"})
+        store.put({stamp: "finished"})
     remarks = [work.summary(reused)] if progress else []
     for remark in filter(None, [*remarks, store.trouble, lacking if failed else ""]):
         print(remark, file=sys.stderr)
@@ -142,8 +140,10 @@ async def _call(function: Callable[..., Any], arguments: dict[str, Any], threads
             kind = Busy if status == 429 else Transient
             raise kind(describe(error), retry_after(getattr(response, "headers", {}))) from None
         raise Rejected(describe(error)) from None
-    if not isinstance(answer, str | int | float | list | dict):
-        raise Rejected(f"The function gave {type(answer).__name__}; return text or a list of messages.")
+    if not isinstance(answer.get("response") if isinstance(answer, dict) else answer, str | int | float | list):
+        raise Rejected(
+            f'The function gave {type(answer).__name__}; return text, messages, or a dict with them as "response".'
+        )
     try:
         return plain(answer, set())
     except ValueError as problem:
@@ -172,10 +172,15 @@ def _refuse_misuse(source: Any, prompt: Any, out: Any, most: Any) -> None:
         raise InputError(f"max_concurrency must be 1 or more; found {most!r}.")
 
 
-def _answer_column(data: Dataset, roles: dict[str, str]) -> str:
-    """The old answers' column, so that they cannot be scored in place of the new ones."""
-    found = roles.get("response")
-    return found if found in data.columns else "response"
+def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> Dataset:
+    given = [answer if isinstance(answer, dict) else {"response": answer} for answer in answers]
+    for name in dict.fromkeys(name for columns in given for name in columns):
+        # A blank context would have a failed row skipped, and it must fail.
+        stand_in = "" if name in ("response", "tool_calls") else "(generation failed)"
+        values = [stand_in if columns["response"] is None else columns.get(name) for columns in given]
+        # Into the old values' column, so that they cannot be scored in place of the new ones.
+        data = data.with_column(roles[name] if roles.get(name) in data.columns else name, values)
+    return data
 
 
 def _field(data: Dataset, name: str, roles: dict[str, str]) -> str:

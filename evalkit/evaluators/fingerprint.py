@@ -13,10 +13,10 @@ import os
 import pickle
 import sys
 import sysconfig
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, MappingView, Sequence
 from pathlib import Path
-from types import CodeType, FunctionType, MethodType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any, cast
 
 from evalkit.hashing import digest
 
@@ -41,11 +41,13 @@ def running(functions: Sequence[Any]) -> Iterator[None]:
 
 
 def _hash(function: Any) -> str:
-    return digest(_Walk().describe(function))[:10]
+    home = getattr(getattr(function, "func", function), "__module__", None) or ""
+    return digest(_Walk(home.partition(".")[0]).describe(function))[:10]
 
 
 class _Walk:
-    def __init__(self) -> None:
+    def __init__(self, package: str) -> None:
+        self.package = package  # the function's own, which is the user's even where pip installed it
         self.seen: dict[int, tuple[Any, str]] = {}  # holds each value, so that its id is not used again
 
     def describe(self, value: Any, names: Sequence[str] = ()) -> Any:
@@ -53,7 +55,7 @@ class _Walk:
         if type(value) in (*SIMPLE, bool):
             return repr(value)
         if isinstance(value, ModuleType):
-            used = {name: vars(value)[name] for name in names if name in vars(value)} if _is_users(value) else {}
+            used = {name: vars(value)[name] for name in names if name in vars(value)} if self._is_users(value) else {}
             return [value.__name__, {k: self.describe(v, [n for n in names if n != k]) for k, v in used.items()}]
         if id(value) not in self.seen:
             self.seen[id(value)] = value, "cycle"
@@ -69,16 +71,16 @@ class _Walk:
             return hashlib.sha256(value).hexdigest()
         if isinstance(value, set | frozenset):
             return sorted(digest(each(item)) for item in value)
-        if type(value) in (list, tuple):
-            return [each(item) for item in value]
-        if type(value) is dict:  # one that was built from a set has another order in each process
-            return sorted(digest(each(key), each(item)) for key, item in value.items())
+        if type(value) in (list, tuple) or isinstance(value, MappingView):
+            return [each(item) for item in cast(Iterable[Any], value)]
+        if type(value) in (dict, MappingProxyType):
+            return [[each(key), each(item)] for key, item in value.items()]
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, value.co_varnames, each(value.co_consts)]
         if isinstance(value, FunctionType):
             return self._function(value)
         if isinstance(value, type):
-            if not _is_users(sys.modules.get(value.__module__)):
+            if not self._is_users(sys.modules.get(value.__module__)):
                 return [value.__module__, value.__qualname__]
             own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc"))}
             return each([value.__bases__, own])
@@ -90,15 +92,16 @@ class _Walk:
             return each(value.fget if isinstance(value, property) else value.func)
         if wrapped := getattr(value, "__wrapped__", None):
             return each(wrapped)
-        return [each(type(value)), each(_state(value))]
+        return [each(type(value)), each(self._state(value))]
 
     def _function(self, function: FunctionType) -> Any:
         code, cells = function.__code__, []
         for cell in function.__closure__ or ():
             with contextlib.suppress(ValueError):  # not assigned yet
                 cells.append(cell.cell_contents)
-        if _is_library(code.co_filename):  # perhaps a decorator around the user's function
-            return [function.__module__, function.__qualname__, self.describe(vars(function).get("__wrapped__"))]
+        if _is_library(code.co_filename) and not self._is_users(sys.modules.get(function.__globals__["__name__"])):
+            inside = [vars(function).get("__wrapped__"), *(cell for cell in cells if isinstance(cell, FunctionType))]
+            return [function.__module__, function.__qualname__, self.describe(inside)]  # it may be a decorator
         steps = list(_instructions(code))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         read = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
@@ -106,20 +109,22 @@ class _Walk:
         imported = [_module_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
         return [[self.describe(value, names) for value in held], imported]
 
+    def _state(self, value: Any) -> Any:
+        home = type(value).__module__
+        if home not in ("builtins", "collections", "types") and not self._is_users(sys.modules.get(home)):
+            try:
+                pickle.dumps(value)
+            except Exception:  # a client or a connection: its plain settings count, and its sockets and locks do not
+                return {k: v for k, v in vars(value).items() if isinstance(v, SIMPLE) and not k.startswith("_")}
+        reducer = copyreg.dispatch_table.get(type(value))
+        reduced = reducer(value) if reducer else value.__reduce_ex__(4)
+        return [list(part) if isinstance(part, Iterator) else part for part in reduced]
 
-def _state(value: Any) -> Any:
-    if hasattr(value, "__dict__") and _is_users(sys.modules.get(type(value).__module__)):
-        return [
-            vars(value),
-            list(value.items()) if isinstance(value, dict) else value[:] if isinstance(value, list) else 0,
-        ]
-    try:
-        pickle.dumps(value)
-    except Exception:  # a client or a connection: its plain settings count, and its sockets and locks do not
-        return {k: v for k, v in vars(value).items() if isinstance(v, SIMPLE) and not k.startswith("_")}
-    reducer = copyreg.dispatch_table.get(type(value))
-    reduced = reducer(value) if reducer else value.__reduce_ex__(4)
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced]
+    def _is_users(self, module: ModuleType | None) -> bool:
+        if module is None or module.__name__.partition(".")[0] in ("__main__", self.package):
+            return True
+        file = vars(module).get("__file__")
+        return not _is_library(file) if file else "__path__" in vars(module)
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:
@@ -137,13 +142,6 @@ def _module_text(name: str) -> str:
             spec = importlib.util.find_spec(name)
             return Path(spec.origin or "").read_text("latin-1") if spec else ""
     return ""
-
-
-def _is_users(module: ModuleType | None) -> bool:
-    if module is None or module.__name__ == "__main__":
-        return True
-    file = vars(module).get("__file__")
-    return not _is_library(file) if file else "__path__" in vars(module)
 
 
 def _is_library(file: str) -> bool:

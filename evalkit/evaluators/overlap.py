@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
+from itertools import takewhile
 
 from evalkit.evaluators import tokens
 from evalkit.evaluators.verdict import Verdict
@@ -44,7 +45,7 @@ def bleu_score(response: str, ground_truth: str) -> Verdict:
 
 def gleu_score(response: str, ground_truth: str) -> Verdict:
     answer, reference = _split(response, ground_truth, tokens.bleu_words)
-    shared = sum(_shared(answer, reference, n) for n in range(1, 5))
+    shared = sum(takewhile(bool, (_shared(answer, reference, n) for n in range(1, 5))))
     pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
     return Verdict(shared / pool if shared else 0.0)
 
@@ -78,13 +79,17 @@ def _runs(words: Words, n: int) -> int:
 
 def _shared(answer: Words, reference: Words, n: int) -> int:
     """Runs of n words found in both, each counted as often as the side with fewer has it."""
-    left = Counter(zip(*[reference[start:] for start in range(n)], strict=False))
-    shared = 0
-    for run in zip(*[answer[start:] for start in range(n)], strict=False):
-        if left.get(run):
-            left[run] -= 1
-            shared += 1
-    return shared
+    left, right = _ngrams(answer, n), _ngrams(reference, n)
+    distinct = set(left)
+    common = distinct.intersection(right)
+    if not common or len(distinct) == len(left):
+        return len(common)
+    left_counts, right_counts = Counter(left), Counter(right)
+    return sum([min(left_counts[run], right_counts[run]) for run in common])
+
+
+def _ngrams(words: Words, n: int) -> Sequence[Hashable]:
+    return words if n == 1 else list(zip(*[words[start:] for start in range(n)], strict=False))
 
 
 def _longest_common_subsequence(answer: Words, reference: Words) -> int:

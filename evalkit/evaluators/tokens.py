@@ -12,14 +12,16 @@ import regex
 Splitter = Callable[[str], Sequence[str]]
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_OTHER_SCRIPT = regex.compile(rf"(?V1)[{_UNSPACED}]|[\p{{L}}\p{{M}}--\p{{Latin}}--\p{{Inherited}}]{{2}}")
+_OTHER_SCRIPT = regex.compile(rf"(?V1)[{_UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
 _SEGMENT = regex.compile(rf"(?V1)[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")
 
 # Penn Treebank tokens, as NLTK makes them. NLTK itself takes seconds to import and needs downloads to find sentences.
-_ABBREVIATION = re.compile(r"(?i)(?:.*-)?(?:mrs?|ms|dr|prof|jr|sr|st|vs?|inc|co|corp|ltd|[ap]\.m|u\.[skn]|d\.c|ft|gen)")
+_ABBREVIATION = re.compile(
+    r"(?i)(?:.*-)?(?:mrs?|ms|dr|prof|jr|sr|st|vs?|inc|co|corp|ltd|[ap]\.m|u\.[skn]|d\.c|ft|bros)"
+)
 _NUMBER_OR_INITIAL = re.compile(r"-?[.,]?\d[\d,.-]*|[A-Za-z]")
 _PERIOD = re.compile(r"""(?<![^\s"(\[{])([^\s"(\[{]*)(?<!\.)\.(?=[\])}"']*(?:\s+(\S\w*)|\s*$))""")
 _OPENING_QUOTE = re.compile(r"""^"|(?<=[ (\[{<])(?:"|'')""")
@@ -32,7 +34,11 @@ _CLITIC = re.compile(
 
 
 def in_other_script(text: str) -> bool:
-    return not text.isascii() and bool(_OTHER_SCRIPT.search(text))
+    """Whether over a fifth of the words are not in Latin letters. English that quotes a foreign name is not."""
+    if text.isascii():
+        return False
+    words = segments(text)
+    return 5 * sum(1 for word in words if _OTHER_SCRIPT.match(word)) > len(words)
 
 
 def segments(text: str) -> list[str]:
@@ -55,8 +61,8 @@ def bleu_words(text: str) -> Sequence[str]:
         return _CLITIC.sub(r" \g<0> ", " ".join(_TOKEN.findall(text)) + " ").split()
     # One character outside ASCII switches Foundry to NIST's international rules.
     text = regex.sub(r"[\x00-\x7f]+", r" \g<0> ", saxutils.unescape(text, {"&quot;": '"', "&apos;": "'"}))
-    text = regex.sub(r"(\p{N})(\p{P})", r"\1 \2 ", text)
-    text = regex.sub(r"(\p{P})(\p{N})", r" \1 \2", text)
+    text = regex.sub(r"([^\p{N}\p{Z}])(\p{P})", r"\1 \2 ", text)
+    text = regex.sub(r"(\p{P})([^\p{N}\p{Z}])", r" \1 \2", text)
     return regex.sub(r"\p{S}", r" \g<0> ", text).split()
 
 

@@ -5,6 +5,7 @@ import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from functools import partial
 from typing import Any
 
 from evalkit.backends.local.methods import Inputs
@@ -53,8 +54,10 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
     try:
         while not stop.is_set():
             while len(pending) < ahead and (batch := list(itertools.islice(left, size))):
+                # Bound, not passed as arguments: Dask would read the rows for tasks and keys of its own.
+                work = partial(_answers, [(call.method.score, call.inputs) for call in batch])
                 try:
-                    pending[executor.submit(_answers, [(call.method.score, call.inputs) for call in batch])] = batch
+                    pending[executor.submit(work)] = batch
                 except Exception as error:
                     raise ServiceError(f"The executor takes no work ({describe(error)}).") from error
             if not pending:

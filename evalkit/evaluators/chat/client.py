@@ -18,13 +18,12 @@ import truststore
 
 from evalkit.errors import ServiceError
 from evalkit.evaluators.chat.judge import OPENAI, ChatJudge
-from evalkit.evaluators.chat.pacing import Busy, Failure, Malformed, Rejected, Transient, retry_after
+from evalkit.evaluators.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
 from evalkit.evaluators.function import describe
 from evalkit.results.result import Usage
 from evalkit.settings import setting
 
 SCOPE = "https://ai.azure.com/.default"
-TIMEOUT = aiohttp.ClientTimeout(total=600, sock_connect=15)
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
@@ -44,7 +43,7 @@ class Client:
         self._session = aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, ssl=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)),
             proxy=None if direct else urllib.request.getproxies().get(url.scheme),
-            timeout=TIMEOUT,
+            timeout=aiohttp.ClientTimeout(total=self.judge.timeout, sock_connect=15),
         )
         for name, header in (("OPENAI_ORG_ID", "OpenAI-Organization"), ("OPENAI_PROJECT_ID", "OpenAI-Project")):
             if self.judge.url == OPENAI and (value := setting(name)):
@@ -95,6 +94,8 @@ class Client:
                     return response.status, response.headers, await response.text("utf-8", errors="replace")
             except (aiohttp.ClientError, TimeoutError) as error:
                 unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
+                if isinstance(error, TimeoutError) and not unreachable:
+                    raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
                 if self._reached or not unreachable:
                     raise Transient(f"The connection to the model failed ({type(error).__name__}).") from None
                 cause = getattr(error, "strerror", None) or type(error).__name__

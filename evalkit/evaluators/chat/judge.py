@@ -19,7 +19,8 @@ class ChatJudge:
     """A model at OpenAI, Azure OpenAI, Foundry or any OpenAI-compatible server.
 
     `credential` is an Entra ID credential. `prices` are those of a million prompt tokens and a million reply tokens.
-    `parameters` join each request, as in {"temperature": 0}. `max_concurrency` caps the calls in flight.
+    `parameters` join each request, as in {"temperature": 0}. `max_concurrency` caps the calls in flight, and
+    `timeout` the seconds that each may take.
     """
 
     def __init__(
@@ -32,14 +33,15 @@ class ChatJudge:
         prices: Sequence[float] | None = None,
         parameters: Mapping[str, Any] | None = None,
         max_concurrency: int = 128,
+        timeout: float = 300,
     ) -> None:
         self.model, self.credential, self.prices = model, credential, prices
-        self.parameters, self.max_concurrency = dict(parameters or {}), max_concurrency
+        self.parameters, self.max_concurrency, self.timeout = dict(parameters or {}), max_concurrency, timeout
         default = setting("OPENAI_BASE_URL") or OPENAI
         self.url = _endpoint(base_url or default)
         self.on_azure = self.url.startswith("https:") and _is_azure(self.url)
-        self.takes_openai_key = self.url in (OPENAI, _endpoint(default))
-        self.key_setting = "OPENAI_API_KEY" if self.takes_openai_key else "EVALKIT_JUDGE_API_KEY"
+        takes_openai_key = self.url in (OPENAI, _endpoint(default))
+        self.key_setting = "OPENAI_API_KEY" if takes_openai_key else "EVALKIT_JUDGE_API_KEY"
         self._api_key = api_key
         if problems := self._problems():
             raise InputError(*problems)
@@ -78,6 +80,8 @@ class ChatJudge:
                 problems.append("prices are those of a million prompt and a million reply tokens, as in (0.4, 1.6).")
         if not isinstance(self.max_concurrency, int) or self.max_concurrency < 1:
             problems.append(f"max_concurrency must be 1 or more; found {self.max_concurrency!r}.")
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            problems.append(f"timeout must be a number of seconds; found {self.timeout!r}.")
         if self.credential and not hasattr(self.credential, "get_token"):
             problems.append("credential must be an Entra ID credential. Give a key as api_key.")
         if self.credential and (self._api_key or self.url == OPENAI):

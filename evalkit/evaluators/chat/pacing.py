@@ -43,6 +43,10 @@ class Transient(Failure):
         self.wait = wait
 
 
+class TimedOut(Transient):
+    attempts = 2  # each is slow, and may be billed
+
+
 class Busy(Transient):
     """Over capacity or quota. It costs the item no attempt."""
 
@@ -68,13 +72,12 @@ class Limit:
     wall: int = 0  # where the last refusals left it
     refused: bool = False
     fastest: float = math.inf
-    replies: int = 0  # since the last pause
 
     def __int__(self) -> int:
         return min(int(self.value), self.most)
 
     def on_reply(self, seconds: float, left: int) -> None:
-        self.fastest, self.replies = min(self.fastest, seconds), self.replies + 1
+        self.fastest = min(self.fastest, seconds)
         if self.refused:
             self.gain = max(self.gain / 2, 1 / 256) if int(self) == self.wall else 1 / 4
             self.wall, self.refused = int(self), False
@@ -83,12 +86,8 @@ class Limit:
         elif not self.wall or left > 3 * self.value:  # a probe refused near the end would delay the whole run
             self.value = min(self.value + (1 if int(self) > self.wall + 2 > 2 else self.gain), self.most)
 
-    def on_refusal(self) -> None:
-        self.value, self.refused = max(int(self) - 1, 1), True
-
-    def on_pause(self) -> None:
-        """A quota ran out, which says nothing against calls at once: start again with half of what it allowed."""
-        self.value, self.replies = min(max(self.value, self.replies / 2), self.most), 0
+    def on_refusal(self, floor: int) -> None:
+        self.value, self.refused = max(int(self) - 1, floor, 1), True
 
 
 @dataclass
@@ -105,6 +104,8 @@ class Pacer:
     _running: set[asyncio.Task[None]] = field(default_factory=set)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _paused_until: float = 0
+    _has_quota: bool = False
+    _floor: int = 0
     _refused_since: float = math.inf
     _losses: list[str] = field(default_factory=list)
     _fatal: BaseException | None = None
@@ -156,7 +157,7 @@ class Pacer:
         except BaseException as error:
             self._fatal = self._fatal or error
         finally:
-            self._running.discard(asyncio.current_task())  # type: ignore[arg-type]
+            self._running.discard(asyncio.current_task())
             self._changed.set()
 
     async def _attempts(self, key: str, refusals: int) -> None:
@@ -193,13 +194,14 @@ class Pacer:
                 f"{refusal} That would mean over {PATIENCE} s without a reply (it asks to wait {wait:,.0f} s). "
                 "What was done is kept: repeat the same call once there is quota."
             )
-        self.limit.on_refusal()
         heapq.heappush(self._refused, (now + wait, key, refusals + 1))
         # While other calls are being served, a short wait concerns this call alone. Otherwise a quota is used up.
-        if wait > 2 or len(self._running) == 1:
-            self._paused_until = max(self._paused_until, now + wait)
-            self.limit.on_pause()
+        if self._has_quota or wait > 2 or len(self._running) == 1:
+            if now > self._paused_until:  # a quota refuses every call alike, so one pause at most halves the limit
+                self._floor = int(self.limit) // 2
+            self._paused_until, self._has_quota = max(self._paused_until, now + wait), True
             self.status(f"rate limited: waiting {wait:.0f} s")
+        self.limit.on_refusal(self._floor)
 
 
 def _backoff(failures: int) -> float:

@@ -36,7 +36,8 @@ def rubric(
     threshold: float | None = None,
 ) -> dict[str, Any]:
     """An evaluator in plain words, for a chat judge. Higher is better; the middle of the scale passes by default."""
-    parameters = {"rubric": text, "inputs": [inputs] if isinstance(inputs, str) else list(inputs), "scale": scale}
+    inputs = [inputs] if isinstance(inputs, str) else list(inputs)
+    parameters: dict[str, Any] = {"rubric": text, "inputs": inputs, "scale": scale}
     if problem := rubric_problem(parameters):
         raise InputError(f"Evaluator {name!r} {problem}")
     parameters |= {"scale": list(scale)} | ({} if threshold is None else {"threshold": threshold})

@@ -1,0 +1,8 @@
+import pytest
+
+from evalkit.evaluators.chat import pacing
+
+
+@pytest.fixture(autouse=True)
+def short_waits(monkeypatch):
+    monkeypatch.setattr(pacing, "BACKOFF", 0.002)

@@ -1,0 +1,116 @@
+import threading
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+
+import evalkit as ek
+from tests.local.fake_judge import FakeJudge, completion, failure
+from tests.local.helpers import INPUTS, outcomes
+
+QUESTIONS = [{"question": f"Q{n}", "context": ["one", "two"], "ground_truth": f"q{n}"} for n in range(12)]
+
+
+def answers(data):
+    return [row["response"] for row in data.rows]
+
+
+def test_a_prompt_is_filled_once_and_only_a_changed_prompt_is_paid_for():
+    data = [{"query": "Use {{context}}", "context": ["one", "two"]}] * 2
+    with FakeJudge() as server:
+        model = ek.ChatJudge("app", server.url)
+        for _ in range(2):
+            answered = ek.generate(data, model, '{{ item.query }} {"a": 1}\n{{context}}', out="v1.jsonl")
+        assert len(server.requests) == 2
+        ek.generate(data, model, "Be brief.")
+    assert answers(answered) == ['Answer to: Use {{context}} {"a": 1}\none\n\ntwo'] * 2
+    assert ek.load("v1.jsonl").rows == answered.rows
+    assert [message["content"] for message in server.requests[-1].body["messages"]] == ["Be brief.", "Use {{context}}"]
+
+
+def test_new_answers_replace_the_old_and_keep_the_row_ids():
+    old = ek.load([row | {"Answer": "old"} for row in QUESTIONS])
+    new = ek.generate(old, lambda query: query.lower())
+    assert (new.columns, new.row_ids()) == (old.columns, old.row_ids())
+    assert outcomes(ek.evaluate(new, ["f1_score"])) == {"pass": 12}
+
+
+def test_a_function_may_return_what_it_retrieved_and_its_failed_rows_still_fail():
+    def app(query):
+        return {"response": "A", "context": [f"About {query}"]} if query != "Q1" else {"answer": "A"}
+
+    new = ek.generate([{"query": "Q0"}, {"query": "Q1"}], app, allow_failures=True)
+    assert new.rows[0] == {"query": "Q0", "response": "A", "context": ["About Q0"]}
+    assert outcomes(ek.evaluate(new, [lambda response, context: True])) == {"pass": 1, "fail": 1}
+
+
+def test_a_conversation_is_sent_without_its_old_answer():
+    with FakeJudge() as server:
+        new = ek.generate(INPUTS / "15-agent-messages.jsonl", ek.ChatJudge("app", server.url))
+    assert answers(new) == [
+        f"Answer to: {q}" for q in ("Any beds at North Hut?", "Is the lift running?", "And helmets?")
+    ]
+
+
+@pytest.mark.parametrize("fault", [lambda: failure(500), lambda: completion("Half an ans", "length")])
+def test_a_failed_row_is_never_lost_or_passed_and_is_all_that_is_asked_again(fault):
+    with FakeJudge(lambda request: fault() if request.text == "Q3" else None) as server:
+        model = ek.ChatJudge("app", server.url)
+        with pytest.raises(ek.ServiceError, match="failed for 1 row: row 4"):
+            ek.generate(QUESTIONS, model, out="v1.jsonl")
+        assert not Path("v1.jsonl").exists()
+        lenient = ek.generate(QUESTIONS, model, allow_failures=True)
+        assert outcomes(ek.evaluate(lenient, [lambda response: True])) == {"pass": 11, "fail": 1}
+        server.reply = None
+        server.requests.clear()
+        assert answers(ek.generate(QUESTIONS, model))[3] == "Answer to: Q3"
+    assert len(server.requests) == 1
+
+
+def test_a_function_resumes_but_a_finished_generation_lasts_only_as_long_as_its_file():
+    asked = []
+
+    def app(query):
+        asked.append(query)
+        return None if asked.count("Q5") == 1 and query == "Q5" else query
+
+    with pytest.raises(ek.ServiceError, match="gave NoneType"):
+        ek.generate(QUESTIONS, app, out="v1.jsonl")
+    for _ in range(2):
+        assert answers(ek.generate(QUESTIONS, app, out="v1.jsonl")) == [f"Q{n}" for n in range(12)]
+    assert len(asked) == 13
+    Path("v1.jsonl").unlink()
+    for out in ("v1.jsonl", None, None):
+        ek.generate(QUESTIONS, app, out=out)
+    assert len(asked) == 13 + 36
+
+
+def test_functions_run_side_by_side_and_wait_out_their_rate_limits():
+    together, refused = threading.Barrier(4, timeout=20), set()
+
+    class RateLimitError(Exception):
+        response = SimpleNamespace(status_code=429, headers={"retry-after": "0.01"})
+
+    async def limited(query):
+        if query not in refused:
+            refused.add(query)
+            raise RateLimitError
+        return query
+
+    assert sorted(answers(ek.generate(QUESTIONS[:4], lambda query: together.wait()))) == [0, 1, 2, 3]
+    assert answers(ek.generate(QUESTIONS, limited)) == [f"Q{n}" for n in range(12)]
+
+
+@pytest.mark.parametrize(
+    ("data", "options", "message"),
+    [
+        (QUESTIONS, {"prompt": "{{contxt}}"}, "Did you mean 'context'"),
+        (QUESTIONS, {"prompt": "Answer {query}"}, "two braces"),
+        (QUESTIONS, {"out": "answers.csv"}, "jsonl"),
+        ([{"query": "Q"}, {"query": " "}], {}, "nothing to answer on row 2"),
+    ],
+)
+def test_nothing_is_spent_on_a_call_that_could_be_refused(data, options, message):
+    with FakeJudge() as server, pytest.raises(ek.InputError, match=message):
+        ek.generate(data, ek.ChatJudge("app", server.url), **options)
+    assert not server.requests
