@@ -16,6 +16,16 @@ from evalkit.results import frames
 from evalkit.run import Folder, Run, load_run
 from evalkit.views import html, tables
 
+FLIP_COLUMNS = [
+    "row_id",
+    "evaluator",
+    "baseline_score",
+    "candidate_score",
+    "query",
+    "baseline_response",
+    "candidate_response",
+    "reason",
+]
 STEADY = 0.95  # a column that agrees between the runs on fewer rows describes the answers, not the questions
 
 
@@ -48,7 +58,8 @@ class Comparison:
         index = pd.Index(list(self.measures), name="evaluator")
         mean_changes = pd.DataFrame([pairs.change() for pairs in means.values()], index=index).add_prefix("mean_")
         self._summary = compare_family(list(rates.values()), holm).set_axis(index).join(mean_changes)
-        self._slices = slice_changes(rates, self._groups(by, cluster))
+        self._slice_values = self._groups(by, cluster)
+        self._slices = slice_changes(rates, self._slice_values)
         self.decision, self.reason = decide(self._summary, self._slices, rates, margin)
         self.notes += self._cautions()
 
@@ -127,10 +138,7 @@ class Comparison:
                 f"Not used for slices, since they are not the same in both runs: {listed(unsteady)}. "
                 "Name one with by= to use it."
             )
-        self._slice_values = pd.DataFrame(
-            {c: values for c, (values, _) in columns.items() if c not in unsteady}, index=self._ids
-        )
-        return self._slice_values
+        return pd.DataFrame({c: values for c, (values, _) in columns.items() if c not in unsteady}, index=self._ids)
 
     def _cautions(self) -> list[str]:
         notes = []
@@ -148,33 +156,23 @@ class Comparison:
         return notes
 
     def _flips(self, before: str, after: str) -> pd.DataFrame:
-        texts = {
-            "query": self.candidate.values("query"),
-            "baseline_response": self.baseline.values("response"),
-            "candidate_response": self.candidate.values("response"),
-        }
-        worse, parts = self._slices[self._slices["verdict"] == "worse"], []
+        queries, groups = self.candidate.values("query"), self._slice_values.to_dict("index")
+        old_answers, new_answers = self.baseline.values("response"), self.candidate.values("response")
+        worse = set(self._slices.query("verdict == 'worse'")[["evaluator", "column", "value"]].itertuples(index=False))
+        ranked = []
         for name, (old, new) in self._sides.items():
-            ids = self._ids[(old["outcome"] == before) & (new["outcome"] == after)]
-            groups, measure = self._slice_values.loc[ids], self.measures[name]
-            part = pd.DataFrame(
-                {"evaluator": name, "baseline_score": old["score"][ids], "candidate_score": new["score"][ids]}
-                | {
-                    column: pd.Series([text(values[row_id]) for row_id in ids], index=ids)
-                    for column, values in texts.items()
-                }
-                | {"reason": new["reason"][ids]},
-                index=ids,
-            )
-            flagged = worse[worse["evaluator"] == name].groupby("column")["value"].agg(list).to_dict()
-            size = (part["candidate_score"] - part["baseline_score"]).abs() / (
-                (measure.high or 1) - (measure.low or 0) or 1
-            )
-            parts.append(
-                part.join(groups, rsuffix=".input").assign(_flagged=groups.isin(flagged).any(axis=1), _size=size)
-            )
-        table = pd.concat(parts).sort_values(["_flagged", "_size"], ascending=False, kind="stable")
-        return table.drop(columns=["_flagged", "_size"]).rename(columns={"row_id": "row_id.input"}).reset_index()
+            flipped = (old["outcome"] == before) & (new["outcome"] == after)
+            width = (self.measures[name].high or 1) - (self.measures[name].low or 0) or 1
+            for row_id, was, now, reason in zip(
+                self._ids[flipped], old["score"][flipped], new["score"][flipped], new["reason"][flipped], strict=True
+            ):
+                in_worse_slice = any((name, column, value) in worse for column, value in groups[row_id].items())
+                answers = text(old_answers[row_id]), text(new_answers[row_id])
+                line = [row_id, name, was, now, text(queries[row_id]), *answers, reason, *groups[row_id].values()]
+                ranked.append((in_worse_slice, abs(now - was) / width, line))
+        ranked.sort(key=lambda entry: entry[:2], reverse=True)
+        columns = [*FLIP_COLUMNS, *(f"input.{c}" if c in FLIP_COLUMNS else c for c in self._slice_values.columns)]
+        return pd.DataFrame([line for _, _, line in ranked], columns=columns)
 
     def _view(self) -> html.Block:
         return tables.changes(self.summary(), self.notes, self.reason, self.decision)

@@ -29,7 +29,7 @@ class Run:
     def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
         self.path, self.manifest = folder.path, manifest
         self.measures = {measure.name: measure for measure in manifest.measures}
-        rows, generated, stored = folder.rows(), folder.generated(), folder.results()
+        rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
         tried = rows.keys() if manifest.sample is None else set(manifest.sample)
         self.rows = {
             key: row | generated[key] if key in generated else row for key, row in rows.items() if key in tried

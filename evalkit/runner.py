@@ -77,6 +77,7 @@ def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manif
         data_name=check.data.name,
         data_hash=check.data.fingerprint,
         backend=backend.name,
+        row_count=len(check.ids),
         notes=check.notes,
         versions={"evalkit": metadata.version("evalkit"), "python": platform.python_version()},
         sample=check.sample,

@@ -81,7 +81,7 @@ def _shown(cell: Any) -> Any:
     """A cell's value, as text where the number alone would not be what was typed: 0420, 15%, a date."""
     value = cell.value
     if isinstance(value, str):
-        return re.sub(r"_x(00[01][0-9A-F])_", lambda match: chr(int(match[1], 16)), value)
+        return re.sub(r"_x(00[01][0-9A-F]|005F)_", lambda match: chr(int(match[1], 16)), value)
     if type(value) is int and re.fullmatch("00+", cell.number_format):
         return str(value).zfill(len(cell.number_format))
     if type(value) in (int, float) and re.fullmatch(r"0(\.0+)?%", cell.number_format):

@@ -18,7 +18,10 @@ STYLE = """<style>
 .ek-form .widget-html-content { line-height: 1.45; min-width: 0; }
 .ek-form .ek-heading { font-weight: 600; font-size: 15px; margin-top: 14px; }
 .ek-form .widget-inline-hbox > .widget-label { text-align: left; }
+.ek-form .widget-checkbox { height: auto; }
+.ek-form .widget-checkbox input { vertical-align: middle; }
 .ek-form .widget-checkbox .widget-label-basic { white-space: normal; }
+.ek-form .widget-text { margin-right: 16px; }
 .ek-form pre { white-space: pre-wrap; overflow-wrap: anywhere; }
 </style>"""
 LABEL = {"description_width": "110px"}
@@ -91,9 +94,7 @@ class BaseForm:
         try:
             yield
         except Exception as error:
-            problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
-            title = problems[0] if len(problems) == 1 else f"{len(problems)} problems"
-            self.message.value = html.card(title, notes=problems if len(problems) > 1 else (), outcome="fail").html
+            self.message.value = error_card(error)
 
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:
@@ -120,6 +121,13 @@ class BaseForm:
     def _discard_edits(self) -> None:
         self.p.reset()
         self._show()
+
+
+def error_card(error: Exception) -> str:
+    problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
+    if len(problems) == 1:
+        return html.card(problems[0], outcome="fail").html
+    return html.card(f"{len(problems)} problems", notes=problems, outcome="fail").html
 
 
 def heading(text: str) -> w.HTML:

@@ -14,7 +14,7 @@ from evalkit.definition.columns import TEXT_ROLES
 from evalkit.definition.infer import DEFAULT_PARAMETERS
 from evalkit.errors import InputError
 from evalkit.eval_definition import Definition, define, load_definition
-from evalkit.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
+from evalkit.forms.base import BaseForm, checkbox, dropdown, error_card, heading, row, text_field, visible
 
 UPLOAD_MB = 10  # a larger upload never reaches the kernel, and Jupyter says nothing
 TYPES = ("string", "number", "boolean", "array", "object")
@@ -71,8 +71,11 @@ class Form(BaseForm):
         self._checked.value = self._python.value = self._json.value = ""
         if self._dataset is None:
             self._columns.children = self._schema.children = []
-            self._preview.value = ""
-            self._dataset = load_data(self.p.data, self.p.encoding, self.p.sheet)
+            try:
+                self._dataset = load_data(self.p.data, self.p.encoding, self.p.sheet)
+            except InputError as error:
+                self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
+                return
             self._preview.value = self._dataset._repr_html_()
         self._show_columns(self._dataset)
         definition = self._definition()

@@ -31,6 +31,7 @@ class Manifest:
     data_name: str
     data_hash: str
     backend: str
+    row_count: int
     notes: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     sample: list[str] | None = None  # the ids tried so far; None for the whole data
@@ -100,18 +101,18 @@ class RunFolder:
         if wanted != held:
             stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(wanted)}
             self.write(MANIFEST, [json.dumps(stored, ensure_ascii=False, indent=2)])
-        if not (self.path / ROWS).exists():
-            self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
+        # Written afresh each time, which also mends a copy that was cut short.
+        self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
 
-    def rows(self) -> dict[str, dict[str, Any]]:
+    def rows(self, expected: int) -> dict[str, dict[str, Any]]:
         """Every row by id. Losing one would shrink the denominators, so damage here is an error."""
-        try:
-            with (self.path / ROWS).open("rb") as lines:
-                return {entry["id"]: entry["row"] for entry in map(json.loads, lines)}
-        except (OSError, ValueError, KeyError) as error:
+        rows = {entry["id"]: entry["row"] for entry in self.read(ROWS)}
+        if len(rows) != expected:
             raise InputError(
-                f"{self.path / ROWS} is missing or damaged. Delete it and repeat the evaluation: the scores are kept."
-            ) from error
+                f"{self.path / ROWS} is damaged: it has {len(rows):,} of {expected:,} rows. "
+                "Repeat the evaluation to restore it; the scores are kept."
+            )
+        return rows
 
     def results(self) -> dict[tuple[str, str], Result]:
         """The latest result by (row id, evaluator)."""

@@ -30,7 +30,9 @@ def with_interval(line: Mapping[Any, Any], key: str, write: Any = percent, prefi
     value, low, high = line[key], line[f"{prefix}low"], line[f"{prefix}high"]
     main = "–" if math.isnan(value) else write(value)
     limits = "" if math.isnan(low) else f" ({write(low)} to {write(high)})"
-    return Block(f'<b>{main}</b><span class="ek-soft">{limits}</span>', main + limits)
+    return Block(
+        f'<span class="ek-limits"><b>{main}</b> <span class="ek-soft">{limits.strip()}</span></span>', main + limits
+    )
 
 
 def rate_lines(summary: pd.DataFrame) -> Lines:

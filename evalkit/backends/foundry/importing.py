@@ -63,6 +63,7 @@ def import_run(
         data_name=reply.get("name") or run_id,
         data_hash=data.fingerprint,
         backend="Foundry",
+        row_count=len(rows),
         notes=["Imported from Foundry. The rows are as the service returned them."],
     )
     folder = RunFolder(out or Path("runs", re.sub(r"[^\w-]+", "-", run_id)))

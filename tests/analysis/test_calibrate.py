@@ -1,0 +1,84 @@
+import pandas as pd
+import pytest
+
+import evalkit as ek
+from evalkit.results.folder import RunFolder
+from evalkit.results.labels import save_label
+from tests.runs import run_of
+
+JUDGE = [5] * 25 + [1] * 25 + [5] * 50
+PEOPLE = ["pass"] * 20 + ["FAIL"] * 5 + [True] * 10 + ["no"] * 15 + [None] * 50
+
+
+def test_labels_from_a_column_give_the_confusion_table_kappa_and_corrected_rate():
+    agreement = ek.calibrate(run_of(JUDGE, human=PEOPLE), "quality", "human")
+    assert agreement.confusion.values.tolist() == [[20, 5], [10, 15]]
+    assert (agreement.kappa, agreement.accuracy, agreement.pearson) == pytest.approx((0.4, 0.7, 0.4082), abs=1e-4)
+    assert agreement.pass_rates()["pass_rate"].tolist() == pytest.approx([0.75, 0.6, 0.75 * 0.8 + 0.25 * 0.4])
+    assert len(agreement.disagreements()) == 15
+    assert "kappa 0.40" in repr(agreement)
+
+
+@pytest.mark.parametrize("name", ["labels.xlsx", "labels.csv"])
+def test_a_drawn_sample_comes_back_through_a_spreadsheet(name):
+    run = run_of(JUDGE)
+    sample = ek.sample_to_label(run, 30)
+    assert list(sample.columns) == ["row_id", "query", "response", "label"]
+    assert (
+        sample["row_id"].tolist()
+        == ek.sample_to_label(run)["row_id"].tolist()[:30]
+        != ek.sample_to_label(run, 30, seed=1)["row_id"].tolist()
+    )
+    ek.export(sample.assign(label=[JUDGE[int(row_id[1:])] for row_id in sample["row_id"]]), name)
+    agreement = ek.calibrate(run, "quality", name)
+    assert (agreement.rows, agreement.kappa, agreement.spearman) == (30, 1, pytest.approx(1))
+
+
+def test_the_largest_disagreements_come_first():
+    labels = pd.DataFrame({"case": ["r0", "r1", "r2", "r3"], "mine": [4, 1, 2, 2]})
+    agreement = ek.calibrate(run_of([5, 5, 3, 2]), "quality", labels, column="mine", id_column="case")
+    assert agreement.disagreements()["row_id"].tolist() == ["r1", "r2", "r0"]
+
+
+def test_two_judges_are_compared_on_the_rows_that_both_scored():
+    agreement = ek.calibrate(run_of([5, 4, 1, "error", 5]), "quality", run_of([4, 2, 1, 5, "error"], judge="Foundry"))
+    assert agreement.confusion.values.tolist() == [[1, 1], [0, 1]]
+    assert "a judge agrees with Foundry on 67% of 3 rows" in repr(agreement)
+    with pytest.raises(ek.InputError, match="different answers"):
+        ek.calibrate(run_of([5]), "quality", run_of([5], response=["Other."]))
+
+
+def test_agreement_is_positive_on_a_lower_is_better_scale():
+    agreement = ek.calibrate(run_of([1, 5], higher_is_better=False), "quality", {"r0": "pass", "r1": "fail"})
+    assert (agreement.kappa, agreement.pearson) == (1, pytest.approx(1))
+
+
+@pytest.mark.parametrize(
+    ("labels", "advice"),
+    [
+        ({"r0": "maybe"}, "'maybe' .row r0"),
+        ({"r0": 9}, "from 1 to 5"),
+        ({"r0": 1, "r1": 1}, "scores or verdicts"),
+        ({"r7": "pass"}, "r7"),
+        ({}, "No row"),
+        ("humn", "Did you mean 'human'"),
+    ],
+)
+def test_labels_that_cannot_be_read_are_refused(labels, advice):
+    with pytest.raises(ek.InputError, match=advice):
+        ek.calibrate(run_of([5, 1], human=[1, 0]), "quality", labels)
+
+
+def test_a_saved_label_can_be_changed_and_never_passes_to_another_answer():
+    def scored(answer):
+        rows = [
+            {"id": "a", "response": "blue", "ground_truth": "blue"},
+            {"id": "b", "response": answer, "ground_truth": "red"},
+        ]
+        return ek.evaluate(rows, ["f1_score"], "run", overwrite=True)
+
+    run = scored("red")
+    for row_id, label in [("a", "fail"), ("b", "pass"), ("a", "pass")]:
+        save_label(RunFolder("run"), row_id, run.rows[row_id], "f1_score", label)
+    assert ek.calibrate(run, "f1_score").confusion.loc["pass", "pass"] == 2
+    assert ek.calibrate(scored("green"), "f1_score").rows == 1

@@ -1,0 +1,239 @@
+"""What leaves the project: the report, the CI files and the spreadsheets."""
+
+import csv
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import mistune
+import nbformat
+import openpyxl
+import pandas as pd
+import pytest
+from bs4 import BeautifulSoup
+from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
+from playwright.sync_api import expect
+
+import evalkit as ek
+from evalkit import batch
+from evalkit.views.page import notebook_page
+from evalkit.views.rows import word_diff
+from tests.browser import chromium
+from tests.runs import INPUTS, paired, run_of
+
+MARKUP = [row["response"] for row in ek.load(INPUTS / "13-markup-in-text.jsonl").rows]
+AWKWARD = [*MARKUP, '<img src="http://127.0.0.1:9/x" onerror="alert(1)"></script>', "  山小屋は\n\n七月に  開きます"]
+
+
+def page_of(*cells, **options):
+    nbformat.write(new_notebook(cells=list(cells)), "any.ipynb")
+    return notebook_page("any.ipynb", **options)
+
+
+def showing(*displays):
+    return new_code_cell(
+        "secret_code()", outputs=[new_output("display_data", {"text/html": d._repr_html_()}) for d in displays]
+    )
+
+
+def test_the_report_is_one_quiet_file_with_a_working_table():
+    columns = {"topic": ["<b>odd</b>"] * 7 + ["plain"] * 7}
+    baseline = run_of([5] * 14, **columns)
+    run = run_of([1, 2, 1.5, 2.5, 1, 1, 1, 3, 4, 5, 5, 5, 5, "error"], response=AWKWARD + ["Fine."] * 7, **columns)
+    assert isinstance(batch.analyze(run.path, {"baseline": str(baseline.path)}), ek.GateError)
+    address = (run.path / "report.html").resolve().as_uri()
+
+    with chromium() as browser:
+        page, heard = browser.new_page(), []
+        page.on("request", lambda request: heard.append(request.url))
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda what: heard.append(what))
+        page.goto(address)
+        assert page.locator(".ek").first.inner_text().startswith("Hold")
+        rows = page.locator(".ek-browse tbody tr:visible")
+        assert set(AWKWARD) <= set(rows.locator("[data-label=answer]").all_inner_texts())
+        page.get_by_label("Outcome").select_option("fail")
+        expect(rows).to_have_count(7)
+        page.get_by_label("Search").fill("WEEK_PASS")
+        expect(rows).to_have_count(1)
+        page.get_by_label("Search").fill("")
+        page.get_by_label("Outcome").select_option("")
+        page.get_by_label("Slice").select_option("topic: plain")
+        for expected in (["3", "4", "5", "5", "5", "5", ""], ["5", "5", "5", "5", "4", "3", ""]):
+            page.get_by_role("button", name="quality").click()
+            assert rows.locator("[data-sort]").evaluate_all("cells => cells.map(cell => cell.dataset.sort)") == expected
+        page.set_viewport_size({"width": 375, "height": 700})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        assert heard == [address]
+
+        plain = browser.new_context(java_script_enabled=False).new_page()
+        plain.goto(address)
+        assert plain.locator(".ek-browse tbody tr:visible").count() == 14 and plain.locator("svg").first.is_visible()
+
+
+def test_any_notebook_loses_its_code_logs_secrets_paths_and_requests(monkeypatch):
+    monkeypatch.setenv("EVALKIT_JUDGE_API_KEY", "k3y-0123456789")
+    remote = '<script src="http://x.test/a.js"></script><img src="//x.test/b.png"><p onclick="go()" style="background:url(http://x.test/c)">kept</p>'
+    outputs = [
+        new_output(
+            "stream", name="stdout", text=f"key k3y-0123456789, read {Path.cwd()}/data.csv and C:\\Users\\me\\a.csv"
+        ),
+        new_output("stream", name="stderr", text="a warning"),
+        new_output("error", ename="Oops", evalue="bad", traceback=["a traceback"]),
+        new_output(
+            "display_data", {"text/plain": "Password(value='x')", "application/vnd.jupyter.widget-view+json": {}}
+        ),
+        new_output(
+            "display_data", {"text/html": f"{remote}<style>@import 'http://x.test/d';</style><i>{Path.cwd()}</i>"}
+        ),
+        new_output("display_data", {"image/png": "iVBORw0KGgo=", "text/plain": "a figure"}),
+    ]
+    page = page_of(
+        new_markdown_cell("# Title\nFrom $15 to $60. ![](http://x.test/e.png)"),
+        new_code_cell("secret_code()", outputs=outputs),
+    )
+    for gone in (
+        "secret_code",
+        "k3y-",
+        str(Path.cwd()),
+        "Users",
+        "a warning",
+        "traceback",
+        "Password",
+        "x.test",
+        "onclick",
+    ):
+        assert gone not in page
+    for kept in ("<title>Title</title>", "From $15 to $60.", "data.csv", "kept", "data:image/png"):
+        assert kept in page
+
+
+def test_a_report_can_leave_out_all_row_text():
+    def quoting(response):
+        if "7" in response:
+            raise ValueError(response)
+        return ek.Verdict(passed="old" in response, reason=f"It says {response}", details={"unsupported": [response]})
+
+    old, new = (
+        ek.evaluate(
+            [
+                {"id": n, "query": f"PRIVATE {n}", "context": "PRIVATE", "response": f"PRIVATE {side} {n}"}
+                for n in range(9)
+            ],
+            [quoting],
+            side,
+        )
+        for side in ("old", "new")
+    )
+    report = ek.Report(new, old, ["pass_rate >= 0.5"])
+    report.write()
+    sections = "verdict pass_rates distributions change slices regressed_rows worst_rows rows provenance"
+    cell = showing(
+        *(getattr(report, name)() for name in sections.split()),
+        new,
+        report.gate,
+        ek.load(list(new.rows.values())),
+        ek.show(new.to_wide()),
+        new.to_wide(),
+    )
+    assert "PRIVATE" in page_of(cell)
+    page = page_of(cell, row_text=False)
+    assert "PRIVATE" not in page and "fell from 100% to 0%" in page
+    assert not any(
+        "PRIVATE" in (new.path / name).read_text(encoding="utf-8")
+        for name in ("results.json", "junit.xml", "summary.md")
+    )
+
+
+def test_a_report_of_long_rows_stays_small_and_says_what_it_cut():
+    report = ek.Report(run_of([1] * 500, response=["長い答え。" * 2000] * 500))
+    page = page_of(showing(report.rows(), report.worst_rows()))
+    assert len(page.encode()) < 2_000_000 and "Texts are cut" in page and page.count('data-outcome="fail"') == 508
+
+
+def test_a_large_run_shows_a_stated_sample_with_failures_first():
+    table = ek.Report(run_of([5] * 1500 + ["error", 2, 1])).rows().html
+    assert [cell.text for cell in BeautifulSoup(table, "html.parser").select("td:first-child", limit=4)] == [
+        "r1502",
+        "r1501",
+        "r1500",
+        "r0",
+    ]
+    assert "1,000 of 1,503 rows" in table
+
+
+@pytest.mark.parametrize(
+    ("scores", "gates", "with_baseline", "outcome", "passed"),
+    [
+        ([5] * 80, [], False, "scored", None),
+        ([5] * 80, ["mean >= 4"], True, "ship", True),
+        ([3] * 80, ["mean >= 4"], True, "fail", False),
+        ([5] * 70 + ["error"] * 10, ["mean >= 4"], True, "inconclusive", False),
+        (["error"] * 80, ["pass_rate >= 0"], False, "broken", False),
+    ],
+)
+def test_the_verdict_is_the_worst_of_gate_and_comparison(scores, gates, with_baseline, outcome, passed):
+    report = ek.Report(run_of(scores), run_of([5] * 80) if with_baseline else None, gates)
+    report.write()
+    written = json.loads((report.run.path / "results.json").read_bytes(), parse_constant=pytest.fail)
+    assert (written["outcome"], written["passed"]) == (outcome, passed)
+    totals = ElementTree.parse(report.run.path / "junit.xml").getroot().attrib
+    assert (totals["failures"] == totals["errors"] == "0") is (passed is not False)
+
+
+@pytest.mark.parametrize("value", [*MARKUP, "@team [a](http://x.test) __b__ \x07"])
+def test_users_text_stays_text_in_markdown_and_xml(value):
+    old, new = paired(10, 0, 10)
+    topics = ["plain"] * 10 + [value] * 10
+    report = ek.Report(run_of(new, topic=topics), run_of(old, topic=topics), by=["topic"])
+    report.write()
+    source = (report.run.path / "summary.md").read_text(encoding="utf-8")
+    page = BeautifulSoup(mistune.create_markdown(escape=False, plugins=["table", "math"])(source), "html.parser")
+    assert page.select("table")[-1].td.text == f"topic: {' '.join(value.split())}"
+    assert not page.select("a, code, b, strong, .math") and "@team" not in source
+    assert "topic" in ElementTree.parse(report.run.path / "junit.xml").find(".//failure").text
+
+
+def test_show_keeps_text_that_pandas_would_change():
+    page = BeautifulSoup(ek.show(pd.DataFrame({"answer": AWKWARD})).html, "html.parser")
+    assert [cell.text for cell in page.select(".mathjax_ignore td")] == AWKWARD
+
+
+def test_the_word_diff_marks_only_what_changed():
+    assert word_diff("Within 30 days <b>", "Within 90 days <b>") == (
+        "Within <del>30</del> days &lt;b&gt;",
+        "Within <ins>90</ins> days &lt;b&gt;",
+    )
+    assert word_diff("七月に開きます", "八月に開きます")[1] == "<ins>八</ins>月に開きます"
+
+
+def test_a_score_is_never_shown_rounded_across_its_threshold():
+    assert "fail 2.999" in ek.Report(run_of([2.999])).rows().html
+
+
+def test_xlsx_keeps_every_text_and_makes_no_formula():
+    texts = [*AWKWARD, "0420", "+1", "@me", "#N/A"]
+    path = run_of([5] * len(texts), response=texts, **{"=big": [9007199254740993] * len(texts)}).export("out/r.xlsx")
+    sheet = openpyxl.load_workbook(path).active
+    assert [cell.value for cell in sheet["C"]] == ["response", *texts]
+    assert {cell.data_type for line in sheet for cell in line} == {"s", "n"}
+    assert [cell.value for cell in sheet[2]][3:6] == ["9007199254740993", 5, "pass"]
+
+
+def test_xlsx_takes_control_characters_and_says_where_it_cuts():
+    ek.export(pd.DataFrame({"response": ["bell\x07 _x0041_", "x" * 40_000]}), "r.xlsx")
+    bell, long = (row["response"] for row in ek.load("r.xlsx").rows)
+    assert bell == "bell\x07 _x0041_" and len(long) == 32_767 and long.endswith("has it whole]")
+
+
+def test_csv_has_excels_byte_order_mark_and_defuses_formulas():
+    ek.export(pd.DataFrame({"a": ["=SUM(B2:B9)", " @x", "-5", "山小屋", None], "b": [-1.5, 1, 1, 1, 1]}), "r.csv")
+    assert Path("r.csv").read_bytes().startswith(b"\xef\xbb\xbf")
+    with Path("r.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert list(csv.reader(file))[1:] == [
+            ["'=SUM(B2:B9)", "-1.5"],
+            ["' @x", "1.0"],
+            ["-5", "1.0"],
+            ["山小屋", "1.0"],
+            ["", "1.0"],
+        ]

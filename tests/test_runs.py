@@ -1,0 +1,197 @@
+"""Evaluating into a run folder: accounting, resuming, and what the disk can do to it."""
+
+import json
+import shutil
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+
+import evalkit as ek
+from tests.runs import INPUTS
+
+ROWS = [
+    {"id": f"r{n}", "query": f"Question {n}?", "response": f"word{n % 3}", "ground_truth": "word0"} for n in range(30)
+]
+FRESH = {"backend": ek.Local(cache=False), "progress": False}
+
+
+def logged(response, id):
+    with Path("calls").open("a") as calls:
+        print(id, file=calls)
+    if Path(f"break-{id}").exists():
+        raise RuntimeError("broken")
+    return response == "word0"
+
+
+def calls():
+    made = Path("calls").read_text().split() if Path("calls").exists() else []
+    Path("calls").unlink(missing_ok=True)
+    return made
+
+
+def test_rows_without_a_reference_are_skipped_and_an_empty_answer_fails():
+    path = INPUTS / "09-partial-ground-truth.jsonl"
+    assert "line 2, line 3, line 4, line 5). The row has no ground_truth" in repr(
+        ek.define(path, ["string_check"]).check(path)
+    )
+    run = ek.evaluate(path, ["string_check"])
+    assert run.to_frame()["outcome"].tolist() == ["pass", *["skipped"] * 4, "fail"]
+    assert run.summary().loc["string_check", ["passed", "failed", "skipped", "errored", "pass_rate"]].tolist() == [
+        1,
+        1,
+        4,
+        0,
+        0.5,
+    ]
+    assert "nan" not in (run.path / "rows.jsonl").read_text().lower()
+
+
+def test_values_reach_the_evaluator_and_the_wide_frame_unchanged():
+    data = ek.load(INPUTS / "01-text-that-looks-typed.jsonl")
+    wide = ek.load_run(ek.evaluate(data, ["string_check"]).path).to_wide()
+    assert wide["string_check.outcome"].tolist() == ["pass", "fail", "fail"]
+    assert wide[data.columns].to_dict("records") == data.rows
+
+
+def test_the_long_frame_says_who_scored_and_by_what_mark():
+    line = ek.evaluate(ROWS, ["f1_score"], thresholds={"f1_score": 0.9}).to_frame().iloc[1]
+    assert line[["row_id", "evaluator", "metric", "outcome", "score", "threshold"]].tolist() == [
+        "r1",
+        "f1_score",
+        "f1_score",
+        "fail",
+        0,
+        0.9,
+    ]
+    assert line["judge"] and line["version"] and line["reason"] and line["details"]
+
+
+def test_the_same_call_redoes_only_errors():
+    Path("break-r4").touch()
+    first = ek.evaluate(ROWS, [logged], **FRESH)
+    assert (len(calls()), first.summary().loc["logged", "errored"]) == (30, 1)
+    Path("break-r4").unlink()
+    second = ek.evaluate(ROWS, [logged], **FRESH)
+    assert (calls(), second.path, second.summary().loc["logged", "errored"]) == (["r4"], first.path, 0)
+    assert ek.runs()["path"].tolist() == [str(first.path)]
+
+
+def test_a_trial_is_kept_by_the_full_run_and_never_shrinks_it():
+    trial = ek.evaluate(ROWS, [logged], "run", sample=5, **FRESH)
+    assert sorted(calls()) == sorted(trial.rows) and "a sample of 5 rows" in repr(trial)
+    assert set(ek.evaluate(ROWS[::-1], ["f1_score"], sample=5).rows) == set(trial.rows)
+    assert len(ek.evaluate(ROWS, [logged], "run", **FRESH).rows) == 30 and len(calls()) == 25
+    assert len(ek.evaluate(ROWS, [logged], "run", sample=5, **FRESH).rows) == 30 and not calls()
+
+
+def test_stopping_keeps_what_is_done_and_counts_the_rest_as_missing():
+    stop = threading.Event()
+    run = ek.evaluate(
+        ROWS, [logged], "run", backend=FRESH["backend"], stop=stop, progress=lambda p: p.done and stop.set()
+    )
+    done = len(calls())
+    assert 0 < done < 30 and run.summary().loc["logged", "missing"] == 30 - done
+    ek.evaluate(ROWS, [logged], "run", **FRESH)
+    assert len(calls()) == 30 - done
+
+
+def test_a_folder_with_another_run_is_refused_unless_overwritten():
+    ek.evaluate(ROWS, ["f1_score"], "run")
+    Path("run/report.html").write_text("stale")
+    Path("run/my-notes.txt").write_text("mine")
+    for data, thresholds in ((ROWS[:5], None), (ROWS, {"f1_score": 0.9})):
+        with pytest.raises(ek.InputError, match="different run"):
+            ek.evaluate(data, ["f1_score"], "run", thresholds=thresholds)
+    assert len(ek.evaluate(ROWS[:5], ["f1_score"], "run", overwrite=True).results) == 5
+    assert not Path("run/report.html").exists() and Path("run/my-notes.txt").exists()
+
+
+def test_files_in_a_folder_that_is_no_run_are_never_replaced():
+    ek.load(ROWS).to_jsonl("rows.jsonl")
+    with pytest.raises(ek.InputError, match=r"its own rows\.jsonl"):
+        ek.evaluate("rows.jsonl", ["f1_score"], ".", overwrite=True)
+
+
+@pytest.mark.parametrize("cut", [1, 2, 40])
+def test_a_torn_last_line_costs_at_most_that_result(cut):
+    whole = ek.evaluate(ROWS, [logged], "run", **FRESH).results
+    calls()
+    scores = Path("run/scores.jsonl")
+    scores.write_bytes(scores.read_bytes()[:-cut])
+    assert ek.load_run("run").summary().loc["logged", "missing"] == (cut > 1)
+    assert ek.evaluate(ROWS, [logged], "run", **FRESH).results == whole
+    assert len(calls()) == (cut > 1)
+
+
+def test_lost_rows_are_an_error_and_come_back_on_a_rerun():
+    ek.evaluate(ROWS, [logged], "run", **FRESH)
+    calls()
+    rows = Path("run/rows.jsonl")
+    rows.write_text("".join(rows.read_text().splitlines(keepends=True)[:20]))
+    with pytest.raises(ek.InputError, match="damaged"):
+        ek.load_run("run")
+    assert len(ek.evaluate(ROWS, [logged], "run", **FRESH).rows) == 30 and not calls()
+
+
+@pytest.mark.parametrize("room", [500, 2000, 5000], ids=["manifest", "rows", "scores"])
+def test_a_full_disk_gives_a_clear_message_and_then_resumes(room):
+    ek.load(ROWS).to_jsonl("data.jsonl")
+    script = f"""
+import resource, sys, evalkit as ek
+resource.setrlimit(resource.RLIMIT_FSIZE, ({room}, {room}))  # the system refuses to grow any file past this
+try:
+    ek.evaluate("data.jsonl", ["f1_score"], "run", backend=ek.Local(cache=False))
+except ek.ServiceError as error:
+    sys.exit(str(error))
+"""
+    failed = subprocess.run([sys.executable, "-B", "-c", script], capture_output=True, text=True)
+    assert "Cannot write in run" in failed.stderr and "Traceback" not in failed.stderr
+    assert ek.evaluate("data.jsonl", ["f1_score"], "run").summary().loc["f1_score", ["passed", "failed"]].tolist() == [
+        10,
+        20,
+    ]
+
+
+def test_a_second_process_on_the_folder_is_turned_away():
+    ek.load(ROWS).to_jsonl("data.jsonl")
+    second = []
+
+    def start_another(progress):
+        script = "import evalkit as ek; ek.evaluate('data.jsonl', ['f1_score'], 'run')"
+        second.append(second or subprocess.run([sys.executable, "-c", script], capture_output=True, text=True))
+
+    run = ek.evaluate("data.jsonl", ["f1_score"], "run", progress=start_another)
+    assert "Another process is running in run" in second[0].stderr
+    assert len((run.path / "scores.jsonl").read_text().splitlines()) == 30
+
+
+def test_a_folder_and_a_definition_of_format_1_open_whole():
+    shutil.copytree(INPUTS / "format-1", "stored")
+    run = ek.load_run("stored/run")
+    assert run.to_frame()[["row_id", "outcome"]].values.tolist() == [["a", "pass"], ["b", "fail"], ["c", "skipped"]]
+    assert run.rows["b"]["response"] == "赤" and ek.calibrate(run, "f1_score").rows == 1
+    before = Path("stored/run/scores.jsonl").read_bytes()
+    ek.evaluate(list(run.rows.values()), ek.load_definition("stored/definition.json"), "stored/run")
+    assert Path("stored/run/scores.jsonl").read_bytes() == before
+
+
+def test_a_newer_format_or_a_stray_folder_is_refused():
+    manifest = ek.evaluate(ROWS, ["f1_score"], "runs/new").path / "run.json"
+    manifest.write_text(json.dumps(json.loads(manifest.read_bytes()) | {"format_version": 99}))
+    with pytest.raises(ek.InputError, match="Upgrade evalkit"):
+        ek.load_run("runs/new")
+    assert "Upgrade evalkit" in ek.runs()["note"].item()
+    with pytest.raises(ek.InputError, match="not a run folder"):
+        ek.load_run("runs")
+
+
+def test_importing_evalkit_loads_no_heavy_library():
+    script = "import sys, evalkit as ek; ek.evaluate, ek.Foundry, ek.ChatJudge; print(*sys.modules)"
+    loaded = set(
+        subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    )
+    assert "evalkit.runner" in loaded
+    assert not loaded & {"pandas", "numpy", "scipy", "openai", "azure", "onnxruntime", "ipywidgets", "matplotlib"}
