@@ -3,23 +3,27 @@
 from collections.abc import Iterable
 from typing import Any
 
-from evalkit.evaluators.embedded import first, models
-from evalkit.evaluators.embedded.language import is_english
+from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
 from evalkit.evaluators.verdict import Verdict
 from evalkit.hashing import digest
 
-METHOD = 1
+METHOD = 2  # raise it with any change that moves a score: it keys the score cache
+LONGEST = {"query": 50_000, "response": 50_000, "ground_truth": 50_000, "context": 1_000_000}  # characters
+
+# Each evaluator's function, and the members of a team that it uses.
 _JUDGES = {
-    "groundedness": (first.groundedness, models.ENTAILMENT, models.MULTILINGUAL_ENTAILMENT),
-    "relevance": (first.relevance, models.RANKER, models.MULTILINGUAL_RANKER),
-    "intent_resolution": (first.relevance, models.RANKER, models.MULTILINGUAL_RANKER),
-    "similarity": (first.similarity, models.EMBEDDER, models.MULTILINGUAL_EMBEDDER),
+    "groundedness": (groundedness.judge, ("entailment", "second_opinion")),
+    "relevance": (answers.relevance, ("entailment", "embedder", "ranker")),
+    "intent_resolution": (answers.intent_resolution, ("entailment", "embedder", "ranker")),
+    "similarity": (similarity.judge, ("entailment", "second_opinion", "embedder")),
 }
 EVALUATORS = tuple(_JUDGES)
 
 
 def version(evaluator: str) -> str:
-    return f"{METHOD}-{digest([models.identity(model) for model in _JUDGES[evaluator][1:]])[:8]}"
+    """Changes whenever the scores would."""
+    used = _models(evaluator, [models.ENGLISH, models.MULTILINGUAL])
+    return f"{METHOD}-{digest([models.identity(model) for model in used])[:8]}"
 
 
 def agreement(evaluator: str) -> str:
@@ -27,31 +31,43 @@ def agreement(evaluator: str) -> str:
 
 
 def unsupported(evaluator: str, inputs: dict[str, Any]) -> str | None:
-    if sum(map(len, _texts(inputs))) > 1_000_000:
-        return "is longer than 1,000,000 characters"
-    return None
+    """Why the row cannot be scored, as a clause. Loads no model."""
+    texts = _texts(inputs)
+    for role, text in texts.items():
+        if len(text) > LONGEST[role]:
+            return f"has a {role} of {len(text):,} characters, over the limit of {LONGEST[role]:,}"
+    unserved = next(filter(None, map(language.unserved, texts.values())), None)
+    return f"is written in {unserved}, which the models do not read" if unserved else None
 
 
 def downloads(evaluator: str, rows: Iterable[dict[str, Any]]) -> dict[str, int]:
-    return {model.name: model.megabytes for model in _needed(evaluator, rows) if not models.on_disk(model)}
+    """Megabytes by name, for the models that these rows need and this machine lacks. Never uses the network."""
+    needed = _models(evaluator, map(_team, rows))
+    return {model.name: model.megabytes for model in needed if not models.on_disk(model)}
 
 
 def prepare(evaluator: str, rows: Iterable[dict[str, Any]]) -> None:
-    for model in _needed(evaluator, rows):
+    for model in _models(evaluator, map(_team, rows)):
         models.fetch(model)
 
 
 def score(evaluator: str, inputs: dict[str, Any]) -> Verdict:
-    return _JUDGES[evaluator][0](inputs, _english(inputs))
+    """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
+    return _JUDGES[evaluator][0](inputs, _team(inputs))
 
 
-def _needed(evaluator: str, rows: Iterable[dict[str, Any]]) -> set[models.Model]:
-    return {_JUDGES[evaluator][1] if _english(row) else _JUDGES[evaluator][2] for row in rows}
+def _models(evaluator: str, teams: Iterable[models.Team]) -> list[models.Model]:
+    used = (getattr(team, job) for team in dict.fromkeys(teams) for job in _JUDGES[evaluator][1])
+    return list(dict.fromkeys(filter(None, used)))
 
 
-def _english(inputs: dict[str, Any]) -> bool:
-    return all(map(is_english, _texts(inputs)))
+def _team(inputs: dict[str, Any]) -> models.Team:
+    texts = _texts(inputs)
+    # The row as a whole, and any part that is long enough to be sure of: a German context with an English answer.
+    english = language.is_english(" ".join(texts.values()))
+    english = english and all(language.is_english(text, fewest_words=8) for text in texts.values() if " | " not in text)
+    return models.ENGLISH if english else models.MULTILINGUAL
 
 
-def _texts(inputs: dict[str, Any]) -> list[str]:
-    return [inputs.get(role) or "" for role in ("query", "response", "ground_truth")] + inputs.get("context", [])
+def _texts(inputs: dict[str, Any]) -> dict[str, str]:
+    return {role: inputs.get(role) or "" for role in LONGEST} | {"context": "\n".join(inputs.get("context") or [])}

@@ -18,9 +18,9 @@ ORT: dict[str, Any] = {"domain": "com.microsoft"}  # onnxruntime's own operators
 
 
 class Encoder:
-    """Gives a classifier's logits or, for a model with no classifier, a unit vector. Safe to share between threads."""
+    """Gives a classifier's logits, or a unit vector if there is no classifier or it stops after `layers`. Thread-safe."""
 
-    def __init__(self, folder: Path) -> None:
+    def __init__(self, folder: Path, layers: int | None = None) -> None:
         self._config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         self.labels = [name for _, name in sorted(self._config.get("id2label", {}).items())]
         self._tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json").compile()
@@ -30,7 +30,7 @@ class Encoder:
         options.enable_mem_pattern = False  # every sequence has its own length
         options.add_session_config_entry("session.x64quantprecision", "1")  # int8 sums overflow on older x86 otherwise
         self._session = onnxruntime.InferenceSession(
-            _Builder(self._config, self._weights).model(), options, providers=["CPUExecutionProvider"]
+            _Builder(self._config, self._weights).model(layers), options, providers=["CPUExecutionProvider"]
         )
 
     def fits(self, *texts: str) -> bool:
@@ -92,13 +92,14 @@ class _Builder:
         self.deberta = config["model_type"] == "deberta-v2"
         self.graph = helper.make_graph([], "encoder", [], [])
 
-    def model(self) -> bytes:
+    def model(self, stop: int | None) -> bytes:
         self.graph.input.append(helper.make_tensor_value_info("embedded", TensorProto.FLOAT, ["tokens", self.width]))
         for name in ("buckets", "length", "skewed_shape") if self.deberta else ():
             self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [None]))
         head = [name for name in ("pooler.dense", "classifier.dense") if f"{name}.weight" in self.weights.names]
         last = [name for name in ("classifier", "classifier.out_proj") if f"{name}.weight" in self.weights.names]
-        x, layers = self.norm("embedded", "embeddings.LayerNorm"), self.config["num_hidden_layers"]
+        x, layers = self.norm("embedded", "embeddings.LayerNorm"), stop or self.config["num_hidden_layers"]
+        last = [] if stop else last
         for index in range(layers):
             x = self.layer(x, f"encoder.layer.{index}", first_token_only=bool(last) and index == layers - 1)
         if last:

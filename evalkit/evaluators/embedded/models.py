@@ -4,7 +4,7 @@ import functools
 import hashlib
 import sys
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,6 +12,8 @@ from evalkit.errors import InputError, ServiceError
 from evalkit.settings import setting
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from evalkit.evaluators.embedded.graph import Encoder
 
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
@@ -22,6 +24,7 @@ class Model:
     name: str
     revision: str
     megabytes: int
+    layers: int | None = None  # stop early and give a vector
 
 
 ENTAILMENT = Model("cross-encoder/nli-deberta-v3-xsmall", "a150876415327c80daeff35ca6f68f5ed8cf5c24", 292)
@@ -31,12 +34,27 @@ EMBEDDER = Model("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48
 MULTILINGUAL_ENTAILMENT = Model(
     "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7", "b5113eb38ab63efdd7f280f8c144ea8b13f978ce", 574
 )
-MULTILINGUAL_RANKER = Model(
-    "cross-encoder/mmarco-mMiniLMv2-L12-H384-v1", "1427fd652930e4ba29e8149678df786c240d8825", 488
-)
 MULTILINGUAL_EMBEDDER = Model(
     "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2", "e8f8c211226b894fcb81acc59f3b34ba3efd5f42", 480
 )
+# Halfway up, an entailment model knows what a sentence does; a sentence embedder knows mostly what it is about.
+PHRASING = replace(ENTAILMENT, layers=6)
+MULTILINGUAL_PHRASING = replace(MULTILINGUAL_ENTAILMENT, layers=8)
+
+
+@dataclass(frozen=True)
+class Team:
+    """The models that serve a row's language, by job."""
+
+    phrasing: Model
+    entailment: Model
+    second_opinion: Model
+    embedder: Model
+    ranker: Model | None = None
+
+
+ENGLISH = Team(PHRASING, ENTAILMENT, SECOND_OPINION, EMBEDDER, RANKER)
+MULTILINGUAL = Team(MULTILINGUAL_PHRASING, MULTILINGUAL_ENTAILMENT, MULTILINGUAL_ENTAILMENT, MULTILINGUAL_EMBEDDER)
 
 _loading = threading.Lock()
 _loaded: dict[Model, "Encoder"] = {}
@@ -86,14 +104,34 @@ def load(model: Model) -> "Encoder":
 
         with _loading:
             if model not in _loaded:
-                _loaded[model] = Encoder(fetch(model))
+                _loaded[model] = Encoder(fetch(model), model.layers)
     return _loaded[model]
 
 
 @functools.lru_cache(maxsize=8192)
-def run(model: Model, *texts: str) -> tuple[float, ...]:
+def run(model: Model, *texts: str) -> "np.ndarray":
     """The model's output for a text or a pair. Batches repeat themselves, so recent outputs are kept."""
-    return tuple(load(model)(*texts).tolist())
+    return load(model)(*texts).copy()
+
+
+def entailment(model: Model, premise: str, hypothesis: str) -> tuple[float, float]:
+    """The log odds that the premise entails the hypothesis, and that it contradicts it."""
+    import numpy as np
+
+    logits, labels = run(model, premise, hypothesis), load(model).labels
+    entailed, contradicted = (
+        float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
+        for index in (labels.index("entailment"), labels.index("contradiction"))
+    )
+    return entailed, contradicted
+
+
+def cosine(model: Model, left: list[str], right: list[str]) -> float:
+    """How alike two texts are in meaning. Each comes in pieces that the model can read whole."""
+    import numpy as np
+
+    a, b = (np.sum([len(piece) * run(model, piece) for piece in pieces], axis=0) for pieces in (left, right))
+    return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-9))
 
 
 def _own_folder(model: Model) -> Path | None:

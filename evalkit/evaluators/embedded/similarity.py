@@ -1,0 +1,111 @@
+"""Similarity: does the response say what the ground truth says?"""
+
+import re
+from typing import Any
+
+from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded.claims import YES_OR_NO, asked, content, is_no, question
+from evalkit.evaluators.embedded.evidence import Evidence
+from evalkit.evaluators.embedded.scale import one_to_five, weighed
+from evalkit.evaluators.embedded.text import plain, quoted, sentences, windows
+from evalkit.evaluators.verdict import Verdict
+
+# For short answers. Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
+WEIGHTS = {"recall": 3.2, "entailment": 0.18, "contradiction": -0.15, "bias": -1.7}
+ALIKE = 0.6  # cosine
+CONTRADICTED = 2.0  # log odds
+DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) (?!only|just)[^,.;:]*?(?=[,.;:]| but |$)", re.I)
+
+
+def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
+    query, response, truth = inputs.get("query") or "", inputs["response"], inputs["ground_truth"]
+    if plain(response).casefold().strip(".") == plain(truth).casefold().strip("."):
+        odds, reason = 9.0, "The response is the ground truth."
+    elif YES_OR_NO.fullmatch(plain(truth)):
+        odds, reason = _yes_or_no(query, response, truth, team)
+    elif signals := short_answer_signals(inputs, team):
+        odds = weighed(signals, WEIGHTS)
+        odds = min(odds, CONTRADICTED + 1 - signals["contradiction"])
+        reason = f"The response {'gives' if odds >= 0 else 'does not give'} the expected answer, {quoted(truth)}."
+    else:
+        odds, reason = max(_prose(query, response, option, team) for option in _options(truth))
+    return Verdict(score=one_to_five(odds), reason=reason)
+
+
+def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str, float] | None:
+    """None unless the ground truth is a few words, which a cosine with a whole response says little about."""
+    query, options = inputs.get("query") or "", _options(inputs["ground_truth"])
+    if not any(map(_is_short, options)):
+        return None
+    response = Evidence([inputs["response"]])
+    known = set(terms.words(query))
+
+    def recall(option: str) -> float:
+        text = response.text if is_no(option) else DENIED.sub("", response.text)  # "Lyon, not Paris" does not say Paris
+        words = set(terms.words(option))
+        words = words - known or words
+        found = len(words & set(terms.words(text))) / len(words) if words else float(option.lower() in text.lower())
+        wrong_unit = any(quantity.unit for quantity in terms.missing_quantities(option, text))
+        return 0.0 if wrong_unit else found
+
+    best = max(options, key=recall)
+    asking = question(query).rstrip("?") + "? " if query else ""
+    premise = response.premise([*response.ranked(best, query, most=1), 0], 700) if response.sentences else ""
+    entailed, contradicted = models.entailment(team.second_opinion, asking + premise, asking + best)
+    return {"recall": recall(best), "entailment": entailed, "contradiction": contradicted}
+
+
+def _options(truth: str) -> list[str]:
+    """Alternative answers are separated by " | ", as a table's cells are too."""
+    return [truth] if "\n" in truth else [plain(option) for option in truth.split(" | ")]
+
+
+def _is_short(option: str) -> bool:
+    is_sentence = option.endswith((".", "!", "。")) and len(option.split()) > 3
+    return len(terms.words(option)) <= 5 and len(option.split()) <= 6 and not is_sentence
+
+
+def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
+    said = [sentence.text for sentence in content(response)]
+    openings = (
+        re.match(r"(?i)(?:yes|yeah|yep|no|nope)(?=[,.!:;]| [-–—]|$)", text) or YES_OR_NO.fullmatch(text)
+        for text in said
+    )
+    if opening := next(filter(None, openings), None):
+        yes = -4.0 if is_no(opening[0]) else 4.0
+    else:
+        votes = [
+            models.entailment(team.second_opinion, text, asked(query) or question(query)) for text in windows(said)
+        ]
+        entailed, contradicted = max(votes, key=max, default=(-9, -9))
+        if max(entailed, contradicted) < -1:
+            return -1, f"The response says neither yes nor no. The ground truth is {quoted(truth)}."
+        yes = (entailed - contradicted) / 2
+    reason = f"The response amounts to {'yes' if yes > 0 else 'no'}, and the ground truth is {quoted(truth)}."
+    return -yes if is_no(truth) else yes, reason
+
+
+def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
+    said, points = Evidence([response]), [sentence.text for sentence in content(truth)]
+    if not said.sentences or not points:
+        return -9, "The response and the ground truth have no words in common."
+    cosine = models.cosine(team.embedder, *(windows(texts) for texts in (said.sentences, points)))
+    covered = []
+    for point in points:
+        ranked = said.ranked(point, query)
+        closest, premise = said.premise(ranked, 0), said.premise(ranked, 500)
+        if (lost := terms.missing_quantities(point, f"{said.text} {query}")) and team is models.ENGLISH:
+            instead = terms.missing_quantities(closest, f"{truth} {query}")
+            if clash := next(((a, b) for a in instead for b in lost if a.dimension == b.dimension), None):
+                return -2, f"The response gives {clash[0]} where the ground truth has {clash[1]}: {quoted(point)}"
+        entailed, contradicted = models.entailment(team.entailment, premise, point)
+        if entailed < 1 and (contradicted > -2 or cosine < ALIKE + 0.1):
+            entailed, contradicted = models.entailment(team.second_opinion, premise, point)
+        if contradicted > CONTRADICTED:
+            return -contradicted / 2, f"{quoted(closest)} conflicts with the ground truth: {quoted(point)}"
+        covered.append(entailed > 0)
+    odds = 8 * (cosine - ALIKE + 0.3 * sum(covered) / len(covered))
+    if odds >= 0:
+        return odds, f"The response agrees with the ground truth (cosine {cosine:.2f})."
+    missed = next((point for point, found in zip(points, covered, strict=True) if not found), truth)
+    return odds, f"The response is far from the ground truth (cosine {cosine:.2f}). Expected: {quoted(missed)}"

@@ -1,0 +1,122 @@
+"""The words, names and quantities of a text, in forms that can be compared."""
+
+import math
+import re
+import unicodedata
+from typing import NamedTuple
+
+FUNCTION_WORDS = frozenset(
+    re.findall(
+        r"\w+",
+        """a an the and or but if so as of at by for from in into on onto to with within about than then that this these
+        those there here it its they them their he him his she her we us our you your i me my is are was were be been
+        being am do does did have has had will would can could may might shall should s t d ll re ve m also just very
+        which who whom whose what when where why how while yes no not any some please don doesn isn aren won""",
+    )
+)
+NUMBER_WORDS = {
+    word: value
+    for words, first, step in [
+        ("zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen", 0, 1),
+        ("sixteen seventeen eighteen nineteen", 16, 1),
+        ("twenty thirty forty fifty sixty seventy eighty ninety", 20, 10),
+    ]
+    for value, word in zip(range(first, 100, step), words.split(), strict=False)
+}
+MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+# Each unit's dimension and size, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
+UNITS = {
+    name: (dimension, size)
+    for dimension, sizes in {
+        "time": {"second sec": 1, "minute min": 60, "hour hr": 3600, "day night": 86400, "week": 604800}
+        | {"month": 2629800, "year yr": 31557600},
+        "mass": {"mg": 0.001, "g gram": 1, "kg kilo kilogram": 1000, "oz ounce": 28.35, "lb": 453.6},
+        "length": {"mm": 0.001, "cm": 0.01, "meter metre": 1, "km kilometer kilometre": 1000, "mile": 1609}
+        | {"inch inches": 0.0254, "ft foot feet": 0.3048},
+        "volume": {"ml": 0.001, "l liter litre": 1, "gallon": 3.785},
+        "data": {"kb": 1, "mb": 1e3, "gb": 1e6, "tb": 1e9},
+        **{names: {names: 1} for names in ("$ dollar usd", "€ euro eur", "£ gbp", "% percent", "am", "pm", "°c", "°f")},
+    }.items()
+    for names, size in sizes.items()
+    for singular in names.split()
+    for name in (singular, f"{singular}s")[: 1 + (len(singular) > 1)]
+}
+_ONES = "|".join(list(NUMBER_WORDS)[1:10])
+SPELLED = re.compile(rf"\b(?:(\w+ty)[- ]({_ONES})|({'|'.join(NUMBER_WORDS)}))\b")
+NUMBER = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
+QUANTITY = re.compile(
+    rf"([$€£])?({NUMBER})(?:[ -]?({'|'.join(MULTIPLES)}))?"
+    rf"(?=(?:(?: ?[-–] ?| to | and | or ){NUMBER})?[ -]?(?:business |working |calendar )?([%€]|°?[a-z]+)?)"
+)
+UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
+WORD = re.compile(
+    rf"(?=([{UNSPACED}]{{2}}))|({NUMBER}|[^\W\d_{UNSPACED}]+|(?<![{UNSPACED}])[{UNSPACED}](?![{UNSPACED}]))"
+)
+
+
+class Quantity(NamedTuple):
+    value: float
+    unit: str
+
+    @property
+    def dimension(self) -> str:
+        return UNITS[self.unit][0] if self.unit else ""
+
+    def __str__(self) -> str:
+        number = f"{self.value:.12g}"
+        return self.unit + number if self.unit in ("$", "€", "£") else f"{number} {self.unit}".strip()
+
+
+def words(text: str) -> list[str]:
+    """Stems of the words that carry meaning. Scripts without spaces give pairs of characters."""
+    found = (pair or word for pair, word in WORD.findall(_folded(text)))
+    return [_stem(word) for word in found if word not in FUNCTION_WORDS]
+
+
+def names(text: str) -> list[str]:
+    """Capitalised words that do not start the sentence."""
+    return [word for word in re.findall(r"(?<=[\w,] )[A-Z][^\W\d_]+", text) if words(word)]
+
+
+def quantities(text: str) -> list[Quantity]:
+    found = []
+    for currency, number, multiple, after in QUANTITY.findall(_folded(text)):
+        unit = next((name for name in (currency, after) if name in UNITS), "")
+        found.append(Quantity(float(number.replace(",", "")) * MULTIPLES.get(multiple, 1), unit))
+    return found
+
+
+def missing_quantities(text: str, source: str) -> list[Quantity]:
+    """The text's quantities that the source has in no equal form. A bare "one" is seldom a count."""
+    wanted = [quantity for quantity in quantities(text) if quantity != (1, "")]
+    known = set(quantities(re.sub(r"\b(?:an?|per|each|every|first) ", "1 ", source, flags=re.I))) if wanted else set()
+    return [quantity for quantity in wanted if not any(_same(quantity, other) for other in known)]
+
+
+def _same(left: Quantity, right: Quantity) -> bool:
+    if not left.unit or not right.unit or UNITS[left.unit] == UNITS[right.unit]:
+        return left.value == right.value
+    (dimension, size), (other_dimension, other_size) = UNITS[left.unit], UNITS[right.unit]
+    return dimension == other_dimension and math.isclose(left.value * size, right.value * other_size, rel_tol=0.02)
+
+
+def _folded(text: str) -> str:
+    text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
+    text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
+    text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
+    return SPELLED.sub(_in_digits, text)
+
+
+def _in_digits(match: re.Match[str]) -> str:
+    tens, ones, alone = match.groups()
+    if tens and tens not in NUMBER_WORDS:  # "warranty two"
+        return f"{tens} {NUMBER_WORDS[ones]}"
+    return str(NUMBER_WORDS[alone] if alone else NUMBER_WORDS[tens] + NUMBER_WORDS[ones])
+
+
+def _stem(word: str) -> str:
+    if word[0].isdigit():
+        return word.replace(",", "")
+    return re.sub(r"(?<=...)(?:ie[sd]|ings?|e[sd]?|ly|y|(?<!s)s)$", "", re.sub(r"(.)\1(?=ing$|ed$)", r"\1", word))[
+        :6
+    ].removesuffix("s")
