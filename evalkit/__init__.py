@@ -10,6 +10,7 @@ if TYPE_CHECKING:  # for editors and type checkers
     from evalkit.comparison import Comparison, compare
     from evalkit.dataset import Dataset, load
     from evalkit.definition.catalogue import catalogue
+    from evalkit.display.html import show
     from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
     from evalkit.eval_definition import Definition, define, load_definition
     from evalkit.evaluators.chat import ChatJudge, rubric
@@ -20,7 +21,6 @@ if TYPE_CHECKING:  # for editors and type checkers
     from evalkit.report import Report
     from evalkit.run import Run, load_run
     from evalkit.runner import evaluate
-    from evalkit.views.html import show
     from evalkit.views.spreadsheet import export
 
 # Names load on first use, so that `import evalkit` stays quick.
@@ -40,7 +40,7 @@ _HOMES = {
     "comparison": ["Comparison", "compare"],
     "calibration": ["calibrate", "sample_to_label"],
     "report": ["Report"],
-    "views.html": ["show"],
+    "display.html": ["show"],
     "views.spreadsheet": ["export"],
     "errors": ["EvalkitError", "GateError", "InputError", "ServiceError"],
 }

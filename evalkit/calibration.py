@@ -11,6 +11,7 @@ from evalkit.analysis.agreement import cohens_kappa, confusion, corrected_pass_r
 from evalkit.analysis.intervals import exact_interval
 from evalkit.dataset import load
 from evalkit.dataset.values import text
+from evalkit.display import html
 from evalkit.errors import InputError, counted, did_you_mean, listed
 from evalkit.hashing import digest
 from evalkit.results import frames
@@ -18,7 +19,6 @@ from evalkit.results.folder import RunFolder
 from evalkit.results.labels import read_labels, saved_labels
 from evalkit.results.result import SCORED
 from evalkit.run import Run
-from evalkit.views import html
 
 
 class Agreement:

@@ -11,10 +11,11 @@ from evalkit.analysis.paired import Pairs, compare_family
 from evalkit.analysis.rules import refuse_bad_options
 from evalkit.analysis.slices import slice_changes
 from evalkit.dataset.values import text
+from evalkit.display import html
 from evalkit.errors import GateError, InputError, counted, listed
 from evalkit.results import frames
 from evalkit.run import Folder, Run, load_run
-from evalkit.views import html, tables
+from evalkit.views import tables
 
 FLIP_COLUMNS = [
     "row_id",

@@ -17,10 +17,10 @@ from evalkit.definition.criteria import parse_criterion
 from evalkit.definition.infer import Draft, Evaluator
 from evalkit.definition.plan import Backend
 from evalkit.definition.schema import edit_schema
+from evalkit.display import html
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.settings import read_text
-from evalkit.views import html
 
 FORMAT_VERSION = 1
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
+from evalkit.display import html
 from evalkit.errors import GateError
-from evalkit.views import html
 
 if TYPE_CHECKING:
     import pandas as pd

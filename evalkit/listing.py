@@ -5,11 +5,11 @@ from pathlib import Path
 
 import pandas as pd
 
+from evalkit.display import html
 from evalkit.errors import InputError, did_you_mean, listed
 from evalkit.eval_definition import Definition
 from evalkit.results.folder import MANIFEST, SCORES, RunFolder
 from evalkit.run import Folder, Run, load_run
-from evalkit.views import html
 
 
 def runs(root: Folder = "runs") -> pd.DataFrame:

@@ -6,8 +6,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalkit.results.result import Result
-
 
 @dataclass
 class Progress:
@@ -16,9 +14,9 @@ class Progress:
     status: str = ""
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by evaluator
 
-    def add(self, results: Iterable[Result]) -> None:
-        for result in results:
-            self.outcomes[result.evaluator][result.outcome] += 1
+    def add(self, outcomes: Iterable[tuple[str, str]]) -> None:
+        for evaluator, outcome in outcomes:
+            self.outcomes[evaluator][outcome] += 1
             self.done += 1
 
 

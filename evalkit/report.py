@@ -11,12 +11,13 @@ from evalkit.analysis.rules import refuse_bad_options
 from evalkit.analysis.summary import lost_rows
 from evalkit.browse import Browser
 from evalkit.comparison import Comparison, compare
+from evalkit.display import html
 from evalkit.errors import GateError, InputError, ServiceError, counted, listed
 from evalkit.results.folder import RunFolder
 from evalkit.results.result import LOST, NO_ANSWER, SCORED
 from evalkit.run import Folder, Run, load_run
 from evalkit.settings import setting
-from evalkit.views import charts, ci, html, rows, tables
+from evalkit.views import charts, ci, rows, tables
 
 HEADLINES = {
     "ship": "Ship: the new version is shown to be no worse",

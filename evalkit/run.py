@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalkit.analysis.rules import parse_rules, refuse_bad_options
+from evalkit.display import html
 from evalkit.errors import InputError, counted, did_you_mean, listed
 from evalkit.gate import Gate
 from evalkit.results.folder import MANIFEST, Manifest, RunFolder
 from evalkit.results.result import NO_ANSWER, SCORED, Measure, Result
-from evalkit.views import html
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -104,7 +104,7 @@ def _score(
     keys = [(task.row_id, task.step.measure.name) for task in check.tasks]
     tasks = [task for task, key in zip(check.tasks, keys, strict=True) if key not in kept]
     progress = Progress(total=len(check.tasks) + len(check.decided))
-    progress.add([*check.decided, *(kept[key] for key in keys if key in kept)])
+    progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
     del kept, keys
     reporting = threading.Lock()
 
@@ -113,7 +113,7 @@ def _score(
         def record(results: Sequence[Result]) -> None:
             folder.record(results)
             with reporting:
-                progress.add(results)
+                progress.add((result.evaluator, result.outcome) for result in results)
                 bar.update(len(results))
                 if callable(watch):
                     watch(progress)

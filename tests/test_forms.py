@@ -12,6 +12,7 @@ from playwright.sync_api import expect
 import evalkit as ek
 from evalkit.cli.chores import init
 from tests.browser import chromium, enter, jupyterlab, open_form, run_all
+from tests.foundry.fake import FakeFoundry
 
 MARKUP = ek.load(Path(__file__).parent / "inputs/13-markup-in-text.jsonl").rows
 
@@ -93,3 +94,38 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(project, tmp_path):
     assert json.loads((run.path / "results.json").read_bytes())["passed"] is False
     assert "Hold: a quality bar is not met" in (run.path / "report.html").read_text(encoding="utf-8")
     assert openpyxl.load_workbook(run.path / "results.xlsx").active.max_row == 13
+
+
+def test_a_cloud_run_can_be_left_cancelled_and_reattached_from_the_form(project, tmp_path, monkeypatch):
+    ek.define(project / "data/prompt_v2.jsonl", ["fluency"]).save(project / "definition.json")
+    with FakeFoundry(tls_in=tmp_path / "access") as fake, chromium() as browser:
+        for name, value in fake.environment().items():
+            monkeypatch.setenv(name, value)
+        with jupyterlab(project, tmp_path) as address:
+            form = open_form(browser.new_page(), address("02_run.ipynb"))
+            expect(form).to_contain_text("beyond the embedded judge")
+            form.get_by_label("Score on").select_option("This machine: a chat model as judge")
+            enter(form.get_by_label("Server"), "http://me:hunter2@127.0.0.1:9/v1")
+            expect(form.get_by_label("Server")).to_have_value("")
+            form.get_by_label("Score on").select_option("Microsoft Foundry")
+            enter(form.get_by_label("Judge", exact=True), "judge")
+            expect(form).to_contain_text("Estimate for judge: 500 calls")
+
+            def start_and_leave(button):
+                form.get_by_role("button", name=button).click()
+                expect(form).to_contain_text("in progress in Foundry")
+                form.get_by_role("button", name="Stop").click()
+                expect(form).to_contain_text("goes on until you cancel it")
+
+            fake.polls = 10**6
+            start_and_leave("Start")
+            form.get_by_role("button", name="Cancel the cloud run").click()
+            expect(form).to_contain_text("Cancelled 1 cloud run")
+            start_and_leave("Reattach")
+            fake.polls = 0
+            form.get_by_role("button", name="Reattach").click()
+            expect(form).to_contain_text("Done, in runs")
+            expect(form.get_by_role("link", name="Foundry portal")).to_be_visible()
+
+    assert [run["status"] for run in fake.runs.values()] == ["canceled", "completed"]
+    assert "hunter2" not in (project / ".evalkit-edits.json").read_text()

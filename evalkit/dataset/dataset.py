@@ -16,9 +16,9 @@ from evalkit.dataset.fields import Row, categorical_fields, field_value, folded,
 from evalkit.dataset.ids import hashed_ids, id_text, positions
 from evalkit.dataset.strict import plain
 from evalkit.dataset.values import is_blank, text
+from evalkit.display import html
 from evalkit.errors import MOST_LISTED, InputError, ServiceError, counted, did_you_mean, listed
 from evalkit.hashing import digest
-from evalkit.views import html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -141,7 +141,7 @@ class Dataset:
         said = [f"{counted(len(copies), 'duplicate row')}, kept and counted: {listed(copies, 5)}."] if copies else []
         inputs = [*roles.values(), *(field for found in self.candidates.values() for field in found)]
         for column in categorical_fields(self.rows, inputs)[:5]:
-            counts = Counter(text(row.get(column)).strip() or "(blank)" for row in self.rows)
+            counts = Counter(text(field_value(row, column)).strip() or "(blank)" for row in self.rows)
             mix = [f"{value} ({count:,})" for value, count in counts.most_common()]
             said.append(f"Mix of {column!r}: {listed(mix, 10)}.")
         return said

@@ -3,7 +3,7 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -37,7 +37,7 @@ LOOSE_NAMES = {
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500
-MOST_CATEGORIES = 30
+MOST_CATEGORIES = 100
 
 
 @lru_cache(maxsize=4096)
@@ -123,11 +123,13 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
     return list(found)
 
 
-def categorical_fields(rows: Sequence[Mapping[str, Any]], exclude: Iterable[str | None] = ()) -> list[str]:
-    """The columns fit for slicing: a few short values that repeat, so neither ids nor free text."""
-    excluded = set(exclude)
-    columns = dict.fromkeys(column for row in rows for column in row if column not in excluded)
-    return [column for column in columns if _is_categorical(row.get(column) for row in rows)]
+def categorical_fields(rows: Sequence[Row], exclude: Iterable[str | None] = ()) -> list[str]:
+    """The fields fit for slicing: a few short values that repeat, so neither ids nor free text."""
+    excluded = tuple(f"{field}." for field in exclude)
+    columns = dict.fromkeys(column for row in rows for column in row)
+    nested = [field for field in nested_fields(rows) if "0" not in field.split(".")]
+    fields = [field for field in [*columns, *nested] if not f"{field}.".startswith(excluded)]
+    return [field for field in fields if _is_categorical(field_value(row, field) for row in rows)]
 
 
 def _is_categorical(values: Iterable[Any]) -> bool:

@@ -11,11 +11,11 @@ from evalkit.definition.columns import RECORDED_ROLES, TEXT_ROLES, absent_column
 from evalkit.definition.criteria import parse_criterion, references_in
 from evalkit.definition.plan import Backend, Review, Step, Task
 from evalkit.definition.schema import schema_problems
+from evalkit.display import html
 from evalkit.errors import InputError, counted, listed
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.hashing import digest
 from evalkit.results.result import Result, Usage
-from evalkit.views import html
 
 
 @dataclass(repr=False)

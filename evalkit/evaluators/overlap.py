@@ -15,7 +15,12 @@ ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 def f1_score(response: str, ground_truth: str) -> Verdict:
     answer, reference = _split(response, ground_truth, tokens.f1_words)
     shared = _shared(answer, reference, 1)
-    return Verdict(2 * shared / (len(answer) + len(reference)) if shared else 0.0)
+    precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
+    return Verdict(
+        2 * shared / (len(answer) + len(reference)) if shared else 0.0,
+        reason=f"Shared words: {shared}, of {len(answer)} in the answer and {len(reference)} in the reference.",
+        details={"precision": precision, "recall": recall},
+    )
 
 
 def rouge_score(response: str, ground_truth: str, rouge_type: str) -> Verdict:
@@ -24,7 +29,8 @@ def rouge_score(response: str, ground_truth: str, rouge_type: str) -> Verdict:
     shared = _longest_common_subsequence(answer, reference) if rouge_type == "rougeL" else _shared(answer, reference, n)
     precision, recall = (shared / max(_runs(words, n), 1) for words in (answer, reference))
     score = 2 * precision * recall / (precision + recall) if shared else 0.0
-    return Verdict(score, details={"precision": precision, "recall": recall})
+    reason = f"The match covers {precision:.0%} of the answer and {recall:.0%} of the reference."
+    return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
 
 
 def bleu_score(response: str, ground_truth: str) -> Verdict:

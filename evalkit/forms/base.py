@@ -8,9 +8,9 @@ from typing import Any
 
 import ipywidgets as w
 
+from evalkit.display import html
 from evalkit.errors import EvalkitError
 from evalkit.parameters.declared import Parameters
-from evalkit.views import html
 
 STYLE = """<style>
 .ek-form { padding: 4px 14px 12px; border: 1px solid var(--jp-border-color2); border-radius: 6px; }

@@ -9,6 +9,7 @@ import ipywidgets as w
 
 from evalkit.browse import Browser
 from evalkit.choices import load_data, make_backend, refuse_secret_in
+from evalkit.display import html
 from evalkit.errors import InputError, counted
 from evalkit.eval_definition import load_definition
 from evalkit.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
@@ -17,7 +18,7 @@ from evalkit.progress import Progress
 from evalkit.results.folder import RunFolder
 from evalkit.results.result import LOST
 from evalkit.runner import default_folder, evaluate, manifest_of
-from evalkit.views import html, rows
+from evalkit.views import rows
 
 PLACES = {
     "This machine: embedded judge (no account)": "embedded",
@@ -31,6 +32,7 @@ class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         p = self.p
         self._stop, self._drawn, self._busy = threading.Event(), 0.0, False
+        self._status = ""
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose_judge)
         self._fields = {
@@ -187,8 +189,9 @@ class Form(BaseForm):
             )
 
     def _watch(self, progress: Progress) -> None:
-        if time.monotonic() - self._drawn < 0.3:
+        if time.monotonic() - self._drawn < 0.3 and progress.status == self._status:
             return
+        self._status = progress.status
         self._drawn, self._bar.max, self._bar.value = time.monotonic(), progress.total, progress.done
         lines = [
             {

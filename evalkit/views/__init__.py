@@ -1,1 +1,1 @@
-"""HTML, charts and exports, made from frames and plain values."""
+"""Tables, charts, pages and exports, made from frames and plain values."""

@@ -14,8 +14,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
+from evalkit.display.html import Block, card
 from evalkit.results.result import SCORED, Measure
-from evalkit.views.html import Block, card
 
 GOOD, BAD, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # from Okabe and Ito's colour-blind safe set
 INK = "#010203"  # a stand-in that becomes currentColor

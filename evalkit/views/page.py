@@ -13,9 +13,9 @@ import nbformat
 from bs4 import BeautifulSoup
 from nbconvert import HTMLExporter
 
+from evalkit.display import html
 from evalkit.errors import InputError
 from evalkit.settings import secrets
-from evalkit.views import html
 
 HIDDEN_TAGS = {"notebook-only", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain")

@@ -8,8 +8,8 @@ from html import escape
 from typing import Any
 
 from evalkit.dataset.values import passages, text, tool_calls
+from evalkit.display.html import Block, badge, card, table
 from evalkit.results.result import Result
-from evalkit.views.html import Block, badge, card, table
 
 LABELS = {"query": "question", "response": "answer", "context": "context", "ground_truth": "reference answer"}
 CELL_LIMITS = (6000, 1500, 500, 200, 80)  # characters; the first at which a table fits its size is used

@@ -9,10 +9,10 @@ import pandas as pd
 
 from evalkit.analysis.gate import RuleResult
 from evalkit.analysis.summary import COUNTS, lost_rows
+from evalkit.display.html import Block, badge, card, private, range_bar, show, table
 from evalkit.errors import counted
 from evalkit.results.folder import Manifest
 from evalkit.results.result import Measure
-from evalkit.views.html import Block, badge, card, private, range_bar, show, table
 
 MOST_SLICES = 10
 Lines = list[dict[str, Any]]

@@ -143,8 +143,9 @@ def test_only_short_repeating_values_are_categories():
             "long": "xy"[n % 2] * 99,
             "tags": [n % 2],
             "out": n % 2,
+            "meta": {"channel": "ab"[n % 2], "at": n},
         }
         for n in range(10)
     ]
 
-    assert categorical_fields(rows, ["out"]) == ["topic", "hard"]
+    assert categorical_fields(rows, ["out"]) == ["topic", "hard", "meta.channel"]

@@ -34,7 +34,7 @@ def test_the_manuals_examples_run(fake):
         exec(example, names)
 
     assert outcomes(names["imported"], "groundedness") == outcomes(names["finished"], "groundedness")
-    assert len(names["finished"].rows) == 500 and len(fake.answered) == 2
+    assert len(names["finished"].rows) == 500 and len(fake.answered) == 1
 
 
 def command(line):

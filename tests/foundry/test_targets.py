@@ -124,3 +124,10 @@ def test_a_conversation_is_not_cut_to_its_last_question(foundry, evaluate):
 
     with pytest.raises(ek.InputError, match="earlier turns"):
         evaluate([{"query": turns}], backend=foundry(target="small"))
+
+
+def test_an_agent_supplies_its_own_tool_definitions(fake, foundry, evaluate):
+    evaluate(questions(1), ["tool_call_accuracy"], backend=foundry(target="agent:shop:1"))
+
+    [stored] = fake.evals.values()
+    assert stored["testing_criteria"][0]["data_mapping"]["tool_definitions"] == "{{sample.tool_definitions}}"

@@ -1,0 +1,1 @@
+"""HTML and text for anything that is displayed, with users' text escaped."""
