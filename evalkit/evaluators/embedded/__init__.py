@@ -3,21 +3,20 @@
 from collections.abc import Iterable
 from typing import Any
 
-from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
+from evalkit.evaluators.embedded import language, models
 from evalkit.evaluators.verdict import Verdict
 from evalkit.hashing import digest
 
-METHOD = 2  # raise it with any change that moves a score: it keys the score cache
-LONGEST = {"query": 50_000, "response": 50_000, "ground_truth": 50_000, "context": 1_000_000}  # characters
+METHOD = 4  # raise it with any change that moves a score: it keys the score cache
+LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
-# Each evaluator's function, and the members of a team that it uses.
-_JUDGES = {
-    "groundedness": (groundedness.judge, ("entailment", "second_opinion")),
-    "relevance": (answers.relevance, ("entailment", "embedder", "ranker")),
-    "intent_resolution": (answers.intent_resolution, ("entailment", "embedder", "ranker")),
-    "similarity": (similarity.judge, ("entailment", "second_opinion", "embedder")),
+_JOBS = {  # the members of a team that each evaluator uses
+    "groundedness": ("entailment", "second_opinion", "embedder"),
+    "relevance": ("entailment", "embedder", "ranker"),
+    "intent_resolution": ("entailment", "embedder", "ranker"),
+    "similarity": ("entailment", "second_opinion", "embedder"),
 }
-EVALUATORS = tuple(_JUDGES)
+EVALUATORS = tuple(_JOBS)
 
 
 def version(evaluator: str) -> str:
@@ -42,30 +41,41 @@ def unsupported(evaluator: str, inputs: dict[str, Any]) -> str | None:
 
 def downloads(evaluator: str, rows: Iterable[dict[str, Any]]) -> dict[str, int]:
     """Megabytes by name, for the models that these rows need and this machine lacks. Never uses the network."""
-    needed = _models(evaluator, map(_team, rows))
+    needed = _models(evaluator, map(team, rows))
     return {model.name: model.megabytes for model in needed if not models.on_disk(model)}
 
 
 def prepare(evaluator: str, rows: Iterable[dict[str, Any]]) -> None:
-    for model in _models(evaluator, map(_team, rows)):
+    for model in _models(evaluator, map(team, rows)):
         models.fetch(model)
 
 
 def score(evaluator: str, inputs: dict[str, Any]) -> Verdict:
     """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
-    return _JUDGES[evaluator][0](inputs, _team(inputs))
+    from evalkit.evaluators.embedded import answers, groundedness, similarity  # these load numpy
+
+    judges = {
+        "groundedness": groundedness.judge,
+        "relevance": answers.relevance,
+        "intent_resolution": answers.intent_resolution,
+        "similarity": similarity.judge,
+    }
+    return judges[evaluator](inputs, team(inputs))
 
 
 def _models(evaluator: str, teams: Iterable[models.Team]) -> list[models.Model]:
-    used = (getattr(team, job) for team in dict.fromkeys(teams) for job in _JUDGES[evaluator][1])
+    used = (getattr(each, job) for each in dict.fromkeys(teams) for job in _JOBS[evaluator])
     return list(dict.fromkeys(filter(None, used)))
 
 
-def _team(inputs: dict[str, Any]) -> models.Team:
+def team(inputs: dict[str, Any]) -> models.Team:
+    """The models for the row's language."""
     texts = _texts(inputs)
     # The row as a whole, and any part that is long enough to be sure of: a German context with an English answer.
     english = language.is_english(" ".join(texts.values()))
-    english = english and all(language.is_english(text, fewest_words=8) for text in texts.values() if " | " not in text)
+    english = english and all(
+        language.is_english(text, fewest_words=15) for text in texts.values() if " | " not in text
+    )
     return models.ENGLISH if english else models.MULTILINGUAL
 
 

@@ -1,18 +1,35 @@
 """Relevance and intent resolution: does what the response really says answer the query?"""
 
+import math
 import re
 from typing import Any
 
 from evalkit.evaluators.embedded import kinds, models, terms
-from evalkit.evaluators.embedded.claims import AUXILIARY, YES_OR_NO, asked, content, question
+from evalkit.evaluators.embedded.claims import (
+    AUXILIARY,
+    CLAUSE_SIGN,
+    OPENS_YES_OR_NO,
+    YES_OR_NO,
+    asked,
+    content,
+    question,
+)
 from evalkit.evaluators.embedded.scale import one_to_five, weighed
-from evalkit.evaluators.embedded.text import quoted, sentences, windows
+from evalkit.evaluators.embedded.text import Sentence, quoted, sentences, windows
 from evalkit.evaluators.verdict import Verdict
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
-WEIGHTS = {"rank": 0.32, "overlap": 2.8, "bias": -0.8}
-ON_TOPIC = 0.25  # cosine
-PERSONAL = re.compile(r"\b(?:I|i|[Mm]y|me|[Yy]our?|[Ww]e|[Oo]ur|us|[Pp]lease)\b")
+WEIGHTS = {"rank": 0.32, "overlap": 2.9, "bias": -1.09}
+PERSONAL = re.compile(r"(?:^|[a-z,.?!] )(?:I|My|Your?|We|Our)(?: [a-z]|')|\b(?:i|my|me|your?|we|our|us|please)\b")
+WELL_FORMED = re.compile(r"(?!\w+[,!] |.*: )(?:[A-Z]|wh|how )\S* \S+ \S")  # no greeting, and more than keywords
+QUOTATION = re.compile(r'["“][^"“”]*["”]')
+ELLIPTICAL = re.compile(r"(?:yes|no|nope|never)[,.!:;]|it's |they're |\S+(?: \S+){0,5}$", re.I)
+RESTATING = frozenset(
+    terms.words(
+        """ask question wonder want like know understand hear see seem sound say mention whether curious interested need
+        help looking trying query inquiry request regarding issue problem got right correct find out"""
+    )
+)
 ASKS_FOR_FIGURE = re.compile(
     r"\bhow (?:much|many|long|heavy|far|old|big|soon|often)\b|\bwhat time\b"
     r"|\bwhat(?:'s| is) the (?:price|cost|weight|fee)\b",
@@ -20,8 +37,8 @@ ASKS_FOR_FIGURE = re.compile(
 )
 FIGURE = re.compile(
     r"\b(?:free|no|not|none|nothing|never|unlimited|include\w*|life\w*|forever|indefinitely|immediate\w*|instant\w*"
-    r"|same|half|twice|once|double|dozen|few|several|until|as (?:long|many|much|soon|often) as|noon|midnight|over\w*night"
-    r"|tomorrow|\w*days?|daily|(?:minute|hour|week|month|year|decade|hundred|thousand|million)\w*|centur\w+|on us)\b|n't",
+    r"|same|half|twice|once|double|dozen|few|several|until|as (?:long|many|much|soon|often) as|noon|\w*night|on us"
+    r"|tomorrow|\w*days?|daily|(?:minute|hour|week|month|year|decade|centur|hundred|thousand|million)\w*)\b|n't",
     re.I,
 )
 NON_ANSWERS = {
@@ -36,89 +53,112 @@ NON_ANSWERS = {
 
 
 def relevance(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    return _judge(inputs["query"], inputs["response"], team, wants_figure=False)
+    return _judge(inputs["query"], inputs["response"], team, strict=False)
 
 
 def intent_resolution(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    wants_figure = team is models.ENGLISH and bool(ASKS_FOR_FIGURE.search(question(inputs["query"])))
-    return _judge(inputs["query"], inputs["response"], team, wants_figure)
+    """Like relevance, but a vague sentence gets no benefit of the doubt, and a figure asked for must be given."""
+    return _judge(inputs["query"], inputs["response"], team, strict=True)
 
 
-def _judge(query: str, response: str, team: models.Team, wants_figure: bool) -> Verdict:
-    parts = [(sentence.text, _role(sentence.text, query, team)) for sentence in content(response)]
+def _judge(query: str, response: str, team: models.Team, strict: bool) -> Verdict:
+    doubt = -kinds.DOUBT if strict else kinds.DOUBT
+    parts = [(sentence.text, _role(sentence, query, team, doubt)) for sentence in content(response)]
     stated = [text for text, role in parts if role == "statement"]
     said = {role: text for text, role in reversed(parts)}
     evasion = next((role for role in NON_ANSWERS if role in said), None)
+    says_yes_or_no = asked(query) and ("yes_or_no" in said or any(map(OPENS_YES_OR_NO.match, stated)))
     if not stated:
-        if "yes_or_no" in said and asked(query):
-            return _verdict(1, f"The response answers a yes-or-no question: {quoted(said['yes_or_no'])}", "answer")
-        if not evasion:
-            return _verdict(-3, f"The response does not give what was asked for: {quoted(response)}", "off_topic")
-        return _verdict(-3, f"The response {NON_ANSWERS[evasion]}: {quoted(said[evasion])}", evasion)
+        if says_yes_or_no and evasion not in ("refusal", "referral"):
+            return _verdict(1, "answer", "answers a yes-or-no question", said["yes_or_no"])
+        if evasion:
+            return _verdict(-3, evasion, NON_ANSWERS[evasion], said[evasion])
+        return _verdict(-3, "off_topic", "does not give what was asked for", response)
 
     answer = " ".join(stated)
-    if signals := lookup_signals(query, stated, team):
-        odds, best = weighed(signals, WEIGHTS), answer
+    cosine, best = _closest(query, stated, team)
+    if signals := lookup_signals(query, response, team):
+        odds = weighed(signals, WEIGHTS)
     else:
-        cosine, best = _closest(query, stated, team)
-        # A reply that leans on the question repeats little of it; one that also evades has more to prove.
-        leans = (
-            "yes_or_no" in said
-            or len(answer.split()) <= 4
-            or (asked(query) and re.match(r"(?i)(yes|no|never)\b", answer))
-        )
-        odds = 8 * (cosine - ON_TOPIC + (0.15 if leans else -0.15 if evasion in ("refusal", "referral") else 0))
+        # The more a reply says, the more of the topic it should show. One that leans on the question shows little,
+        # and one that also evades has more to prove.
+        length = len(answer.split())
+        mark = min(0.25 + 0.25 * math.log(max(length, 35) / 35), 0.5)
+        mark += -0.12 if says_yes_or_no or len(terms.words(answer)) <= 3 else 0.12 if evasion == "refusal" else 0
+        odds = max(10 * (cosine - mark), 0.5 if _is_bare_answer(query, answer) else -9)
     if odds < 0:
-        return _verdict(
-            odds, f"The response does not address what was asked. Its closest part: {quoted(best)}", "off_topic"
-        )
+        return _verdict(odds, "off_topic", "does not address what was asked. Its closest part", best)
+    wants_figure = strict and team is models.ENGLISH and ASKS_FOR_FIGURE.search(question(query))
     if wants_figure and not terms.quantities(answer) and not FIGURE.search(answer):
-        return _verdict(
-            -1, f"The query asks for an amount or a time, and the response gives none: {quoted(best)}", "no_figure"
-        )
-    return _verdict(odds, f"The response addresses the query: {quoted(best)}", "answer")
+        return _verdict(-1, "no_figure", "does not give the amount or time that was asked for", best)
+    return _verdict(odds, "answer", "addresses the query", best)
 
 
-def lookup_signals(query: str, stated: list[str], team: models.Team) -> dict[str, float] | None:
-    """For an impersonal question and reply, a search ranker can tell the answer from other facts on the topic.
+def lookup_signals(query: str, response: str, team: models.Team) -> dict[str, float] | None:
+    """For an impersonal question and one full sentence, a search ranker can tell the answer from a nearby fact.
 
     It was trained on web searches, and rates a good reply in a conversation no higher than an unrelated one.
     """
-    answer = " ".join(stated)
-    is_lookup = len(sentences(query)) == 1 and len(answer.split()) > 4 and not asked(query)
-    if not team.ranker or not is_lookup or PERSONAL.search(f"{query} {answer}"):
+    asking, saying = sentences(query), sentences(response)
+    if not team.ranker or len(asking) != 1 or len(saying) != 1 or not WELL_FORMED.match(query):
+        return None
+    query, answer = asking[0].text, saying[0].text
+    if ELLIPTICAL.match(answer) or any(PERSONAL.search(QUOTATION.sub("", text)) for text in (query, answer)):
         return None
     ordinary = set(terms.words(" ".join(word for word in query.split() if word.islower())))
     return {
-        "rank": max(float(models.run(team.ranker, query, window)[0]) for window in windows(stated)),
+        "rank": float(models.run(team.ranker, query, answer)[0]),
         "overlap": len(ordinary & set(terms.words(answer))) / len(ordinary) if ordinary else 0.5,
     }
 
 
-def _role(sentence: str, query: str, team: models.Team) -> str:
-    if YES_OR_NO.fullmatch(sentence):
+def _is_bare_answer(query: str, answer: str) -> bool:
+    """A name for "who" or a figure for "how many" shows no topic, and is still the kind of thing asked for."""
+    words, asking = answer.split(), question(query)
+    if len(words) > 4:
+        return False
+    if re.search(r"(?i)\b(?:who|whom|whose|where|which|name)\b", asking) and all(
+        word[0].isupper() or len(word) < 4 for word in words
+    ):
+        return answer[0].isupper()
+    return bool(
+        terms.quantities(answer) and (ASKS_FOR_FIGURE.search(asking) or re.search(r"(?i)\bwhen\b|\byear\b", asking))
+    )
+
+
+def _role(sentence: Sentence, query: str, team: models.Team, doubt: float) -> str:
+    text = sentence.text
+    if YES_OR_NO.fullmatch(text):
         return "yes_or_no"
-    is_question = sentence.endswith(("?", "？")) or bool(re.match(rf"(?i){AUXILIARY} (?:i|you|we)\b", sentence))
-    words = terms.words(sentence)
-    if words and set(words) <= set(terms.words(query)):
+    is_question = text.endswith(("?", "？")) or bool(re.match(rf"(?i){AUXILIARY} (?:i|you|we)\b", text))
+    words, known = set(terms.words(text)), set(terms.words(query))
+    if words & known and words <= known | RESTATING and not re.search(r"(?i)\b(?:yes|no)\b", text):
         # "Gift cards do not expire" answers a yes-or-no question, and "The red one" a choice, with no new word.
-        picks = asked(query) or " or " in query or (team is not models.ENGLISH and len(words) > 1)
-        if is_question or not picks or sentence.casefold().strip(".!。") in query.casefold():
+        picks = asked(query) or " or " in query or team is not models.ENGLISH
+        is_copy = len(words) > 1 and words == known and text.casefold().strip(".!。") in query.casefold()
+        if is_question or is_copy or not picks or words - known:
             return "echo"
-    kind = kinds.kind(sentence, query, team.phrasing)
-    if kind != "statement" and re.search(r"\bbut\b", sentence):
-        kind = "statement" if kinds.clauses(sentence, query, team.phrasing)[-1][1] == "statement" else kind
+    if len(words) <= 3 and not CLAUSE_SIGN.search(text):
+        doubt = kinds.DOUBT  # a bare name or list item gives the classifier little to go by
+    masked = _without_topic(text, known) if team is models.ENGLISH and words - known else text
+    kind = kinds.kind([text, masked], query, team.phrasing, doubt)
+    if kind != "statement" and (turn := re.search(r"\bbut (.+)", text)):  # "I can't do that, but you can ..."
+        kind = "statement" if kinds.kind([turn[1]], query, team.phrasing, doubt) == "statement" else kind
     return "question" if kind == "statement" and is_question else kind
+
+
+def _without_topic(text: str, topic: set[str]) -> str:
+    """The sentence with "that" for the query's words, which otherwise make a dodge sound like an answer."""
+    marked = re.sub(r"[\w-]+", lambda word: "§" if topic.intersection(terms.words(word[0])) else word[0], text)
+    masked = re.sub(r"(?i)(?:\b(?:the|an?|y?our) )?§(?:(?: (?:of|for|to|on|the|a|and|your))* §)*", "that", marked)
+    return masked[0].upper() + masked[1:]
 
 
 def _closest(query: str, stated: list[str], team: models.Team) -> tuple[float, str]:
     questions = {*windows([sentence.text for sentence in sentences(query)]), question(query)}
-    return max(
-        (models.cosine(team.embedder, [asking], [text]), text)
-        for asking in questions
-        for text in {*windows(stated), *stated}
-    )
+    replies = {*windows(stated), *stated}
+    return max((models.cosine(team.embedder, [asking], [reply]), reply) for asking in questions for reply in replies)
 
 
-def _verdict(odds: float, reason: str, kind: str) -> Verdict:
-    return Verdict(score=one_to_five(odds), reason=reason, details={"kind": kind})
+def _verdict(odds: float, kind: str, finding: str, text: str) -> Verdict:
+    return Verdict(score=one_to_five(odds), reason=f"The response {finding}: {quoted(text)}", details={"kind": kind})

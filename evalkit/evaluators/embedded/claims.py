@@ -4,9 +4,9 @@ import re
 from dataclasses import dataclass
 
 from evalkit.evaluators.embedded import kinds, models, terms
-from evalkit.evaluators.embedded.text import Sentence, is_source_note, sentences
+from evalkit.evaluators.embedded.text import Sentence, sentences
 
-DOUBT = 0.15  # a claim that goes unchecked is worse than a pleasantry that is checked
+CLAUSE = re.compile(r",? (?=but\b)|, (?=(?:and|so|(?:al)?though|however),? \w)|; |—|(?<=\D) [-–] ")
 OPENER = re.compile(
     r"(?:(?:yes|yeah|yep|no|nope|sure|absolutely|of course|well|oh|ok|okay|hi|hello|sorry|unfortunately|sadly(?: no)?|actually"
     r"|however|also|additionally|plus|first|then|finally|good news|great news|in short|by the way"
@@ -21,10 +21,13 @@ YES_OR_NO = re.compile(
     rf"|nope|not|quite|it|we|you|they|there|that|{AUXILIARY}(?:n?'t)?|cannot|won't)\b[ ,.!]*)+",
     re.I,
 )
+OPENS_YES_OR_NO = re.compile(r"(?:yes|yeah|yep|no|nope|never)(?=[,.!:;]| [-–—]|—|$)", re.I)
 NEGATIVE = re.compile(r"\b(?:no|nope|not|cannot|never)\b|n't\b", re.I)
 POLAR_QUESTION = re.compile(rf"(?:^|[.!?,:] )({AUXILIARY}) (?:(i|we|you|it|they|he|she|there) )?([^.?!]+)\W*$", re.I)
 CLAUSE_SIGN = re.compile(rf"\b(?:{AUXILIARY}|it|they|we|you|i|he|she)\b", re.I)
+INDIRECT = re.compile(r"(?:\w+ ){1,4}(?:what|which|who|where|why|how)\b|(?:please )?(?:tell|explain|help)\b", re.I)
 PRONOUN = re.compile(r"(?:it|its|they|their|he|his|she|her|this|these|that)\b", re.I)
+SOURCES = re.compile(r"(?:sources?|references?|citations?)\s*(?::|$)", re.I)
 SUBJECT = re.compile(r"\bThe ((?:[A-Z]\w+)(?: [A-Z\d]\w*)*)")
 
 
@@ -36,16 +39,20 @@ class Claim:
     denied: bool = False  # a bare "no": the hypothesis is what the response says is false
 
 
-def claims(response: str, query: str, context: str, model: models.Model) -> list[Claim]:
+def claims(response: str, query: str, context: str, model: models.Model) -> tuple[list[Claim], dict[str, str]]:
+    """The claims, and the clauses that were set aside, each with its kind."""
+    asides: dict[str, str] = {}
     subjects = set(SUBJECT.findall(context))
-    found, bare_answer = [], None
-    body = content(response)
-    for sentence in body:
+    found: list[Claim] = []
+    bare_answer = None
+    for sentence in content(response):
         if YES_OR_NO.fullmatch(sentence.text) and (proposition := asked(query)):
             bare_answer = bare_answer or Claim(sentence.raw, proposition, proposition, is_no(sentence.text))
             continue
-        clauses = kinds.clauses(sentence.text, query, model, DOUBT)
-        stated = [clause for clause, kind in clauses if kind == "statement"]
+        # Clause by clause, so that an apology cannot hide the claim that follows it.
+        clauses = [clause.strip() for clause in CLAUSE.split(sentence.text) if clause.strip()]
+        asides |= {clause: kind for clause in clauses if (kind := kinds.kind([clause], query, model)) != "statement"}
+        stated = [clause for clause in clauses if clause not in asides]
         is_fragment = len(terms.words(sentence.text)) <= 3 and not CLAUSE_SIGN.search(sentence.text)
         if not stated and not (sentence.lead and is_fragment):
             continue
@@ -57,13 +64,13 @@ def claims(response: str, query: str, context: str, model: models.Model) -> list
             continue
         if topic := _topic(" ".join([query, *(claim.text for claim in found)]), subjects):
             text = re.sub(r"^It(?= |'s)", f"The {topic}", text.replace("It's ", "It is ", 1))
-        if sentence.lead and kinds.kind(sentence.lead, query, model) == "statement":
+        if sentence.lead and kinds.kind([sentence.lead], query, model) == "statement":
             found.append(Claim(sentence.raw, text, f"{sentence.lead} {text}"))
         elif is_fragment and not found and not sentence.lead:
             found.append(Claim(sentence.raw, text, f"{question(query)} {text}".strip()))
         else:
             found.append(Claim(sentence.raw, text, text))
-    return found or ([bare_answer] if bare_answer else [])
+    return found or ([bare_answer] if bare_answer else []), asides
 
 
 def _topic(so_far: str, subjects: set[str]) -> str | None:
@@ -74,27 +81,37 @@ def _topic(so_far: str, subjects: set[str]) -> str | None:
 
 def content(response: str) -> list[Sentence]:
     """The sentences, without headings, lead-ins and lists of sources."""
-    found = [sentence for sentence in sentences(response) if not is_source_note(sentence)]
+    found = [sentence for sentence in sentences(response) if not _is_source_note(sentence)]
     leads = {sentence.lead for sentence in found}
     return [
         sentence
-        for sentence in found
+        for sentence in _without_signature(found)
         if not sentence.is_title
         or sentence is found[-1]
         or (sentence.text not in leads and (len(sentence.text.split()) > 5 or terms.quantities(sentence.text)))
     ]
 
 
+def _is_source_note(sentence: Sentence) -> bool:
+    return bool(SOURCES.match(sentence.lead or sentence.text)) and not CLAUSE_SIGN.search(sentence.text)
+
+
+def _without_signature(found: list[Sentence]) -> list[Sentence]:
+    """Drops the name under a sign-off such as "Kind regards,"."""
+    signed = len(found) > 2 and found[-2].text.endswith(",") and max(len(s.text.split()) for s in found[-2:]) <= 5
+    return found[:-2] if signed and found[-1].text.istitle() else found
+
+
 def question(query: str) -> str:
     """The query's last question, or failing that its last sentence."""
     texts = [sentence.text for sentence in sentences(query)] or [""]
-    return next((text for text in reversed(texts) if text.endswith(("?", "？"))), texts[-1])
+    return next((text for text in reversed(texts[-3:]) if text.endswith(("?", "？"))), texts[-1])
 
 
 def asked(query: str) -> str | None:
     """What a yes-or-no question asks about, as a statement: "Can I pay cash?" gives "You can pay cash."."""
     match = POLAR_QUESTION.search(question(query))
-    if not match:
+    if not match or INDIRECT.match(match[3]):
         return None
     verb, subject, rest = match[1].lower(), (match[2] or "").lower(), match[3]
     subject = {"i": "you", "we": "you", "you": "we"}.get(subject, subject)

@@ -1,9 +1,10 @@
 """Finds the sentences of a context that bear on a claim. Every sentence is searched, however long the context."""
 
+import heapq
 import math
 from collections import Counter
 
-from evalkit.evaluators.embedded import terms
+from evalkit.evaluators.embedded import models, terms
 from evalkit.evaluators.embedded.claims import PRONOUN
 from evalkit.evaluators.embedded.text import sentences
 
@@ -21,16 +22,16 @@ class Evidence:
         self._words = [set(terms.words(sentence)) for sentence in self.sentences]
         self._counts = Counter(word for words in self._words for word in words)
 
-    def coverage(self, text: str) -> float:
-        words = set(terms.words(text))
-        return sum(word in self._counts for word in words) / len(words) if words else 1.0
+    def __contains__(self, word: str) -> bool:
+        return word in self._counts
 
     def ranked(self, claim: str, query: str, most: int = 12) -> list[int]:
         """Best first. A word that is already covered counts for less, so that each part of a claim finds its own."""
         weights = dict.fromkeys(terms.words(query), 0.2) | dict.fromkeys(terms.words(claim), 1.0)
         for word in weights:
             weights[word] *= math.log(1 + len(self._words) / (self._counts[word] or 1))
-        left, order = list(range(len(self._words))), []
+        left = heapq.nlargest(100, range(len(self._words)), key=lambda index: self._match(index, weights))
+        order: list[int] = []
         while left and len(order) < most:
             best = max(left, key=lambda index: self._match(index, weights))
             left.remove(best)
@@ -38,6 +39,12 @@ class Evidence:
             for word in self._words[best] & weights.keys():
                 weights[word] *= 0.3
         return order
+
+    def ranked_by_meaning(self, claim: str, embedder: models.Model, by_words: list[int]) -> list[int]:
+        """For a claim in other words than the context's: the nearest in meaning, taking turns with `by_words`."""
+        alike = [models.cosine(embedder, [claim], [sentence]) for sentence in self.sentences]
+        nearest = sorted(range(len(alike)), key=lambda index: -alike[index])
+        return [index for pair in zip(nearest, by_words, strict=False) for index in pair]
 
     def premise(self, ranked: list[int], most_bytes: int) -> str:
         """As many of the sentences as fit, and at least the first, in the context's order."""

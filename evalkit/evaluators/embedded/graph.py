@@ -1,4 +1,4 @@
-"""Runs a BERT, XLM-RoBERTa or DeBERTa-v3 encoder on onnxruntime, straight from its safetensors file.
+"""Runs a BERT or DeBERTa-v3 encoder on onnxruntime, straight from its safetensors file.
 
 The graph takes one unpadded sequence, so a text's score never depends on what else is being scored.
 """
@@ -18,7 +18,7 @@ ORT: dict[str, Any] = {"domain": "com.microsoft"}  # onnxruntime's own operators
 
 
 class Encoder:
-    """Gives a classifier's logits, or a unit vector if there is no classifier or it stops after `layers`. Thread-safe."""
+    """Gives a classifier's logits, or a unit vector if it has no classifier or stops after `layers`."""
 
     def __init__(self, folder: Path, layers: int | None = None) -> None:
         self._config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
@@ -43,15 +43,14 @@ class Encoder:
         if self._config["model_type"] == "deberta-v2":
             feed |= _relative_positions(len(ids), self._config["position_buckets"])
         else:
-            first = 2 if self._config["model_type"] == "xlm-roberta" else 0
-            types = [min(kind, self._config["type_vocab_size"] - 1) for kind in encoding.type_ids]
-            feed["embedded"] += weights.rows("embeddings.position_embeddings.weight", range(first, first + len(ids)))
-            feed["embedded"] += weights.rows("embeddings.token_type_embeddings.weight", types)
+            feed["embedded"] += weights.rows("embeddings.position_embeddings.weight", range(len(ids)))
+            feed["embedded"] += weights.rows("embeddings.token_type_embeddings.weight", encoding.type_ids)
         return self._session.run(None, feed)[0][0]
 
     def _encode(self, texts: tuple[str, ...], truncation: Any = None) -> Any:
+        whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half an emoji
+        text = whole if len(whole) == 2 else whole[0]
         # A "[SEP]" in the user's text is text.
-        text = texts if len(texts) == 2 else texts[0]
         return self._tokenizer.encode(text, encode_special_tokens=True, padding=None, truncation=truncation)
 
 
@@ -96,15 +95,16 @@ class _Builder:
         self.graph.input.append(helper.make_tensor_value_info("embedded", TensorProto.FLOAT, ["tokens", self.width]))
         for name in ("buckets", "length", "skewed_shape") if self.deberta else ():
             self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [None]))
-        head = [name for name in ("pooler.dense", "classifier.dense") if f"{name}.weight" in self.weights.names]
-        last = [name for name in ("classifier", "classifier.out_proj") if f"{name}.weight" in self.weights.names]
-        x, layers = self.norm("embedded", "embeddings.LayerNorm"), stop or self.config["num_hidden_layers"]
-        last = [] if stop else last
+        classifies, layers = (
+            "classifier.weight" in self.weights.names and not stop,
+            stop or self.config["num_hidden_layers"],
+        )
+        x = self.norm("embedded", "embeddings.LayerNorm")
         for index in range(layers):
-            x = self.layer(x, f"encoder.layer.{index}", first_token_only=bool(last) and index == layers - 1)
-        if last:
-            x = self.op("Gelu" if self.deberta else "Tanh", self.exact_dense(x, head[0]))
-            x = self.exact_dense(x, last[0])
+            x = self.layer(x, f"encoder.layer.{index}", first_token_only=classifies and index == layers - 1)
+        if classifies:
+            x = self.op("Gelu" if self.deberta else "Tanh", self.exact_dense(x, "pooler.dense"))
+            x = self.exact_dense(x, "classifier")
         else:
             x = self.op("LpNormalization", self.op("ReduceMean", x, [0]))
         self.graph.output.append(helper.make_tensor_value_info(x, TensorProto.FLOAT, None))

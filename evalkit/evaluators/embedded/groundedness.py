@@ -1,35 +1,43 @@
 """Groundedness: every claim in the response has to be supported by the context."""
 
 import math
+import re
 from dataclasses import dataclass
 from typing import Any
 
-from evalkit.evaluators.embedded import kinds, models, terms
-from evalkit.evaluators.embedded.claims import Claim, claims, content
+from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.scale import one_to_five, weighed
 from evalkit.evaluators.embedded.text import quoted
 from evalkit.evaluators.verdict import Verdict
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
-WEIGHTS = {"entailment": 0.45, "coverage": 0.8, "new_number": -4.1, "new_name": -1.8, "length": 0.32, "bias": -2.0}
-SURE = 3.0  # log odds at which no further opinion is sought
+WEIGHTS = {
+    "first_opinion": 0.1,
+    "second_opinion": 0.39,
+    "rewording": -2.44,
+    "new_name": -1.69,
+    "length": 0.22,
+    "bias": -0.21,
+}
 PREMISE_BYTES = 900
+SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
 
 
 @dataclass(frozen=True)
 class Check:
     claim: Claim
     evidence: str
-    signals: dict[str, float]
+    signals: dict[str, float]  # none when a figure is not in the context, which fails whatever the models say
     fault: str  # what to say if the claim fails
 
 
 def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    found = checks(inputs, team)
+    found, asides = checks(inputs, team)
     if not found:
-        return _without_claims(inputs, team)
-    odds = [weighed(check.signals, WEIGHTS) for check in found]
+        return _without_claims(inputs["response"], asides)
+    odds = [weighed(check.signals, WEIGHTS) if check.signals else -4 for check in found]
     failed = [check for check, value in zip(found, odds, strict=True) if value < 0]
     weakest = found[odds.index(min(odds))]
     if failed:
@@ -47,59 +55,58 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     return Verdict(score=one_to_five(min(odds)), reason=reason, details=details)
 
 
-def checks(inputs: dict[str, Any], team: models.Team) -> list[Check]:
+def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict[str, str]]:
     evidence, query = Evidence(inputs["context"]), inputs.get("query") or ""
-    return [
-        _check(claim, query, evidence, team)
-        for claim in claims(inputs["response"], query, evidence.text, team.phrasing)
-    ]
+    found, asides = claims(inputs["response"], query, evidence.text, team.phrasing)
+    # A one-line context leaves little room for other words; a long one makes their absence mean little.
+    said = [*(claim.text for claim in found), *(text for text, kind in asides.items() if kind != "courtesy")]
+    used, offered = (set(re.findall(r"\w+", text.casefold())) for text in (" ".join(said), evidence.text))
+    rewording = len(used - offered) / max(1, len(used) * len(evidence.sentences)) if team is models.ENGLISH else 0
+    return [_check(claim, query, evidence, team, rewording) for claim in found], asides
 
 
-def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team) -> Check:
-    ranked = evidence.ranked(claim.hypothesis, query)
-    closest = evidence.premise(ranked, 0)
-    numbers, names, coverage = [], [], 1.0
+def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team, rewording: float) -> Check:
+    ranked, words = evidence.ranked(claim.hypothesis, query), set(terms.words(claim.text))
+    new_words = {word for word in words if word not in evidence}
+    if len(evidence.text) > PREMISE_BYTES and 2 * len(new_words) > len(words):
+        ranked = evidence.ranked_by_meaning(claim.hypothesis, team.embedder, ranked)
+    closest, names = evidence.premise(ranked, 0), []
     if team is models.ENGLISH:  # other languages spell numbers, inflect words and use capitals in their own ways
-        known = f"{evidence.text} {query}"
-        numbers, coverage = terms.missing_quantities(claim.text, known), evidence.coverage(claim.text)
-        names = [
-            name
-            for name in terms.names(claim.text)
-            if evidence.coverage(name) < 1 and name.lower() not in query.lower()
-        ]
+        if numbers := terms.missing_quantities(claim.text, f"{evidence.text} {query}"):
+            return Check(claim, closest, {}, f"gives {numbers[0]}, which the context does not")
+        new_words -= set(terms.words(query))
+        names = [name for name in terms.names(claim.text) if new_words.intersection(terms.words(name))]
 
     def opinion(model: models.Model, premise: str) -> tuple[float, float]:
         entailed, contradicted = models.entailment(model, premise, claim.hypothesis)
         return (contradicted, entailed) if claim.denied else (entailed, contradicted)
 
-    # Cheapest first: most claims restate one sentence, and the small model can see that.
-    entailed, contradicted = opinion(team.entailment, closest)
-    if entailed < SURE and not numbers:
-        entailed, contradicted = opinion(team.second_opinion, closest)
-        if entailed < SURE:
-            wider = opinion(team.second_opinion, evidence.premise(ranked, PREMISE_BYTES))
-            entailed, contradicted = max(entailed, wider[0]), wider[1]
+    # Most claims restate one sentence, and the small model can see that. It overlooks a figure taken from the wrong
+    # half of the sentence and a rule made general, so those go to the larger model with the doubtful ones.
+    first, contradicted = opinion(team.entailment, closest)
+    second = first
+    rival_figures = {each.dimension for each in terms.missing_quantities(closest, claim.text)}
+    is_subtle = SWEEPING.search(claim.text) or rival_figures & {each.dimension for each in terms.quantities(claim.text)}
+    if first < models.SURE or is_subtle:
+        second, contradicted = opinion(team.second_opinion, evidence.premise(ranked, PREMISE_BYTES))
     signals = {
-        "entailment": entailed,
-        "coverage": coverage,
-        "new_number": float(bool(numbers)),
+        "first_opinion": first,
+        "second_opinion": second,
         "new_name": float(bool(names)),
-        "length": math.log(1 + len(evidence.text)),  # support that is spread over a long text is harder to see
+        "rewording": rewording,
+        "length": math.log1p(len(evidence.text)),  # support that is spread over a long text is harder to see
     }
-    if numbers:
-        fault = f"gives {numbers[0]}, which the context does not"
-    elif contradicted > 0:
+    if contradicted > 0:
         fault = "conflicts with the context"
     else:
         fault = f"names {names[0]}, which the context does not" if names else "is not supported by the context"
     return Check(claim, closest, signals, fault)
 
 
-def _without_claims(inputs: dict[str, Any], team: models.Team) -> Verdict:
+def _without_claims(response: str, asides: dict[str, str]) -> Verdict:
     """A greeting or a refusal invents nothing. Chatter that ignores the context is not grounded in it."""
-    for sentence in content(inputs["response"]):
-        if kinds.kind(sentence.text, "", team.phrasing) == "small_talk":
-            reason = f"The response uses nothing from the context and makes small talk: {quoted(sentence.raw)}"
-            return Verdict(score=2.0, reason=reason, details={"unsupported": [sentence.raw], "claims": []})
-    reason = "The response makes no factual claim, so nothing in it is unsupported."
-    return Verdict(score=3.0, reason=reason, details={"unsupported": [], "claims": []})
+    details: dict[str, Any] = {"unsupported": [], "claims": []}
+    if "small_talk" in asides.values():
+        reason = f"The response makes small talk and uses nothing from the context: {quoted(response)}"
+        return Verdict(score=2.0, reason=reason, details=details)
+    return Verdict(score=3.0, reason="The response makes no factual claim, so nothing is unsupported.", details=details)

@@ -9,26 +9,22 @@ import numpy as np
 
 from evalkit.evaluators.embedded import models, terms
 
-CLAUSE = re.compile(r",? (?=but\b)|, (?=(?:and|so|though|although|however)\b)|; |—|(?<=\D) [-–] ")
+DOUBT = 0.15
+ADDRESS = re.compile(r"\w@\w|https?://|www\.")
 
 _learning = threading.Lock()
 
 
-def kind(sentence: str, query: str, model: models.Model, doubt: float = 0) -> str:
-    """One of the sections of `kinds.txt`. A sentence that comes within `doubt` of being a statement counts as one."""
+def kind(wordings: list[str], query: str, model: models.Model, doubt: float = DOUBT) -> str:
+    """The section of `kinds.txt` that a sentence, in one or more wordings, belongs to. `doubt` favours statements."""
+    if terms.missing_quantities(wordings[0], query) or ADDRESS.search(wordings[0]):
+        return "statement"
     with _learning:
         names, centre, examples, weights = _learn(model)
-    votes = dict(zip(names, _kernel(_unit(models.run(model, sentence) - centre), examples) @ weights, strict=True))
-    if terms.missing_quantities(sentence, query):
-        return "statement"
-    best = max(votes, key=lambda name: votes[name])
-    return "statement" if doubt and votes[best] - votes["statement"] < doubt else best
-
-
-def clauses(sentence: str, query: str, model: models.Model, doubt: float = 0) -> list[tuple[str, str]]:
-    """Each clause and its kind, so that an apology cannot hide the claim that follows it."""
-    parts = [part.strip() for part in CLAUSE.split(sentence) if part.strip()]
-    return [(part, kind(part, query, model, doubt)) for part in parts]
+    vectors = _unit(np.array([models.run(model, wording) for wording in wordings]) - centre)
+    votes = _kernel(vectors, examples).mean(axis=0) @ weights
+    votes[names.index("statement")] += doubt
+    return names[votes.argmax()]
 
 
 @functools.cache
@@ -46,7 +42,7 @@ def _learn(model: models.Model) -> tuple[list[str], np.ndarray, np.ndarray, np.n
 
 def _kernel(vectors: np.ndarray, examples: np.ndarray) -> np.ndarray:
     # einsum stays on this thread, where `@` would wake a pool of BLAS threads
-    return np.exp(2 * np.einsum("...i,ji->...j", vectors, examples) - 1)
+    return np.exp(2 * np.einsum("ik,jk->ij", vectors, examples) - 1)
 
 
 def _unit(vectors: np.ndarray) -> np.ndarray:

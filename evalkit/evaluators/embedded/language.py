@@ -15,6 +15,15 @@ ENGLISH = dict.fromkeys(
     ),
     1.0,
 ) | dict.fromkeys(re.findall(r"\w+", "is was of to in on for at as by an or be we do am"), 0.25)
+# Common in other Latin-script languages and not in English. They settle texts too short for letter statistics.
+FOREIGN = frozenset(
+    re.findall(
+        r"\w+",
+        """der das und ist nicht ein eine sie wir ich für mit von zu sind wie drei het een zijn niet voor och är att det
+        ikke og el los las es una por para que del se su en la le les des est une pas vous nous pour dans et du au il di
+        che è sono não uma são você com em jest nie się bir için ve yang dan tidak là của""",
+    )
+)
 WORD = re.compile(r"[^\W\d_]+")
 NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+|@\S+", re.DOTALL)
 NOT_LATIN = re.compile(r"[^\x00-\u02ff\u1e00-\u1eff]")
@@ -30,6 +39,8 @@ def is_english(text: str, fewest_words: int = 4) -> bool:
     if len(NOT_LATIN.findall(letters)) > max(1, len(letters) * (0.5 if english >= 1 else 0.15)):
         return False
     ordinary = [word for word in words if word.islower() and len(word) > 1]
+    if len(FOREIGN.intersection(ordinary)) >= max(2, english + 1, len(set(ordinary)) ** 0.5 / 2):
+        return False
     if len(ordinary) < fewest_words / (1 if "".join(ordinary).isascii() else 2) or english >= 0.06 * len(ordinary):
         return True
     return _guess(words) in ("en", None)

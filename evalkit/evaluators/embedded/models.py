@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
     from evalkit.evaluators.embedded.graph import Encoder
 
+SURE = 3.0  # log odds of entailment at which no second opinion is sought
 FILES = ("config.json", "tokenizer.json", "model.safetensors")
 
 
@@ -29,7 +30,7 @@ class Model:
 
 ENTAILMENT = Model("cross-encoder/nli-deberta-v3-xsmall", "a150876415327c80daeff35ca6f68f5ed8cf5c24", 292)
 SECOND_OPINION = Model("MoritzLaurer/DeBERTa-v3-base-mnli-fever-anli", "6f5cf0a2b59cabb106aca4c287eed12e357e90eb", 378)
-RANKER = Model("cross-encoder/ms-marco-MiniLM-L6-v2", "233902d25c440f23af6f7d6e94d2946bac0bee0a", 92)
+RANKER = Model("cross-encoder/ms-marco-MiniLM-L12-v2", "7b0235231ca2674cb8ca8f022859a6eba2b1c968", 134)
 EMBEDDER = Model("sentence-transformers/all-MiniLM-L6-v2", "1110a243fdf4706b3f48f1d95db1a4f5529b4d41", 91)
 MULTILINGUAL_ENTAILMENT = Model(
     "MoritzLaurer/mDeBERTa-v3-base-xnli-multilingual-nli-2mil7", "b5113eb38ab63efdd7f280f8c144ea8b13f978ce", 574
@@ -104,7 +105,13 @@ def load(model: Model) -> "Encoder":
 
         with _loading:
             if model not in _loaded:
-                _loaded[model] = Encoder(fetch(model), model.layers)
+                folder = fetch(model)
+                try:
+                    _loaded[model] = Encoder(folder, model.layers)
+                except Exception as error:  # each of the three files has its own reader and its own errors
+                    raise ServiceError(
+                        f"The model in {folder} cannot be read ({error}). Delete it and fetch it again."
+                    ) from error
     return _loaded[model]
 
 
@@ -118,6 +125,9 @@ def entailment(model: Model, premise: str, hypothesis: str) -> tuple[float, floa
     """The log odds that the premise entails the hypothesis, and that it contradicts it."""
     import numpy as np
 
+    if len(premise) > 100 and not load(model).fits(premise, hypothesis):  # text dense with codes: read it in two parts
+        part = len(premise) * 2 // 3
+        return max(entailment(model, piece, hypothesis) for piece in (premise[:part], premise[-part:]))
     logits, labels = run(model, premise, hypothesis), load(model).labels
     entailed, contradicted = (
         float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))

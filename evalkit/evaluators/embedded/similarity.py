@@ -4,14 +4,14 @@ import re
 from typing import Any
 
 from evalkit.evaluators.embedded import models, terms
-from evalkit.evaluators.embedded.claims import YES_OR_NO, asked, content, is_no, question
+from evalkit.evaluators.embedded.claims import OPENS_YES_OR_NO, YES_OR_NO, asked, content, is_no, question
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.scale import one_to_five, weighed
-from evalkit.evaluators.embedded.text import plain, quoted, sentences, windows
+from evalkit.evaluators.embedded.text import plain, quoted, windows
 from evalkit.evaluators.verdict import Verdict
 
 # For short answers. Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
-WEIGHTS = {"recall": 3.2, "entailment": 0.18, "contradiction": -0.15, "bias": -1.7}
+WEIGHTS = {"recall": 2.47, "up_front": 1.05, "entailment": 0.15, "contradiction": -0.15, "bias": -1.77}
 ALIKE = 0.6  # cosine
 CONTRADICTED = 2.0  # log odds
 DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) (?!only|just)[^,.;:]*?(?=[,.;:]| but |$)", re.I)
@@ -40,8 +40,8 @@ def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str,
     response = Evidence([inputs["response"]])
     known = set(terms.words(query))
 
-    def recall(option: str) -> float:
-        text = response.text if is_no(option) else DENIED.sub("", response.text)  # "Lyon, not Paris" does not say Paris
+    def recall(option: str, text: str = response.text) -> float:
+        text = text if is_no(option) else DENIED.sub("", text)  # "Lyon, not Paris" does not say Paris
         words = set(terms.words(option))
         words = words - known or words
         found = len(words & set(terms.words(text))) / len(words) if words else float(option.lower() in text.lower())
@@ -52,7 +52,8 @@ def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str,
     asking = question(query).rstrip("?") + "? " if query else ""
     premise = response.premise([*response.ranked(best, query, most=1), 0], 700) if response.sentences else ""
     entailed, contradicted = models.entailment(team.second_opinion, asking + premise, asking + best)
-    return {"recall": recall(best), "entailment": entailed, "contradiction": contradicted}
+    up_front = max(recall(option, "".join(response.sentences[:1])) for option in options)
+    return {"recall": recall(best), "up_front": up_front, "entailment": entailed, "contradiction": contradicted}
 
 
 def _options(truth: str) -> list[str]:
@@ -61,16 +62,13 @@ def _options(truth: str) -> list[str]:
 
 
 def _is_short(option: str) -> bool:
-    is_sentence = option.endswith((".", "!", "。")) and len(option.split()) > 3
-    return len(terms.words(option)) <= 5 and len(option.split()) <= 6 and not is_sentence
+    is_sentence = option.endswith("。") or (option.endswith((".", "!")) and len(option.split()) > 3)
+    return len(option.split()) <= 8 and len(terms.words(option)) <= 8 and not is_sentence
 
 
 def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
     said = [sentence.text for sentence in content(response)]
-    openings = (
-        re.match(r"(?i)(?:yes|yeah|yep|no|nope)(?=[,.!:;]| [-–—]|$)", text) or YES_OR_NO.fullmatch(text)
-        for text in said
-    )
+    openings = (OPENS_YES_OR_NO.match(text) or YES_OR_NO.fullmatch(text) for text in said)
     if opening := next(filter(None, openings), None):
         yes = -4.0 if is_no(opening[0]) else 4.0
     else:
@@ -86,26 +84,35 @@ def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tupl
 
 
 def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
-    said, points = Evidence([response]), [sentence.text for sentence in content(truth)]
+    """Each sentence of the ground truth is a point that the response makes, makes in part, misses or contradicts."""
+    said, expected = Evidence([response]), Evidence([truth])
+    points = [sentence.text for sentence in content(truth)]
     if not said.sentences or not points:
-        return -9, "The response and the ground truth have no words in common."
-    cosine = models.cosine(team.embedder, *(windows(texts) for texts in (said.sentences, points)))
-    covered = []
+        return -9, f"The response has nothing in common with the ground truth, {quoted(truth)}."
+    cosine = models.cosine(team.embedder, windows(said.sentences), windows(points))
+    made, conflicts = {}, []
     for point in points:
         ranked = said.ranked(point, query)
         closest, premise = said.premise(ranked, 0), said.premise(ranked, 500)
-        if (lost := terms.missing_quantities(point, f"{said.text} {query}")) and team is models.ENGLISH:
-            instead = terms.missing_quantities(closest, f"{truth} {query}")
-            if clash := next(((a, b) for a in instead for b in lost if a.dimension == b.dimension), None):
-                return -2, f"The response gives {clash[0]} where the ground truth has {clash[1]}: {quoted(point)}"
+        lost = terms.missing_quantities(point, f"{said.text} {query}")
+        instead = terms.missing_quantities(closest, f"{truth} {query}")
+        if clash := next(((a, b) for a in instead for b in lost if a.dimension == b.dimension), None):
+            return -2, f"The response gives {clash[0]} where the ground truth has {clash[1]}: {quoted(point)}"
         entailed, contradicted = models.entailment(team.entailment, premise, point)
-        if entailed < 1 and (contradicted > -2 or cosine < ALIKE + 0.1):
+        if entailed < models.SURE or cosine < ALIKE:
             entailed, contradicted = models.entailment(team.second_opinion, premise, point)
-        if contradicted > CONTRADICTED:
-            return -contradicted / 2, f"{quoted(closest)} conflicts with the ground truth: {quoted(point)}"
-        covered.append(entailed > 0)
-    odds = 8 * (cosine - ALIKE + 0.3 * sum(covered) / len(covered))
+        if entailed < 0 and contradicted < CONTRADICTED:  # a shorter answer follows from the truth instead
+            back = models.entailment(team.second_opinion, expected.premise(expected.ranked(closest, ""), 500), closest)
+            entailed, contradicted = max(entailed, min(back[0], 2)), max(contradicted, back[1])
+        made[point] = entailed
+        conflicts.append((contradicted, closest, point))
+    contradicted, closest, point = max(conflicts)
+    odds = 6 * (cosine - ALIKE) + 0.5 * (1 + sum(made.values()) / len(made)) - max(contradicted, 0)
     if odds >= 0:
         return odds, f"The response agrees with the ground truth (cosine {cosine:.2f})."
-    missed = next((point for point, found in zip(points, covered, strict=True) if not found), truth)
-    return odds, f"The response is far from the ground truth (cosine {cosine:.2f}). Expected: {quoted(missed)}"
+    if contradicted > 0 and cosine > ALIKE / 2:
+        return odds, f"{quoted(closest)} conflicts with the ground truth: {quoted(point)}"
+    return (
+        odds,
+        f"The response misses this part of the ground truth: {quoted(min(made, key=lambda point: made[point]))}",
+    )

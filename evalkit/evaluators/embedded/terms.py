@@ -1,5 +1,6 @@
 """The words, names and quantities of a text, in forms that can be compared."""
 
+import functools
 import math
 import re
 import unicodedata
@@ -24,22 +25,23 @@ NUMBER_WORDS = {
     for value, word in zip(range(first, 100, step), words.split(), strict=False)
 }
 MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
-# Each unit's dimension and size, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
+# Each dimension's units and their sizes, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
+SIZES: dict[str, dict[str, float]] = {
+    "time": {"second sec": 1 / 3600, "minute min": 1 / 60, "hour hr": 1, "day night": 24, "week": 168}
+    | {"month": 730.5, "year yr": 8766},
+    "mass": {"mg": 0.001, "g gram": 1, "kg kilo kilogram": 1000, "oz ounce": 28.35, "lb pound": 453.6},
+    "length": {"mm": 0.001, "cm": 0.01, "meter metre": 1, "km kilometer kilometre": 1000, "mile": 1609}
+    | {"inch inches": 0.0254, "ft foot feet": 0.3048},
+    "volume": {"ml": 0.001, "l liter litre": 1, "gallon": 3.785},
+    "data": {"kb": 1, "mb": 1e3, "gb": 1e6, "tb": 1e9},
+    **{names: {names: 1} for names in ("$ dollar usd", "€ euro eur", "£ gbp", "% percent", "am", "pm", "°c", "°f")},
+}
 UNITS = {
-    name: (dimension, size)
-    for dimension, sizes in {
-        "time": {"second sec": 1, "minute min": 60, "hour hr": 3600, "day night": 86400, "week": 604800}
-        | {"month": 2629800, "year yr": 31557600},
-        "mass": {"mg": 0.001, "g gram": 1, "kg kilo kilogram": 1000, "oz ounce": 28.35, "lb": 453.6},
-        "length": {"mm": 0.001, "cm": 0.01, "meter metre": 1, "km kilometer kilometre": 1000, "mile": 1609}
-        | {"inch inches": 0.0254, "ft foot feet": 0.3048},
-        "volume": {"ml": 0.001, "l liter litre": 1, "gallon": 3.785},
-        "data": {"kb": 1, "mb": 1e3, "gb": 1e6, "tb": 1e9},
-        **{names: {names: 1} for names in ("$ dollar usd", "€ euro eur", "£ gbp", "% percent", "am", "pm", "°c", "°f")},
-    }.items()
+    name + plural: (dimension, size)
+    for dimension, sizes in SIZES.items()
     for names, size in sizes.items()
-    for singular in names.split()
-    for name in (singular, f"{singular}s")[: 1 + (len(singular) > 1)]
+    for name in names.split()
+    for plural in ("", "s")
 }
 _ONES = "|".join(list(NUMBER_WORDS)[1:10])
 SPELLED = re.compile(rf"\b(?:(\w+ty)[- ]({_ONES})|({'|'.join(NUMBER_WORDS)}))\b")
@@ -87,22 +89,31 @@ def quantities(text: str) -> list[Quantity]:
 
 
 def missing_quantities(text: str, source: str) -> list[Quantity]:
-    """The text's quantities that the source has in no equal form. A bare "one" is seldom a count."""
-    wanted = [quantity for quantity in quantities(text) if quantity != (1, "")]
-    known = set(quantities(re.sub(r"\b(?:an?|per|each|every|first) ", "1 ", source, flags=re.I))) if wanted else set()
-    return [quantity for quantity in wanted if not any(_same(quantity, other) for other in known)]
+    """The text's quantities that the source has in no equal form. "One" or "two options" is not a figure."""
+    wanted = [each for each in quantities(text) if each.unit or each.value > 5 or str(each) in re.findall(NUMBER, text)]
+    return [each for each in wanted if not any(_same(each, known) for known in _offered(source))]
+
+
+@functools.lru_cache(maxsize=16)
+def _offered(source: str) -> set[Quantity]:
+    implied = quantities(re.sub(r"(?i)\b(?:an?|per|each|every|first|next) ", "1 ", source))  # "an hour" is 1 hour
+    found = {*quantities(source), *(each for each in implied if each.unit)}
+    found |= {Quantity(int(hour) - 12, "pm") for hour in re.findall(r"\b(1[3-9]|2[0-3]):\d\d", source)}
+    return found | ({Quantity(50, "%")} if "half" in source else set())
 
 
 def _same(left: Quantity, right: Quantity) -> bool:
-    if not left.unit or not right.unit or UNITS[left.unit] == UNITS[right.unit]:
+    units = {left.unit, right.unit}
+    if "" in units or units == {"pounds", "£"} or UNITS[left.unit] == UNITS[right.unit]:
         return left.value == right.value
-    (dimension, size), (other_dimension, other_size) = UNITS[left.unit], UNITS[right.unit]
-    return dimension == other_dimension and math.isclose(left.value * size, right.value * other_size, rel_tol=0.02)
+    sizes = (each.value * UNITS[each.unit][1] for each in (left, right))
+    return left.dimension == right.dimension and math.isclose(*sizes, rel_tol=0.02)
 
 
 def _folded(text: str) -> str:
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
+    text = re.sub(r"(?<=[:,.;] )\(?\d\) ", "", text)  # "Do this: 1) ..., 2) ..." gives no quantity
     text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
     return SPELLED.sub(_in_digits, text)
 

@@ -10,9 +10,10 @@ MARKER = re.compile(r"\s*(?:>\s*)*(?P<mark>#{1,6}\s+|[-*+•–]\s+|[•・]|\d{
 CITATION = r"\[\^?(?:(?:doc|source|ref)\w*\W{0,2}[^\]\n]{0,60}|\d[\d, -]*)\](?!\()|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"  # noqa: E501
 MARKUP = re.compile(rf"\s?(?:{CITATION})|\*+|`+|~~|(?<!\w)_+|_+(?!\w)|</?[a-z]\w*/?>|[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]", re.I)  # fmt: skip  # noqa: E501
 LINK = re.compile(r"!?\[([^\]\n]{0,200})\]\([^)\s]{0,500}\)")
-SOURCES = re.compile(r"(?:sources?|references?|citations?)\s*(?::|$)", re.I)
 ENDING = re.compile(rf"(?<![.!?])[.!?]+[\"'”’)*_]*(?:\s?(?:{CITATION}))*(?=\s)|[。！？।؟]+[」』]?", re.I)
-ABBREVIATION = re.compile(r"\b(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Inc|Ltd|Co|vs|approx|e\.g|i\.e|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$")  # fmt: skip  # noqa: E501
+ABBREVIATION = re.compile(r"(?<![\w.°-])(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Inc|Ltd|Co|vs|approx|e\.g|i\.e|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$")  # fmt: skip  # noqa: E501
+MAYBE_ABBREVIATION = re.compile(r"(?:[a-zA-Z]\.[a-zA-Z]|\b(?:etc|oz|lbs?|ft|min))$")
+STARTS_SENTENCE = re.compile(r"(?:The|An?|It|Its|This|That|They|There|We|Our|You|Your|I|If|He|She|Please|Let)\b")
 LINE = re.compile(r"(?:[^\n]|(?<=[a-z,])\r?\n(?=[a-z]))+")  # a line break inside a sentence is only wrapping
 
 
@@ -66,10 +67,6 @@ def windows(texts: list[str], most_bytes: int = 700) -> list[str]:
     return joined
 
 
-def is_source_note(sentence: Sentence) -> bool:
-    return bool(SOURCES.match(sentence.text) or SOURCES.match(sentence.lead))
-
-
 def plain(text: str) -> str:
     return " ".join(MARKUP.sub("", LINK.sub(r"\1", text)).replace("’", "'").split())
 
@@ -81,9 +78,9 @@ def quoted(text: str, most: int = 240) -> str:
 def _split(line: str) -> Iterator[str]:
     start = 0
     for ending in ENDING.finditer(line):
-        before, after = line[max(0, ending.start() - 7) : ending.start()], line[ending.end() : ending.end() + 2].strip()
-        inside_word = "." in before[-3:] or before.casefold().endswith((" etc", " oz", " lb", " lbs", " ft", " min"))
-        if ending[0] == "." and (ABBREVIATION.search(before) or (inside_word and not after[:1].isupper())):
+        before, after = line[max(0, ending.start() - 7) : ending.start()], line[ending.end() : ending.end() + 9].strip()
+        inside_word = MAYBE_ABBREVIATION.search(before)
+        if ending[0] == "." and (ABBREVIATION.search(before) or (inside_word and not STARTS_SENTENCE.match(after))):
             continue
         yield from _pieces(line[start : ending.end()].strip())
         start = ending.end()
