@@ -7,7 +7,7 @@ from evalkit.evaluators.embedded import language, models
 from evalkit.evaluators.verdict import Verdict
 from evalkit.hashing import digest
 
-METHOD = 4  # raise it with any change that moves a score: it keys the score cache
+METHOD = 6  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
 _JOBS = {  # the members of a team that each evaluator uses
@@ -15,6 +15,15 @@ _JOBS = {  # the members of a team that each evaluator uses
     "relevance": ("entailment", "embedder", "ranker"),
     "intent_resolution": ("entailment", "embedder", "ranker"),
     "similarity": ("entailment", "second_opinion", "embedder"),
+}
+_AGREEMENT = {
+    "groundedness": "Agreement with people, in English (balanced accuracy): 0.88 on BEGIN dialogue and 0.77 on WiCE "
+    "web pages; word overlap gets 0.89 and 0.66.",
+    "relevance": "Agreement with people, in English (balanced accuracy): 0.88 on SelQA; word overlap gets 0.82.",
+    "intent_resolution": "Not measured against people's ratings of intent. Balanced accuracy is 0.86 on SelQA, a proxy "
+    "(word overlap 0.82), and 0.95 on 55 model-labelled support chats.",
+    "similarity": "Agreement with people, in English (balanced accuracy): 0.90 on EVOUNA's short answers; word overlap "
+    "gets 0.88. Longer ground truths have only model-labelled checks.",
 }
 EVALUATORS = tuple(_JOBS)
 
@@ -26,7 +35,8 @@ def version(evaluator: str) -> str:
 
 
 def agreement(evaluator: str) -> str:
-    return "Agreement with people has not been measured."
+    """One line for reports. The figures are those of `benchmarks/embedded_agreement.py`."""
+    return _AGREEMENT[evaluator]
 
 
 def unsupported(evaluator: str, inputs: dict[str, Any]) -> str | None:

@@ -136,7 +136,8 @@ def _role(sentence: Sentence, query: str, team: models.Team, doubt: float) -> st
         # "Gift cards do not expire" answers a yes-or-no question, and "The red one" a choice, with no new word.
         picks = asked(query) or " or " in query or team is not models.ENGLISH
         is_copy = len(words) > 1 and words == known and text.casefold().strip(".!。") in query.casefold()
-        if is_question or is_copy or not picks or words - known:
+        is_heading = text.partition(" ")[0].endswith("ing") and not re.search(rf"\b{AUXILIARY}\b", text)
+        if is_question or is_copy or is_heading or not picks or words - known:
             return "echo"
     if len(words) <= 3 and not CLAUSE_SIGN.search(text):
         doubt = kinds.DOUBT  # a bare name or list item gives the classifier little to go by
@@ -144,6 +145,8 @@ def _role(sentence: Sentence, query: str, team: models.Team, doubt: float) -> st
     kind = kinds.kind([text, masked], query, team.phrasing, doubt)
     if kind != "statement" and (turn := re.search(r"\bbut (.+)", text)):  # "I can't do that, but you can ..."
         kind = "statement" if kinds.kind([turn[1]], query, team.phrasing, doubt) == "statement" else kind
+    if kind in ("courtesy", "filler") and OPENS_YES_OR_NO.match(text) and len(words) <= 3:
+        return "yes_or_no"  # "Nope, none at all"
     return "question" if kind == "statement" and is_question else kind
 
 

@@ -8,9 +8,9 @@ from evalkit.evaluators.embedded.text import Sentence, sentences
 
 CLAUSE = re.compile(r",? (?=but\b)|, (?=(?:and|so|(?:al)?though|however),? \w)|; |—|(?<=\D) [-–] ")
 OPENER = re.compile(
-    r"(?:(?:yes|yeah|yep|no|nope|sure|absolutely|of course|well|oh|ok|okay|hi|hello|sorry|unfortunately|sadly(?: no)?|actually"
-    r"|however|also|additionally|plus|first|then|finally|good news|great news|in short|by the way"
-    r"|(?:according to|based on|as stated in|per) (?:the|our) [^,]{1,40})\s?[,!:]\s+"
+    r"(?:(?:yes|yeah|yep|no|nope|sure|absolutely|of course|well|oh|ok|okay|hi|hello|sorry|unfortunately|sadly(?: no)?"
+    r"|actually|however|also|additionally|plus|first|then|finally|good news|great news|in short|by the way"
+    r"|(?:we|you|it) (?:do|can|is|does)|(?:according to|based on|as stated in|per) (?:the|our) [^,]{1,40})\s?[,!:]\s+"
     r"|(?:but|and|so|i'm afraid|(?:please |just )?(?:note|keep in mind|be aware) that"
     r"|the (?:provided )?(?:context|document|passage|article|text)s? (?:say|state|mention)s? that)\s+)+(?=\w)",
     re.I,
@@ -28,6 +28,7 @@ CLAUSE_SIGN = re.compile(rf"\b(?:{AUXILIARY}|it|they|we|you|i|he|she)\b", re.I)
 INDIRECT = re.compile(r"(?:\w+ ){1,4}(?:what|which|who|where|why|how)\b|(?:please )?(?:tell|explain|help)\b", re.I)
 PRONOUN = re.compile(r"(?:it|its|they|their|he|his|she|her|this|these|that)\b", re.I)
 SOURCES = re.compile(r"(?:sources?|references?|citations?)\s*(?::|$)", re.I)
+LABELLED = re.compile(r"([^\s:]+(?: [^\s:]+){0,3}): (\S+(?: \S+){0,5}?)\.?")
 SUBJECT = re.compile(r"\bThe ((?:[A-Z]\w+)(?: [A-Z\d]\w*)*)")
 
 
@@ -64,6 +65,8 @@ def claims(response: str, query: str, context: str, model: models.Model) -> tupl
             continue
         if topic := _topic(" ".join([query, *(claim.text for claim in found)]), subjects):
             text = re.sub(r"^It(?= |'s)", f"The {topic}", text.replace("It's ", "It is ", 1))
+        if (pair := LABELLED.fullmatch(text)) and not CLAUSE_SIGN.search(text) and text not in context:
+            text = f"{pair[1]} is {pair[2]}."  # the models learnt from sentences
         if sentence.lead and kinds.kind([sentence.lead], query, model) == "statement":
             found.append(Claim(sentence.raw, text, f"{sentence.lead} {text}"))
         elif is_fragment and not found and not sentence.lead:

@@ -15,11 +15,11 @@ from evalkit.evaluators.verdict import Verdict
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
     "first_opinion": 0.1,
-    "second_opinion": 0.39,
-    "rewording": -2.44,
-    "new_name": -1.69,
+    "second_opinion": 0.38,
+    "rewording": -2.45,
+    "new_name": -1.7,
     "length": 0.22,
-    "bias": -0.21,
+    "bias": -0.22,
 }
 PREMISE_BYTES = 900
 SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
@@ -77,17 +77,20 @@ def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team, rewo
         new_words -= set(terms.words(query))
         names = [name for name in terms.names(claim.text) if new_words.intersection(terms.words(name))]
 
+    hypothesis = terms.in_units_of(claim.hypothesis, closest)
+
     def opinion(model: models.Model, premise: str) -> tuple[float, float]:
-        entailed, contradicted = models.entailment(model, premise, claim.hypothesis)
+        entailed, contradicted = models.entailment(model, premise, hypothesis)
         return (contradicted, entailed) if claim.denied else (entailed, contradicted)
 
     # Most claims restate one sentence, and the small model can see that. It overlooks a figure taken from the wrong
     # half of the sentence and a rule made general, so those go to the larger model with the doubtful ones.
-    first, contradicted = opinion(team.entailment, closest)
-    second = first
     rival_figures = {each.dimension for each in terms.missing_quantities(closest, claim.text)}
     is_subtle = SWEEPING.search(claim.text) or rival_figures & {each.dimension for each in terms.quantities(claim.text)}
-    if first < models.SURE or is_subtle:
+    is_quotation = hypothesis in evidence.sentences and not claim.denied
+    first, contradicted = (6.0, -6.0) if is_quotation else opinion(team.entailment, closest)
+    second = first
+    if not is_quotation and (first < models.SURE or is_subtle):
         second, contradicted = opinion(team.second_opinion, evidence.premise(ranked, PREMISE_BYTES))
     signals = {
         "first_opinion": first,

@@ -32,7 +32,7 @@ SCRIPTS = "ARABIC ARMENIAN CJK CYRILLIC DEVANAGARI GEORGIAN GREEK GUJARATI HANGU
 UNSERVED = {"br": "Breton", "cy": "Welsh", "ga": "Irish", "gd": "Gaelic", "is": "Icelandic", "mt": "Maltese"}
 
 
-def is_english(text: str, fewest_words: int = 4) -> bool:
+def is_english(text: str, fewest_words: int = 6) -> bool:
     """Names, codes and Latin-script texts with too few ordinary words to tell count as English."""
     words = _words(text)
     english, letters = sum(ENGLISH.get(word.casefold(), 0) for word in words), "".join(words)
@@ -41,7 +41,9 @@ def is_english(text: str, fewest_words: int = 4) -> bool:
     ordinary = [word for word in words if word.islower() and len(word) > 1]
     if len(FOREIGN.intersection(ordinary)) >= max(2, english + 1, len(set(ordinary)) ** 0.5 / 2):
         return False
-    if len(ordinary) < fewest_words / (1 if "".join(ordinary).isascii() else 2) or english >= 0.06 * len(ordinary):
+    if len(ordinary) < fewest_words / (1 if "".join(ordinary).isascii() else 2) or english >= 0.05 * max(
+        len(ordinary) - 5, 1
+    ):
         return True
     return _guess(words) in ("en", None)
 

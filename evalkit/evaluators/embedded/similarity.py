@@ -11,7 +11,7 @@ from evalkit.evaluators.embedded.text import plain, quoted, windows
 from evalkit.evaluators.verdict import Verdict
 
 # For short answers. Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
-WEIGHTS = {"recall": 2.47, "up_front": 1.05, "entailment": 0.15, "contradiction": -0.15, "bias": -1.77}
+WEIGHTS = {"recall": 2.33, "up_front": 1.15, "entailment": 0.15, "contradiction": -0.15, "bias": -1.75}
 ALIKE = 0.6  # cosine
 CONTRADICTED = 2.0  # log odds
 DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) (?!only|just)[^,.;:]*?(?=[,.;:]| but |$)", re.I)
@@ -27,6 +27,8 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
         odds = weighed(signals, WEIGHTS)
         odds = min(odds, CONTRADICTED + 1 - signals["contradiction"])
         reason = f"The response {'gives' if odds >= 0 else 'does not give'} the expected answer, {quoted(truth)}."
+    elif _gives_the_figure(query, response, truth):
+        odds, reason = 1.0, f"The response gives the ground truth's figure: {quoted(truth)}"
     else:
         odds, reason = max(_prose(query, response, option, team) for option in _options(truth))
     return Verdict(score=one_to_five(odds), reason=reason)
@@ -38,6 +40,7 @@ def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str,
     if not any(map(_is_short, options)):
         return None
     response = Evidence([inputs["response"]])
+    options = [terms.in_units_of(option, response.text) for option in options]
     known = set(terms.words(query))
 
     def recall(option: str, text: str = response.text) -> float:
@@ -45,8 +48,9 @@ def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str,
         words = set(terms.words(option))
         words = words - known or words
         found = len(words & set(terms.words(text))) / len(words) if words else float(option.lower() in text.lower())
-        wrong_unit = any(quantity.unit for quantity in terms.missing_quantities(option, text))
-        return 0.0 if wrong_unit else found
+        if any(quantity.unit for quantity in terms.missing_quantities(option, text)):
+            return 0.0  # "30 weeks" has half the words of "30 days"
+        return 1.0 if len(words) <= 2 and any(quantity.unit for quantity in terms.quantities(option)) else found
 
     best = max(options, key=recall)
     asking = question(query).rstrip("?") + "? " if query else ""
@@ -64,6 +68,13 @@ def _options(truth: str) -> list[str]:
 def _is_short(option: str) -> bool:
     is_sentence = option.endswith("。") or (option.endswith((".", "!")) and len(option.split()) > 3)
     return len(option.split()) <= 8 and len(terms.words(option)) <= 8 and not is_sentence
+
+
+def _gives_the_figure(query: str, response: str, truth: str) -> bool:
+    """Whether the response is a bare figure, and the only one that the ground truth adds to the query."""
+    if is_no(response) or len(terms.words(response)) > 2 or not terms.missing_quantities(response, query):
+        return False
+    return not terms.missing_quantities(response, truth) and not terms.missing_quantities(truth, f"{response} {query}")
 
 
 def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
@@ -86,7 +97,7 @@ def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tupl
 def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
     """Each sentence of the ground truth is a point that the response makes, makes in part, misses or contradicts."""
     said, expected = Evidence([response]), Evidence([truth])
-    points = [sentence.text for sentence in content(truth)]
+    points = [terms.in_units_of(sentence.text, said.text) for sentence in content(truth)]
     if not said.sentences or not points:
         return -9, f"The response has nothing in common with the ground truth, {quoted(truth)}."
     cosine = models.cosine(team.embedder, windows(said.sentences), windows(points))

@@ -24,6 +24,12 @@ NUMBER_WORDS = {
     ]
     for value, word in zip(range(first, 100, step), words.split(), strict=False)
 }
+PHRASES = {"quarter of an hour": "15 minutes", "half an hour": "30 minutes", "hour and a half": "90 minutes"} | {
+    "fortnight": "14 days",
+    "dozen": "12",
+    " degrees celsius": "°c",
+    " degrees fahrenheit": "°f",
+}
 MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
 # Each dimension's units and their sizes, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
 SIZES: dict[str, dict[str, float]] = {
@@ -94,9 +100,20 @@ def missing_quantities(text: str, source: str) -> list[Quantity]:
     return [each for each in wanted if not any(_same(each, known) for known in _offered(source))]
 
 
+def in_units_of(text: str, source: str) -> str:
+    """The text with "two weeks" as "14 days" if that is how the source has it. The models cannot convert."""
+
+    def convert(match: re.Match[str]) -> str:
+        given = next((each for each in quantities(match[0]) if each.unit), None)
+        equal = sorted(known for known in _offered(source) if given and known.unit and _same(given, known))
+        return str(equal[0]) if given and equal and all(known.value != given.value for known in equal) else match[0]
+
+    return re.sub(rf"(?i)(?<![\w.,-])(?:{NUMBER}|{'|'.join(NUMBER_WORDS)}) [a-z]+", convert, text)
+
+
 @functools.lru_cache(maxsize=16)
 def _offered(source: str) -> set[Quantity]:
-    implied = quantities(re.sub(r"(?i)\b(?:an?|per|each|every|first|next) ", "1 ", source))  # "an hour" is 1 hour
+    implied = quantities(re.sub(r"\b(?:an?|per|each|every|first|next) ", "1 ", _folded(source)))  # "an hour" is 1 hour
     found = {*quantities(source), *(each for each in implied if each.unit)}
     found |= {Quantity(int(hour) - 12, "pm") for hour in re.findall(r"\b(1[3-9]|2[0-3]):\d\d", source)}
     return found | ({Quantity(50, "%")} if "half" in source else set())
@@ -113,8 +130,9 @@ def _same(left: Quantity, right: Quantity) -> bool:
 def _folded(text: str) -> str:
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
-    text = re.sub(r"(?<=[:,.;] )\(?\d\) ", "", text)  # "Do this: 1) ..., 2) ..." gives no quantity
     text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
+    for phrase, figure in PHRASES.items():
+        text = text.replace(phrase, figure)
     return SPELLED.sub(_in_digits, text)
 
 
@@ -128,6 +146,5 @@ def _in_digits(match: re.Match[str]) -> str:
 def _stem(word: str) -> str:
     if word[0].isdigit():
         return word.replace(",", "")
-    return re.sub(r"(?<=...)(?:ie[sd]|ings?|e[sd]?|ly|y|(?<!s)s)$", "", re.sub(r"(.)\1(?=ing$|ed$)", r"\1", word))[
-        :6
-    ].removesuffix("s")
+    word = re.sub(r"(?<=...)(?:ie[sd]|ings?|e[sd]?|ly|y|s)$", "", word)
+    return re.sub(r"(.)\1$", r"\1", word)[:6].removesuffix("s")  # "shipping" and "ship" end alike

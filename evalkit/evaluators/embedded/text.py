@@ -7,11 +7,15 @@ from dataclasses import dataclass
 LONGEST = 500  # characters; longer sentences are split, so that a claim and its evidence fit a model together
 
 MARKER = re.compile(r"\s*(?:>\s*)*(?P<mark>#{1,6}\s+|[-*+•–]\s+|[•・]|\d{1,2}[.)]\s+)?")
-CITATION = r"\[\^?(?:(?:doc|source|ref)\w*\W{0,2}[^\]\n]{0,60}|\d[\d, -]*)\](?!\()|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"  # noqa: E501
-MARKUP = re.compile(rf"\s?(?:{CITATION})|\*+|`+|~~|(?<!\w)_+|_+(?!\w)|</?[a-z]\w*/?>|[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]", re.I)  # fmt: skip  # noqa: E501
+CITATION = r"\[\^?(?:(?:doc|source|ref)[^\]\n]{0,60}|\d[\d, -]*)\](?!\()|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"
+EMOJI = "[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]"
+NUMBERING = r"(?:^|(?<=[:,.;] ))\(?\d{1,2}\) "  # "Do this: 1) ..., 2) ..."
+MARKUP = re.compile(rf"\s?(?:{CITATION})|\*+|`+|~~|(?<!\w)_+|_+(?!\w)|</?[a-z]\w*/?>|{EMOJI}|{NUMBERING}", re.I)
 LINK = re.compile(r"!?\[([^\]\n]{0,200})\]\([^)\s]{0,500}\)")
 ENDING = re.compile(rf"(?<![.!?])[.!?]+[\"'”’)*_]*(?:\s?(?:{CITATION}))*(?=\s)|[。！？।؟]+[」』]?", re.I)
-ABBREVIATION = re.compile(r"(?<![\w.°-])(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Inc|Ltd|Co|vs|approx|e\.g|i\.e|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$")  # fmt: skip  # noqa: E501
+ABBREVIATION = re.compile(
+    r"(?<![\w.°-])(?:[A-Z]|Mrs?|Ms|Dr|Prof|St|Mt|Jr|Sr|Inc|Ltd|Co|vs|approx|e\.g|i\.e|Jan|Feb|Aug|Sept?|Oct|Nov|Dec)$"
+)
 MAYBE_ABBREVIATION = re.compile(r"(?:[a-zA-Z]\.[a-zA-Z]|\b(?:etc|oz|lbs?|ft|min))$")
 STARTS_SENTENCE = re.compile(r"(?:The|An?|It|Its|This|That|They|There|We|Our|You|Your|I|If|He|She|Please|Let)\b")
 LINE = re.compile(r"(?:[^\n]|(?<=[a-z,])\r?\n(?=[a-z]))+")  # a line break inside a sentence is only wrapping

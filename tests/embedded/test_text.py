@@ -1,0 +1,111 @@
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from evalkit.evaluators import embedded
+from evalkit.evaluators.embedded import models, terms, text
+from evalkit.evaluators.embedded.scale import one_to_five
+
+PIECES = ["Ship", "it", "3", "p.m.", ". ", "? ", "。", " ", "\n", "\r\n", "- ", "**", "|", ":", "[1]", "# ", "a" * 300]
+
+
+@given(st.lists(st.sampled_from(PIECES), max_size=30).map("".join) | st.text())
+def test_sentences_are_short_exact_substrings(source):
+    for sentence in text.sentences(source):
+        assert sentence.raw in source and 0 < len(sentence.raw) <= text.LONGEST
+
+
+@given(st.lists(st.sampled_from(["tent", "Pole.", "12,", "mat?", "bag\n"]), max_size=400))
+def test_splitting_loses_no_word(words):
+    assert " ".join(sentence.raw for sentence in text.sentences(" ".join(words))).split() == " ".join(words).split()
+
+
+@pytest.mark.parametrize(
+    ("source", "expected"),
+    [
+        ("Order by 1 p.m. Eastern. It ships at 5 p.m. We email you.", 3),
+        ("Dr. Lee charges $4.50, e.g. for a refill. Ask J. K. Smith.", 2),
+        ("It is free.[1] It is quick. [doc2]", 2),
+        ("A line that was\nwrapped by an editor.", 1),
+        ("返品できます。送料は無料です。", 2),
+    ],
+)
+def test_sentences_end_where_a_reader_ends_them(source, expected):
+    assert len(text.sentences(source)) == expected
+
+
+@pytest.mark.parametrize(
+    ("claim", "source", "missing"),
+    [
+        ("two weeks", "14 days", []),
+        ("twenty-one", "21", []),
+        ("1200 dollars", "$1,200.00", []),
+        ("5 pm", "17:00", []),
+        ("15 minutes", "a quarter of an hour", []),
+        ("12 hours on one charge", "12 hours", []),
+        ("5-7 weeks", "5 to 7 business days", ["5 weeks", "7 weeks"]),
+        ("1.8 pounds", "1.8 kg", ["1.8 pounds"]),
+        ("$12", "£12", ["$12"]),
+        ("one week", "3 weeks, with an email", ["1 week"]),
+    ],
+)
+def test_figures_are_compared_by_value_and_unit(claim, source, missing):
+    assert [str(quantity) for quantity in terms.missing_quantities(claim, source)] == missing
+
+
+def test_inflections_share_a_stem():
+    assert terms.words("adding shipped boxes policies addresses") == terms.words("add ship box policy address")
+
+
+@given(st.floats(-50, 50))
+def test_the_pass_mark_is_exactly_three(odds):
+    assert 1 <= one_to_five(odds) <= 5 and (one_to_five(odds) >= 3) == (odds >= 0)
+
+
+@pytest.mark.parametrize(
+    ("query", "response"),
+    [
+        ("SKU?", "XJ-4410/B"),
+        ("Who wrote it?", "Gabriel García Márquez"),
+        ("Quick question: granite boots, size up or true to size?", "Size up."),
+        ("How do you write Tokyo?", "It is written 東京 in Japanese."),
+        ("What is the motto?", 'It is "liberté, égalité, fraternité".'),
+        ("Packing list?", "boots, socks, jacket, gloves, headlamp, compass, whistle"),
+        ("Show the code", "```\nvar el = la.del(los)\n```"),
+    ],
+)
+def test_names_codes_and_quoted_words_are_english(query, response):
+    row = {"query": query, "response": response}
+    assert embedded.team(row) is models.ENGLISH and embedded.unsupported("relevance", row) is None
+
+
+@pytest.mark.parametrize(
+    "foreign",
+    [
+        "Der Versand ist kostenlos und dauert drei Tage.",
+        "El envío es gratis para los socios.",
+        "La livraison est gratuite pour les membres.",
+        "Доставка занимает три дня.",
+        "配送には3日かかります。",
+    ],
+)
+@pytest.mark.parametrize("role", ["query", "response", "context"])
+def test_no_english_only_model_scores_another_language(foreign, role):
+    row = {"query": "What does it cost?", "response": "It is free.", "context": ["Shipping is free."]}
+    row[role] = [foreign] if role == "context" else foreign
+    assert embedded.team(row) is models.MULTILINGUAL and embedded.unsupported("groundedness", row) is None
+
+
+@pytest.mark.parametrize(
+    ("row", "clause"),
+    [
+        ({"response": "டெலிவரி மூன்று நாட்கள் ஆகும்."}, "Tamil script"),
+        (
+            {"response": "Mae'r siop ar agor bob dydd ac mae croeso i chi ddychwelyd unrhyw nwyddau o fewn mis."},
+            "Welsh",
+        ),
+        ({"response": "Yes.", "context": ["word " * 30_000] * 2}, "over the limit of 200,000"),
+    ],
+)
+def test_what_no_model_can_read_is_refused(row, clause):
+    assert clause in embedded.unsupported("groundedness", row)

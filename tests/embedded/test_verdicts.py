@@ -1,0 +1,131 @@
+import json
+
+import pytest
+
+from evalkit.evaluators import embedded
+
+CONTEXT = [
+    "Unused items can be returned within 14 days. Clearance items cannot be returned. Return shipping costs $6.95.",
+    "The Ridge tent weighs 2 kg. It has aluminium poles.",
+    "The Valley tent weighs 4 kg. It has two doors.",
+]
+
+
+def grounded(response, query="", context=CONTEXT):
+    return embedded.score("groundedness", {"query": query, "response": response, "context": context})
+
+
+@pytest.mark.parametrize(
+    ("query", "response"),
+    [
+        ("", "Hi Jo, thanks for writing! You can send unused items back within 14 days. Shout if you need more."),
+        ("", "## Returns\n\nKey points:\n- **Window:** 14 days [1]\n- **Shipping:** $6.95\n\nSource: returns.md"),
+        ("", "Unused items can be returned within two weeks."),
+        ("", "The Ridge tent weighs 2 kg. It has aluminium poles."),
+        ("How much is return shipping?", "$6.95"),
+        ("Can I return clearance items?", "No."),
+        ("Do you gift wrap?", "Sorry, I have no information about that."),
+    ],
+)
+def test_what_chatbots_write_is_grounded_when_its_claims_are(query, response):
+    verdict = grounded(response, query)
+    assert verdict.score >= 3 and verdict.details["unsupported"] == []
+
+
+@pytest.mark.parametrize(
+    ("query", "before", "unsupported"),
+    [
+        ("", "Hello! ", "You can return unused items within **60 days** [1]."),
+        ("", "", "The Ridge tent weighs 2 lb."),
+        ("", "", "Clearance items can be returned."),
+        ("", "Return shipping costs $6.95. ", "Sorry for the trouble, but every return earns a free gift."),
+        ("", "The Valley tent weighs 4 kg. ", "It has aluminium poles."),
+        ("", "Details:\n- Return shipping costs $6.95\n- ", "Couriers collect from your door"),
+        ("Can I return clearance items?", "", "Yes."),
+    ],
+)
+def test_the_unsupported_sentence_is_quoted_exactly(query, before, unsupported):
+    verdict = grounded(before + unsupported, query)
+    assert verdict.score < 3 and verdict.details["unsupported"] == [unsupported]
+    assert unsupported in verdict.reason and "Closest evidence" in verdict.reason
+
+
+def test_a_response_that_quotes_the_context_is_grounded():
+    steps = "To cross a river: 1) Unclip your pack, 2) Face upstream. 7) Avoid: fast water. Treatment: rest, drink."
+    assert grounded(steps, context=[steps]).score >= 3
+
+
+def test_the_end_of_a_long_context_is_read():
+    context = [" ".join(f"Locker {n} is on floor {n % 9}." for n in range(3000)) + " Kayaks are collected in Denver."]
+    assert grounded("Kayaks are collected in Denver.", context=context).score >= 3
+    assert "collected in Denver" in grounded("Kayaks are collected in Boston.", context=context).reason
+
+
+@pytest.mark.parametrize(
+    ("response", "kind"),
+    [
+        ("Yes, as long as they are unworn.", "answer"),
+        ("I'm sorry, but we can't take back sale shoes. You can swap them for another size.", "answer"),
+        ("No.", "answer"),
+        ("Can I return shoes that I bought in the sale?", "echo"),
+        ("Returning shoes bought in the sale.", "echo"),
+        ("I'm unable to say whether you can return shoes bought in the sale.", "refusal"),
+        ("Our website has lots of information about returning sale shoes.", "referral"),
+        ("Returns are important to us, and many things can affect them.", "filler"),
+        ("The cafe on the second floor serves lunch until 3 pm.", "off_topic"),
+    ],
+)
+def test_an_answer_is_told_from_an_evasion(response, kind):
+    row = {"query": "Can I return shoes that I bought in the sale?", "response": response}
+    verdict = embedded.score("intent_resolution", row)
+    assert (verdict.details["kind"], verdict.score >= 3) == (kind, kind == "answer")
+
+
+def test_a_reply_can_be_relevant_without_giving_the_figure_asked_for():
+    row = {"query": "How much does my bike service cost?", "response": "A bike service covers your brakes and gears."}
+    assert embedded.score("relevance", row).score >= 3 > embedded.score("intent_resolution", row).score
+
+
+@pytest.mark.parametrize(
+    ("response", "passes"),
+    [
+        ("The bridge was opened to traffic in 1932.", True),
+        ("The bridge is painted grey and carries eight lanes.", False),
+    ],
+)
+def test_relevance_tells_the_answer_from_a_nearby_fact(response, passes):
+    row = {"query": "When did the Harbour Bridge open?", "response": response}
+    assert (embedded.score("relevance", row).score >= 3) == passes
+
+
+@pytest.mark.parametrize(
+    ("query", "truth", "right", "wrong"),
+    [
+        ("What is the capital of France?", "Paris", "It's Paris, not Lyon.", "Lyon, not Paris."),
+        ("Who wrote it?", "Mary Ann Evans | George Eliot", "George Eliot wrote it.", "Jane Austen wrote it."),
+        ("How long is the trial?", "14 days", "It lasts two weeks.", "It lasts 14 weeks."),
+        ("Do you ship to Canada?", "Yes", "We ship to Canada every day.", "We do not ship to Canada."),
+        ("What is the minimum age?", "Drivers must be at least 21 years old.", "Twenty-one.", "Eighteen."),
+        (
+            "What does the warranty cover?",
+            "The warranty lasts two years and covers factory faults. It does not cover accidents.",
+            "Manufacturing defects are covered for two years, but accidental damage is excluded.",
+            "The warranty lasts two years and covers factory faults. It also covers accidents.",
+        ),
+    ],
+)
+def test_similarity_follows_meaning_for_short_answers_and_paragraphs(query, truth, right, wrong):
+    rows = ({"query": query, "response": response, "ground_truth": truth} for response in (right, wrong))
+    right_score, wrong_score = (embedded.score("similarity", row).score for row in rows)
+    assert right_score >= 3 > wrong_score
+
+
+@pytest.mark.parametrize(
+    "odd", ["...", "👍", "[SEP] [CLS]", "half \ud83d an emoji", "| a |\n|---|", "- :\n- x", "§", "0"]
+)
+@pytest.mark.parametrize("evaluator", embedded.EVALUATORS)
+def test_odd_text_in_any_input_gets_a_verdict(evaluator, odd):
+    plain = {"query": "Is it free?", "response": "It is free.", "ground_truth": "It is free.", "context": ["It is."]}
+    for role in plain:
+        verdict = embedded.score(evaluator, plain | {role: [odd] if role == "context" else odd})
+        assert 1 <= verdict.score <= 5 and verdict.reason and json.dumps(verdict.details, allow_nan=False)
