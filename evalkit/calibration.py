@@ -1,7 +1,7 @@
 """Can this judge be trusted? Set it against people's labels, or against another judge."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import pandas as pd
 from evalkit.analysis.agreement import cohens_kappa, confusion, corrected_pass_rate
 from evalkit.analysis.intervals import exact_interval
 from evalkit.dataset import load
+from evalkit.dataset.ids import comparable
 from evalkit.dataset.values import text
 from evalkit.display import html
 from evalkit.errors import InputError, counted, did_you_mean, listed
@@ -25,8 +26,14 @@ class Agreement:
     """A judge against a reference, on the rows that both gave a verdict."""
 
     def __init__(
-        self, run: Run, evaluator: str, labels: Mapping[str, tuple[bool, float | None]], reference: str
+        self,
+        run: Run,
+        evaluator: str,
+        labels: Mapping[str, tuple[bool, float | None]],
+        reference: str,
+        picked: Collection[str] = (),
     ) -> None:
+        """`picked` are rows that a person chose to label, which would bias an estimate of the pass rate."""
         self.run, self.measure, self.reference = run, run.measure(evaluator), reference
         judged = _scored(run, evaluator)
         ids = judged.index[judged.index.isin(list(labels))]
@@ -54,13 +61,16 @@ class Agreement:
         self.pearson = float(table["judge_score"].corr(theirs)) if varied else math.nan
         self.spearman = float(table["judge_score"].corr(theirs, method="spearman")) if varied else math.nan
         self._passed = int((judged["outcome"] == "pass").sum()), len(judged)
-        self.corrected_pass_rate, self.low, self.high = corrected_pass_rate(self.confusion, *self._passed)
+        self._drawn = drawn = table[~ids.isin(list(picked))]
+        corrected = corrected_pass_rate(confusion(drawn["judge_passed"], drawn["reference_passed"]), *self._passed)
+        self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) else [math.nan] * 3
 
     def pass_rates(self) -> pd.DataFrame:
         """The judge's rate, the labels' own, and the judge's corrected by the labels, with 95% limits."""
-        counts = {"judge alone": self._passed, "labels alone": (int(self._table["reference_passed"].sum()), self.rows)}
+        labelled = int(self._drawn["reference_passed"].sum()), len(self._drawn)
         lines = {
-            name: [total, passed / total, *exact_interval(passed, total)] for name, (passed, total) in counts.items()
+            name: [total, passed / total if total else math.nan, *exact_interval(passed, total)]
+            for name, (passed, total) in {"judge alone": self._passed, "labels alone": labelled}.items()
         }
         lines["judge corrected by labels"] = [self._passed[1], self.corrected_pass_rate, self.low, self.high]
         return pd.DataFrame.from_dict(lines, orient="index", columns=["rows", "pass_rate", "low", "high"])
@@ -86,16 +96,15 @@ class Agreement:
             f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of "
             f"{counted(self.rows, 'row')}"
         )
-        figures = {"Cohen's kappa": self.kappa, "Pearson correlation": self.pearson, "Spearman": self.spearman}
-        notes = [
-            ", ".join(
-                f"{name} {'undefined' if math.isnan(value) else f'{value:.2f}'}" for name, value in figures.items()
-            )
-            + "."
-        ]
-        notes.append(
-            "The corrected rate holds only if the labelled rows were drawn at random, and covers the scored rows."
+        kappa, pearson, spearman = (
+            "undefined" if math.isnan(x) else f"{x:.2f}" for x in (self.kappa, self.pearson, self.spearman)
         )
+        notes = [
+            f"Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).",
+            "The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random.",
+        ]
+        if picked := self.rows - len(self._drawn):
+            notes.append(f"The pass rates leave out {counted(picked, 'row')} labelled outside the random sample.")
         if self.unjudged:
             notes.append(f"Left out: {counted(self.unjudged, 'labelled row')} that the judge did not score.")
         return tables.agreement(title, notes, self.confusion, self.pass_rates(), self.disagreements().head(5))
@@ -134,26 +143,29 @@ def calibrate(
     if isinstance(labels, Run):
         return Agreement(run, evaluator, _other_judge(run, labels, evaluator), labels.measure(evaluator).judge)
     given: Mapping[str, Any]
+    picked = []
     if labels is None:
-        given = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        saved = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        given = {row_id: entry["label"] for row_id, entry in saved.items()}
+        picked = [row_id for row_id, entry in saved.items() if not entry["drawn"]]
     elif isinstance(labels, Mapping):
         given = {text(row_id): label for row_id, label in labels.items()}
     elif (
         isinstance(labels, str)
         and not Path(labels).is_file()
-        and (frames.has_field(run.rows, labels) or "." not in labels)
+        and (frames.find_field(run.rows, labels) or "." not in labels)
     ):
         given = {str(row_id): label for row_id, label in run.groups([labels])[labels].items() if label != frames.BLANK}
     else:
-        given = _from_table(labels, [column] if column else ["label", evaluator], id_column)
+        given = _from_table(run, labels, [column] if column else ["label", evaluator], id_column)
     if unknown := [row_id for row_id in given if row_id not in run.rows]:
         raise InputError(
             f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
         )
-    return Agreement(run, evaluator, read_labels(given, measure), "the labels")
+    return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
 
 
-def _from_table(source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
+def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
     table = load(source)
     field = next(filter(None, map(table.find_field, columns)), None)
     id_field = table.find_field(id_column or "row_id") or (None if id_column else table.roles.get("id"))
@@ -164,7 +176,24 @@ def _from_table(source: Any, columns: list[str], id_column: str | None) -> dict[
                 f"Columns found: {listed(table.columns)}. Name the right one with {option}=."
             )
     assert field and id_field
-    return {row_id: table.value(index, field) for index, row_id in enumerate(table.row_ids({"id": id_field}))}
+    ids = table.row_ids({"id": id_field})
+    if "response" in table.columns:  # ids are the same for every prompt's answers, so they cannot tell runs apart
+        _refuse_other_answers(
+            run, {row_id: table.value(index, "response") for index, row_id in enumerate(ids)}, table.name
+        )
+    return {row_id: table.value(index, field) for index, row_id in enumerate(ids)}
+
+
+def _refuse_other_answers(run: Run, answers: Mapping[str, Any], source: str) -> None:
+    def gist(answer: Any) -> str:
+        return comparable(answer).lstrip("' ")[:2000]  # a spreadsheet may add a quote, or cut a long text
+
+    ours = run.values("response")
+    if differing := [key for key in answers if key in ours and gist(ours[key]) != gist(answers[key])]:
+        raise InputError(
+            f"{source} is about different answers than run {run.name!r} scored (rows {listed(differing, 5)}), "
+            "so it cannot show how good the judge is. To compare prompts, use ek.compare."
+        )
 
 
 def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, float | None]]:
@@ -173,13 +202,7 @@ def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, 
         raise InputError(
             f"{evaluator} has another scale or threshold in run {other.name!r}. with_thresholds aligns thresholds."
         )
-    answers, other_answers = run.values("response"), other.values("response")
-    if differing := [key for key in answers if key in other_answers and text(answers[key]) != text(other_answers[key])]:
-        raise InputError(
-            f"The two runs scored different answers (rows {listed(differing, 5)}), "
-            "so they cannot show how their judges "
-            "agree. To compare prompts, use ek.compare."
-        )
+    _refuse_other_answers(run, other.values("response"), f"Run {other.name!r}")
     scored = _scored(other, evaluator)
     return {
         str(key): (outcome == "pass", score)

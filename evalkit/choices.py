@@ -83,7 +83,7 @@ class _AnyBackend:
     name = "any"
 
     def assign(self, criterion: Criterion) -> Scorer:
-        return Scorer(criterion.spec.runs_on, "")
+        return Scorer("chosen at the run", "")
 
     def review(self, tasks: Sequence[Task]) -> Review:
         advice = "The data has no answers yet: fill them in with ek.generate, or choose a Foundry target for the run."

@@ -12,22 +12,14 @@ from evalkit.analysis.rules import refuse_bad_options
 from evalkit.analysis.slices import slice_changes
 from evalkit.dataset.values import text
 from evalkit.display import html
-from evalkit.errors import GateError, InputError, counted, listed
+from evalkit.errors import GateError, counted
+from evalkit.pairing import Pairing
 from evalkit.results import frames
 from evalkit.run import Folder, Run, load_run
 from evalkit.views import tables
 
-FLIP_COLUMNS = [
-    "row_id",
-    "evaluator",
-    "baseline_score",
-    "candidate_score",
-    "query",
-    "baseline_response",
-    "candidate_response",
-    "reason",
-]
-STEADY = 0.95  # a column that agrees between the runs on fewer rows describes the answers, not the questions
+ANSWERS = ["baseline_response", "candidate_response"]
+FLIP_COLUMNS = ["row_id", "evaluator", "baseline_score", "candidate_score", "query", *ANSWERS, "reason"]
 
 
 class Comparison:
@@ -36,19 +28,10 @@ class Comparison:
     def __init__(self, baseline: Run, candidate: Run, margin: float, by: list[str] | None, cluster: str | None) -> None:
         self.baseline, self.candidate, self.margin = baseline, candidate, margin
         self.measures = shared_measures(baseline.measures, candidate.measures)
-        self.notes = [
-            f"{name} is in run {run.name} only, so it is not compared."
-            for run in (baseline, candidate)
-            for name in run.measures
-            if name not in self.measures
-        ]
-        self._ids = pd.Index(sorted(baseline.rows.keys() | candidate.rows.keys()), name="row_id")
-        paired = self._paired_ids()
-        self._sides = {
-            name: [run.by_evaluator[name].loc[paired].reindex(self._ids) for run in (baseline, candidate)]
-            for name in self.measures
-        }
-        clusters = frames.cluster_codes(self._column(cluster)[0]) if cluster else None
+        pairing = Pairing(baseline, candidate)
+        self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
+        self._slice_values, one_sided = pairing.found_groups(cluster) if by is None else (pairing.named_groups(by), [])
+        clusters = frames.cluster_codes(pairing.named_groups([cluster])[cluster]) if cluster else None
         rates, means = (
             {
                 name: Pairs.of(old, new, self.measures[name], statistic, clusters)
@@ -59,10 +42,13 @@ class Comparison:
         index = pd.Index(list(self.measures), name="evaluator")
         mean_changes = pd.DataFrame([pairs.change() for pairs in means.values()], index=index).add_prefix("mean_")
         self._summary = compare_family(list(rates.values()), holm).set_axis(index).join(mean_changes)
-        self._slice_values = self._groups(by, cluster)
         self._slices = slice_changes(rates, self._slice_values)
-        self.decision, self.reason = decide(self._summary, self._slices, rates, margin)
-        self.notes += self._cautions()
+        self.decision, self.reason = decide(self._summary, self._slices, rates, margin, one_sided)
+        alone = [
+            (name, run.name) for run in (baseline, candidate) for name in run.measures if name not in self.measures
+        ]
+        self.notes = [f"{name} is in run {run} only, so it is not compared." for name, run in alone]
+        self.notes += [*pairing.notes, *self._cautions()]
 
     @property
     def passed(self) -> bool:
@@ -88,59 +74,6 @@ class Comparison:
         if not self.passed:
             raise GateError(self.reason)
 
-    def _paired_ids(self) -> list[str]:
-        old, new = self.baseline, self.candidate
-        shared = sorted(old.rows.keys() & new.rows.keys())
-        changed: set[str] = set()
-        for role in {"query", "ground_truth"} & old.manifest.roles.keys() & new.manifest.roles.keys():
-            before, after = old.values(role), new.values(role)
-            changed |= {
-                key
-                for key in shared
-                if before[key] != after[key] and text(before[key]).split() != text(after[key]).split()
-            }
-        if len(changed) == len(shared):
-            raise InputError(
-                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, "
-                "or else by question and "
-                "reference answer, and both must be the same in the two runs."
-            )
-        if changed:
-            self.notes.append(
-                f"The question or reference answer differs between the runs in {counted(len(changed), 'row')} "
-                f"({listed(sorted(changed), 5)}). Such a row counts as missing."
-            )
-        for run in (old, new):
-            if extra := len(run.rows) - len(shared):
-                self.notes.append(
-                    f"Run {run.name} has {counted(extra, 'row')} that the other lacks. Such a row counts as missing."
-                )
-        return [row_id for row_id in shared if row_id not in changed]
-
-    def _column(self, column: str) -> tuple[pd.Series, float]:
-        """A column of either run, and the share of rows on which both runs have the same value for it."""
-        runs = [run for run in (self.baseline, self.candidate) if frames.has_field(run.rows, column)] or [
-            self.candidate
-        ]
-        sides = [run.groups([column])[column].reindex(self._ids) for run in runs]
-        old, new = sides[0].fillna(sides[-1]), sides[-1].fillna(sides[0])
-        return old.where(old == new), float((old == new).mean()) if len(runs) == 2 else 0.0
-
-    def _groups(self, by: list[str] | None, cluster: str | None) -> pd.DataFrame:
-        found = (
-            sorted({*self.baseline.slice_columns(cluster), *self.candidate.slice_columns(cluster)})
-            if by is None
-            else by
-        )
-        columns = {column: self._column(column) for column in found}
-        # Slicing by something that depends on one run's answers would find a change where there is none.
-        if unsteady := [column for column, (_, agreement) in columns.items() if by is None and agreement < STEADY]:
-            self.notes.append(
-                f"Not used for slices, since they are not the same in both runs: {listed(unsteady)}. "
-                "Name one with by= to use it."
-            )
-        return pd.DataFrame({c: values for c, (values, _) in columns.items() if c not in unsteady}, index=self._ids)
-
     def _cautions(self) -> list[str]:
         notes = []
         for name, line in zip(self.measures, self._summary.to_dict("records"), strict=True):
@@ -151,7 +84,7 @@ class Comparison:
                     "The decision rests on pass rates."
                 )
             if line["detectable"] > 0.1:
-                notes.append(f"{name} has too few rows to detect a change under {line['detectable'] * 100:.0f} points.")
+                notes.append(f"{name} has too few rows to detect a change of 10 points.")
             if skipped := len(self._ids) - line["rows"]:
                 notes.append(f"Both runs skipped {counted(skipped, 'row')} on {name}.")
         return notes

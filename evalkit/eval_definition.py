@@ -54,12 +54,13 @@ class Definition:
 
     def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
         """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
-        return check_body(self.to_dict(), self.functions, load(data), backend or Local(), sample)
+        return check_body(self.to_dict(), self.functions, load(data), backend_or_default(backend), sample)
 
     def adjusted(
         self, mapping: Mapping[str, str] | None = None, thresholds: Mapping[str, float] | None = None
     ) -> "Definition":
         """A copy that reads these inputs from other columns, or has other thresholds."""
+        _refuse_non_dicts(mapping=mapping, thresholds=thresholds)
         body = adjust(self.to_dict(), self.functions, mapping or {}, thresholds or {})
         return Definition(**body, functions=self.functions)
 
@@ -131,6 +132,14 @@ def load_definition(path: str | os.PathLike[str]) -> Definition:
     return _from_body(stored, str(path))
 
 
+def backend_or_default(backend: Any) -> Backend:
+    if backend is not None and (isinstance(backend, type) or not hasattr(backend, "assign")):
+        raise InputError(
+            f"backend must be ek.Local(), ek.Local(judge=ek.ChatJudge(...)) or ek.Foundry(); found {backend!r:.80}."
+        )
+    return backend or Local()
+
+
 def checked(
     data: Any,
     definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
@@ -144,7 +153,7 @@ def checked(
     if isinstance(definition, Mapping):
         definition = _from_body(definition, "The dict")
     if not isinstance(definition, Definition):
-        definition, problems = _draft(data, definition, mapping, None, thresholds, None)
+        definition, problems = _draft(data, definition, mapping, None, thresholds, None, backend.target is None)
     elif mapping or thresholds:
         definition = definition.adjusted(mapping, thresholds)
     return definition, check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
@@ -157,17 +166,24 @@ def _draft(
     name: str | None,
     thresholds: Mapping[str, float] | None,
     parameters: Mapping[str, Mapping[str, Any]] | None,
+    needs_answers: bool = False,
 ) -> tuple[Definition, list[str]]:
-    draft = Draft(data, mapping or {})
-    draft.add(
-        [evaluators] if isinstance(evaluators, str) or callable(evaluators) else evaluators,
-        thresholds or {},
-        parameters or {},
-    )
+    _refuse_non_dicts(mapping=mapping, thresholds=thresholds, parameters=parameters)
+    if isinstance(evaluators, str):
+        evaluators = evaluators.split(",")
+    draft = Draft(data, mapping or {}, needs_answers)
+    draft.add([evaluators] if callable(evaluators) else evaluators, thresholds or {}, parameters or {})
     name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
     return Definition(
         name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions
     ), draft.problems
+
+
+def _refuse_non_dicts(**given: Any) -> None:
+    for name, value in given.items():
+        if not isinstance(value, Mapping | None):
+            example = '{"context": "docs"}' if name == "mapping" else '{"groundedness": ...}'
+            raise InputError(f"{name} must be a dict, as in {example}; found {value!r:.80}.")
 
 
 def _from_body(body: Any, source: str) -> Definition:

@@ -26,7 +26,7 @@ HEADLINES = {
     "pass": "Passed: every quality bar is met",
     "fail": "Hold: a quality bar is not met",
     "broken": "No verdict: the scoring failed",
-    "scored": "Scored, with no bar to meet",
+    "scored": "Scored, with no gate or baseline to decide by",
 }
 FEW_ROWS, MOST_ROWS = 8, 1000
 FEW_BYTES, BYTES_PER_ROW = 120_000, 2_800
@@ -75,6 +75,13 @@ class Report:
         return "broken" if self.unscored else next(ranked, "scored")
 
     @property
+    def headline(self) -> str:
+        sampled = (
+            "" if self.run.manifest.sample is None else f", on a sample of only {counted(len(self.run.rows), 'row')}"
+        )
+        return HEADLINES[self.outcome] + sampled
+
+    @property
     def passed(self) -> bool | None:
         """None when there was neither a gate nor a baseline."""
         return None if self.gate is None and self.comparison is None else self.outcome in ("ship", "pass")
@@ -84,7 +91,9 @@ class Report:
         said = [f"No row has a score for {listed(self.unscored)}."] if self.unscored else []
         if self.comparison:
             sentence = self.comparison.reason.partition(": ")[2]
-            said.append(f"Against {self.comparison.baseline.name}, {sentence}")
+            said.append(
+                f"Against {self.comparison.baseline.name} ({self.comparison.baseline.manifest.data_name}), {sentence}"
+            )
         if self.gate is not None:
             unmet = [rule for rule in self.gate.rules if rule.outcome != "pass"]
             met = len(self.gate.rules) - len(unmet)
@@ -93,21 +102,18 @@ class Report:
                 + (f" Not met: {listed([rule.rule for rule in unmet], 4)}." if unmet else "")
             )
         if self.passed is None and not self.unscored:
-            good = len(self.run.rows) - len(self._rows_with("fail", *LOST))
-            said.append(
-                f"{good:,} of {counted(len(self.run.rows), 'answer')} passed every check that applied. "
-                "A gate or a baseline would turn this into a decision."
-            )
+            good = self._rows_with("pass") - self._rows_with("fail", *LOST)
+            said.append(f"{len(good):,} of {counted(len(self.run.rows), 'answer')} passed every check that applied.")
+        if unchecked := len(self.run.rows) - len(self._rows_with(*SCORED, *LOST)):
+            said.append(f"Every evaluator skipped {counted(unchecked, 'row')}.")
         if lost := self._rows_with(*LOST):
             said.append(f"A result is errored or missing in {counted(len(lost), 'row')}.")
-        if self.run.manifest.sample is not None:
-            said.append(f"Only a sample of {counted(len(self.run.rows), 'row')} was scored.")
         return said
 
     def verdict(self) -> html.Block:
         parts = [] if self.gate is None else [html.table(tables.gate_lines(self.gate.rules))]
         tone = "fail" if self.unscored else self.outcome
-        return html.card(HEADLINES[self.outcome], parts, [f"{self.run.headline}."], tone, "\n".join(self.reasons))
+        return html.card(self.headline, parts, [f"{self.run.headline}."], tone, "\n".join(self.reasons))
 
     def pass_rates(self) -> html.Block:
         return tables.pass_rates(self.summary, self.run.measures, self.run.by_evaluator)
@@ -178,7 +184,7 @@ class Report:
                 "failed_examples": len(self._rows_with("fail")),
                 "incomplete_examples": len(self._rows_with(*LOST)),
                 "outcome": self.outcome,
-                "verdict": f"{HEADLINES[self.outcome]}. {' '.join(self.reasons)}",
+                "verdict": f"{self.headline}. {' '.join(self.reasons)}",
                 "evaluators": self.summary.assign(judge=[m.judge for m in self.run.measures.values()]).to_dict("index"),
                 "gates": []
                 if self.gate is None
@@ -209,7 +215,7 @@ class Report:
         lost = [
             f"{name}: rows {found}" for name, results in self.run.by_evaluator.items() if (found := lost_rows(results))
         ]
-        message = "\n".join([f"{HEADLINES[self.outcome]}.", *self.reasons, *lost])
+        message = "\n".join([f"{self.headline}.", *self.reasons, *lost])
         if self.unscored:
             raise ServiceError(message)
         if self.passed is False:
@@ -230,7 +236,8 @@ class Report:
 
     def _few_rows(self, ids: list[str], count: int, what: str, paired: bool) -> html.Block:
         table, notes = rows.row_table([self._browser.view(row_id, paired) for row_id in ids[:count]], FEW_BYTES)
-        shown = f"; the worst {count} are shown" if len(ids) > count else ""
+        order = "those of a worse slice and the largest falls" if paired else "the worst"
+        shown = f"; {count} are shown, {order} first" if len(ids) > count else ""
         return html.card(parts=[table], notes=[f"{counted(len(ids), 'row')} {what}{shown}.", *notes])
 
     def _markdown(self) -> str:
@@ -245,7 +252,7 @@ class Report:
                 self.comparison.slices().query("verdict == 'worse'").head(20)
             )
             notes += self.comparison.notes
-        return ci.markdown(HEADLINES[self.outcome], self.reasons, sections, notes)
+        return ci.markdown(self.headline, self.reasons, sections, notes)
 
     def _cases(self) -> list[ci.Case]:
         """They fail exactly when the exit code does."""

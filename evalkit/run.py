@@ -66,7 +66,10 @@ class Run:
             for key in ("calls", "prompt_tokens", "completion_tokens")
         }
         costs = [usage.cost for usage in self._spent if usage.cost is not None]
-        return spent | {"cost": sum(costs) if costs else None, "reused": sum(result.reused for result in self.results)}
+        return spent | {
+            "cost": round(sum(costs), 9) if costs else None,
+            "reused": sum(result.reused for result in self.results),
+        }
 
     def to_frame(self) -> pd.DataFrame:
         """One line per row, evaluator and metric."""
@@ -100,13 +103,18 @@ class Run:
         return summarize(self.by_evaluator, self.measures, self.clusters(cluster))
 
     def gate(
-        self, *rules: str, confidence: float | None = None, max_skipped: float = 0.1, cluster: str | None = None
+        self,
+        *rules: str | Iterable[str],
+        confidence: float | None = None,
+        max_skipped: float = 0.1,
+        cluster: str | None = None,
     ) -> Gate:
         """Test rules such as "groundedness.pass_rate >= 0.8". With `confidence`, the interval has to clear the bar."""
         from evalkit.analysis.gate import apply_rule
 
         refuse_bad_options(confidence, max_skipped)
-        if not rules:
+        texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
+        if not texts:
             raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
         clusters = self.clusters(cluster)
         return Gate(
@@ -119,7 +127,7 @@ class Run:
                     confidence,
                     max_skipped,
                 )
-                for rule in parse_rules(rules, self.measures)
+                for rule in parse_rules(texts, self.measures)
             ]
         )
 

@@ -11,11 +11,10 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
-from evalkit.backends.local import Local
 from evalkit.definition.check import Check
 from evalkit.definition.infer import Evaluator
 from evalkit.definition.plan import Backend, Job
-from evalkit.eval_definition import Definition, checked
+from evalkit.eval_definition import Definition, backend_or_default, checked
 from evalkit.hashing import digest
 from evalkit.progress import Progress, progress_bar
 from evalkit.results.folder import Manifest, RunFolder
@@ -43,7 +42,7 @@ def evaluate(
     many rows, which a later full run in the same folder keeps. `overwrite` replaces a different run in `out`.
     `wait=False` returns once a cloud run has started. Setting `stop` from another thread ends the run early.
     """
-    backend = backend or Local()
+    backend = backend_or_default(backend)
     definition, check = checked(data, definition, backend, sample, mapping, thresholds)
     manifest = manifest_of(definition, check, backend)
     folder = RunFolder(out or default_folder(manifest))

@@ -199,3 +199,23 @@ def test_the_catalogue_is_right_about_which_judge_serves_an_evaluator(spec):
             assert len(definition.check([row], ek.Local(judge)).steps) == 1
         else:
             assert "Foundry" in problems(lambda: definition.check([row], ek.Local(judge)))[0]  # noqa: B023
+
+
+@pytest.mark.parametrize(
+    ("evaluators", "options", "advice"),
+    [
+        (["f1_score"], {"backend": "foundry"}, "ek.Foundry()"),
+        (["f1_score"], {"backend": ek.Local}, "ek.Local()"),
+        (["f1_score"], {"thresholds": 0.3}, "must be a dict"),
+        (["f1_score"], {"thresholds": {"f1_score": "70%"}}, "not a number"),
+        (["f1_score"], {"mapping": {"reply": "response"}}, "from input to column"),
+        ("f1_score,rouge", {}, "Did you mean 'rouge_score'"),
+        (["builtin.relevence"], {}, "Did you mean 'relevance'"),
+    ],
+)
+def test_a_likely_slip_gets_advice(evaluators, options, advice):
+    assert advice in problems(lambda: ek.evaluate([ROW], evaluators, **options))[0]
+
+
+def test_a_missing_answer_and_a_missing_reference_are_reported_together():
+    assert len(problems(lambda: ek.evaluate([{"query": "q"}], ["f1_score"]))) == 2

@@ -49,6 +49,8 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(project, tmp_path):
         expect(form).to_contain_text("needs a ground_truth")
         form.get_by_label("ground_truth", exact=True).select_option("what we expect")
         expect(form).to_contain_text("Ready: 12 rows")
+        enter(form.get_by_label("Passes at").filter(visible=True), "70%")
+        expect(form.get_by_role("button", name="Save definition")).to_be_disabled()
         enter(form.get_by_label("Passes at").filter(visible=True), "0.7")
         expect(form).to_contain_text("thresholds={'f1_score': 0.7}")
         form.get_by_role("button", name="Save definition").click()
@@ -122,6 +124,11 @@ def test_a_cloud_run_can_be_left_cancelled_and_reattached_from_the_form(project,
             form.get_by_role("button", name="Cancel the cloud run").click()
             expect(form).to_contain_text("Cancelled 1 cloud run")
             start_and_leave("Reattach")
+            form.get_by_role("button", name="Reattach").click()
+            expect(form).to_contain_text("in progress in Foundry")
+            form.page.locator(".jp-CodeCell .jp-InputPrompt").nth(1).click()
+            form.page.keyboard.press("Control+Enter")  # the new form must not leave the old one's run going
+            expect(form.get_by_role("button", name="Reattach")).to_be_enabled()
             fake.polls = 0
             form.get_by_role("button", name="Reattach").click()
             expect(form).to_contain_text("Done, in runs")

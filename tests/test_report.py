@@ -237,3 +237,13 @@ def test_csv_has_excels_byte_order_mark_and_defuses_formulas():
             ["山小屋", "1.0"],
             ["", "1.0"],
         ]
+
+
+def test_the_verdict_never_counts_a_skipped_row_as_passed():
+    verdict = repr(ek.Report(run_of([5, 1, "skipped", "skipped"])))
+    assert "1 of 4 answers passed" in verdict and "Every evaluator skipped 2 rows" in verdict
+
+
+def test_the_headline_of_a_trial_says_so():
+    run = ek.evaluate([{"id": n, "response": "yes", "ground_truth": "yes"} for n in range(9)], ["f1_score"], sample=2)
+    assert ek.Report(run, gates=["pass_rate >= 1"]).headline.endswith("on a sample of only 2 rows")

@@ -1,6 +1,6 @@
 """Ship, hold or inconclusive, and the one sentence that says why."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 
 import pandas as pd
@@ -14,67 +14,63 @@ Decision = Literal["ship", "hold", "inconclusive"]
 
 
 def decide(
-    summary: pd.DataFrame, slices: pd.DataFrame, pairs: Mapping[str, Pairs], margin: float
+    summary: pd.DataFrame,
+    slices: pd.DataFrame,
+    pairs: Mapping[str, Pairs],
+    margin: float,
+    one_sided: Collection[str] = (),
 ) -> tuple[Decision, str]:
+    """A fall in a slice of a `one_sided` column, which only one run has, blocks shipping but proves nothing."""
     overall = summary.reset_index().sort_values(["change", "evaluator"]).to_dict("records")
     claims = overall + slices.to_dict("records")
+    worse = [claim for claim in claims if claim["verdict"] == "worse"]
+    better = {claim["evaluator"]: claim for claim in overall if claim["verdict"] == "better"}
     points = f"{margin * 100:g} points"
 
-    if worse := [claim for claim in claims if claim["verdict"] == "worse"]:
-        first = worse[0]
-        sentence = (
-            f"Hold: the pass rate of {_subject(first)} fell from {first['baseline']:.0%} to {first['candidate']:.0%}"
-        )
-        sentence += (
-            f", which is more than chance ({counted(first['lost'], 'row')} got worse and {first['gained']:,} better)"
-        )
-        others = f"; also worse: {listed([_subject(claim) for claim in worse[1:]], 3)}" if worse[1:] else ""
-        gains = [c for c in overall if c["evaluator"] == first["evaluator"] and c["verdict"] == "better"]
-        despite = (
-            f", although overall it rose from {gains[0]['baseline']:.0%} to {gains[0]['candidate']:.0%}"
-            if gains
-            else ""
-        )
-        return "hold", f"{sentence}{despite}{others}."
+    if proven := [claim for claim in worse if claim.get("column") not in one_sided]:
+        first, *others = proven
+        sentence = f"the pass rate of {_subject(first)} fell {_move(first)}, which is more than chance"
+        sentence += f" ({counted(first['lost'], 'row')} got worse and {first['gained']:,} better)"
+        if gain := better.get(first["evaluator"]):
+            sentence += f", although overall it rose {_move(gain)}"
+        if others:
+            sentence += f"; also worse: {listed([_subject(claim) for claim in others], 3)}"
+        return "hold", f"Hold: {sentence}."
 
-    unproven = sorted((claim for claim in overall if not claim["low"] > -margin), key=lambda claim: claim["low"])
-    if unproven:
-        first = unproven[0]
-        doubt = (
-            f"{first['evaluator']} could be as much as {-first['low'] * 100:.1f} points worse, "
-            f"beyond the margin of {points}"
-        )
-        return (
-            "inconclusive",
-            f"Inconclusive: {doubt}; {_cure(pairs, [claim['evaluator'] for claim in unproven], margin)}.",
-        )
-    if at_risk := [claim for claim in claims if claim["at_risk"]]:
-        first = at_risk[0]
-        return "inconclusive", (
-            f"Inconclusive: rows without a result in both runs could hide a fall in {_subject(first)}; "
-            "score them and compare again."
-        )
-    better = [claim["evaluator"] for claim in overall if claim["verdict"] == "better"]
-    gain = f", and {listed(better)} improved" if better else ""
-    return "ship", f"Ship: every pass rate is shown to fall by less than {points}, if at all, no slice got worse{gain}."
+    if worse:
+        doubt = f"the pass rate of {_subject(worse[0])} fell {_move(worse[0])}, but only one run has that column"
+        cure = "if it describes the questions and not the answers, name it with by= (--by) to make this a hold"
+    elif unproven := sorted((claim for claim in overall if not claim["low"] > -margin), key=lambda claim: claim["low"]):
+        name, low = unproven[0]["evaluator"], unproven[0]["low"]
+        doubt = f"{name} could be as much as {-low * 100:.1f} points worse, beyond the margin of {points}"
+        cure = _cure([pairs[claim["evaluator"]] for claim in unproven], margin)
+    elif at_risk := [claim for claim in claims if claim["at_risk"]]:
+        doubt = f"rows without a result in both runs could hide a fall in {_subject(at_risk[0])}"
+        cure = "score them and compare again"
+    else:
+        sliced = "no slice got clearly worse" if len(slices) else "there was no column of categories to check"
+        gains = f"; {listed(list(better))} improved" if better else ""
+        return "ship", f"Ship: a fall of {points} or more is ruled out for every evaluator, and {sliced}{gains}."
+    return "inconclusive", f"Inconclusive: {doubt}; {cure}."
 
 
 def _subject(claim: Mapping[Any, Any]) -> str:
-    return (
-        f'{claim["evaluator"]} where {claim["column"]} is "{claim["value"]}"'
-        if "column" in claim
-        else claim["evaluator"]
-    )
+    where = f' where {claim["column"]} is "{claim["value"]}"' if "column" in claim else ""
+    return claim["evaluator"] + where
 
 
-def _cure(pairs: Mapping[str, Pairs], names: list[str], margin: float) -> str:
-    needed, incomplete = [], 0
-    for name in names:
-        both = pairs[name].complete()
-        incomplete = max(incomplete, len(pairs[name].ids) - len(both.ids))
-        needed.append(rows_to_clear(Units.of(both.least, both.clusters), -1, -margin) if len(both.ids) else None)
-    if incomplete:
+def _move(claim: Mapping[Any, Any]) -> str:
+    return f"from {claim['baseline']:.0%} to {claim['candidate']:.0%}"
+
+
+def _cure(unproven: list[Pairs], margin: float) -> str:
+    complete = [pairs.complete() for pairs in unproven]
+    if incomplete := max(len(pairs.ids) - len(both.ids) for pairs, both in zip(unproven, complete, strict=True)):
         return f"first score the {counted(incomplete, 'row')} without a result in both runs"
+    if not all(len(both.ids) for both in complete):
+        return "both runs skipped every row"
+    needed = [rows_to_clear(Units.of(both.least, both.clusters), -1, -margin) for both in complete]
     if None in needed:
         return "the fall seen so far is itself about that large, so more rows would probably confirm it"
-    return f"about {max(rows for rows in needed if rows):,} rows like these would settle it"
+    grouped = "" if complete[0].clusters is None else ", in new clusters of the same size,"
+    return f"about {max(filter(None, needed)):,} rows like these{grouped} would settle it"

@@ -2,6 +2,8 @@
 
 import sys
 import traceback
+from importlib import metadata
+from typing import Annotated
 
 import typer
 
@@ -12,12 +14,19 @@ HELP = """Batch evaluation of LLM answers.
 
 Exit codes: 0 done and nothing failed, 1 a gate or comparison did not pass, 2 bad input, 3 the service or judge failed.
 """
+INTERRUPTED = 130  # what typer exits with on Ctrl-C
 app = typer.Typer(
     help=HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
-for command in (scoring.demo, chores.init, scoring.check, scoring.run, chores.report, chores.cancel):
+for command in (scoring.demo, chores.init, chores.evaluators, scoring.check, scoring.run, chores.report, chores.cancel):
     app.command()(command)
 app.command("import")(chores.import_run)
+
+
+@app.callback(invoke_without_command=True)
+def options(version: Annotated[bool, typer.Option("--version", help="Print the version.")] = False) -> None:
+    if version:
+        print(metadata.version("evalkit"))
 
 
 def main() -> None:
@@ -28,6 +37,13 @@ def main() -> None:
     except EvalkitError as error:
         print(f"evalkit: {error}", file=sys.stderr)
         sys.exit(error.exit_code)
+    except SystemExit as ending:
+        if ending.code == INTERRUPTED:
+            print(
+                "\nevalkit: interrupted. The same command resumes. A cloud run goes on until `evalkit cancel DIR`.",
+                file=sys.stderr,
+            )
+        raise
     except OSError as error:
         print(f"evalkit: {error}", file=sys.stderr)
         sys.exit(EvalkitError.exit_code)

@@ -33,14 +33,24 @@ def init(folder: Path) -> None:
     print(f'Ready. Run `jupyter lab "{folder}"` and open 01_define.ipynb.')
 
 
+def evaluators() -> None:
+    """List the built-in evaluators."""
+    from evalkit.definition.catalogue import builtins
+
+    for spec in builtins().values():
+        print(f"{spec.name:27} {spec.about}. Scale {spec.scale_text}. Runs on: {spec.runs_on}.")
+
+
 def report(
     notebook: Path,
     out: Annotated[Path | None, Option(help="The file to write. By default it is beside the notebook.")] = None,
     row_text: RowText = True,
 ) -> None:
-    """Render any executed notebook as one shareable HTML file."""
+    """Render any executed notebook, or a run folder's, as one shareable HTML file."""
     from evalkit.views.page import notebook_page
 
+    if notebook.is_dir():
+        notebook, out = notebook / "03_analyze.ipynb", out or notebook / "report.html"
     page, target = notebook_page(notebook, row_text), out or notebook.with_suffix(".html")
     if target.suffix.lower() not in (".html", ".htm"):
         raise ek.InputError(f"--out must name an .html file; found {target}.")
@@ -51,7 +61,7 @@ def report(
 
 def cancel(folder: Annotated[Path, Argument(help="The run folder.")]) -> None:
     """Cancel the Foundry run that a run folder is waiting for."""
-    cancelled = ek.Foundry().cancel(folder)
+    cancelled = ek.Foundry().cancel(folder) if ek.load_run(folder).manifest.backend == "Foundry" else []
     print(f"Cancelled {listed(cancelled)}." if cancelled else "No cloud run is under way.")
 
 

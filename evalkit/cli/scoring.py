@@ -36,7 +36,7 @@ Overwrite = Annotated[bool, Option("--overwrite", help="Replace a different run 
 # Which options each notebook takes as parameters.
 DEFINE = ("data", "encoding", "sheet", "evaluators", "mapping", "thresholds", "start_from")
 BACKEND = ("backend", "judge", "judge_url", "target", "prompt_file", "cache", "prices")
-RUN = ("data", "encoding", "sheet", *BACKEND, "sample", "overwrite", "wait", "gates", "baseline")
+RUN = ("data", "encoding", "sheet", *BACKEND, "sample", "overwrite", "wait")
 ANALYZE = ("baseline", "gates", "confidence", "max_skipped", "margin", "by", "cluster", "portal_link")
 DEMO_EVALUATORS = ["groundedness", "intent_resolution"]
 
@@ -183,7 +183,8 @@ def _execute(
 ) -> EvalkitError | None:
     from evalkit import batch
 
-    batch.score(out, _only(given, DEFINE), _only(given, RUN), notebooks)
+    planned = {f"planned_{name}": value for name, value in _only(given, ("gates", "baseline")).items()}
+    batch.score(out, _only(given, DEFINE), _only(given, RUN) | planned, notebooks)
     if not given.get("wait", True):
         print("Not waiting. The same command without --no-wait fetches the results and writes the report.")
         return None

@@ -29,7 +29,7 @@ def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers
     """A hash of the `identity` fields, then the row's number among those that share it, in `tie_breakers` order."""
 
     def read(index: int, fields: Sequence[str | None]) -> list[str]:
-        return [_comparable(field_value(rows[index], field)) if field else "" for field in fields]
+        return [comparable(field_value(rows[index], field)) if field else "" for field in fields]
 
     ids = [""] * len(rows)
     for key, indexes in positions(digest(*read(index, identity))[:12] for index in range(len(rows))).items():
@@ -40,7 +40,7 @@ def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers
     return ids
 
 
-def _comparable(value: Any) -> str:
+def comparable(value: Any) -> str:
     """A value without what a change of container, or of system prompt, does to it."""
     value = structured(value)
     if asked := [turn.get("text", "") for turn in transcript(value) if turn["role"] == "user"]:

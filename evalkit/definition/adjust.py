@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from evalkit.definition.catalogue import Spec
-from evalkit.definition.columns import RECORDED_ROLES, recorded
+from evalkit.definition.columns import RECORDED_ROLES, recorded, unknown_input
 from evalkit.definition.criteria import GRADERS, REFERENCE, parse_criterion
 from evalkit.errors import InputError, did_you_mean
 from evalkit.evaluators.function import FunctionEvaluator
@@ -39,11 +39,7 @@ def adjust(
         for name in thresholds
         if name not in criteria
     ]
-    problems += [
-        f"No evaluator reads an input named {role!r}.{did_you_mean(role, inputs)}"
-        for role in mapping
-        if role not in inputs
-    ]
+    problems += [unknown_input(role, inputs) for role in mapping if role not in inputs]
     if problems:
         raise InputError(*problems)
 

@@ -67,7 +67,9 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[s
         elif found:
             fields[name] = found
             answers += [name] if is_answer else []
-            notes += [f"Column {found!r} is used for {asked!r}."] if found != asked and reference != ANSWER else []
+            notes += (
+                [f"Column {found!r} is used for {asked!r}."] if found.strip() != asked and reference != ANSWER else []
+            )
         else:
             role = "response" if is_answer else name.removeprefix("item.")
             problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))

@@ -65,7 +65,7 @@ class Check:
         costs = [
             f"Estimate for {usage.model}: {counted(usage.calls, 'call')}, about {usage.prompt_tokens:,} prompt and "
             f"{usage.completion_tokens:,} reply tokens"
-            + ("." if usage.cost is None else f", costing about {usage.cost:,.4g}.")
+            + ("." if usage.cost is None else f", costing about {usage.cost:,.4g} at the prices given.")
             for usage in self.estimate
         ]
         judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]

@@ -1,6 +1,6 @@
 """Which field of the data feeds which input, and what to say when none does."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.values import tool_results
@@ -38,6 +38,13 @@ def absent_column(data: Dataset, role: str, column: str) -> str:
     return (
         f"{role} is mapped to {column!r}, but {data.name} has no such column."
         f"{did_you_mean(column, data.fields)} Columns found: {listed(data.columns)}."
+    )
+
+
+def unknown_input(role: str, inputs: Collection[str]) -> str:
+    return (
+        f"No evaluator reads an input named {role!r}.{did_you_mean(role, inputs)} "
+        f"A mapping goes from input to column, and the inputs are {listed(sorted(inputs))}."
     )
 
 

@@ -9,7 +9,14 @@ from typing import Any
 from evalkit.dataset import Dataset
 from evalkit.definition.adjust import set_threshold
 from evalkit.definition.catalogue import Spec, builtins
-from evalkit.definition.columns import TEXT_ROLES, absent_column, answers_hold_tool_results, no_column, resolve_mapping
+from evalkit.definition.columns import (
+    TEXT_ROLES,
+    absent_column,
+    answers_hold_tool_results,
+    no_column,
+    resolve_mapping,
+    unknown_input,
+)
 from evalkit.definition.criteria import GRADERS, parse_criterion, spec_of
 from evalkit.definition.schema import infer_schema
 from evalkit.errors import InputError, did_you_mean
@@ -29,6 +36,7 @@ class Draft:
 
     data: Dataset
     mapping: Mapping[str, str]
+    needs_answers: bool  # otherwise they may yet be generated
     criteria: list[dict[str, Any]] = field(default_factory=list)
     functions: dict[str, FunctionEvaluator] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
@@ -54,7 +62,7 @@ class Draft:
         ]
         for role, name in self.mapping.items():
             if role not in self.inputs:
-                self.problems.append(f"No evaluator reads an input named {role!r}.{did_you_mean(role, self.inputs)}")
+                self.problems.append(unknown_input(role, self.inputs))
             elif not self.data.find_field(name):
                 self.problems.append(absent_column(self.data, role, name))
 
@@ -81,10 +89,12 @@ class Draft:
         name = wanted.strip().removeprefix("builtin.")
         if name in GRADERS:
             return {"type": name, "name": name}
-        if name not in builtins() and difflib.get_close_matches(wanted.casefold(), builtins(), cutoff=0.85):
+        near = difflib.get_close_matches(name.casefold(), builtins(), cutoff=0.85)
+        near += [known for known in builtins() if known.startswith(name.casefold())]
+        if name not in builtins() and near and not wanted.startswith("builtin."):
             raise InputError(
-                f"There is no evaluator named {wanted!r}.{did_you_mean(name, builtins())} ek.catalogue() lists them. "
-                f'For a custom evaluator of that name, pass {{"evaluator_name": "{wanted}"}}.'
+                f"There is no evaluator named {name!r}. Did you mean {near[0]!r}? ek.catalogue() lists them "
+                f'(evalkit evaluators). For a custom evaluator of that name, pass {{"evaluator_name": "{name}"}}.'
             )
         full_name = f"builtin.{name}" if name in builtins() else wanted.strip()
         return {"type": "azure_ai_evaluator", "name": name, "evaluator_name": full_name}
@@ -94,6 +104,8 @@ class Draft:
         self.inputs.update(spec.inputs if spec.kind != "unknown" else self.mapping)
         is_grader = body["type"] in GRADERS
         written = body if is_grader else body.get("initialization_parameters") or {}
+        if not isinstance(given, Mapping):
+            raise InputError(f"The parameters of {body['name']!r} must be a JSON object; found {given!r:.80}.")
         parameters = DEFAULT_PARAMETERS.get(spec.name, {}) | written | dict(given)
         if is_grader:
             body |= parameters
@@ -129,7 +141,7 @@ class Draft:
             undecided = len(self.data.candidates.get(role, [])) > 1
             if found := self._field(role):
                 templates[role] = f"{{{{item.{found}}}}}"
-            elif role == "response" and not undecided:
+            elif role == "response" and not undecided and not self.needs_answers:
                 templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
             elif role == "tool_definitions" and role in required and "response" not in self.data.candidates:
                 templates[role] = "{{sample.tool_definitions}}"  # those of the agent that is to answer

@@ -15,6 +15,8 @@ ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 def f1_score(response: str, ground_truth: str) -> Verdict:
     answer, reference = _split(response, ground_truth, tokens.f1_words)
     shared = _shared(answer, reference, 1)
+    if not reference:
+        return Verdict(0.0, reason="F1 drops articles and punctuation, which leaves no reference. Use string_check.")
     precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
     return Verdict(
         2 * shared / (len(answer) + len(reference)) if shared else 0.0,

@@ -1,6 +1,7 @@
 """What the forms share: controls bound to parameters, and errors shown in the form."""
 
 import contextlib
+import re
 import threading
 from collections.abc import Callable, Iterator
 from html import escape
@@ -71,7 +72,7 @@ class BaseForm:
         button.on_click(clicked)
         return button
 
-    def in_background(self, action: Callable[[], object], disabling: list[w.Widget]) -> None:
+    def in_background(self, action: Callable[[], object], disabling: list[w.Widget]) -> threading.Thread:
         """Keep the kernel free, so that the other buttons still answer."""
 
         def work() -> None:
@@ -82,7 +83,9 @@ class BaseForm:
 
         for control in disabling:
             control.disabled = True
-        threading.Thread(target=work, daemon=True).start()
+        thread = threading.Thread(target=work, daemon=True)
+        thread.start()
+        return thread
 
     def say(self, text: str, outcome: str = "pass") -> None:
         self.message.value = html.card(text, outcome=outcome).html
@@ -125,6 +128,11 @@ class BaseForm:
 
 def error_card(error: Exception) -> str:
     problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
+    # The form has dropdowns for what the message says to type.
+    problems = [
+        re.sub(r"(?:Map one with|Which\?) mapping=.*?--map .*?\)\.", "Choose it in the first notebook's form.", p)
+        for p in problems
+    ]
     if len(problems) == 1:
         return html.card(problems[0], outcome="fail").html
     return html.card(f"{len(problems)} problems", notes=problems, outcome="fail").html

@@ -1,6 +1,7 @@
 """The form of 01_define.ipynb: data, evaluators, columns, schema."""
 
 import json
+from collections.abc import Callable
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -155,9 +156,7 @@ class Form(BaseForm):
             f'{escape(spec.about)}. <span style="opacity:.72">Scale {spec.scale_text}. Runs on: {spec.runs_on}.</span>'
         )
         usual = "" if spec.threshold is None else f"{spec.threshold:g}"
-        threshold = text_field(
-            "Passes at", f"{self.p.thresholds[name]:g}" if name in self.p.thresholds else usual, width="130px"
-        )
+        threshold = text_field("Passes at", str(self.p.thresholds.get(name, usual)), width="130px")
         threshold.style = {"description_width": "62px"}
         options = text_field(
             "Parameters", json.dumps(self.p.options.get(name, EXAMPLES.get(name, {})), ensure_ascii=False)
@@ -177,11 +176,9 @@ class Form(BaseForm):
             if tick.value:
                 evaluators = list(dict.fromkeys([*evaluators, name]))
                 thresholds |= (
-                    {name: _parsed(threshold, float, "a number")} if threshold.value.strip() not in (usual, "") else {}
+                    {name: _parsed(threshold.value, float)} if threshold.value.strip() not in (usual, "") else {}
                 )
-                parameters |= (
-                    {name: _parsed(options, _json_object, "a JSON object")} if spec.required_parameters else {}
-                )
+                parameters |= {name: _parsed(options.value, json.loads)} if spec.required_parameters else {}
             mapping = {
                 role: column for role, column in self.p.mapping.items() if role in _roles(evaluators) or tick.value
             }
@@ -251,12 +248,9 @@ def _replace(box: w.Box, children: list[w.Widget]) -> None:
         child.close()
 
 
-def _json_object(text: str) -> dict[str, Any]:
-    return dict(json.loads(text))
-
-
-def _parsed(field: w.Text, parse: Any, expected: str) -> Any:
+def _parsed(text: str, parse: Callable[[str], Any]) -> Any:
+    """Text that cannot be read is kept as typed, so that the check goes on refusing it until it is mended."""
     try:
-        return parse(field.value)
-    except (ValueError, TypeError):
-        raise InputError(f"{field.description} must be {expected}; found {field.value!r}.") from None
+        return parse(text)
+    except ValueError:
+        return text

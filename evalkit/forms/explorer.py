@@ -80,20 +80,22 @@ class Explorer:
             ids = self._browser.find(*(control.value for control in filters))
             cut = f"; the first {MOST_LISTED} are listed" if len(ids) > MOST_LISTED else ""
             self._count.value = f"{len(ids):,} of {counted(len(self._browser.run.rows), 'row')}, worst first{cut}."
+        self._listed = ids[:MOST_LISTED]
         with self._form.quietly():
-            _offer(
-                self._list,
-                [(f"{row_id}  {text(self._questions[row_id])[:140]}", row_id) for row_id in ids[:MOST_LISTED]],
-            )
             self._labelled.value = self._evaluator.value or self._labelled.value
         self._show_row()
 
     def _show_row(self) -> None:
-        run, row_id, evaluator = self._browser.run, self._list.value, self._labelled.value
+        run, evaluator = self._browser.run, self._labelled.value
+        labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        captions = [f"{'● ' * (key in labels)}{key}  {text(self._questions[key])[:140]}" for key in self._listed]
+        with self._form.quietly():
+            _offer(self._list, list(zip(captions, self._listed, strict=True)))
+        row_id = self._list.value
         for button in self._buttons:
             button.disabled = row_id is None
-        labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
-        self._label.value = f"This row: <b>{labels.get(row_id, 'no label')}</b>. {counted(len(labels), 'label')} saved."
+        own = labels[row_id]["label"] if row_id in labels else "no label"
+        self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●)."
         judged = run.by_evaluator[evaluator]["outcome"][list(labels)].isin(SCORED).any()
         self._agreement.value = calibrate(run, evaluator)._repr_html_() if judged else "Label some rows first."
         self._detail.value = ""
@@ -103,7 +105,7 @@ class Explorer:
 
     def _save(self, label: str | None) -> None:
         run, row_id = self._browser.run, self._list.value
-        save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label)
+        save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
         if label and self._blind.value and self._list.index + 1 < len(self._list.options):
             self._list.index += 1
         else:

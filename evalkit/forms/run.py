@@ -26,13 +26,18 @@ PLACES = {
     "Microsoft Foundry": "foundry",
 }
 TRIAL_ROWS = 5
+_running: list[tuple[threading.Event, threading.Thread]] = []
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         p = self.p
-        self._stop, self._drawn, self._busy = threading.Event(), 0.0, False
-        self._status = ""
+        # A run that an earlier form started would go on with no Stop button, and hold its folder.
+        while _running:
+            stop, thread = _running.pop()
+            stop.set()
+            thread.join()
+        self._stop, self._drawn, self._status = threading.Event(), 0.0, ""
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose_judge)
         self._fields = {
@@ -55,14 +60,15 @@ class Form(BaseForm):
         self._halt.disabled = True
         # Not a saved edit: leave to replace a run should not outlive this sitting.
         self._overwrite = checkbox("replace a different run there", p.overwrite)
-        return [
-            heading("1. What to score"),
+        self._sources = [
             self.bound(text_field("Data", p.data), "data", str.strip),
             self.bound(text_field("Definition", p.definition_file), "definition_file", str.strip),
-            row(
-                self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
-                self._overwrite,
-            ),
+            self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
+        ]
+        return [
+            heading("1. What to score"),
+            *self._sources[:2],
+            row(self._sources[2], self._overwrite),
             heading("2. Who judges"),
             self._place,
             *self._fields.values(),
@@ -79,7 +85,7 @@ class Form(BaseForm):
         for name, field in self._fields.items():
             visible(field, name in used)
         visible(self._cancel, self._place.value == "foundry")
-        self._estimate.value = ""
+        self._estimate.value = self._live.value = ""
         self._try.disabled = self._go.disabled = True
         if self._place.value == "chat" and not self.p.judge:
             return self.say(
@@ -92,7 +98,7 @@ class Form(BaseForm):
             default_folder(manifest_of(definition, check, backend)) if self.p.run_dir == "auto" else self.p.run_dir
         )
         self._name_start_button()
-        self._try.disabled = self._go.disabled = self._busy
+        self._try.disabled = self._go.disabled = False
 
     def _used(self) -> tuple[str, ...]:
         return {"chat": ("judge", "judge_url", "prices"), "foundry": ("judge", "target", "prompt_file")}.get(
@@ -135,7 +141,7 @@ class Form(BaseForm):
         folder, overwrite = self._folder, self._overwrite.value
 
         def score() -> None:
-            self._busy, self._halt.disabled, self._live.value, self._bar.value = True, False, "", 0
+            self._halt.disabled, self._live.value, self._bar.value = False, "", 0
             visible(self._bar, True)
             try:
                 run = evaluate(
@@ -149,7 +155,7 @@ class Form(BaseForm):
                     stop=stop,
                 )
             finally:
-                self._busy, self._halt.disabled = False, True
+                self._halt.disabled = True
                 visible(self._bar, False)
                 self._name_start_button()
             shown = [run._repr_html_()]
@@ -160,16 +166,15 @@ class Form(BaseForm):
                 )
                 shown.append(html.card(parts=[table], notes=notes).html)
             if run.report_url:
-                shown.append(
-                    f'<a href="{escape(run.report_url)}" target="_blank" rel="noreferrer">Open it in the Foundry '
-                    "portal</a>"
-                )
+                link = f'href="{escape(run.report_url)}" target="_blank" rel="noreferrer"'
+                shown.append(f"<a {link}>Open it in the Foundry portal</a>")
             self._live.value = "".join(shown)
             self._conclude(
                 sum(result.outcome in LOST for result in run.results), stop.is_set(), run.manifest.sample is not None
             )
 
-        self.in_background(score, [self._try, self._go])
+        fixed = [self._try, self._go, self._place, *self._sources, *self._fields.values()]
+        _running.append((stop, self.in_background(score, fixed)))
 
     def _conclude(self, lost: int, stopped: bool, trial: bool) -> None:
         if stopped:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from evalkit.dataset.fields import field_value
+from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.values import text
 from evalkit.errors import InputError, did_you_mean, listed
 from evalkit.results.result import Result
@@ -47,7 +47,7 @@ def by_evaluator(long: pd.DataFrame) -> dict[str, pd.DataFrame]:
 
 def rows_frame(rows: Mapping[str, Mapping[str, Any]]) -> pd.DataFrame:
     """The input rows, indexed by row id, with nothing retyped."""
-    columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    columns = _columns(rows)
     values = [[row.get(column) for column in columns] for row in rows.values()]
     return pd.DataFrame(values, index=pd.Index(list(rows), name="row_id"), columns=columns, dtype=object)
 
@@ -59,21 +59,26 @@ def wide_frame(rows: pd.DataFrame, results: Mapping[str, pd.DataFrame], parts: S
     return rows.rename(columns=clashes).assign(**added).reset_index()
 
 
-def has_field(rows: Mapping[str, dict[str, Any]], field: str) -> bool:
-    return any(field in row or field_value(row, field) is not None for row in rows.values())
+def find_field(rows: Mapping[str, dict[str, Any]], name: str) -> str | None:
+    """The field of that name, else a column that differs from it only by case or spaces."""
+    if any(name in row or field_value(row, name) is not None for row in rows.values()):
+        return name
+    return next((column for column in _columns(rows) if folded(column) == folded(name)), None)
 
 
 def groups_frame(rows: Mapping[str, dict[str, Any]], fields: Iterable[str], run_name: str) -> pd.DataFrame:
-    """These fields as text, indexed by row id, so that 7 from JSON and "7" from a CSV are one group."""
+    """These fields as text, indexed by row id, so that 7 and "7", or "Returns" and "returns", are one group."""
     groups = {}
-    for field in fields:
-        if not has_field(rows, field):
-            columns = list(dict.fromkeys(column for row in rows.values() for column in row))
+    for name in fields:
+        if not (field := find_field(rows, name)):
+            columns = _columns(rows)
             raise InputError(
-                f"Run {run_name!r} has no column {field!r}.{did_you_mean(field, columns)} Columns found: "
+                f"Run {run_name!r} has no column {name!r}.{did_you_mean(name, columns)} Columns found: "
                 f"{listed(columns)}."
             )
-        groups[field] = [text(field_value(row, field)).strip() or BLANK for row in rows.values()]
+        values = [text(field_value(row, field)).strip() or BLANK for row in rows.values()]
+        spelling = {folded(value): value for value in sorted(set(values))}
+        groups[name] = [spelling[folded(value)] for value in values]
     return pd.DataFrame(groups, index=pd.Index(list(rows), name="row_id"))
 
 
@@ -81,3 +86,7 @@ def cluster_codes(groups: pd.Series) -> pd.Series:
     """A number for each cluster. A row with no value is a cluster of its own."""
     codes = pd.factorize(groups.where(groups != BLANK))[0]
     return pd.Series(np.where(codes < 0, -1 - np.arange(len(codes)), codes), index=groups.index)
+
+
+def _columns(rows: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    return list(dict.fromkeys(column for row in rows.values() for column in row))

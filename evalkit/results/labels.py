@@ -43,15 +43,19 @@ def read_labels(given: Mapping[str, Any], measure: Measure) -> dict[str, tuple[b
     return labels | {row_id: (measure.passes(score), score) for row_id, score in scores.items()}
 
 
-def save_label(folder: RunFolder, row_id: str, row: Mapping[str, Any], evaluator: str, label: str | None) -> None:
-    """None takes a label back. The row's hash keeps a label from passing to another answer after an overwrite."""
-    folder.append(LABELS, [{"row_id": row_id, "row_hash": digest(row)[:16], "evaluator": evaluator, "label": label}])
+def save_label(
+    folder: RunFolder, row_id: str, row: Mapping[str, Any], evaluator: str, label: str | None, drawn: bool = False
+) -> None:
+    """None takes a label back. `drawn` says that the row came from the random sample."""
+    # The row's hash keeps a label from passing to another answer after an overwrite.
+    entry = {"row_id": row_id, "row_hash": digest(row)[:16], "evaluator": evaluator, "label": label, "drawn": drawn}
+    folder.append(LABELS, [entry])
 
 
-def saved_labels(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], evaluator: str) -> dict[str, str]:
+def saved_labels(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], evaluator: str) -> dict[str, dict[str, Any]]:
     latest = {
-        entry["row_id"]: entry["label"]
+        entry["row_id"]: entry
         for entry in folder.read(LABELS)
         if entry["evaluator"] == evaluator and entry["row_hash"] == digest(rows.get(entry["row_id"]))[:16]
     }
-    return {row_id: label for row_id, label in latest.items() if label}
+    return {row_id: entry for row_id, entry in latest.items() if entry["label"]}

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evalkit.analysis.gate import RuleResult
 from evalkit.analysis.summary import COUNTS, lost_rows
-from evalkit.display.html import Block, badge, card, private, range_bar, show, table
+from evalkit.display.html import Block, badge, card, private, range_bar, table
 from evalkit.errors import counted
 from evalkit.results.folder import Manifest
 from evalkit.results.result import Measure
@@ -173,13 +173,24 @@ def agreement(
         {"source": name, "pass rate (95% interval)": with_interval(line, "pass_rate"), "rows": f"{line['rows']:,}"}
         for name, line in rates.to_dict("index").items()
     ]
-    disagreements = [show(worst.drop(columns="gap").dropna(axis="columns", how="all"))] if len(worst) else []
-    return card(title, [table(counts), table(lines), *disagreements], notes)
+    differing = [
+        {"row": line["row_id"], "question": line["query"], "answer": line["response"]}
+        | {side: _side(line[f"{side}_passed"], line[f"{side}_score"]) for side in ("judge", "reference")}
+        | {"the judge's reason": line["reason"]}
+        for line in worst.to_dict("records")
+    ]
+    disagreements = table(differing, private=("question", "answer", "the judge's reason"), kind="ek-rows")
+    return card(title, [table(counts), table(lines), disagreements], notes)
+
+
+def _side(passed: bool, score: float) -> Block:
+    outcome = "pass" if passed else "fail"
+    return badge(outcome, outcome if math.isnan(score) else f"{outcome} {score:.3g}")
 
 
 def _slice_card(lines: Lines, tried: int) -> Block:
     if not tried:
-        return card(notes=["The data has no column of categories to slice by."])
+        return card(notes=["No column of categories could be used to slice by."])
     note = f"The verdicts allow for the {tried:,} tests made." + (
         f" The worst {len(lines):,} are shown." if len(lines) < tried else ""
     )

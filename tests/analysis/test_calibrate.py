@@ -82,3 +82,20 @@ def test_a_saved_label_can_be_changed_and_never_passes_to_another_answer():
         save_label(RunFolder("run"), row_id, run.rows[row_id], "f1_score", label)
     assert ek.calibrate(run, "f1_score").confusion.loc["pass", "pass"] == 2
     assert ek.calibrate(scored("green"), "f1_score").rows == 1
+
+
+def test_labels_of_another_prompts_answers_are_refused():
+    ek.export(ek.sample_to_label(run_of([5, 1], response=["=1+1", "Old."])).assign(label="pass"), "labels.csv")
+    assert ek.calibrate(run_of([5, 1], response=["=1+1", "Old."]), "quality", "labels.csv").rows == 2
+    with pytest.raises(ek.InputError, match="different answers"):
+        ek.calibrate(run_of([5, 1], response=["=1+1", "New."]), "quality", "labels.csv")
+
+
+def test_rows_picked_by_hand_do_not_correct_the_pass_rate():
+    run = run_of([5, 5, 5, 1])
+    save_label(RunFolder(run.path), "r0", run.rows["r0"], "quality", "fail")
+    assert pd.isna(ek.calibrate(run, "quality").corrected_pass_rate)
+    for row_id, label in (("r1", "pass"), ("r3", "fail")):
+        save_label(RunFolder(run.path), row_id, run.rows[row_id], "quality", label, drawn=True)
+    agreement = ek.calibrate(run, "quality")
+    assert (agreement.rows, agreement.corrected_pass_rate) == (3, 0.75)

@@ -176,3 +176,28 @@ def test_history_lists_the_runs_of_one_definition_in_order():
     assert "Pass rate of quality over runs" in ek.trend(history).html
     with pytest.raises(ek.InputError, match="Did you mean 'test'"):
         ek.history("tests")
+
+
+@pytest.mark.parametrize(
+    ("column", "rename"),
+    [("topic", str.title), ("Topic ", str), ("topic", {"returns": "返品", "other": "その他"}.get)],
+    ids=["values in another case", "header in another case", "categories renamed"],
+)
+def test_another_spelling_of_the_categories_still_finds_the_fall(column, rename):
+    old, new, topics = two_topics((45, 0, 25, 30), (300, 60, 0, 40))
+    comparison = ek.compare(run_of(old, topic=topics), run_of(new, **{column: list(map(rename, topics))}))
+    assert comparison.decision == "hold" and '"returns"' in comparison.reason
+
+
+def test_a_fall_by_a_column_that_one_run_lacks_blocks_shipping():
+    old, new, topics = two_topics((45, 0, 25, 30), (300, 60, 0, 40))
+    for runs in ((run_of(old, topic=topics), run_of(new)), (run_of(old), run_of(new, topic=topics))):
+        assert ek.compare(*runs).decision == "inconclusive" and "only one run has" in ek.compare(*runs).reason
+        assert ek.compare(*runs, by="topic").decision == "hold"
+    assert "no column of categories" in compare(old, new).reason
+
+
+@pytest.mark.parametrize("flips", [6, 20, 60])
+def test_a_grade_that_is_nearly_always_good_makes_no_false_hold(flips):
+    runs = [run_of(s, grade=["good" if score == 5 else "bad" for score in s]) for s in paired(2000, flips, flips, 3)]
+    assert ek.compare(*runs).decision == "ship"

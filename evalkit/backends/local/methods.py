@@ -5,9 +5,10 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
+from evalkit.definition.catalogue import builtins
 from evalkit.definition.criteria import Criterion, fill
 from evalkit.definition.plan import Scorer
-from evalkit.errors import InputError
+from evalkit.errors import InputError, did_you_mean
 from evalkit.evaluators import embedded, overlap, text_checks
 from evalkit.evaluators.chat import ChatJudge
 from evalkit.evaluators.chat.prompts import Rubric, rubric_problem
@@ -41,6 +42,11 @@ def method_of(criterion: Criterion, judge: ChatJudge | None) -> Method:
     if "chat" in spec.local:
         others = "" if spec.kind == "rubric" else f", or {USE_FOUNDRY}"
         raise _refusal(criterion, f"is beyond the embedded judge. Use {USE_CHAT}{others}.")
+    if spec.kind == "unknown":
+        near = did_you_mean(spec.name.removeprefix("builtin."), builtins())
+        raise _refusal(
+            criterion, f"is not in evalkit's catalogue.{near} If your Foundry project has it, use {USE_FOUNDRY}."
+        )
     raise _refusal(criterion, f"runs only on Foundry. Use {USE_FOUNDRY}, or write your own with ek.rubric.")
 
 

@@ -39,7 +39,7 @@ for (const box of document.querySelectorAll(".ek-browse")) {
   const compareText = new Intl.Collator(undefined, { numeric: true }).compare;
   for (const head of heads) {
     const button = make("button", { textContent: head.textContent });
-    head.replaceChildren(button);
+    head.replaceChildren(button, make("span", { textContent: head.textContent })); // a button is not printed on later pages
     button.addEventListener("click", () => {
       const sign = head.ariaSort === "ascending" ? -1 : 1;
       for (const other of heads) other.ariaSort = null;
