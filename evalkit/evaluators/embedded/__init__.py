@@ -7,7 +7,7 @@ from evalkit.evaluators.embedded import language, models
 from evalkit.evaluators.verdict import Verdict
 from evalkit.hashing import digest
 
-METHOD = 6  # raise it with any change that moves a score: it keys the score cache
+METHOD = 8  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
 _JOBS = {  # the members of a team that each evaluator uses

@@ -14,12 +14,12 @@ from evalkit.evaluators.verdict import Verdict
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
-    "first_opinion": 0.1,
-    "second_opinion": 0.38,
-    "rewording": -2.45,
-    "new_name": -1.7,
-    "length": 0.22,
-    "bias": -0.22,
+    "first_opinion": 0.09,
+    "second_opinion": 0.39,
+    "rewording": -2.46,
+    "new_name": -1.69,
+    "length": 0.21,
+    "bias": -0.19,
 }
 PREMISE_BYTES = 900
 SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
@@ -92,6 +92,8 @@ def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team, rewo
     second = first
     if not is_quotation and (first < models.SURE or is_subtle):
         second, contradicted = opinion(team.second_opinion, evidence.premise(ranked, PREMISE_BYTES))
+        if second < 0 and (alone := opinion(team.second_opinion, closest))[0] > 1:
+            second, contradicted = alone  # other passages distracted the model from a sentence that settles it
     signals = {
         "first_opinion": first,
         "second_opinion": second,

@@ -27,7 +27,7 @@ FOREIGN = frozenset(
 WORD = re.compile(r"[^\W\d_]+")
 NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+|@\S+", re.DOTALL)
 NOT_LATIN = re.compile(r"[^\x00-\u02ff\u1e00-\u1eff]")
-# What both multilingual models were trained on, by their model cards.
+# The scripts of the fifty languages that the multilingual embedder was trained on.
 SCRIPTS = "ARABIC ARMENIAN CJK CYRILLIC DEVANAGARI GEORGIAN GREEK GUJARATI HANGUL HEBREW HIRAGANA KATAKANA MYANMAR THAI"
 UNSERVED = {"br": "Breton", "cy": "Welsh", "ga": "Irish", "gd": "Gaelic", "is": "Icelandic", "mt": "Maltese"}
 

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 LONGEST = 500  # characters; longer sentences are split, so that a claim and its evidence fit a model together
 
 MARKER = re.compile(r"\s*(?:>\s*)*(?P<mark>#{1,6}\s+|[-*+•–]\s+|[•・]|\d{1,2}[.)]\s+)?")
-CITATION = r"\[\^?(?:(?:doc|source|ref)[^\]\n]{0,60}|\d[\d, -]*)\](?!\()|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"
+CITATION = (
+    r"\[\^?(?:(?:doc|source|ref)[^\]\n]{0,60}|\d[\d, -]*)\](?!\()"
+    r"|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"
+)
 EMOJI = "[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]"
 NUMBERING = r"(?:^|(?<=[:,.;] ))\(?\d{1,2}\) "  # "Do this: 1) ..., 2) ..."
 MARKUP = re.compile(rf"\s?(?:{CITATION})|\*+|`+|~~|(?<!\w)_+|_+(?!\w)|</?[a-z]\w*/?>|{EMOJI}|{NUMBERING}", re.I)
