@@ -15,7 +15,7 @@ from nbclient.exceptions import DeadKernelError
 
 from evalkit.choices import bundled
 from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
-from evalkit.results.folder import MANIFEST, OUTPUTS, RunFolder
+from evalkit.results.folder import MANIFEST, OUTPUTS, ROWS, RunFolder
 from evalkit.views.page import notebook_page
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
@@ -32,23 +32,26 @@ class OwnInterpreter(AsyncKernelManager):
 
 
 def score(out: Path, define: Mapping[str, Any], run: Mapping[str, Any], notebooks: Path | None = None) -> None:
-    """The first two notebooks. Bad input leaves `out` untouched, since it may hold someone's other run."""
+    """The first two notebooks. Until scoring begins `out` is left untouched, since it may hold another run."""
     if notebooks and not any((notebooks / name).is_file() for name in NOTEBOOKS):
         raise InputError(f"{notebooks} has none of {', '.join(NOTEBOOKS)}. `evalkit init` makes copies to edit.")
     if (notebooks and notebooks.resolve() == out.resolve()) or (
-        (out / ANALYZE).exists() and not (out / MANIFEST).exists()
+        any((out / name).exists() for name in NOTEBOOKS) and not (out / MANIFEST).exists()
     ):
         raise InputError(
             f"{out} holds notebooks that the executed ones would replace. Choose another folder for the run."
         )
     with tempfile.TemporaryDirectory() as scratch:
         shared = {"definition_file": str(Path(scratch, "definition.json"))}
-        error = _execute(DEFINE, notebooks, Path(scratch), {**define, **shared})
-        error = error or _execute(RUN, notebooks, Path(scratch), {**run, **shared, "run_dir": str(out)})
-        if (out / MANIFEST).exists() and not isinstance(error, InputError):
-            for stale in (*OUTPUTS, *NOTEBOOKS):
-                (out / stale).unlink(missing_ok=True)
-            _keep(Path(scratch), out)
+        before = _last_begun(out)
+        try:
+            error = _execute(DEFINE, notebooks, Path(scratch), {**define, **shared})
+            error = error or _execute(RUN, notebooks, Path(scratch), {**run, **shared, "run_dir": _literally(out)})
+        finally:
+            if _last_begun(out) != before:
+                for stale in (*OUTPUTS, *NOTEBOOKS):
+                    (out / stale).unlink(missing_ok=True)
+                _keep(Path(scratch), out)
     if error:
         raise error
 
@@ -59,7 +62,7 @@ def analyze(
     """The third notebook, and report.html. Returns the error that the verdict calls for, if any."""
     with tempfile.TemporaryDirectory() as scratch:
         (out / "results.json").unlink(missing_ok=True)
-        error = _execute(ANALYZE, notebooks, Path(scratch), {**parameters, "run_dir": str(out)})
+        error = _execute(ANALYZE, notebooks, Path(scratch), {**parameters, "run_dir": _literally(out)})
         _keep(Path(scratch), out)
     if not (out / "results.json").exists():
         raise error or ServiceError(f"{ANALYZE} wrote no results.json: it has to call report.write().")
@@ -92,6 +95,15 @@ def _execute(name: str, notebooks: Path | None, scratch: Path, parameters: Mappi
     except DeadKernelError:
         return ServiceError(f"{name} was stopped before its end. What was scored is kept: the same command resumes.")
     return None
+
+
+def _literally(folder: Path) -> str:
+    """To the notebooks, a bare "auto" or "latest" is not a folder's name."""
+    return str(folder) if len(folder.parts) > 1 else f"./{folder}"
+
+
+def _last_begun(out: Path) -> int | None:
+    return (out / ROWS).stat().st_mtime_ns if (out / ROWS).exists() else None
 
 
 def _keep(scratch: Path, out: Path) -> None:

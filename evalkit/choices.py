@@ -49,8 +49,10 @@ def make_backend(
     if backend == "foundry":
         from evalkit.backends.foundry import Foundry
 
-        if judge_url:
-            raise InputError("A judge URL is for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT.")
+        if judge_url or prices:
+            raise InputError(
+                "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
+            )
         return Foundry(
             deployment=judge or None, target=target or None, prompt=read_text(prompt_file) if prompt_file else None
         )
@@ -65,6 +67,13 @@ def refuse_secret_in(judge_url: str) -> None:
     """Parameters are saved in notebooks, so a URL may not carry a secret."""
     if re.search(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", judge_url, re.IGNORECASE):
         raise InputError("The judge URL holds a key or password. Take it out, and set EVALKIT_JUDGE_API_KEY instead.")
+
+
+def save_definition(definition: Definition, path: str) -> None:
+    """Running a notebook must not replace a file that someone wrote by hand."""
+    if Path(path).exists() and '"format_version"' not in read_text(path):
+        raise InputError(f"{path} was not saved by evalkit, so it is left alone. Save under another name.")
+    definition.save(path)
 
 
 def check_data(definition: Definition, data: Dataset) -> Check:

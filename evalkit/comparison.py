@@ -6,7 +6,7 @@ import pandas as pd
 
 from evalkit.analysis.claims import holm
 from evalkit.analysis.comparable import shared_measures
-from evalkit.analysis.decision import decide
+from evalkit.analysis.decision import decide, hidden_fall
 from evalkit.analysis.paired import Pairs, compare_family
 from evalkit.analysis.rules import refuse_bad_options
 from evalkit.analysis.slices import slice_changes
@@ -14,7 +14,6 @@ from evalkit.dataset.values import text
 from evalkit.display import html
 from evalkit.errors import GateError, counted
 from evalkit.pairing import Pairing
-from evalkit.results import frames
 from evalkit.run import Folder, Run, load_run
 from evalkit.views import tables
 
@@ -31,7 +30,7 @@ class Comparison:
         pairing = Pairing(baseline, candidate)
         self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
         self._slice_values, one_sided = pairing.found_groups(cluster) if by is None else (pairing.named_groups(by), [])
-        clusters = frames.cluster_codes(pairing.named_groups([cluster])[cluster]) if cluster else None
+        clusters = pairing.clusters(cluster)
         rates, means = (
             {
                 name: Pairs.of(old, new, self.measures[name], statistic, clusters)
@@ -43,12 +42,24 @@ class Comparison:
         mean_changes = pd.DataFrame([pairs.change() for pairs in means.values()], index=index).add_prefix("mean_")
         self._summary = compare_family(list(rates.values()), holm).set_axis(index).join(mean_changes)
         self._slices = slice_changes(rates, self._slice_values)
-        self.decision, self.reason = decide(self._summary, self._slices, rates, margin, one_sided)
-        alone = [
-            (name, run.name) for run in (baseline, candidate) for name in run.measures if name not in self.measures
+        doubts = [hidden_fall(self.measures[name], rates[name], means[name], margin) for name in self.measures]
+        self.decision, self.reason = decide(
+            self._summary, self._slices, rates, margin, one_sided, list(filter(None, doubts))
+        )
+        unseen = [
+            f"{name} is in run {run.name} only, so it is not compared."
+            for run in (baseline, candidate)
+            for name in run.measures
+            if name not in self.measures
         ]
-        self.notes = [f"{name} is in run {run} only, so it is not compared." for name, run in alone]
-        self.notes += [*pairing.notes, *self._cautions()]
+        unseen += [
+            f"Both runs skipped {counted(skipped, 'row')} on {name}."
+            for name, pairs in rates.items()
+            if (skipped := len(self._ids) - len(pairs.ids))
+        ]
+        self.notes = [*unseen, *pairing.notes, *self._cautions()]
+        if unseen and self.passed:  # shipping must not sound like more than was looked at
+            self.reason = f"{self.reason[:-1]} ({'; '.join(note[:-1] for note in unseen)})."
 
     @property
     def passed(self) -> bool:
@@ -85,8 +96,6 @@ class Comparison:
                 )
             if line["detectable"] > 0.1:
                 notes.append(f"{name} has too few rows to detect a change of 10 points.")
-            if skipped := len(self._ids) - line["rows"]:
-                notes.append(f"Both runs skipped {counted(skipped, 'row')} on {name}.")
         return notes
 
     def _flips(self, before: str, after: str) -> pd.DataFrame:
@@ -107,6 +116,9 @@ class Comparison:
         ranked.sort(key=lambda entry: entry[:2], reverse=True)
         columns = [*FLIP_COLUMNS, *(f"input.{c}" if c in FLIP_COLUMNS else c for c in self._slice_values.columns)]
         return pd.DataFrame([line for _, _, line in ranked], columns=columns)
+
+    def __bool__(self) -> bool:
+        return self.passed
 
     def _view(self) -> html.Block:
         return tables.changes(self.summary(), self.notes, self.reason, self.decision)

@@ -174,10 +174,9 @@ def _refuse_misuse(source: Any, prompt: Any, out: Any, most: Any) -> None:
 
 def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> Dataset:
     given = [answer if isinstance(answer, dict) else {"response": answer} for answer in answers]
-    for name in dict.fromkeys(name for columns in given for name in columns):
-        # A blank context would have a failed row skipped, and it must fail.
-        stand_in = "" if name in ("response", "tool_calls") else "(generation failed)"
-        values = [stand_in if columns["response"] is None else columns.get(name) for columns in given]
+    stale = ["tool_calls"] if roles.get("tool_calls") in data.columns else []  # they belong to the old answers
+    for name in dict.fromkeys([*(name for columns in given for name in columns), *stale]):
+        values = ["" if columns["response"] is None else columns.get(name) for columns in given]
         # Into the old values' column, so that they cannot be scored in place of the new ones.
         data = data.with_column(roles[name] if roles.get(name) in data.columns else name, values)
     return data

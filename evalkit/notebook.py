@@ -3,12 +3,12 @@
 import importlib
 from typing import Any
 
-from evalkit.choices import check_data, load_data, make_backend
+from evalkit.choices import check_data, load_data, make_backend, save_definition
 from evalkit.parameters.declared import Parameters, parameters
 from evalkit.preflight import preflight
 from evalkit.progress import in_live_notebook
 
-__all__ = ["check_data", "form", "load_data", "make_backend", "parameters", "preflight"]
+__all__ = ["check_data", "form", "load_data", "make_backend", "parameters", "preflight", "save_definition"]
 
 
 def form(stage: str, values: Parameters) -> Any:

@@ -26,6 +26,16 @@ class Pairing:
         """The baseline's and the candidate's results, blank where a row has no partner."""
         return [run.by_evaluator[evaluator].loc[self._paired].reindex(self.ids) for run in self.runs]
 
+    def clusters(self, column: str | None) -> pd.Series | None:
+        """By the column; else by question, where one repeats and no id says which answer pairs with which."""
+        if column:
+            return frames.cluster_codes(self.named_groups([column])[column])
+        questions = pd.Series(self.ids, self.ids).str.extract(r"^([0-9a-f]{12})-\d+$", expand=False)
+        if "id" in self.runs[0].manifest.roles or not questions.dropna().duplicated().any():
+            return None
+        self.notes.append("Rows that repeat a question count as one unit. An id column would pair them one by one.")
+        return frames.cluster_codes(questions)
+
     def named_groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """The user's own choice of columns: as the baseline has them, or else the candidate."""
         versions = {column: self._versions(column) for column in columns}

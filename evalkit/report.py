@@ -56,7 +56,7 @@ class Report:
             else None
         )
         self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster) if baseline else None
-        self.baseline = self.comparison.baseline if self.comparison else None
+        self.baseline = self.comparison.baseline if self.comparison is not None else None
         self.summary = self.run.summary(cluster)
         judged = {r.evaluator for r in self.run.results if r.outcome in SCORED and r.reason != NO_ANSWER}
         unanswered = self.summary.index[
@@ -69,7 +69,7 @@ class Report:
         """A key of HEADLINES."""
         found = [
             *([self.gate.outcome] if self.gate is not None else []),
-            *([self.comparison.decision] if self.comparison else []),
+            *([self.comparison.decision] if self.comparison is not None else []),
         ]
         ranked = (outcome for outcome in ("hold", "fail", "inconclusive", "ship", "pass") if outcome in found)
         return "broken" if self.unscored else next(ranked, "scored")
@@ -89,7 +89,7 @@ class Report:
     @property
     def reasons(self) -> list[str]:
         said = [f"No row has a score for {listed(self.unscored)}."] if self.unscored else []
-        if self.comparison:
+        if self.comparison is not None:
             sentence = self.comparison.reason.partition(": ")[2]
             said.append(
                 f"Against {self.comparison.baseline.name} ({self.comparison.baseline.manifest.data_name}), {sentence}"
@@ -121,13 +121,13 @@ class Report:
     def distributions(self) -> html.Block:
         earlier = (
             {name: self.comparison.baseline.by_evaluator[name] for name in self.comparison.measures}
-            if self.comparison
+            if self.comparison is not None
             else {}
         )
         return charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
 
     def change(self) -> html.Block:
-        if not self.comparison:
+        if self.comparison is None:
             return html.card(notes=["No baseline was given."])
         margin = (
             f"The margin, the largest fall in a pass rate that may ship, is {self.comparison.margin * 100:g} points."
@@ -136,7 +136,7 @@ class Report:
 
     def slices(self) -> html.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
-        if self.comparison:
+        if self.comparison is not None:
             return tables.slice_changes(self.comparison.slices())
         return tables.weak_spots(self.run.slices(self._by, self._cluster))
 
@@ -146,7 +146,7 @@ class Report:
         return self._few_rows(ids, count, "failed", paired=False)
 
     def regressed_rows(self, count: int = FEW_ROWS) -> html.Block:
-        if not self.comparison:
+        if self.comparison is None:
             return html.card(notes=["No baseline was given."])
         ids = list(dict.fromkeys(self.comparison.regressions()["row_id"]))
         return self._few_rows(ids, count, "passed an evaluator before and fail it now", paired=True)
@@ -189,8 +189,9 @@ class Report:
                 "gates": []
                 if self.gate is None
                 else self.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records"),
-                "comparison": compared
-                and {
+                "comparison": None
+                if compared is None
+                else {
                     "decision": compared.decision,
                     "reason": compared.reason,
                     "evaluators": compared.summary().to_dict("index"),
@@ -221,6 +222,9 @@ class Report:
         if self.passed is False:
             raise GateError(message)
 
+    def __bool__(self) -> bool:
+        return bool(self.passed)
+
     def __repr__(self) -> str:
         return repr(self.verdict())
 
@@ -246,7 +250,7 @@ class Report:
             "Pass rates": tables.rate_lines(self.summary),
         }
         notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.measures)]
-        if self.comparison:
+        if self.comparison is not None:
             sections["Change from the baseline"] = tables.change_lines(self.comparison.summary())
             sections["Slices that got worse"] = tables.slice_lines(
                 self.comparison.slices().query("verdict == 'worse'").head(20)
@@ -256,9 +260,8 @@ class Report:
 
     def _cases(self) -> list[ci.Case]:
         """They fail exactly when the exit code does."""
-        counts = "{passed} passed, {failed} failed, {errored} errored, {skipped} skipped, {missing} missing"
         cases = [
-            ci.Case("scoring", str(name), "error" if name in self.unscored else "", counts.format_map(line))
+            ci.Case("scoring", str(name), "error" if name in self.unscored else "", ci.COUNTS.format_map(line))
             for name, line in self.summary.to_dict("index").items()
         ]
         for rule in [] if self.gate is None else self.gate.rules:
@@ -267,7 +270,7 @@ class Report:
                     "gate", rule.rule, "" if rule.outcome == "pass" else "failure", f"{rule.outcome}: {rule.reason}"
                 )
             )
-        if compared := self.comparison:
+        if (compared := self.comparison) is not None:
             cases.append(
                 ci.Case(
                     "comparison",

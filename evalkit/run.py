@@ -11,11 +11,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from evalkit.analysis.rules import parse_rules, refuse_bad_options
+from evalkit.dataset.fields import categorical_fields, field_value, role_of
 from evalkit.display import html
 from evalkit.errors import InputError, counted, did_you_mean, listed
 from evalkit.gate import Gate
 from evalkit.results.folder import MANIFEST, Manifest, RunFolder
-from evalkit.results.result import NO_ANSWER, SCORED, Measure, Result
+from evalkit.results.result import SCORED, Measure, Result
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -158,15 +159,12 @@ class Run:
 
     def values(self, role: str) -> dict[str, Any]:
         """Each row's query, response, context or ground_truth, by row id; None where it has none."""
-        from evalkit.dataset.fields import field_value
-
         field = self.manifest.roles.get(role)
         return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
 
     def slice_columns(self, cluster: str | None = None) -> list[str]:
-        from evalkit.dataset import categorical_fields
-
-        return categorical_fields(list(self.rows.values()), {*self.manifest.roles.values(), cluster or ""})
+        fields = categorical_fields(list(self.rows.values()), {*self.manifest.roles.values(), cluster or ""})
+        return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
@@ -221,6 +219,6 @@ def _moved(measure: Measure, threshold: float) -> Measure:
 
 def _rejudged(result: Result, measure: Measure) -> Result:
     outcome = result.outcome
-    if outcome in SCORED and result.score is not None and result.reason != NO_ANSWER:
+    if outcome in SCORED and result.score is not None and not result.own_verdict:
         outcome = "pass" if measure.passes(result.score) else "fail"
     return dataclasses.replace(result, outcome=outcome, threshold=measure.threshold)

@@ -2,7 +2,6 @@
 
 import io
 import os
-import re
 from pathlib import Path
 
 import dotenv
@@ -13,29 +12,15 @@ from evalkit.errors import InputError
 
 def setting(*names: str) -> str | None:
     """The value of the first of these names that is set."""
-    for source in (os.environ, _env_file()):
-        for name in names:
-            if value := source.get(name):
-                return value
-    return None
+    return next((value for source in (os.environ, _env_file()) for name in names if (value := source.get(name))), None)
+
+
+def all_settings() -> list[tuple[str, str]]:
+    return [(name, value) for source in (os.environ, _env_file()) for name, value in source.items() if value]
 
 
 def cache_dir() -> Path:
     return Path(setting("EVALKIT_CACHE_DIR") or platformdirs.user_cache_dir("evalkit")).expanduser()
-
-
-def secrets() -> list[str]:
-    """Values of settings named like secrets, longest first, so that a report can be cleared of them."""
-    named = re.compile(r"KEY|TOKEN|SECRET|PASSWORD|CONNECTION_STRING|SUBSCRIPTION", re.IGNORECASE)
-    values = {
-        value for source in (os.environ, _env_file()) for name, value in source.items() if value and named.search(name)
-    }
-    # A short or wordlike value, such as "true" or "ollama", is no secret and may well occur in users' text.
-    return sorted(
-        (value for value in values if len(value) >= 8 and not (value.isalpha() and len(value) < 16)),
-        key=len,
-        reverse=True,
-    )
 
 
 def read_text(path: str | os.PathLike[str]) -> str:

@@ -12,7 +12,7 @@ import nbformat
 import pytest
 
 import evalkit as ek
-from evalkit.choices import bundled, load_data
+from evalkit.choices import bundled, load_data, save_definition
 from evalkit.cli import main
 from evalkit.parameters.convert import convert
 from tests.runs import INPUTS, WORKFLOW
@@ -106,10 +106,10 @@ def test_a_failed_gate_exits_1_after_a_teams_notebook_has_written_everything(eva
 def test_an_evaluator_that_scores_no_row_exits_3(evalkit):
     Path("broken_checks.py").write_text("def polite(response):\n    raise RuntimeError('no dictionary')\n")
     code, printed = evalkit(
-        "run", INPUTS / "13-markup-in-text.jsonl", "--evaluators", "broken_checks:polite", "--out", "run"
+        "run", INPUTS / "13-markup-in-text.jsonl", "--evaluators", "broken_checks:polite", "--out", "latest"
     )
     assert code == 3 and "no dictionary" in printed
-    assert "the scoring failed" in Path("run/report.html").read_text(encoding="utf-8")
+    assert "the scoring failed" in Path("latest/report.html").read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize(
@@ -201,3 +201,9 @@ def test_notebooks_are_stored_without_outputs_and_with_one_parameters_cell():
     notebooks = [nbformat.read(path, 4) for path in bundled("notebooks").glob("*.ipynb")]
     assert [sum("parameters" in cell.metadata.get("tags", []) for cell in nb.cells) for nb in notebooks] == [1, 1, 1]
     assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook.cells)
+
+
+def test_the_notebook_leaves_a_handwritten_definition_alone():
+    Path("definition.json").write_text(json.dumps(WORKFLOW))
+    with pytest.raises(ek.InputError, match="left alone"):
+        save_definition(ek.Definition(**WORKFLOW), "definition.json")

@@ -145,6 +145,8 @@ def test_an_existing_definition_can_be_pointed_at_other_columns():
         ({"evaluators": ["relevance", "relevance"]}, "2 evaluators are named"),
         ({"evaluators": ["relevance"], "mapping": {"contxt": "context"}}, "Did you mean 'context'"),
         ({"evaluators": ["relevance"], "mapping": {"id": "nr"}}, "no such column"),
+        ({"evaluators": ["rouge_score"], "parameters": {"rouge_score": {"threshold": 0.9}}}, "'f1_score_threshold'"),
+        ({"evaluators": ["f1_score"], "parameters": {"f1_score": {"treshold": 0.9}}}, "no parameter 'treshold'"),
         ({"evaluators": ["regex_match"]}, "'patterns'"),
         ({"evaluators": ["violence"]}, "Foundry"),
         ({"evaluators": []}, "no evaluators"),

@@ -117,7 +117,14 @@ def test_a_report_can_leave_out_all_row_text():
     old, new = (
         ek.evaluate(
             [
-                {"id": n, "query": f"PRIVATE {n}", "context": "PRIVATE", "response": f"PRIVATE {side} {n}"}
+                {
+                    "id": n,
+                    "query": f"PRIVATE {n}",
+                    "context": "PRIVATE",
+                    "name": f"PRIVATE {n}",
+                    "mail": f"PRIVATE {n % 4}",
+                    "response": f"PRIVATE {side} {n}",
+                }
                 for n in range(9)
             ],
             [quoting],

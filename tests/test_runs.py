@@ -195,3 +195,55 @@ def test_importing_evalkit_loads_no_heavy_library():
     )
     assert "evalkit.runner" in loaded
     assert not loaded & {"pandas", "numpy", "scipy", "openai", "azure", "onnxruntime", "ipywidgets", "matplotlib"}
+
+
+def rudeness(response):
+    return 0.9
+
+
+def test_a_saved_definition_keeps_a_functions_direction_and_threshold():
+    ek.define(ROWS, [ek.evaluator(rudeness, higher_is_better=False, threshold=0.2, name="rude")]).save("d.json")
+    assert ek.evaluate(ROWS, ek.load_definition("d.json")).summary().loc["rude", "failed"] == 30
+
+
+@pytest.mark.parametrize(("options", "passed"), [({}, 20), ({"version": 1}, 30)])
+def test_another_run_reuses_a_functions_scores_only_if_it_has_a_version(options, passed):
+    allowed = ek.evaluator(lambda response: response not in Path("banned").read_text(), name="allowed", **options)
+    Path("banned").write_text("")
+    ek.evaluate(ROWS, [allowed], "first")
+    Path("banned").write_text("word0")
+    assert ek.evaluate(ROWS, [allowed], "second").summary().loc["allowed", "passed"] == passed
+
+
+def test_a_stated_verdict_outlives_a_new_threshold():
+    run = ek.evaluate(ROWS, [ek.evaluator(lambda response: ek.Verdict(score=0.9, passed=False), name="strict")])
+    assert run.with_thresholds(strict=0.1).summary().loc["strict", "failed"] == 30
+
+
+def test_a_key_in_an_error_never_reaches_the_folder(monkeypatch):
+    monkeypatch.setenv("SEARCH_API_KEY", "k3y-0123456789")
+
+    def searches(response):
+        raise OSError("403 for ?key=k3y-" + "0123456789")
+
+    scores = (ek.evaluate(ROWS[:1], [searches]).path / "scores.jsonl").read_text()
+    assert "key=[secret]" in scores and "k3y" not in scores
+
+
+def test_a_failure_of_the_system_under_test_is_never_a_skip():
+    def called_a_tool(tool_calls):
+        return bool(tool_calls)
+
+    def cites(response, context):
+        return True
+
+    good = {"query": "a", "response": "Yes.", "context": ["Yes."], "tool_calls": [{"name": "f"}]}
+    rows = [good, {"query": "b", "response": "", "context": [], "tool_calls": []}]
+    assert ek.evaluate(rows, [called_a_tool, cites]).to_frame()["outcome"].tolist() == ["pass", "pass", "fail", "fail"]
+    check = ek.define(rows, ["retrieval"]).check(rows, ek.Local(ek.ChatJudge("m", "http://127.0.0.1:9/v1")))
+    assert [(result.outcome, result.score) for result in check.decided] == [("fail", 1)]
+
+
+def test_new_answers_do_not_keep_the_old_ones_tool_calls():
+    rows = [{"query": "a", "response": "Old.", "tool_calls": [{"name": "old"}]}]
+    assert ek.generate(rows, lambda query: "New.").rows == [{"query": "a", "response": "New.", "tool_calls": None}]

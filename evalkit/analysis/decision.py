@@ -1,6 +1,7 @@
 """Ship, hold or inconclusive, and the one sentence that says why."""
 
-from collections.abc import Collection, Mapping
+import math
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Literal
 
 import pandas as pd
@@ -9,6 +10,7 @@ from evalkit.analysis.claims import rows_to_clear
 from evalkit.analysis.intervals import Units
 from evalkit.analysis.paired import Pairs
 from evalkit.errors import counted, listed
+from evalkit.results.result import Measure
 
 Decision = Literal["ship", "hold", "inconclusive"]
 
@@ -19,6 +21,7 @@ def decide(
     pairs: Mapping[str, Pairs],
     margin: float,
     one_sided: Collection[str] = (),
+    hidden_falls: Sequence[str] = (),
 ) -> tuple[Decision, str]:
     """A fall in a slice of a `one_sided` column, which only one run has, blocks shipping but proves nothing."""
     overall = summary.reset_index().sort_values(["change", "evaluator"]).to_dict("records")
@@ -44,14 +47,31 @@ def decide(
         name, low = unproven[0]["evaluator"], unproven[0]["low"]
         doubt = f"{name} could be as much as {-low * 100:.1f} points worse, beyond the margin of {points}"
         cure = _cure([pairs[claim["evaluator"]] for claim in unproven], margin)
+    elif hidden_falls:
+        doubt, cure = hidden_falls[0], "choose a threshold that tells good answers from bad, which costs no call"
     elif at_risk := [claim for claim in claims if claim["at_risk"]]:
         doubt = f"rows without a result in both runs could hide a fall in {_subject(at_risk[0])}"
         cure = "score them and compare again"
     else:
         sliced = "no slice got clearly worse" if len(slices) else "there was no column of categories to check"
         gains = f"; {listed(list(better))} improved" if better else ""
-        return "ship", f"Ship: a fall of {points} or more is ruled out for every evaluator, and {sliced}{gains}."
+        return "ship", f"Ship: a fall of {points} or more is ruled out for every pass rate, and {sliced}{gains}."
     return "inconclusive", f"Inconclusive: {doubt}; {cure}."
+
+
+def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) -> str | None:
+    """Why this evaluator's pass rate could hold steady while its answers got much worse."""
+    if len(rates.ids) and rates.baseline.mean() < margin:
+        return f"too few of the baseline's rows pass {measure.name} for a fall to show"
+    if len(scores.ids) and math.isfinite(scores.width):
+        falls = -scores.least if measure.higher_is_better else scores.most  # a lost row can only add to the doubt
+        if Units.of(falls, scores.clusters).lower_limit(-scores.width) > margin * scores.width:
+            cause = "got worse" if len(scores.complete().ids) == len(scores.ids) else "may have got worse"
+            return (
+                f"the scores of {measure.name} {cause} by over {margin:.0%} of their scale, "
+                "though no pass rate clearly fell"
+            )
+    return None
 
 
 def _subject(claim: Mapping[Any, Any]) -> str:

@@ -63,11 +63,10 @@ def apply_rule(
             " The interval spans the bar." if confidence else " They could change the outcome: run again to retry them."
         )
     skipped = len(results) - len(counted)
+    if skipped:
+        reason += f" Skipped: {skipped:,} of {len(results):,} rows."
     if skipped / len(results) > max_skipped:
-        outcome = "inconclusive"
-        reason += (
-            f" {skipped:,} of {len(results):,} rows were skipped, over the {max_skipped:.0%} that max_skipped allows."
-        )
+        outcome, reason = "inconclusive", f"{reason} That is over the {max_skipped:.0%} that max_skipped allows."
     return RuleResult(str(rule), outcome, value, low, high, reason, lost_rows(counted))
 
 

@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 import evalkit as ek
+from evalkit.analysis.rules import refuse_bad_options
 from evalkit.cli.chores import RowText
 from evalkit.errors import EvalkitError, GateError, InputError
+from evalkit.views.ci import COUNTS
 
 if TYPE_CHECKING:
     from evalkit.definition.check import Check
@@ -108,6 +110,7 @@ def run(
     given = _given(context)
     if not wait and (gates or baseline):
         raise InputError("--no-wait gives no verdict, so it cannot go with --gate or --baseline.")
+    refuse_bad_options(confidence)
     if not notebooks:  # edited notebooks may define other things, and make their own check
         _checked(given)
     if error := _execute(out, given, notebooks, row_text):
@@ -190,9 +193,8 @@ def _execute(
         return None
     error = batch.analyze(out, _only(given, ANALYZE), notebooks, row_text)
     results = json.loads((out / "results.json").read_bytes())
-    counts = "{passed} passed, {failed} failed, {errored} errored, {skipped} skipped, {missing} missing"
     for name, line in results["evaluators"].items():
-        print(f"{name}: {counts.format_map(line)}")
+        print(f"{name}: {COUNTS.format_map(line)}")
     for rule in results["gates"]:
         print("{rule}: {outcome}. {reason}".format_map(rule))
     print(f"Report: {(out / 'report.html').resolve()}\n{results['verdict']}")

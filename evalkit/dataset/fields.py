@@ -31,7 +31,7 @@ LOOSE_NAMES = {
     "query": "prompt input 入力 プロンプト",
     "context": "documents passages",
     "ground_truth": "reference expected",
-    "id": "row_id case_id test_id test_case_id question_id query_id sample_id example_id qid test_name name",
+    "id": "row_id case_id test_id test_case_id question_id query_id sample_id example_id qid test_name",
     "tool_definitions": "tools",
 }
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
@@ -137,9 +137,10 @@ def _is_categorical(values: Iterable[Any]) -> bool:
     for value in values:
         if is_blank(value):
             continue
-        if not isinstance(value, str | int | float) or not re.fullmatch(".{1,60}", str(value)):
+        if not isinstance(value, str | int | float):
             return False
         counts[value] += 1
         if len(counts) > MOST_CATEGORIES:
             return False
-    return 2 <= len(counts) <= counts.total() / 2
+    short = sum(len(str(value)) <= 60 for value in counts)
+    return 2 <= len(counts) <= min(counts.total() / 2, 2 * short)

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.definition.catalogue import Spec
 from evalkit.definition.columns import RECORDED_ROLES, recorded, unknown_input
-from evalkit.definition.criteria import GRADERS, REFERENCE, parse_criterion
+from evalkit.definition.criteria import GRADERS, parse_criterion, repointed
 from evalkit.errors import InputError, did_you_mean
 from evalkit.evaluators.function import FunctionEvaluator
 
@@ -49,7 +49,7 @@ def adjust(
         if criterion.name in thresholds:
             set_threshold(entry, criterion.spec, thresholds[criterion.name])
         if entry["type"] in GRADERS:
-            entry |= _retarget(entry, mapping)
+            entry |= repointed(entry, {f"item.{role}": f"item.{column}" for role, column in mapping.items()})
         for role, column in mapping.items():
             if role in criterion.references or role in criterion.spec.inputs:
                 renamed[criterion.references.get(role, role).removeprefix("item.")] = column
@@ -60,14 +60,3 @@ def adjust(
     if "required" in schema:
         schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
     return body | {"metadata": body.get("metadata", {}) | recorded(mapping)}
-
-
-def _retarget(value: Any, mapping: Mapping[str, str]) -> Any:
-    if isinstance(value, dict):
-        return {key: _retarget(inner, mapping) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_retarget(inner, mapping) for inner in value]
-    if not isinstance(value, str):
-        return value
-    columns = {f"item.{role}": f"{{{{item.{column}}}}}" for role, column in mapping.items()}
-    return REFERENCE.sub(lambda match: columns.get(match[1], match[0]), value)

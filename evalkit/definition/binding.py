@@ -22,19 +22,22 @@ class Binding:
     required: list[str]  # a row without one of these inputs is skipped
     answers: list[str]  # the inputs that hold the answer under test
     notes: list[str] = field(default_factory=list)
+    reference: str | None = None  # the field of the reference answer
 
     def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
-        step = self.step
-        inputs = {name: value for name, found in step.fields.items() if not is_blank(value := data.value(index, found))}
-        if "context" in inputs and not passages(inputs["context"]):  # such as "[]" in a CSV
-            del inputs["context"]
-        # References come first, so that two prompts skip the same rows whatever they answered.
-        for name in self.required:
-            if name not in inputs and name not in self.answers:
-                return step.result(row_id, "skipped", reason=f"The row has no {step.fields[name]}.")
-        if any(_is_no_answer(inputs.get(name)) for name in self.answers) and "tool_calls" not in inputs:
+        step, spec = self.step, self.step.criterion.spec
+        values = {name: data.value(index, found) for name, found in step.fields.items()}
+        inputs = {name: value for name, value in values.items() if _is_given(name, value, spec)}
+        lacking = [name for name in self.required if name not in inputs and name not in self.answers]
+        unanswered = any(_is_no_answer(inputs.get(name)) for name in self.answers) and not inputs.get("tool_calls")
+        # Any input but the reference answer may be blank because the system failed, which a skip would hide.
+        if unanswered and self.reference not in [step.fields[name] for name in lacking]:
             return step.no_answer(row_id)
-        if step.criterion.spec.name == "groundedness" and "context" not in inputs and not step.generated:
+        if spec.name == "retrieval" and lacking == ["context"] and structured(values["context"]) == []:
+            return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
+        if lacking:
+            return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
+        if spec.name == "groundedness" and "context" not in inputs and not step.generated:
             evidence = tool_results(inputs.get("response") or inputs.get("messages"))
             if not evidence:
                 return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
@@ -93,7 +96,7 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[s
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
     required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
     step = Step(criterion, measure_of(criterion, scorer), fields, generated)
-    return Binding(step, required, answers, notes)
+    return Binding(step, required, answers, notes, roles.get("ground_truth"))
 
 
 def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
@@ -150,6 +153,13 @@ def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
         f"{listed(list(criterion.references))}. "
         f'Add "{name}": "{{{{item.{data.roles[name]}}}}}".'
     )
+
+
+def _is_given(name: str, value: Any, spec: Spec) -> bool:
+    if name == "context":
+        return bool(passages(value))  # a CSV writes none as "[]"
+    # To a function an empty list, of tool calls say, is something to judge.
+    return not is_blank(value) or (value == [] and spec.kind == "function" and name not in TEXT_ROLES)
 
 
 def _is_no_answer(answer: object) -> bool:

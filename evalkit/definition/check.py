@@ -44,7 +44,7 @@ class Check:
                 "evaluator": (name := step.measure.name),
                 "to score": to_score[name],
                 "skipped": decided[name, "skipped"],
-                "no answer": decided[name, "fail"],
+                "empty": decided[name, "fail"],
                 "judge": step.measure.judge,
                 "reads": ", ".join(
                     role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()
@@ -73,8 +73,7 @@ class Check:
 
     def __repr__(self) -> str:
         line = (
-            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {no answer:,} with no answer; judge: {judge}; "
-            "reads {reads}"
+            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {empty:,} empty; judge: {judge}; reads {reads}"
         )
         return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._remarks()])
 
@@ -171,5 +170,5 @@ def _sort_rows(
         elif outcome == "skipped":
             notes.append(f"{name} skips {counted(len(where), 'row')} ({listed(where)}). {reason}")
         else:
-            notes.append(f"An empty answer fails with the worst score: {counted(len(where), 'row')} ({listed(where)}).")
+            notes.append(f"{reason} That fails with the worst score: {counted(len(where), 'row')} ({listed(where)}).")
     return tasks, decided

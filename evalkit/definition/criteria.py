@@ -1,5 +1,6 @@
 """One entry of `testing_criteria`, read and validated."""
 
+import difflib
 import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -7,7 +8,7 @@ from typing import Any
 
 from evalkit.definition.catalogue import Spec, builtins
 from evalkit.errors import InputError, did_you_mean
-from evalkit.evaluators.function import FunctionEvaluator, import_evaluator
+from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 from evalkit.hashing import digest
 
 REFERENCE = re.compile(r"\{\{\s*((?:item|sample)\.[^{}]+?)\s*\}\}")
@@ -77,6 +78,17 @@ def references_in(value: Any) -> list[str]:
     return REFERENCE.findall(value) if isinstance(value, str) else []
 
 
+def repointed(value: Any, renamed: Mapping[str, str]) -> Any:
+    """A JSON value with the references in `renamed`, such as "item.x", changed for others."""
+    if isinstance(value, dict):
+        return {key: repointed(inner, renamed) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [repointed(inner, renamed) for inner in value]
+    if isinstance(value, str):
+        return REFERENCE.sub(lambda match: "{{" + renamed.get(match[1], match[1]) + "}}", value)
+    return value
+
+
 def fill(template: str, inputs: Mapping[str, str]) -> str:
     """Substitute a grader's references once; braces inside the values stay as they are."""
     return REFERENCE.sub(lambda match: inputs[match[1]], template)
@@ -143,7 +155,9 @@ def _parameters(body: dict[str, Any]) -> dict[str, Any]:
 def _function(body: dict[str, Any], functions: Mapping[str, FunctionEvaluator]) -> FunctionEvaluator | None:
     if body["type"] != "function":
         return None
-    return functions.get(body["name"]) or import_evaluator(str(body.get("function")))
+    return functions.get(body["name"]) or evaluator(
+        import_evaluator(str(body.get("function"))), **body.get("options", {})
+    )
 
 
 def _declared_scale(name: str, scale: Any) -> tuple[float, float]:
@@ -158,6 +172,11 @@ def _parameter_problems(criterion: Criterion) -> Iterator[str]:
     for key in spec.required_parameters:
         if key not in criterion.parameters and not (key == "model" and criterion.deployment):
             yield f"needs the parameter {key!r}."
+    for key in criterion.parameters if spec.kind != "unknown" and spec.threshold_parameter else ():
+        # The service may take parameters that we do not know, but a lost threshold is a wrong verdict.
+        misnamed = difflib.get_close_matches(key, ["threshold"], cutoff=0.85)
+        if key != spec.threshold_parameter and (misnamed or spec.kind == "function"):
+            yield f"takes no parameter {key!r}. Its pass mark is {spec.threshold_parameter!r}."
     if threshold is None:
         return
     if isinstance(threshold, bool) or not isinstance(threshold, int | float):

@@ -82,8 +82,12 @@ class Draft:
         if callable(wanted) or (isinstance(wanted, str) and ":" in wanted):
             function = evaluator(wanted) if callable(wanted) else import_evaluator(wanted)
             self.functions[function.name] = function
-            reference = wanted if isinstance(wanted, str) else function.reference
-            return {"type": "function", "name": function.name, "function": reference}
+            found_by = (
+                {"function": function.reference, "options": function.options}
+                if callable(wanted)
+                else {"function": wanted}
+            )
+            return {"type": "function", "name": function.name, **found_by}
         if not isinstance(wanted, str):
             raise InputError(f"An evaluator is a name, a function or a criterion dict; found {wanted!r:.80}.")
         name = wanted.strip().removeprefix("builtin.")

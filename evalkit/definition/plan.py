@@ -37,7 +37,7 @@ class Step:
         return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
 
     def no_answer(self, row_id: str) -> Result:
-        return self.result(row_id, "fail", self.measure.worst, reason=NO_ANSWER)
+        return self.result(row_id, "fail", self.measure.worst, reason=NO_ANSWER, own_verdict=True)
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,7 +63,12 @@ class Task:
         if not measure.low <= score <= measure.high:
             return self.error(f"The score {score!r} is outside the scale of {measure.low:g} to {measure.high:g}.")
         outcome: Outcome = "pass" if (measure.passes(score) if passed is None else passed) else "fail"
-        rest = {"reason": verdict.reason, "details": verdict.details, "reused": reused}
+        rest = {
+            "reason": verdict.reason,
+            "details": verdict.details,
+            "reused": reused,
+            "own_verdict": passed is not None,
+        }
         return self.step.result(self.row_id, outcome, float(score), **rest)
 
 

@@ -6,7 +6,6 @@ import importlib
 import inspect
 import json
 import math
-import re
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -18,11 +17,9 @@ from evalkit.evaluators.background import finish
 from evalkit.evaluators.conversation import said
 from evalkit.evaluators.fingerprint import fingerprint
 from evalkit.evaluators.verdict import Verdict
+from evalkit.privacy import without_folders, without_secrets
 
 OPTIONS = ("name", "scale", "threshold", "higher_is_better", "version")
-FOLDERS = re.compile(
-    r"""(?<=['"])(?:[A-Za-z]:)?[\\/][^'"\n]*[\\/]|(?<![\w:/])(?:[A-Za-z]:)?[\\/](?:[^\s\\/]+[\\/]+)+"""
-)
 
 
 @dataclass(frozen=True)
@@ -32,7 +29,7 @@ class FunctionEvaluator:
     scale: tuple[float, float]
     threshold: float
     higher_is_better: bool
-    declared_version: int | str
+    declared_version: int | str | None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -45,6 +42,11 @@ class FunctionEvaluator:
     def reference(self) -> str:
         """`module:function`, by which a saved definition finds it again."""
         return f"{getattr(self.function, '__module__', '')}:{getattr(self.function, '__qualname__', self.name)}"
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """What a saved definition must keep, since these may have been given apart from the function."""
+        return {"scale": list(self.scale), "threshold": self.threshold, "higher_is_better": self.higher_is_better}
 
     @property
     def about(self) -> str:
@@ -60,7 +62,7 @@ class FunctionEvaluator:
 
     @property
     def version(self) -> str:
-        return f"{self.declared_version}-{fingerprint(self.function)}"
+        return f"{self.declared_version or 0}-{fingerprint(self.function)}"
 
     @functools.cached_property
     def _wants_text(self) -> list[str]:
@@ -87,8 +89,8 @@ def evaluator(**options: Any) -> Callable[[Callable[..., Any]], FunctionEvaluato
 def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function an evaluator. It returns a bool, a number on its scale, or a `Verdict`.
 
-    Options: `name`, `scale` (0 to 1), `threshold` (the middle of the scale), `higher_is_better` (True) and `version`,
-    which you raise when something outside the code changes, such as a file that it reads.
+    Options: `name`, `scale` (0 to 1), `threshold` (the middle of the scale), `higher_is_better` (True) and `version`.
+    Giving a version lets other runs reuse the scores: raise it when something outside the code changes, such as a file.
     """
     if function is None:
         return lambda function: evaluator(function, **options)
@@ -123,7 +125,7 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
     if problems:
         raise InputError(*(f"Evaluator {name!r} {problem}" for problem in problems))
     assert threshold is not None
-    return FunctionEvaluator(function, name, tuple(scale), threshold, higher_is_better, options.get("version", 1))
+    return FunctionEvaluator(function, name, tuple(scale), threshold, higher_is_better, options.get("version"))
 
 
 def import_evaluator(reference: str) -> FunctionEvaluator:
@@ -155,8 +157,8 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
 
 
 def describe(error: BaseException) -> str:
-    """An exception in one line that is fit for a shared report: no traceback and no folders."""
-    message = FOLDERS.sub("", str(error).strip().partition("\n")[0][:500])
+    """An exception in one line that is fit for a shared report: no traceback, secret or folder."""
+    message = without_folders(without_secrets(str(error)).strip().partition("\n")[0][:500])
     return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 

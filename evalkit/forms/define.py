@@ -8,7 +8,7 @@ from typing import Any
 
 import ipywidgets as w
 
-from evalkit.choices import check_data, load_data
+from evalkit.choices import check_data, load_data, save_definition
 from evalkit.dataset import Dataset
 from evalkit.definition.catalogue import Spec, builtins
 from evalkit.definition.columns import TEXT_ROLES
@@ -228,7 +228,7 @@ class Form(BaseForm):
         )
 
     def _save_definition(self) -> None:
-        self._definition().save(self.p.definition_file)
+        save_definition(self._definition(), self.p.definition_file)
         self.say(f"Saved as {self.p.definition_file}. Go on to 02_run.ipynb.")
 
 

@@ -23,6 +23,7 @@ class Result:
     details: dict[str, Any] = field(default_factory=dict)
     judge: str = ""
     version: str = ""
+    own_verdict: bool = False  # pass or fail was stated outright, so no threshold moves it
     reused: bool = False  # taken from the cache, at no cost
     # An evaluator's further metrics, each with metric, outcome, score, threshold and reason. No total counts them.
     other_metrics: list[dict[str, Any]] = field(default_factory=list)

@@ -15,13 +15,12 @@ from nbconvert import HTMLExporter
 
 from evalkit.display import html
 from evalkit.errors import InputError
-from evalkit.settings import secrets
+from evalkit.privacy import secrets, without_folders
 
 HIDDEN_TAGS = {"notebook-only", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain")
 ACTIVE = "script, link, iframe, frame, object, embed, video, audio, meta, base, form, .anchor-link, style[data-evalkit]"
 REMOTE_CSS = re.compile(r"@import[^;]*;?|url\(\s*(?!['\"]?(?:#|data:))[^)]*\)", re.IGNORECASE)
-FOLDERS = re.compile(r"(?<![\w/:.~])(?:/[\w.@+-]+){2,}/|\b[A-Za-z]:\\+(?:[^\\\s]+\\+)+")
 
 
 def notebook_page(notebook: str | os.PathLike[str], row_text: bool = True) -> str:
@@ -65,7 +64,7 @@ def _shown(output: Any, row_text: bool) -> Any:
         return None
     if not row_text and not data[kind].startswith("<style data-evalkit>"):
         return None
-    content = FOLDERS.sub("…/", data[kind]) if kind == "text/plain" else data[kind]
+    content = without_folders(data[kind]) if kind == "text/plain" else data[kind]
     return nbformat.v4.new_output("display_data", {kind: content})
 
 

@@ -87,7 +87,9 @@ def word_diff(old: str, new: str) -> tuple[str, str]:
 def _table(rows: Sequence[RowView], limit: int, kind: str) -> Block:
     lines = []
     for row in rows:
-        groups = "".join(f'<span class="ek-field ek-soft">{_cut(value, 60)}</span>' for value in row.groups.values())
+        groups = "".join(
+            f'<span class="ek-field ek-soft ek-text">{_cut(value, 60)}</span>' for value in row.groups.values()
+        )
         question = _plain(row.texts.get("query"))
         asked = _cut(question, limit) + "".join(
             f"<details><summary>{LABELS[role]}</summary>{_cut(_plain(row.texts[role], role), limit)}</details>"

@@ -62,9 +62,33 @@ def test_on_a_lower_is_better_scale_higher_scores_are_the_regression():
     assert ek.compare(*(run_of(s, higher_is_better=False) for s in ([1] * 30, [5] * 10 + [1] * 20))).decision == "hold"
 
 
-def test_a_fall_in_scores_that_still_pass_is_stated():
-    comparison = compare([5] * 100, [3] * 100)
-    assert comparison.decision == "ship" and "mean score of quality got worse (-2.00)" in comparison.notes[0]
+def test_a_steady_pass_rate_cannot_hide_a_collapse_in_scores():
+    assert "scores of quality got worse" in compare([5] * 100, [3] * 100).reason
+    assert not compare([5] * 100, [3] * 100) and not compare([5] * 100, [3] * 99 + ["error"])
+    assert not ek.compare(*(run_of([score] * 100, higher_is_better=False) for score in (1, 3)))
+    assert "too few of the baseline's rows pass" in compare([1.1] * 100, [1] * 100).reason
+    slight = compare([5] * 500, [4.9] * 500)
+    assert slight and "mean score of quality got worse (-0.10)" in slight.notes[0]
+
+
+def test_shipping_says_what_was_not_looked_at():
+    scores = [5] * 80 + ["skipped"] * 20
+    reason = ek.compare(run_of({"a": scores, "b": scores}), run_of({"a": scores})).reason
+    assert reason.startswith("Ship") and "b is in run" in reason and "skipped 20 rows" in reason
+
+
+def test_draws_of_one_question_are_not_paired_by_their_answers():
+    def scored(right, out):
+        rows = [{"query": f"Q{n % 2}", "response": "yes" if n < right else "no", "truth": "yes"} for n in range(200)]
+        return ek.evaluate(rows, ["string_check"], out)
+
+    comparison = ek.compare(scored(104, "old"), scored(96, "new"))
+    assert comparison.decision == "inconclusive" and "repeat a question" in comparison.notes[0]
+
+
+def test_one_long_category_name_does_not_hide_the_column():
+    old, new, topics = two_topics((60, 0, 40), (360, 40))
+    assert compare(old, new, topic=[topic if topic == "returns" else "x" * 70 for topic in topics]).decision == "hold"
 
 
 def test_losses_within_one_conversation_are_one_piece_of_evidence():

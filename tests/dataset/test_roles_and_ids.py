@@ -114,7 +114,7 @@ def test_without_a_query_the_other_fields_identify_a_row():
 
 
 def test_a_guess_that_repeats_is_no_id_but_a_real_id_that_repeats_is_an_error():
-    assert "id" not in load([{"name": "a", "query": "1"}, {"name": "a", "query": "2"}]).candidates
+    assert "id" not in load([{"test_name": "a", "query": "1"}, {"test_name": "a", "query": "2"}]).candidates
     data = load(saved(jsonl([{"id": 7, "key": "a"}, {"id": "7", "key": "b"}, {"id": " ", "key": "c"}])))
 
     with pytest.raises(InputError, match=r"(?s)line 1, line 2 have the same 'id'.*line 3 has no 'id'"):

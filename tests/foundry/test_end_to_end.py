@@ -54,7 +54,7 @@ def test_500_rows_go_through_the_three_notebooks(fake):
     assert (totals["total_examples"], totals["metrics"]["intent_resolution"], len(fake.runs)) == (500, 4, 1)
     assert run.report_url in done.stderr
     written = {path.name: path.read_text(encoding="utf-8") for path in Path("out").rglob("*") if path.is_file()}
-    assert sum(name.endswith(".ipynb") for name in written) == 3 and "Foundry (judge)" in written["report.html"]
+    assert sum(name.endswith(".ipynb") for name in written) == 3 and "Foundry (judge," in written["report.html"]
     assert [name for name, text in written.items() if access.TOKEN in text or SIGNATURE in text] == []
     assert not any(SUBSCRIPTION in written[name] for name in ("report.html", "results.json", "summary.md", "junit.xml"))
 

@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 import evalkit as ek
 from evalkit.backends.foundry.batches import plan
+from tests.foundry import access
 from tests.foundry.access import TOKEN
 from tests.foundry.fake import SIGNATURE, FakeFoundry, refusal
 from tests.foundry.samples import outcomes, paid, results, rows
@@ -50,13 +51,16 @@ def test_a_retry_buys_only_the_errored_and_missing_pairs(fake, evaluate):
     assert evaluate(rows(5), BOTH).usage == second.usage and not fake.requests
 
 
+UNUSED_CLIENT = access.client("http://127.0.0.1:9/api/projects/none")
+
+
 @given(st.lists(st.tuples(*[st.booleans()] * 4), min_size=1, max_size=12))
 def test_any_gaps_are_planned_so_that_each_pair_is_sent_once_with_its_inputs(gaps):
     data = rows(len(gaps) + 1)
     for row, (no_context, no_reference, no_query, _) in zip(data[1:], gaps, strict=True):
         lacking = {"context": no_context, "ground_truth": no_reference, "query": no_query}
         row |= {name: None for name in lacking if lacking[name]}
-    backend = ek.Foundry(client=object(), deployment="judge")
+    backend = ek.Foundry(client=UNUSED_CLIENT, deployment="judge")
     tasks = ek.define(data, [*BOTH, "f1_score", "fluency"]).check(data, backend).tasks
     tasks = [task for at, task in enumerate(tasks) if not gaps[at % len(gaps)][3]]
 
@@ -193,12 +197,22 @@ def test_overwriting_names_the_run_it_leaves_behind_and_takes_nothing_from_it(fa
     assert f"evalkit import {old['eval_id']} {old['run_id']}" in capsys.readouterr().err
 
 
-def test_another_projects_endpoint_does_not_forget_a_started_run(evaluate, foundry):
-    evaluate(rows(2), wait=False)
+@pytest.mark.parametrize(("evaluator", "refusal"), [("f1_score", "another Foundry project"), ("relevance", "judges")])
+def test_another_projects_endpoint_does_not_forget_a_started_run(evaluate, foundry, evaluator, refusal):
+    evaluate(rows(2), [evaluator], wait=False)
 
-    with FakeFoundry() as other, pytest.raises(ek.InputError, match="another Foundry project"):
-        evaluate(rows(2), backend=foundry(client=other.client()))
-    assert not other.requests and outcomes(evaluate(rows(2))) == ["pass", "pass"]
+    with FakeFoundry() as other, pytest.raises(ek.InputError, match=refusal):
+        evaluate(rows(2), [evaluator], backend=foundry(client=other.client()))
+    assert not other.requests and evaluate(rows(2), [evaluator]).summary().loc[evaluator, "missing"] == 0
+
+
+def test_results_that_were_listed_late_are_not_bought_again(fake, evaluate):
+    run_id, late = evaluate(rows(6), wait=False).service["run_id"], []
+    fake.fail("list_items", (500, {}), then=lambda: late.extend(fake.items[run_id].pop() for _ in range(2)))
+    assert outcomes(evaluate(rows(6))).count("missing") == 2
+
+    fake.items[run_id] += late
+    assert outcomes(evaluate(rows(6))) == ["pass"] * 6 and len(fake.runs) == 1
 
 
 # Importing the SDKs is most of a job's time, so one process does that and forks a job for each line that it reads.

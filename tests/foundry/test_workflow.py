@@ -70,7 +70,7 @@ def test_the_plain_sdk_workflow_runs_on_the_fake_and_can_be_imported(fake, found
     assert list(imported.rows.values()) == data
     assert outcomes(imported, "intent_resolution") == ["pass", "fail", *["pass"] * 43]
     assert outcomes(imported, "groundedness")[:4] == ["pass", "fail", "skipped", "pass"]
-    assert imported.measures["groundedness"].judge == "Foundry (gpt-4.1-mini)"
+    assert imported.measures["groundedness"].judge.startswith("Foundry (gpt-4.1-mini, project ")
     assert imported.report_url == run.report_url
     assert foundry().import_run(definition.id, run.id).usage == imported.usage
 
@@ -146,7 +146,7 @@ def test_every_evaluator_of_the_catalogue_runs(fake, evaluate):
     assert len(run.results) == len(specs) and len(fake.runs) == 1
     assert next(inputs for _, name, inputs in fake.judged if name == "retrieval")["context"] == "One.\n\nTwo."
     assert [m["metric"] for m in results(run, "output_quality")["r0"].other_metrics] == ["coherence", "fluency"]
-    assert (run.measures["violence"].judge, run.measures["fluency"].judge) == ("Foundry", "Foundry (judge)")
+    assert run.measures["violence"].judge == "Foundry" and run.measures["fluency"].judge.startswith("Foundry (judge,")
 
 
 def test_graders_and_rubrics_read_renamed_columns(fake, evaluate):
@@ -178,11 +178,11 @@ def test_the_backends_deployment_wins_and_the_setting_is_the_fallback(fake, foun
         evaluate(rows(1), backend=foundry(deployment=None))
     measure = evaluate(rows(1), CASE).measures["groundedness"]
     assert criteria(fake)["groundedness"]["initialization_parameters"] == {"deployment_name": "judge"}
-    assert measure.judge == "Foundry (judge)" and "gpt-4.1-mini" in measure.note
+    assert measure.judge.startswith("Foundry (judge,") and "gpt-4.1-mini" in measure.note
 
     monkeypatch.setenv("MODEL_NAME", "fallback")
     run = evaluate(rows(1), ["fluency", CASE["testing_criteria"][0]], "other", foundry(deployment=None))
-    assert [m.judge for m in run.measures.values()] == ["Foundry (fallback)", "Foundry (gpt-4.1-mini)"]
+    assert [m.judge.split(",")[0] for m in run.measures.values()] == ["Foundry (fallback", "Foundry (gpt-4.1-mini"]
 
 
 def test_a_newer_evaluator_takes_its_inputs_and_scale_from_the_live_catalogue(fake, evaluate):

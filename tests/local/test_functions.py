@@ -112,6 +112,7 @@ def test_a_module_in_the_current_folder_is_imported_and_its_helpers_count(source
 def test_a_function_is_not_called_twice_even_if_it_keeps_count():
     seen = []
 
+    @ek.evaluator(version=1)
     def counts(response):
         seen.append(response)
         return 1 / (len(seen) != 2)

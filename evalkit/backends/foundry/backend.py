@@ -82,7 +82,7 @@ class Foundry:
             raise InputError(*(f"Evaluator {criterion.name!r} {problem}" for problem in problems))
         named = criterion.deployment
         note = f"Judged by {deployment}, not by {named} as the definition has it." if named else ""
-        return replace(scorer, judge=_judge(deployment), note=note if deployment and deployment != named else "")
+        return replace(scorer, judge=self._judge(deployment), note=note if deployment and deployment != named else "")
 
     def review(self, tasks: Sequence[Task]) -> Review:
         return review(plan(tasks, self.target, {}), self._deployment_of)
@@ -190,11 +190,11 @@ class Foundry:
                         "ek.Foundry().evaluators() lists them."
                     )
         judged = needs_deployment(spec) or spec.kind == "unknown"
-        return Scorer(_judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
+        return Scorer(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
 
-
-def _judge(deployment: str | None) -> str:
-    return f"Foundry ({deployment})" if deployment else "Foundry"
+    def _judge(self, deployment: str | None) -> str:
+        """One deployment name in two projects may be two models. The hash tells them apart and gives nothing away."""
+        return f"Foundry ({deployment}, project {self._project.identity[:6]})" if deployment else "Foundry"
 
 
 def _problems(criterion: Criterion, deployment: str | None, generates: bool) -> Iterator[str]:

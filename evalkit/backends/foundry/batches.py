@@ -11,12 +11,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from evalkit.backends.foundry.evaluators import repointed, wire_criterion
+from evalkit.backends.foundry.evaluators import wire_criterion
 from evalkit.backends.foundry.items import ROW_ID, answer_column
 from evalkit.backends.foundry.project import Json
 from evalkit.dataset.values import is_messages, passages, structured, text
 from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import Criterion
+from evalkit.definition.criteria import Criterion, repointed
 from evalkit.definition.plan import Task
 from evalkit.definition.schema import JSON_TYPES
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.backends.foundry.project import Json
 from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import DEPLOYMENT_KEYS, GRADERS, REFERENCE, SOURCE_REFERENCE, Criterion
+from evalkit.definition.criteria import DEPLOYMENT_KEYS, GRADERS, SOURCE_REFERENCE, Criterion, repointed
 from evalkit.definition.plan import Step
 
 LATEST = "latest"
@@ -133,12 +133,3 @@ def _pointed_at(sources: Mapping[str, str], parameters: Json) -> Json:
 
     code = {"source": SOURCE_REFERENCE.sub(in_source, parameters["source"])} if "source" in parameters else {}
     return repointed(parameters, sources) | code
-
-
-def repointed(value: Any, sources: Mapping[str, str]) -> Any:
-    """A JSON value with each `{{item.x}}` changed to the uploaded column that holds x."""
-    if isinstance(value, dict):
-        return {key: repointed(inner, sources) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [repointed(inner, sources) for inner in value]
-    return REFERENCE.sub(lambda match: "{{" + sources[match[1]] + "}}", value) if isinstance(value, str) else value

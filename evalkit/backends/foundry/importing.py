@@ -105,4 +105,9 @@ def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Crite
     needed = next((names for names in spec.needs if set(names) <= set(columns)), ())
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
     required = [name for name in needed if name in fields and name != "response"]
-    return Binding(Step(criterion, measure_of(criterion, scorer), fields, generated), required, answers)
+    return Binding(
+        Step(criterion, measure_of(criterion, scorer), fields, generated),
+        required,
+        answers,
+        reference=fields.get("ground_truth"),
+    )

@@ -25,6 +25,7 @@ class CloudRun:
     run_id: str | None = None  # None until the service is known to have it
     status: str = "unconfirmed"
     settled: bool = False  # its results are in the folder, or it has none
+    short: bool = False  # its listing lacked rows, which may yet appear
     report_url: str | None = None
     result_counts: Json | None = None
     per_testing_criteria_results: list[Json] = field(default_factory=list)

@@ -16,6 +16,7 @@ from evalkit.definition.criteria import Criterion
 from evalkit.definition.plan import Job
 from evalkit.errors import InputError, ServiceError, counted
 from evalkit.results.folder import RunFolder
+from evalkit.results.result import LOST
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds between polls
 SETTLING = 20.0  # seconds after which a run that no listing shows is taken not to exist
@@ -42,6 +43,11 @@ class Session:
                     self.ledger.forget(run)
             earlier = self.ledger.unsettled
             sent = {(row_id, name) for run in earlier for row_id in run.rows for name in run.evaluators}
+            for run in [run for run in self.ledger.runs if run.short]:  # look once more before paying again
+                with absent_is_fine():
+                    sent |= self._collect(run, tries=1)
+                run.short = False
+                self.ledger.save()
             tasks = [task for task in self.job.tasks if (task.row_id, task.step.measure.name) not in sent]
             for batch in plan(tasks, target, self.job.folder.generated()):
                 self._start(batch, deployment_of)
@@ -136,10 +142,11 @@ class Session:
         if run.status in ENDED:
             self.ledger.settle(run, reply)
 
-    def _collect(self, run: CloudRun) -> None:
+    def _collect(self, run: CloudRun, tries: int = TRIES) -> set[tuple[str, str]]:
+        """Record the run's results, and return the rows and evaluators that need no retry."""
         assert run.run_id
         steps, sent = [step for step in self.job.steps if step.measure.name in run.evaluators], set(run.rows)
-        for tried in range(1, TRIES + 1):
+        for tried in range(1, tries + 1):
             harvest, seen, strangers = Harvest(steps, run.generates), 0, 0
             for seen, item in enumerate(self.project.items(run.eval_id, run.run_id), 1):
                 if (row_id := str((item.get("datasource_item") or {}).get(ROW_ID))) in sent:
@@ -149,16 +156,20 @@ class Session:
                 if seen % 100 == 0:
                     self._pause(0)
                     self.job.status(f"fetched {seen:,} of {len(sent):,} rows")
-            if tried == TRIES or seen >= ((run.result_counts or {}).get("total") or 1):
+            run.short = seen < ((run.result_counts or {}).get("total") or 1)
+            if tried == tries or not run.short:
                 break
             self._pause(FIRST_PAUSE * tried)  # the listing is behind the run's own count
         if strangers:
             _say(f"Left out {counted(strangers, 'result')} of run {run.run_id} for rows that were not sent.")
         self.job.folder.record_generated(harvest.answers)
+        held = self.job.folder.results()
+        fresh = {key: result for key, result in harvest.results.items() if key not in held or held[key].outcome in LOST}
         # The run may hold more than this call asks for, as when a sample follows a full run.
         asked = {(task.row_id, task.step.measure.name) for task in self.job.tasks}
-        self.job.folder.record(result for key, result in harvest.results.items() if key not in asked)
-        self.job.record([result for key, result in harvest.results.items() if key in asked])
+        self.job.folder.record(result for key, result in fresh.items() if key not in asked)
+        self.job.record([result for key, result in fresh.items() if key in asked])
+        return {key for key, result in harvest.results.items() if result.outcome not in LOST}
 
     def _update(self, run: CloudRun, reply: Json) -> None:
         self.ledger.update(run, reply)

@@ -26,13 +26,20 @@ class Method:
     kind: Literal["code", "function", "embedded", "chat"]
     read: Callable[[Inputs], Inputs]  # from a task's inputs to the evaluator's
     score: Callable[..., Verdict] | Rubric  # takes the inputs by name, and can be sent to a worker
+    cached: bool = True
 
 
 def method_of(criterion: Criterion, judge: ChatJudge | None) -> Method:
     """Raises InputError with what to use instead."""
     spec = criterion.spec
     if criterion.function:
-        return Method("function", criterion.function.read, criterion.function.score)
+        # It may read a file or a service that has changed. Declaring a version is the promise to say so.
+        return Method(
+            "function",
+            criterion.function.read,
+            criterion.function.score,
+            criterion.function.declared_version is not None,
+        )
     if "code" in spec.local:
         return _code(criterion)
     if judge and "chat" in spec.local:

@@ -47,7 +47,7 @@ def sort_tasks(tasks: Sequence[Task], methods: dict[Step, Method], cache: Cache)
             continue
         key = digest(stamps[task.step], inputs)
         calls.setdefault(key, Call(method, inputs, [], key)).tasks.append(task)
-    for key, stored in cache.get(calls).items():
+    for key, stored in cache.get(key for key, call in calls.items() if call.method.cached).items():
         known += calls.pop(key).results(Verdict(**stored), reused=True)
     return list(calls.values()), known
 
@@ -63,7 +63,7 @@ def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None
     results, worth_keeping = [], {}
     for call, answer in answers:
         results += call.results(answer)
-        if call.key and results[-1].outcome != "error":
+        if call.key and call.method.cached and results[-1].outcome != "error":
             worth_keeping[call.key] = vars(answer)
     cache.put(worth_keeping)
     if results:
