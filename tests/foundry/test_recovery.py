@@ -208,10 +208,10 @@ def test_another_projects_endpoint_does_not_forget_a_started_run(evaluate, found
 
 def test_results_that_were_listed_late_are_not_bought_again(fake, evaluate):
     run_id, late = evaluate(rows(6), wait=False).service["run_id"], []
-    fake.fail("list_items", (500, {}), then=lambda: late.extend(fake.items[run_id].pop() for _ in range(2)))
+    fake.fail("list_items", (500, {}), then=lambda: late.extend(fake.items[run_id][0].pop() for _ in range(2)))
     assert outcomes(evaluate(rows(6))).count("missing") == 2
 
-    fake.items[run_id] += late
+    fake.items[run_id][0].extend(late)
     assert outcomes(evaluate(rows(6))) == ["pass"] * 6 and len(fake.runs) == 1
 
 
