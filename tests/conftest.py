@@ -1,10 +1,14 @@
 import os
+import signal
 
 import pytest
 from hypothesis import settings
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+
+# A shell starts background jobs with Ctrl-C ignored, and the tests of interrupting would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 SETTINGS = ("AZURE_", "OPENAI_", "EVALKIT_JUDGE", "MODEL_NAME", "GITHUB_")
 

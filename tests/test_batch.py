@@ -26,7 +26,7 @@ def evalkit(monkeypatch, capsys):
         monkeypatch.setattr(sys, "argv", ["evalkit", *map(str, arguments)])
         with pytest.raises(SystemExit) as ended:
             main()
-        printed = "".join(capsys.readouterr())
+        printed = "".join(reversed(capsys.readouterr()))  # progress on stderr, then the outcome
         assert "Traceback" not in printed
         return ended.value.code, printed
 
