@@ -121,12 +121,13 @@ def run(
 
 def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("evalkit-demo"), overwrite: Overwrite = False) -> None:
     """The whole job on the bundled data: score prompts v1 and v2, and decide whether v2 may ship."""
-    from evalkit.choices import load_data
+    from evalkit import batch
 
     print("Scoring 500 synthetic support answers from prompt v1, then from prompt v2, on this machine.", flush=True)
-    baseline = ek.evaluate(load_data("sample:v1"), DEMO_EVALUATORS, out / "prompt-v1", overwrite=overwrite)
-    given = {"data": "sample:v2", "evaluators": DEMO_EVALUATORS, "baseline": str(baseline.path), "overwrite": overwrite}
-    error = _execute(out, given)
+    # Through the notebooks too, so that the models are never loaded here and in a kernel at once.
+    baseline, given = out / "prompt-v1", {"data": "sample:v1", "evaluators": DEMO_EVALUATORS, "overwrite": overwrite}
+    batch.score(baseline, _only(given, DEFINE), _only(given, RUN))
+    error = _execute(out, given | {"data": "sample:v2", "baseline": str(baseline)})
     if error and not isinstance(error, GateError):  # the demo is meant to end in a hold
         raise error
 
