@@ -27,15 +27,16 @@ def decide(
     overall = summary.reset_index().sort_values(["change", "evaluator"]).to_dict("records")
     claims = overall + slices.to_dict("records")
     worse = [claim for claim in claims if claim["verdict"] == "worse"]
-    better = {claim["evaluator"]: claim for claim in overall if claim["verdict"] == "better"}
+    better = [claim["evaluator"] for claim in overall if claim["verdict"] == "better"]
     points = f"{margin * 100:g} points"
 
     if proven := [claim for claim in worse if claim.get("column") not in one_sided]:
         first, *others = proven
         sentence = f"the pass rate of {_subject(first)} fell {_move(first)}, which is more than chance"
         sentence += f" ({counted(first['lost'], 'row')} got worse and {first['gained']:,} better)"
-        if gain := better.get(first["evaluator"]):
-            sentence += f", although overall it rose {_move(gain)}"
+        whole = next(claim for claim in overall if claim["evaluator"] == first["evaluator"])
+        if whole["change"] > 0:
+            sentence += f", although overall it rose {_move(whole)}"
         if others:
             sentence += f"; also worse: {listed([_subject(claim) for claim in others], 3)}"
         return "hold", f"Hold: {sentence}."
@@ -54,7 +55,7 @@ def decide(
         cure = "score them and compare again"
     else:
         sliced = "no slice got clearly worse" if len(slices) else "there was no column of categories to check"
-        gains = f"; {listed(list(better))} improved" if better else ""
+        gains = f"; {listed(better)} improved" if better else ""
         return "ship", f"Ship: a fall of {points} or more is ruled out for every pass rate, and {sliced}{gains}."
     return "inconclusive", f"Inconclusive: {doubt}; {cure}."
 

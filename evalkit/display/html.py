@@ -75,7 +75,7 @@ def badge(outcome: str, label: str = "") -> Block:
 
 
 def range_bar(value: float, low: float, high: float, ends: tuple[float, float], outcome: str = "pass") -> Block:
-    """A dot and its interval on a track between `ends`, with a tick at zero where the track spans it."""
+    """A value and its interval on a track between `ends`, with a tick at zero where the track spans it."""
 
     def at(point: float) -> float:
         return 100 * (min(max(point, ends[0]), ends[1]) - ends[0]) / (ends[1] - ends[0])

@@ -54,6 +54,35 @@ def test_rows_beyond_the_embedded_judge_are_refused_by_place():
 
 def test_a_conversation_becomes_plain_text_with_tool_results_as_context():
     row = ek.load(INPUTS / "15-agent-messages.jsonl").rows[0]
-    expected = {"query": "Any beds at North Hut?", "response": "Three beds are free.", "context": ['{"free": 3}']}
+    expected = {
+        "query": "Any beds at North Hut?",
+        "response": "Three beds are free.",
+        "context": ["count beds, where the hut is north: the free is 3"],
+    }
     assert plain_inputs(row) == expected
     assert plain_inputs(row | {"context": "Given"})["context"] == ["Given"]
+
+
+def test_an_agents_answer_is_checked_against_the_call_that_each_result_answers():
+    def row(answer):
+        calls = [
+            {"type": "tool_call", "tool_call_id": city, "name": "fetch_weather", "arguments": {"location": city}}
+            for city in ("Oslo", "Rome")
+        ]
+        results = [
+            {"role": "tool", "tool_call_id": city, "content": f'{{"weather": "{sky}"}}'}
+            for city, sky in (("Rome", "sunny"), ("Oslo", "snow"))
+        ]
+        return {
+            "query": "Weather?",
+            "response": [{"role": "assistant", "content": calls}, *results, {"role": "assistant", "content": answer}],
+        }
+
+    run = ek.evaluate([row("It is sunny in Rome."), row("It is sunny in Oslo.")], ["groundedness"])
+    assert [result.outcome for result in run.results] == ["pass", "fail"]
+    assert outcomes(ek.evaluate(INPUTS / "15-agent-messages.jsonl", ["groundedness"])) == {"pass": 2, "skipped": 1}
+
+
+def test_a_follow_up_is_read_with_the_question_before_it():
+    conversation = ek.load(INPUTS / "15-agent-messages.jsonl").rows[2]["conversation"]["messages"]
+    assert plain_inputs({"messages": conversation})["query"] == "Do you rent skis? And helmets?"
