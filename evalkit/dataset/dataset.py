@@ -212,7 +212,7 @@ class Dataset:
 
 def _glimpse(value: Any) -> str:
     whole = text(value)
-    return whole if len(whole) <= 160 else f"{whole[:160]} …"
+    return whole if len(whole) <= 80 else f"{whole[:80]} …"
 
 
 def _holds_any(column: str, fields: Iterable[str]) -> bool:

@@ -49,7 +49,8 @@ def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
 
 def _tool_evidence(conversations: list[Any]) -> list[str]:
     """Each tool result in words, with the call that it answers: "Cloudy" alone does not say where."""
-    calls, evidence = {}, []
+    calls: dict[str, dict[str, Any]] = {}
+    evidence = []
     for message in (message for each in map(structured, conversations) if is_messages(each) for message in each):
         parts = [
             part for key in ("content", "tool_calls") if isinstance(message.get(key), list) for part in message[key]

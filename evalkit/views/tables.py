@@ -179,7 +179,7 @@ def agreement(
         | {"the judge's reason": line["reason"]}
         for line in worst.to_dict("records")
     ]
-    disagreements = table(differing, private=("question", "answer", "the judge's reason"), kind="ek-rows")
+    disagreements = table(differing, private=("question", "answer", "the judge's reason"), kind="ek-peek")
     return card(title, [table(counts), table(lines), disagreements], notes)
 
 

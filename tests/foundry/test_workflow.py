@@ -9,29 +9,9 @@ from evalkit.backends.foundry import batches
 from evalkit.definition.catalogue import builtins
 from tests.foundry import scoring
 from tests.foundry.samples import outcomes, paid, results, rows
+from tests.runs import WORKFLOW
 
 MAPPING = {"query": "{{item.query}}", "response": "{{item.response}}"}
-CASE = {
-    "name": "adventure-works-prompt-evaluation",
-    "data_source_config": {
-        "type": "custom",
-        "item_schema": {
-            "type": "object",
-            "required": ["query", "response"],
-            "properties": {name: {"type": "string"} for name in ("query", "response", "context", "ground_truth")},
-        },
-    },
-    "testing_criteria": [
-        {
-            "type": "azure_ai_evaluator",
-            "name": name,
-            "evaluator_name": f"builtin.{name}",
-            "initialization_parameters": {"deployment_name": "gpt-4.1-mini"},
-            "data_mapping": MAPPING | more,
-        }
-        for name, more in [("intent_resolution", {}), ("groundedness", {"context": "{{item.context}}"})]
-    ],
-}
 CONVERSATION = [
     {"role": "assistant", "content": [{"type": "tool_call", "tool_call_id": "1", "name": "stock", "arguments": {}}]},
     {"role": "tool", "tool_call_id": "1", "content": [{"type": "tool_result", "tool_result": "3 left"}]},
@@ -55,7 +35,7 @@ def test_the_plain_sdk_workflow_runs_on_the_fake_and_can_be_imported(fake, found
     dataset = project.datasets.upload_file(name="shop", version="1", file_path="rows.jsonl")
     with pytest.raises(ResourceExistsError):
         project.datasets.upload_file(name="shop", version="1", file_path="rows.jsonl")
-    definition = client.evals.create(**CASE)
+    definition = client.evals.create(**WORKFLOW)
     run = client.evals.runs.create(
         definition.id, data_source={"type": "jsonl", "source": {"type": "file_id", "id": dataset.id}}
     )
@@ -78,7 +58,7 @@ def test_the_plain_sdk_workflow_runs_on_the_fake_and_can_be_imported(fake, found
 def test_shuffled_pages_are_joined_by_id_in_one_cloud_run(fake, foundry, evaluate, capsys):
     fake.judge = lambda criterion, inputs: 1 + int(inputs["query"].split()[1][:-1]) % 5
 
-    run = evaluate(rows(250), CASE, backend=foundry(deployment=None))
+    run = evaluate(rows(250), WORKFLOW, backend=foundry(deployment=None))
 
     assert [r.score for r in results(run, "groundedness").values()] == [1 + n % 5 for n in range(250)]
     assert (len(fake.datasets), len(fake.evals), len(fake.runs)) == (1, 1, 1)
@@ -176,12 +156,12 @@ def test_graders_and_rubrics_read_renamed_columns(fake, evaluate):
 def test_the_backends_deployment_wins_and_the_setting_is_the_fallback(fake, foundry, evaluate, monkeypatch):
     with pytest.raises(ek.InputError, match="AZURE_AI_MODEL_DEPLOYMENT_NAME"):
         evaluate(rows(1), backend=foundry(deployment=None))
-    measure = evaluate(rows(1), CASE).measures["groundedness"]
+    measure = evaluate(rows(1), WORKFLOW).measures["groundedness"]
     assert criteria(fake)["groundedness"]["initialization_parameters"] == {"deployment_name": "judge"}
     assert measure.judge.startswith("Foundry (judge,") and "gpt-4.1-mini" in measure.note
 
     monkeypatch.setenv("MODEL_NAME", "fallback")
-    run = evaluate(rows(1), ["fluency", CASE["testing_criteria"][0]], "other", foundry(deployment=None))
+    run = evaluate(rows(1), ["fluency", WORKFLOW["testing_criteria"][0]], "other", foundry(deployment=None))
     assert [m.judge.split(",")[0] for m in run.measures.values()] == ["Foundry (fallback", "Foundry (gpt-4.1-mini"]
 
 
