@@ -1,4 +1,5 @@
 import os
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -34,6 +35,20 @@ def test_a_dask_cluster_gives_the_same_scores_and_survives_losing_a_worker(tmp_p
     assert scores(run)[1::2] == scores(ek.evaluate(data, ["f1_score"]))
     assert len({result.details["process"] for result in run.results[::2]} - {os.getpid()}) >= 2
     assert scores(judged) == pytest.approx(scores(ek.evaluate(ANSWERS, ["relevance"], "here")))
+
+
+@pytest.mark.parametrize(("losses", "outcome"), [(2, "pass"), (3, "error")])
+def test_a_batch_that_the_executor_loses_is_sent_again(losses, outcome):
+    class Losing(ThreadPoolExecutor):
+        sent = 0
+
+        def submit(self, work):
+            self.sent += 1
+            return super().submit(work if self.sent > losses else lambda: 1 / 0)
+
+    with Losing() as executor:
+        run = ek.evaluate([{"response": "yes", "truth": "yes"}], ["f1_score"], backend=ek.Local(executor=executor))
+    assert outcomes(run) == {outcome: 1}
 
 
 def test_the_embedded_judge_is_the_default_and_is_cached():

@@ -14,6 +14,7 @@ from evalkit.errors import ServiceError
 from evalkit.evaluators.function import describe
 
 Save = Callable[[Sequence[tuple[Call, Answer]]], None]
+BATCH_ATTEMPTS = 3
 SAVE_EVERY = 0.05  # seconds: the most work that a crash loses, beyond the call at hand
 
 
@@ -38,33 +39,39 @@ def run_here(calls: Iterable[Call], save: Save, stop: threading.Event) -> None:
 def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threading.Event, size: int, ahead: int) -> None:
     """In batches of `size`, with at most `ahead` of them handed over at a time."""
     left = iter(calls)
-    pending: dict[Future[list[Answer]], list[Call]] = {}
+    pending: dict[Future[list[Answer]], tuple[list[Call], int]] = {}
 
-    def collect(futures: Iterable[Future[list[Answer]]]) -> None:
+    def submit(batch: list[Call], attempt: int = 1) -> None:
+        # Bound, not passed as arguments: Dask would read the rows for tasks and keys of its own.
+        work = partial(_answers, [(call.method.score, call.inputs) for call in batch])
+        try:
+            pending[executor.submit(work)] = batch, attempt
+        except Exception as error:
+            raise ServiceError(f"The executor takes no work ({describe(error)}).") from error
+
+    def collect(futures: Iterable[Future[list[Answer]]], attempts: int) -> None:
         for future in futures:
-            batch = pending.pop(future)
+            batch, attempt = pending.pop(future)
             try:
                 answers = future.result()
             except ServiceError:
                 raise
             except Exception as error:  # a dead worker's name is its address, so only the kind is kept
+                if attempt < attempts:  # Dask does not redo a batch whose worker dies while handing it back
+                    submit(batch, attempt + 1)
+                    continue
                 answers = [f"The executor lost this row's batch ({type(error).__name__})."] * len(batch)
             save(list(zip(batch, answers, strict=True)))
 
     try:
         while not stop.is_set():
             while len(pending) < ahead and (batch := list(itertools.islice(left, size))):
-                # Bound, not passed as arguments: Dask would read the rows for tasks and keys of its own.
-                work = partial(_answers, [(call.method.score, call.inputs) for call in batch])
-                try:
-                    pending[executor.submit(work)] = batch
-                except Exception as error:
-                    raise ServiceError(f"The executor takes no work ({describe(error)}).") from error
+                submit(batch)
             if not pending:
                 break
-            collect(wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done)
+            collect(wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done, BATCH_ATTEMPTS)
     finally:
-        collect([future for future in pending if not future.cancel() and future.done()])
+        collect([future for future in pending if not future.cancel() and future.done()], attempts=1)
 
 
 def _answers(batch: list[tuple[Any, Inputs]]) -> list[Answer]:
