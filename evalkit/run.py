@@ -143,6 +143,8 @@ class Run:
         """The same scores under other pass marks. It makes no call and leaves the folder as it is."""
         wanted = {**(thresholds or {}), **more}
         moved = {name: _moved(self.measure(name), threshold) for name, threshold in wanted.items()}
+        if not moved:
+            return self
         changed = copy.copy(self)
         vars(changed).pop("by_evaluator", None)
         changed.measures = self.measures | moved

@@ -11,13 +11,18 @@ from evalkit.errors import did_you_mean, listed
 JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
 
+def type_rule(values: Iterable[Any]) -> dict[str, Any]:
+    """The schema of a column that holds these values."""
+    types = sorted({JSON_TYPES[type(value)] for value in values}) or ["string"]
+    return {"type": types[0] if len(types) == 1 else types}
+
+
 def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]) -> dict[str, Any]:
     """Describe these fields. Those `expected` are required if every row has them; a row may lack the others."""
     properties, required = {}, []
     for field in fields:
         values = [value for index in range(len(data)) if not is_blank(value := data.value(index, field))]
-        types = sorted({JSON_TYPES[type(value)] for value in values}) or ["string"]
-        properties[field] = {"type": types[0] if len(types) == 1 else types}
+        properties[field] = type_rule(values)
         if field in expected and len(values) == len(data):
             required.append(field)
     return {"type": "object", "properties": properties, "required": required}

@@ -18,7 +18,7 @@ from evalkit.dataset.values import is_messages, passages, structured, text
 from evalkit.definition.catalogue import Spec
 from evalkit.definition.criteria import Criterion, repointed
 from evalkit.definition.plan import Task
-from evalkit.definition.schema import JSON_TYPES
+from evalkit.definition.schema import type_rule
 
 MOST_ROWS = 100_000
 Row = Sequence[Task]  # one row's tasks, in the definition's order
@@ -53,10 +53,7 @@ class Batch:
         return [json.dumps(dict(zip(self.columns, row, strict=True))).encode() + b"\n" for row in rows]
 
     def eval_body(self, name: str, deployment_of: Callable[[Criterion], str | None]) -> Json:
-        properties = {}
-        for column, values in self.columns.items():
-            types = sorted({JSON_TYPES[type(value)] for value in values})
-            properties[column] = {"type": types[0] if len(types) == 1 else types}
+        properties = {column: type_rule(values) for column, values in self.columns.items()}
         schema = {"type": "object", "properties": properties, "required": list(properties)}
         return {
             "name": name,

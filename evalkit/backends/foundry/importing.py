@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
@@ -94,7 +95,7 @@ def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Crite
         criterion = Criterion(body["name"], spec, body, body.get("initialization_parameters") or {}, references)
     scorer = scorer_of(criterion)
     spec = scorer.spec or criterion.spec
-    criterion = Criterion(criterion.name, spec, body, criterion.parameters, criterion.references)
+    criterion = replace(criterion, spec=spec, body=body)
     columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
     generated = {  # by a target, or read from a trace that the rows do not repeat
         name: reference
