@@ -15,7 +15,7 @@ SIZES = (10_000, 100_000)
 
 
 def write_rows(version: str, rows: int, folder: Path) -> None:
-    from evalkit.choices import load_data
+    from evalkit.notebook.options import load_data
 
     sample = load_data(f"sample:{version}").rows
     with (folder / f"{version}.jsonl").open("w", encoding="utf-8") as file:
@@ -28,7 +28,7 @@ def measure(step: str, folder: Path) -> None:
     import scipy.stats  # noqa: F401  (imports are left out of the time, where they would flatter the ratio)
 
     import evalkit as ek
-    from evalkit import batch
+    from evalkit.notebook import headless
 
     ek.Report, ek.evaluate  # noqa: B018
     started = time.perf_counter()
@@ -39,7 +39,7 @@ def measure(step: str, folder: Path) -> None:
     elif step == "compare":
         ek.compare(folder / "v1", folder / "v2").regressions()
     else:
-        batch.analyze(folder / "v2", {"baseline": str(folder / "v1")})
+        headless.analyze(folder / "v2", {"baseline": str(folder / "v1")})
     print(json.dumps([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 

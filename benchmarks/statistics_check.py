@@ -8,12 +8,11 @@ import sys
 import numpy as np
 import pandas as pd
 
-from evalkit.analysis.agreement import confusion, corrected_pass_rate
-from evalkit.analysis.claims import holm
-from evalkit.analysis.decision import decide
-from evalkit.analysis.intervals import Floats, bounded_interval
-from evalkit.analysis.paired import Pairs, compare_family
-from evalkit.analysis.slices import slice_changes
+from evalkit.comparison.changes import Pairs, compare_family, slice_changes
+from evalkit.comparison.decision import decide
+from evalkit.stats.agreement import confusion, corrected_pass_rate
+from evalkit.stats.intervals import Floats, bounded_interval
+from evalkit.stats.significance import holm
 
 SIZES, RATES = (20, 50, 500), (0.5, 0.9, 0.99)
 LEAST_COVERAGE, MOST_FALSE_HOLDS = 0.94, 0.05

@@ -25,3 +25,9 @@ def without_secrets(text: str) -> str:
 def without_folders(text: str) -> str:
     """Each absolute path becomes its file's name."""
     return re.sub(f"{QUOTED_FOLDER}|{BARE_FOLDER}", "", text)
+
+
+def describe(error: BaseException) -> str:
+    """An exception in one line that is fit for a shared report: no traceback, secret or folder."""
+    message = without_folders(without_secrets(str(error)).strip().partition("\n")[0][:500])
+    return f"{type(error).__name__}: {message}" if message else type(error).__name__

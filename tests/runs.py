@@ -4,8 +4,8 @@ import itertools
 from pathlib import Path
 
 import evalkit as ek
-from evalkit.results.folder import Manifest, RunFolder
-from evalkit.results.result import Measure, Result
+from evalkit.store.folder import Manifest, RunFolder
+from evalkit.store.records import Measure, Result
 
 INPUTS = Path(__file__).parent / "inputs"
 numbers = itertools.count()

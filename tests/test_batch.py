@@ -12,9 +12,9 @@ import nbformat
 import pytest
 
 import evalkit as ek
-from evalkit.choices import bundled, load_data, save_definition
 from evalkit.cli import main
-from evalkit.parameters.convert import convert
+from evalkit.notebook.options import bundled, load_data, save_definition
+from evalkit.notebook.parameters import convert
 from tests.runs import INPUTS, WORKFLOW
 
 

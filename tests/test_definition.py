@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
-from evalkit.choices import check_data
-from evalkit.definition.catalogue import builtins
+from evalkit.evaluators.catalogue import builtins
+from evalkit.notebook.options import check_data
 from tests.runs import INPUTS, WORKFLOW
 
 ROW = {"query": "When does the gate shut?", "response": "At six.", "context": "It shuts at six.", "ground_truth": "six"}

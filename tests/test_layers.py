@@ -2,11 +2,15 @@
 
 import ast
 import graphlib
-import re
 from collections import defaultdict
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
+FACES = ["cli", "notebook"]
+SCORING = ["pipeline", "backends", "planning", "evaluators", "chat"]
+READING = ["report", "comparison", "results"]
+SHARED = ["store", "dataset", "stats", "display", "privacy", "settings", "files", "errors"]
+ORDER = [*FACES, *SCORING, *READING, *SHARED]
 
 
 def imports():
@@ -24,29 +28,33 @@ def imports():
     return found
 
 
-def part_imports():
-    parts = defaultdict(set)
+def test_no_modules_import_in_a_circle():
+    assert "evalkit.errors" in graphlib.TopologicalSorter(imports()).static_order()  # raises on a circle
+
+
+def test_a_package_imports_only_from_those_listed_after_it():
+    upward = []
     for module, imported in imports().items():
         if module not in ("evalkit", "evalkit.__main__"):
-            part = module.split(".")[1]
-            parts[part] |= {name.split(".")[1] for name in imported if name.startswith("evalkit.")} - {part}
-    return parts
+            depth = ORDER.index(module.split(".")[1])
+            parts = {name.split(".")[1] for name in imported if name.startswith("evalkit.")}
+            upward += [(module, part) for part in parts if ORDER.index(part) < depth]
+            if "evalkit" in imported and ORDER[depth] not in FACES:  # the public names reach every layer
+                upward.append((module, "evalkit"))
+    assert upward == []
 
 
-def test_no_modules_or_packages_import_in_a_circle():
-    for graph in (imports(), part_imports()):
-        assert len(list(graphlib.TopologicalSorter(graph).static_order())) > 20  # raises on a circle
-
-
-def test_no_module_imports_from_a_layer_above_it():
-    table = re.findall(r"^\| [\w ]+ \| (`.*`) \|", (ROOT / "docs/architecture.md").read_text(encoding="utf-8"), re.M)
-    depth = {part: at for at, line in enumerate(table) for part in re.findall(r"`(\w+)", line)}
-    assert [
-        (part, other) for part, others in part_imports().items() for other in others if depth[other] < depth[part]
-    ] == []
-
-
-def test_widgets_and_the_foundry_sdk_stay_in_their_packages():
-    for library, home in {"ipywidgets": "evalkit.forms", "azure.ai": "evalkit.backends.foundry"}.items():
+def test_each_outside_library_has_one_home():
+    homes = {
+        "ipywidgets": "evalkit.notebook.forms",
+        "papermill": "evalkit.notebook.headless",
+        "azure.ai": "evalkit.backends.foundry",
+        "dotenv": "evalkit.settings",
+    }
+    for library, home in homes.items():
         users = [module for module, imported in imports().items() if any(name.startswith(library) for name in imported)]
         assert users and all(module.startswith(home) for module in users)
+
+
+def test_at_most_six_modules_lie_loose():
+    assert len(list((ROOT / "evalkit").glob("*.py"))) <= 6

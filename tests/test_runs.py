@@ -193,7 +193,7 @@ def test_importing_evalkit_loads_no_heavy_library():
     loaded = set(
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     )
-    assert "evalkit.runner" in loaded
+    assert "evalkit.pipeline.evaluate" in loaded
     assert not loaded & {"pandas", "numpy", "scipy", "openai", "azure", "onnxruntime", "ipywidgets", "matplotlib"}
 
 

@@ -14,7 +14,7 @@ RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that 
 
 def init(folder: Path) -> None:
     """Copy the notebooks and the sample data into a folder, ready for `jupyter lab`."""
-    from evalkit.choices import bundled
+    from evalkit.notebook.options import bundled
 
     copies = {source: folder / source.name for source in sorted(bundled("notebooks").glob("*.ipynb"))}
     copies |= {
@@ -35,7 +35,7 @@ def init(folder: Path) -> None:
 
 def evaluators() -> None:
     """List the built-in evaluators."""
-    from evalkit.definition.catalogue import builtins
+    from evalkit.evaluators.catalogue import builtins
 
     for spec in builtins().values():
         print(f"{spec.name:27} {spec.about}. Scale {spec.scale_text}. Runs on: {spec.runs_on}.")
@@ -47,7 +47,7 @@ def report(
     row_text: RowText = True,
 ) -> None:
     """Render any executed notebook, or a run folder's, as one shareable HTML file."""
-    from evalkit.views.page import notebook_page
+    from evalkit.report.page import notebook_page
 
     if notebook.is_dir():
         notebook, out = notebook / "03_analyze.ipynb", out or notebook / "report.html"

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Context, Exit, Option
 
 import evalkit as ek
-from evalkit.analysis.rules import refuse_bad_options
 from evalkit.cli.chores import RowText
 from evalkit.errors import EvalkitError, GateError, InputError
-from evalkit.views.ci import COUNTS
+from evalkit.report.ci import COUNTS
+from evalkit.results.gate import refuse_bad_options
 
 if TYPE_CHECKING:
-    from evalkit.definition.check import Check
+    from evalkit.planning.check import Check
 
 Data = Annotated[str, Argument(help="A JSONL, JSON, CSV, xlsx or Parquet file; or sample:v1 or sample:v2.")]
 Evaluators = Annotated[list[str] | None, Option(metavar="A,B", help="Evaluator names, or module:function.")]
@@ -65,7 +65,7 @@ def check(
     confidence: Confidence = None,
 ) -> None:
     """Validate the data and estimate the work. Nothing is scored. With no evaluators, only describe the data."""
-    from evalkit.choices import load_data
+    from evalkit.notebook.options import load_data
 
     if evaluators or start_from:
         print(_checked(_given(context)))
@@ -121,12 +121,12 @@ def run(
 
 def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("evalkit-demo"), overwrite: Overwrite = False) -> None:
     """The whole job on the bundled data: score prompts v1 and v2, and decide whether v2 may ship."""
-    from evalkit import batch
+    from evalkit.notebook import headless
 
     print("Scoring 500 synthetic support answers from prompt v1, then from prompt v2, on this machine.", flush=True)
     # Through the notebooks too, so that the models are never loaded here and in a kernel at once.
     baseline, given = out / "prompt-v1", {"data": "sample:v1", "evaluators": DEMO_EVALUATORS, "overwrite": overwrite}
-    batch.score(baseline, _only(given, DEFINE), _only(given, RUN))
+    headless.score(baseline, _only(given, DEFINE), _only(given, RUN))
     error = _execute(out, given | {"data": "sample:v2", "baseline": str(baseline)})
     if error and not isinstance(error, GateError):  # the demo is meant to end in a hold
         raise error
@@ -134,8 +134,8 @@ def demo(out: Annotated[Path, Option(metavar="DIR")] = Path("evalkit-demo"), ove
 
 def _given(context: Context) -> dict[str, Any]:
     """The options that were typed, as notebook parameters. The rest keep the notebooks' own values."""
-    from evalkit.choices import refuse_secret_in
-    from evalkit.parameters.convert import convert
+    from evalkit.notebook.options import refuse_secret_in
+    from evalkit.notebook.parameters import convert
 
     given: dict[str, Any] = {
         name: list(value) if isinstance(value, tuple) else value
@@ -163,9 +163,9 @@ def _given(context: Context) -> dict[str, Any]:
 
 
 def _checked(given: dict[str, Any]) -> "Check":
-    from evalkit.choices import load_data, make_backend
-    from evalkit.eval_definition import checked
-    from evalkit.preflight import preflight
+    from evalkit.notebook.options import load_data, make_backend
+    from evalkit.pipeline.define import checked
+    from evalkit.pipeline.preflight import preflight
 
     if not given.get("evaluators") and "start_from" not in given:
         raise InputError("Say what to measure: --evaluators groundedness,relevance or --definition FILE.")
@@ -185,14 +185,14 @@ def _checked(given: dict[str, Any]) -> "Check":
 def _execute(
     out: Path, given: dict[str, Any], notebooks: Path | None = None, row_text: bool = True
 ) -> EvalkitError | None:
-    from evalkit import batch
+    from evalkit.notebook import headless
 
     planned = {f"planned_{name}": value for name, value in _only(given, ("gates", "baseline")).items()}
-    batch.score(out, _only(given, DEFINE), _only(given, RUN) | planned, notebooks)
+    headless.score(out, _only(given, DEFINE), _only(given, RUN) | planned, notebooks)
     if not given.get("wait", True):
         print("Not waiting. The same command without --no-wait fetches the results and writes the report.")
         return None
-    error = batch.analyze(out, _only(given, ANALYZE), notebooks, row_text)
+    error = headless.analyze(out, _only(given, ANALYZE), notebooks, row_text)
     results = json.loads((out / "results.json").read_bytes())
     for name, line in results["evaluators"].items():
         print(f"{name}: {COUNTS.format_map(line)}")

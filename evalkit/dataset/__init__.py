@@ -2,6 +2,6 @@
 
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import categorical_fields
-from evalkit.dataset.sources import load
+from evalkit.dataset.readers.load import load
 
 __all__ = ["Dataset", "categorical_fields", "load"]

@@ -13,12 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 from evalkit.dataset import fields as names
 from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of
+from evalkit.dataset.hashing import digest
 from evalkit.dataset.ids import hashed_ids, id_text, positions
 from evalkit.dataset.strict import plain
 from evalkit.dataset.values import is_blank, text
-from evalkit.display import html
+from evalkit.display import blocks
 from evalkit.errors import MOST_LISTED, InputError, ServiceError, counted, did_you_mean, listed
-from evalkit.hashing import digest
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +56,9 @@ class Dataset:
     def _repr_html_(self) -> str:
         first = [{column: _glimpse(row.get(column)) for column in self.columns[:12]} for row in self.rows[:5]]
         title = f"{self.name}: {counted(len(self), 'row')}, {counted(len(self.columns), 'column')}"
-        return html.card(title, [html.table(first, self.columns, "ek-peek")], map(html.private, self._findings())).html
+        return blocks.card(
+            title, [blocks.table(first, self.columns, "ek-peek")], map(blocks.private, self._findings())
+        ).html
 
     def _findings(self) -> list[str]:
         roles = [f"{role} = {' or '.join(map(repr, found))}" for role, found in self.candidates.items()]

@@ -7,8 +7,8 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from evalkit.dataset.fields import Row, field_value
+from evalkit.dataset.hashing import digest
 from evalkit.dataset.values import is_blank, structured, text, transcript
-from evalkit.hashing import digest
 
 
 def id_text(value: Any) -> str:

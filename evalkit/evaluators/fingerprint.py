@@ -18,7 +18,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, cast
 
-from evalkit.hashing import digest
+from evalkit.dataset.hashing import digest
 
 SIMPLE = (str, int, float, complex, type(None), type(Ellipsis))
 NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}", "<frozen")

@@ -12,12 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
+from evalkit.chat.loop import finish
+from evalkit.dataset.conversation import said
 from evalkit.errors import InputError, did_you_mean
-from evalkit.evaluators.background import finish
-from evalkit.evaluators.conversation import said
+from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.fingerprint import fingerprint
-from evalkit.evaluators.verdict import Verdict
-from evalkit.privacy import without_folders, without_secrets
+from evalkit.privacy import describe
 
 OPTIONS = ("name", "scale", "threshold", "higher_is_better", "version")
 
@@ -154,12 +154,6 @@ def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:
     except ValueError:
         return []
     return [p for p in found if p.kind in (p.POSITIONAL_OR_KEYWORD, p.KEYWORD_ONLY)]
-
-
-def describe(error: BaseException) -> str:
-    """An exception in one line that is fit for a shared report: no traceback, secret or folder."""
-    message = without_folders(without_secrets(str(error)).strip().partition("\n")[0][:500])
-    return f"{type(error).__name__}: {message}" if message else type(error).__name__
 
 
 def _is_number(value: Any) -> bool:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Sequence
 from itertools import takewhile
 
 from evalkit.evaluators import tokens
-from evalkit.evaluators.verdict import Verdict
+from evalkit.evaluators.base import Verdict
 
 Words = Sequence[str]
 ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")

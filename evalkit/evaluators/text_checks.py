@@ -4,7 +4,7 @@ import operator
 import re
 from collections.abc import Callable, Sequence
 
-from evalkit.evaluators.verdict import Verdict
+from evalkit.evaluators.base import Verdict
 
 REFERENCE = "{{ground_truth}}"
 OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {

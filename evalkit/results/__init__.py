@@ -1,1 +1,1 @@
-"""Results and the folder that keeps them."""
+"""One run, opened: its frames, totals, gates and weak spots. No network, SDK or model."""

@@ -9,7 +9,7 @@ import pandas as pd
 from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.values import text
 from evalkit.errors import InputError, did_you_mean, listed
-from evalkit.results.result import Result
+from evalkit.store.records import Result
 
 BLANK = "(blank)"
 COLUMNS = [

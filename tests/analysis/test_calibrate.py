@@ -2,8 +2,8 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
-from evalkit.results.folder import RunFolder
-from evalkit.results.labels import save_label
+from evalkit.store.folder import RunFolder
+from evalkit.store.labels import save_label
 from tests.runs import run_of
 
 JUDGE = [5] * 25 + [1] * 25 + [5] * 50

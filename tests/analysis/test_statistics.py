@@ -5,9 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalkit.analysis.agreement import cohens_kappa, corrected_pass_rate
-from evalkit.analysis.claims import benjamini_hochberg, detectable_change, holm, rows_to_clear
-from evalkit.analysis.intervals import Units, bounded_interval, exact_interval
+from evalkit.stats.agreement import cohens_kappa, corrected_pass_rate
+from evalkit.stats.intervals import Units, bounded_interval, exact_interval
+from evalkit.stats.significance import benjamini_hochberg, detectable_change, holm, rows_to_clear
 
 
 def by_drawing(values, scale, clusters=None):

@@ -12,7 +12,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from evalkit.dataset import load, strict, workbooks
+from evalkit.dataset import load, strict
+from evalkit.dataset.readers import xlsx
 from evalkit.errors import ServiceError
 from tests.dataset.files import jsonl, refused, saved, table, workbook
 
@@ -219,7 +220,7 @@ def test_input_past_a_limit_is_refused(monkeypatch):
         file.truncate(strict.MAX_FILE_BYTES + 1)
     with zipfile.ZipFile(workbook(data=GRID), "a", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr("padding.xml", " " * 200_000)
-    monkeypatch.setattr(workbooks, "MAX_FILE_BYTES", 100_000)
+    monkeypatch.setattr(xlsx, "MAX_FILE_BYTES", 100_000)
 
     assert "limit" in refused("huge.jsonl")
     assert "unpacks to more than" in refused("data.xlsx")

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import models, terms, text
-from evalkit.evaluators.embedded.scale import one_to_five
+from evalkit.evaluators.embedded.models import one_to_five
 
 PIECES = ["Ship", "it", "3", "p.m.", ". ", "? ", "。", " ", "\n", "\r\n", "- ", "**", "|", ":", "[1]", "# ", "a" * 300]
 

@@ -3,15 +3,15 @@ import functools
 import pytest
 
 import evalkit as ek
-from evalkit.backends.foundry import runs
+from evalkit.backends.foundry import session
 from tests.foundry.fake import FakeFoundry
 
 
 @pytest.fixture(autouse=True)
 def short_waits(monkeypatch):
-    monkeypatch.setattr(runs, "FIRST_PAUSE", 0.005)
-    monkeypatch.setattr(runs, "LONGEST_PAUSE", 0.02)
-    monkeypatch.setattr(runs, "SETTLING", 0.3)
+    monkeypatch.setattr(session, "FIRST_PAUSE", 0.005)
+    monkeypatch.setattr(session, "LONGEST_PAUSE", 0.02)
+    monkeypatch.setattr(session, "SETTLING", 0.3)
     monkeypatch.setattr("openai._base_client.INITIAL_RETRY_DELAY", 0.001)
 
 

@@ -6,7 +6,7 @@ from collections import Counter
 
 import jsonschema_rs
 
-from evalkit.definition.catalogue import builtins
+from evalkit.evaluators.catalogue import builtins
 
 SLOT = re.compile(r"\{\{\s*(.+?)\s*\}\}")
 FURTHER_METRICS = {"builtin.output_quality": ["fluency", "coherence"], "builtin.indirect_attack": ["xpia_intrusion"]}

@@ -220,10 +220,10 @@ JOBS = """
 import os, sys
 import azure.ai.projects, azure.storage.blob, openai
 import evalkit as ek
-from evalkit.backends.foundry import runs
+from evalkit.backends.foundry import session
 from tests.foundry import access, samples
 
-runs.FIRST_PAUSE, runs.SETTLING = 0.005, 0.5
+session.FIRST_PAUSE, session.SETTLING = 0.005, 0.5
 for line in sys.stdin:
     endpoint, out = line.split()
     if not os.fork():
@@ -261,7 +261,7 @@ def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secr
 @pytest.mark.parametrize("step", ["record_generated", "spend"])
 def test_a_crash_while_results_are_saved_loses_none(fake, evaluate, monkeypatch, step):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
-        patch.setattr(f"evalkit.results.folder.RunFolder.{step}", lambda *_: 1 / 0)
+        patch.setattr(f"evalkit.store.folder.RunFolder.{step}", lambda *_: 1 / 0)
         evaluate(rows(3))
 
     run = evaluate(rows(3))

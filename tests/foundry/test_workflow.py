@@ -6,7 +6,7 @@ import pytest
 
 import evalkit as ek
 from evalkit.backends.foundry import batches
-from evalkit.definition.catalogue import builtins
+from evalkit.evaluators.catalogue import builtins
 from tests.foundry import scoring
 from tests.foundry.samples import outcomes, paid, results, rows
 from tests.runs import WORKFLOW

@@ -1,6 +1,6 @@
 import pytest
 
-from evalkit.evaluators.chat import pacing
+from evalkit.chat import pacing
 
 
 @pytest.fixture(autouse=True)

@@ -12,7 +12,7 @@ import pytest
 from aiohttp import web
 
 import evalkit as ek
-from evalkit.evaluators.chat.pacing import FIRST_CALLS, Limit, retry_after
+from evalkit.chat.pacing import FIRST_CALLS, Limit, retry_after
 from tests.local.fake_judge import FakeJudge, completion, failure
 from tests.local.helpers import chat, judge, outcomes, right_scores, rows, scores
 

@@ -8,8 +8,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalkit as ek
-from evalkit.definition.catalogue import builtins
-from evalkit.evaluators.chat.prompts import Rubric
+from evalkit.evaluators.catalogue import builtins
+from evalkit.evaluators.rubric import Rubric
 from tests.local.fake_judge import FakeJudge, failure
 from tests.local.helpers import INPUTS, chat, everything_in, judge, outcomes, right_scores, rows, scores
 

@@ -11,20 +11,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from evalkit.backends.foundry import importing, runs
+from evalkit.backends.foundry import importing, session
 from evalkit.backends.foundry.batches import plan
-from evalkit.backends.foundry.evaluators import LATEST, THRESHOLD_KEYS, live_spec, needs_deployment, prompt_evaluator
 from evalkit.backends.foundry.failures import explained
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
 from evalkit.backends.foundry.review import review
-from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import DEPLOYMENT_KEYS, Criterion, references_in
-from evalkit.definition.plan import Job, Review, Scorer, Task
+from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, live_spec, needs_deployment, prompt_evaluator
 from evalkit.errors import InputError, ServiceError, did_you_mean
-from evalkit.results.folder import RunFolder
-from evalkit.run import Run, load_run
+from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, references_in
+from evalkit.planning.plan import Job, Review, Scorer, Task
+from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
+from evalkit.store.folder import RunFolder
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -88,20 +88,20 @@ class Foundry:
         return review(plan(tasks, self.target, {}), self._deployment_of)
 
     def score(self, job: Job) -> None:
-        runs.Session(self._project, job, self.timeout).score(self.target, self._deployment_of)
+        session.Session(self._project, job, self.timeout).score(self.target, self._deployment_of)
 
     def cancel(self, run: Run | str | os.PathLike[str]) -> list[str]:
         """Cancel the cloud runs that a run or its folder is waiting for, and return their ids."""
         folder = RunFolder(run.path if isinstance(run, Run) else run)
         if folder.manifest() is None:
             raise InputError(f"{folder.path} is not a run folder: it has no run.json. ek.runs() lists the runs.")
-        return runs.cancel(self._project, folder)
+        return session.cancel(self._project, folder)
 
     def import_run(self, eval_id: str, run_id: str, out: str | os.PathLike[str] | None = None) -> Run:
         """Fetch a run that was made elsewhere, such as in the portal, waiting for it if need be."""
-        reply = runs.await_end(self._project, eval_id, run_id, self.timeout)
+        reply = session.await_end(self._project, eval_id, run_id, self.timeout)
         if status_of(reply) != "completed":
-            raise ServiceError(runs.unfinished(reply))
+            raise ServiceError(session.unfinished(reply))
         scorer_of = functools.partial(self._scorer, strict=False)
         return load_run(importing.import_run(self._project, eval_id, reply, out, scorer_of))
 
@@ -164,9 +164,9 @@ class Foundry:
         if not is_listed():
             with explained("register the evaluator"):
                 self._project.sdk.evaluators.create_version(name=name, evaluator_version=body)
-            until = time.monotonic() + runs.SETTLING
+            until = time.monotonic() + session.SETTLING
             while not is_listed() and time.monotonic() < until:  # a new version takes a moment to appear
-                time.sleep(runs.FIRST_PAUSE)
+                time.sleep(session.FIRST_PAUSE)
         return name
 
     def _deployment_of(self, criterion: Criterion) -> str | None:

@@ -11,14 +11,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from evalkit.backends.foundry.evaluators import wire_criterion
 from evalkit.backends.foundry.items import ROW_ID, answer_column
 from evalkit.backends.foundry.project import Json
+from evalkit.backends.foundry.wire import wire_criterion
 from evalkit.dataset.values import is_messages, passages, structured, text
-from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import Criterion, repointed
-from evalkit.definition.plan import Task
-from evalkit.definition.schema import type_rule
+from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.criteria import Criterion, repointed
+from evalkit.planning.plan import Task
+from evalkit.planning.schema import type_rule
 
 MOST_ROWS = 100_000
 Row = Sequence[Task]  # one row's tasks, in the definition's order

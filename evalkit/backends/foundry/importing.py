@@ -11,14 +11,14 @@ from evalkit.backends.foundry.items import ROW_ID, Harvest, answer_column
 from evalkit.backends.foundry.ledger import CloudRun, Ledger
 from evalkit.backends.foundry.project import Json, Project
 from evalkit.dataset import Dataset, load
-from evalkit.definition.binding import ANSWER, Binding, measure_of
-from evalkit.definition.catalogue import Spec
-from evalkit.definition.criteria import Criterion, parse_criterion, references_in
-from evalkit.definition.plan import Scorer, Step
+from evalkit.dataset.hashing import digest
 from evalkit.errors import InputError, ServiceError
-from evalkit.hashing import digest
-from evalkit.results.folder import Manifest, RunFolder
-from evalkit.results.result import Result
+from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.binding import ANSWER, Binding, measure_of
+from evalkit.planning.criteria import Criterion, parse_criterion, references_in
+from evalkit.planning.plan import Scorer, Step
+from evalkit.store.folder import Manifest, RunFolder
+from evalkit.store.records import Result
 
 
 def import_run(

@@ -7,9 +7,9 @@ from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
 from evalkit.dataset.strict import plain
 from evalkit.dataset.values import is_blank, tool_calls, tool_results
-from evalkit.definition.binding import ANSWER
-from evalkit.definition.plan import Step
-from evalkit.results.result import SCORED, Outcome, Result
+from evalkit.planning.binding import ANSWER
+from evalkit.planning.plan import Step
+from evalkit.store.records import SCORED, Outcome, Result
 
 ROW_ID = "row_id"
 TWO_SCORES = "Foundry returned this row twice, with different scores."

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.backends.foundry.project import Json
-from evalkit.results.folder import RunFolder
-from evalkit.results.result import Usage
+from evalkit.store.folder import RunFolder
+from evalkit.store.records import Usage
 
 ENDED = ("completed", "failed", "canceled", "error")
 SHOWN = ("eval_id", "run_id", "status", "report_url", "result_counts", "per_testing_criteria_results")

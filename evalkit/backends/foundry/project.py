@@ -12,8 +12,8 @@ from typing import Any
 from urllib.parse import quote
 
 from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
+from evalkit.dataset.hashing import digest
 from evalkit.errors import InputError, ServiceError
-from evalkit.hashing import digest
 from evalkit.settings import setting
 
 Json = dict[str, Any]

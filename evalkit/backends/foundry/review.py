@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 
 from evalkit.backends.foundry.batches import Batch
 from evalkit.dataset.values import text, transcript
-from evalkit.definition.criteria import Criterion
-from evalkit.definition.plan import Review
 from evalkit.errors import counted, listed
-from evalkit.results.result import Usage
+from evalkit.planning.criteria import Criterion
+from evalkit.planning.plan import Review
+from evalkit.store.records import Usage
 
 MOST_ROW_BYTES = 2_000_000
 PROMPT_TOKENS, REPLY_TOKENS = 1500, 150  # assumed for each judge call: the service's prompts are its own

@@ -9,20 +9,19 @@ from dataclasses import dataclass
 from functools import partial
 from typing import cast
 
-from evalkit.backends.local.cache import Cache
-from evalkit.backends.local.methods import USE_CHAT, USE_FOUNDRY, Inputs, Method, method_of, scorer_of
-from evalkit.backends.local.work import Call, code_calls, save, sort_tasks
-from evalkit.backends.local.workers import Save, run_here, run_on
-from evalkit.definition.criteria import Criterion
-from evalkit.definition.plan import Job, Review, Scorer, Step, Task
+from evalkit.backends.local.workers import Call, Save, code_calls, run_here, run_on, save, sort_tasks
+from evalkit.chat.loop import finish
+from evalkit.chat.model import ChatJudge
+from evalkit.chat.pacing import Limit, Pacer
 from evalkit.errors import InputError, counted, listed
 from evalkit.evaluators import embedded
-from evalkit.evaluators.background import finish
-from evalkit.evaluators.chat import ChatJudge
-from evalkit.evaluators.chat.pacing import Limit, Pacer
-from evalkit.evaluators.chat.prompts import REPLY_TOKENS, Rubric
 from evalkit.evaluators.fingerprint import running
-from evalkit.results.folder import SCORES
+from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY, Inputs, Method, method_of, scorer_of
+from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
+from evalkit.planning.criteria import Criterion
+from evalkit.planning.plan import Job, Review, Scorer, Step, Task
+from evalkit.store.cache import Cache
+from evalkit.store.folder import SCORES
 
 
 @dataclass
@@ -106,7 +105,7 @@ class Local:
 
 
 async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> BaseException | None:
-    from evalkit.evaluators.chat.client import Client
+    from evalkit.chat.client import Client
 
     by_key = {call.key: call for call in calls}
 

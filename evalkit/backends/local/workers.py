@@ -3,15 +3,42 @@
 import itertools
 import threading
 import time
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from evalkit.backends.local.methods import Inputs
-from evalkit.backends.local.work import Answer, Call
+from evalkit.dataset.hashing import digest
 from evalkit.errors import ServiceError
-from evalkit.evaluators.function import describe
+from evalkit.evaluators.base import Verdict
+from evalkit.evaluators.registry import Inputs, Method
+from evalkit.planning.plan import Job, Step, Task
+from evalkit.privacy import describe
+from evalkit.store.cache import Cache
+from evalkit.store.records import Result
+
+Answer = Verdict | str  # text is the reason for an error
+
+
+@dataclass(slots=True)
+class Call:
+    """One scoring, for all the tasks that have the same inputs."""
+
+    method: Method
+    inputs: Inputs
+    tasks: list[Task]
+    key: str = ""  # in the cache; empty for what is quicker to compute than to look up
+
+    @property
+    def evaluator(self) -> str:
+        return self.tasks[0].step.criterion.spec.name
+
+    def results(self, answer: Answer, reused: bool = False) -> list[Result]:
+        if isinstance(answer, str):
+            return [task.error(answer) for task in self.tasks]
+        return [task.judged(answer, reused) for task in self.tasks]
+
 
 Save = Callable[[Sequence[tuple[Call, Answer]]], None]
 BATCH_ATTEMPTS = 3
@@ -85,3 +112,41 @@ def _answer(score: Any, inputs: Inputs) -> Answer:
         raise
     except (Exception, SystemExit) as error:
         return describe(error)
+
+
+def sort_tasks(tasks: Sequence[Task], methods: dict[Step, Method], cache: Cache) -> tuple[list[Call], list[Result]]:
+    """For the tasks that are worth caching: the calls to make, and the results that need none."""
+    calls: dict[str, Call] = {}
+    known = []
+    stamps = {step: digest(step.measure.signature, step.measure.judge, step.measure.version) for step in methods}
+    for task in tasks:
+        method = methods[task.step]
+        if method.kind == "code":
+            continue
+        inputs = method.read(task.inputs)
+        if method.kind != "function" and inputs.get("response") in ("", []):  # a conversation that ends unanswered
+            known.append(task.step.no_answer(task.row_id))
+            continue
+        key = digest(stamps[task.step], inputs)
+        calls.setdefault(key, Call(method, inputs, [], key)).tasks.append(task)
+    for key, stored in cache.get(key for key, call in calls.items() if call.method.cached).items():
+        known += calls.pop(key).results(Verdict(**stored), reused=True)
+    return list(calls.values()), known
+
+
+def code_calls(tasks: Sequence[Task], methods: dict[Step, Method]) -> Iterator[Call]:
+    """Made as they are needed, since there may be hundreds of thousands."""
+    for task in tasks:
+        if (method := methods[task.step]).kind == "code":
+            yield Call(method, method.read(task.inputs), [task])
+
+
+def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None:
+    results, worth_keeping = [], {}
+    for call, answer in answers:
+        results += call.results(answer)
+        if call.key and call.method.cached and results[-1].outcome != "error":
+            worth_keeping[call.key] = vars(answer)
+    cache.put(worth_keeping)
+    if results:
+        job.record(results)

@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from typing import Any
 
+from evalkit.dataset.hashing import digest
+from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import language, models
-from evalkit.evaluators.verdict import Verdict
-from evalkit.hashing import digest
 
 METHOD = 8  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters

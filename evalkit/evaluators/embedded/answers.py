@@ -4,6 +4,7 @@ import math
 import re
 from typing import Any
 
+from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import kinds, models, terms
 from evalkit.evaluators.embedded.claims import (
     AUXILIARY,
@@ -14,9 +15,8 @@ from evalkit.evaluators.embedded.claims import (
     content,
     question,
 )
-from evalkit.evaluators.embedded.scale import one_to_five, weighed
+from evalkit.evaluators.embedded.models import one_to_five, weighed
 from evalkit.evaluators.embedded.text import Sentence, quoted, sentences, windows
-from evalkit.evaluators.verdict import Verdict
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {"rank": 0.32, "overlap": 2.9, "bias": -1.09}

@@ -5,12 +5,12 @@ import re
 from dataclasses import dataclass
 from typing import Any
 
+from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import models, terms
 from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
-from evalkit.evaluators.embedded.scale import one_to_five, weighed
+from evalkit.evaluators.embedded.models import one_to_five, weighed
 from evalkit.evaluators.embedded.text import quoted
-from evalkit.evaluators.verdict import Verdict
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {

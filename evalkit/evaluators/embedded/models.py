@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import math
 import sys
 import threading
 from dataclasses import dataclass, replace
@@ -158,3 +159,13 @@ def _own_folder(model: Model) -> Path | None:
 def _file_hash(path: Path, size: int, modified: int) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def one_to_five(log_odds: float) -> float:
+    """Even odds are exactly 3, the pass mark, and rounding never carries a failure over it."""
+    score = round(3 + 2 * math.tanh(log_odds / 2), 2)
+    return score if log_odds >= 0 else min(score, 2.99)
+
+
+def weighed(signals: dict[str, float], weights: dict[str, float]) -> float:
+    return weights["bias"] + sum(weights[name] * value for name, value in signals.items())

@@ -3,12 +3,12 @@
 import re
 from typing import Any
 
+from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import models, terms
 from evalkit.evaluators.embedded.claims import OPENS_YES_OR_NO, YES_OR_NO, asked, content, is_no, question
 from evalkit.evaluators.embedded.evidence import Evidence
-from evalkit.evaluators.embedded.scale import one_to_five, weighed
+from evalkit.evaluators.embedded.models import one_to_five, weighed
 from evalkit.evaluators.embedded.text import plain, quoted, windows
-from evalkit.evaluators.verdict import Verdict
 
 # For short answers. Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {"recall": 2.33, "up_front": 1.15, "entailment": 0.15, "contradiction": -0.15, "bias": -1.75}

@@ -1,1 +1,0 @@
-"""Statistics over frames and plain values: no network, no SDK, no model."""

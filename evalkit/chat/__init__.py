@@ -1,0 +1,1 @@
+"""Calling a chat model, to judge or to answer."""

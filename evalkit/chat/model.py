@@ -1,0 +1,115 @@
+"""Which chat model to call, where, and with which key."""
+
+import json
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any
+from urllib.parse import urlsplit
+
+from evalkit.dataset.hashing import digest
+from evalkit.errors import InputError
+from evalkit.settings import setting
+from evalkit.store.records import Usage
+
+OPENAI = "https://api.openai.com/v1/chat/completions"
+AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+
+
+class ChatJudge:
+    """A model at OpenAI, Azure OpenAI, Foundry or any OpenAI-compatible server.
+
+    `credential` is an Entra ID credential. `prices` are those of a million prompt tokens and a million reply tokens.
+    `parameters` join each request, as in {"temperature": 0}. `max_concurrency` caps the calls in flight, and
+    `timeout` the seconds that each may take.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        base_url: str | None = None,
+        *,
+        api_key: str | None = None,
+        credential: Any = None,
+        prices: Sequence[float] | None = None,
+        parameters: Mapping[str, Any] | None = None,
+        max_concurrency: int = 128,
+        timeout: float = 300,
+    ) -> None:
+        self.model, self.credential, self.prices = model, credential, prices
+        self.parameters, self.max_concurrency, self.timeout = dict(parameters or {}), max_concurrency, timeout
+        default = setting("OPENAI_BASE_URL") or OPENAI
+        self.url = _endpoint(base_url or default)
+        self.on_azure = self.url.startswith("https:") and _is_azure(self.url)
+        takes_openai_key = self.url in (OPENAI, _endpoint(default))
+        self.key_setting = "OPENAI_API_KEY" if takes_openai_key else "EVALKIT_JUDGE_API_KEY"
+        self._api_key = api_key
+        if problems := self._problems():
+            raise InputError(*problems)
+
+    def __repr__(self) -> str:
+        return f"ChatJudge({self.name!r})"
+
+    @property
+    def name(self) -> str:
+        """For reports: a hash tells servers and settings apart without giving the address away."""
+        if self.url == OPENAI and not self.parameters:
+            return self.model
+        shown = re.split(r"[\\/]", self.model)[-1]  # a local server may name its model by a path
+        return f"{shown} ({digest(self.model, self.url, self.parameters)[:8]})"
+
+    def key(self) -> str | None:
+        key = None if self.credential else (self._api_key or setting(self.key_setting) or "").strip()
+        if key and not (key.isascii() and key.isprintable()):
+            raise InputError("The judge's key holds a line break or a character outside ASCII. Copy it again.")
+        if not key and self.url == OPENAI:
+            raise InputError(f"{self.model} at OpenAI needs a key. Set OPENAI_API_KEY, or give another server's URL.")
+        return key
+
+    def usage(self, calls: int, prompt_tokens: int, completion_tokens: int) -> Usage:
+        cost = (prompt_tokens * self.prices[0] + completion_tokens * self.prices[1]) / 1e6 if self.prices else None
+        return Usage(self.name, calls, prompt_tokens, completion_tokens, cost)
+
+    def _problems(self) -> list[str]:
+        problems = []
+        if not isinstance(self.model, str) or not self.model.strip():
+            problems.append(f"ChatJudge needs the name of a model or deployment; found {self.model!r}.")
+        match self.prices:
+            case None | [int() | float(), int() | float()]:
+                pass
+            case _:
+                problems.append("prices are those of a million prompt and a million reply tokens, as in (0.4, 1.6).")
+        if not isinstance(self.max_concurrency, int) or self.max_concurrency < 1:
+            problems.append(f"max_concurrency must be 1 or more; found {self.max_concurrency!r}.")
+        if not isinstance(self.timeout, int | float) or not self.timeout > 0:
+            problems.append(f"timeout must be a number of seconds; found {self.timeout!r}.")
+        if self.credential and not hasattr(self.credential, "get_token"):
+            problems.append("credential must be an Entra ID credential. Give a key as api_key.")
+        if self.credential and (self._api_key or self.url == OPENAI):
+            problems.append("A credential goes with an Azure endpoint as base_url, and without api_key.")
+        try:
+            json.dumps(self.parameters, allow_nan=False)
+        except (TypeError, ValueError) as error:
+            problems.append(f"parameters must be plain JSON values ({error}).")
+        if taken := {"model", "messages", "stream"} & set(self.parameters):
+            problems.append(f"parameters cannot set {', '.join(sorted(taken))}.")
+        return problems
+
+
+def _endpoint(base_url: str) -> str:
+    """The address of chat completions, from any of the forms in which servers and portals give theirs."""
+    try:
+        parts = urlsplit(base_url.strip())
+        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0 and "@" not in parts.netloc
+    except ValueError:
+        valid = False
+    if not valid:  # not quoted, since it may hold a password
+        raise InputError("The judge's URL must look like http://localhost:11434/v1, with no user name or password.")
+    path, query = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1", parts.query
+    if _is_azure(base_url):
+        project = re.match(r"/api/projects/[^/]+", path)
+        path, query = f"{project[0] if project else ''}/openai/v1", ""
+    return f"{parts.scheme}://{parts.netloc.lower()}{path}/chat/completions" + (f"?{query}" if query else "")
+
+
+def _is_azure(url: str) -> bool:
+    return (urlsplit(url.strip()).hostname or "").endswith(AZURE_HOSTS)

@@ -1,0 +1,1 @@
+"""A run set against something else: another run, or labels."""

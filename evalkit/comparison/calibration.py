@@ -1,0 +1,215 @@
+"""Can this judge be trusted? Set it against people's labels, or against another judge."""
+
+import math
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from evalkit.dataset import load
+from evalkit.dataset.hashing import digest
+from evalkit.dataset.ids import comparable
+from evalkit.dataset.values import text
+from evalkit.display import blocks
+from evalkit.errors import InputError, counted, did_you_mean, listed
+from evalkit.results import frames
+from evalkit.results.run import Run
+from evalkit.stats.agreement import cohens_kappa, confusion, corrected_pass_rate
+from evalkit.stats.intervals import exact_interval
+from evalkit.store.folder import RunFolder
+from evalkit.store.labels import read_labels, saved_labels
+from evalkit.store.records import SCORED
+
+
+class Agreement:
+    """A judge against a reference, on the rows that both gave a verdict."""
+
+    def __init__(
+        self,
+        run: Run,
+        evaluator: str,
+        labels: Mapping[str, tuple[bool, float | None]],
+        reference: str,
+        picked: Collection[str] = (),
+    ) -> None:
+        """`picked` are rows that a person chose to label, which would bias an estimate of the pass rate."""
+        self.run, self.measure, self.reference = run, run.measure(evaluator), reference
+        judged = _scored(run, evaluator)
+        ids = judged.index[judged.index.isin(list(labels))]
+        if ids.empty:
+            raise InputError(
+                f"No row that {evaluator} scored has a label. ek.sample_to_label(run) draws rows to label."
+            )
+        self._table = table = pd.DataFrame(
+            {
+                "judge_passed": judged["outcome"][ids] == "pass",
+                "judge_score": judged["score"][ids],
+                "reference_passed": [labels[row_id][0] for row_id in ids],
+                "reference_score": pd.Series([labels[row_id][1] for row_id in ids], index=ids, dtype=float),
+                "reason": judged["reason"][ids],
+            }
+        )
+        self.rows, self.unjudged = len(ids), len(labels) - len(ids)
+        self.confusion = confusion(table["judge_passed"], table["reference_passed"])
+        self.accuracy = float((table["judge_passed"] == table["reference_passed"]).mean())
+        self.kappa = cohens_kappa(self.confusion)
+        # Bare verdicts stand in for scores, turned so that agreement is positive on a lower-is-better scale too.
+        verdicts = table["reference_passed"] * (1.0 if self.measure.higher_is_better else -1.0)
+        theirs = table["reference_score"] if table["reference_score"].notna().all() else verdicts
+        varied = table["judge_score"].nunique() > 1 and theirs.nunique() > 1
+        self.pearson = float(table["judge_score"].corr(theirs)) if varied else math.nan
+        self.spearman = float(table["judge_score"].corr(theirs, method="spearman")) if varied else math.nan
+        self._passed = int((judged["outcome"] == "pass").sum()), len(judged)
+        self._drawn = drawn = table[~ids.isin(list(picked))]
+        corrected = corrected_pass_rate(confusion(drawn["judge_passed"], drawn["reference_passed"]), *self._passed)
+        self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) else [math.nan] * 3
+
+    def pass_rates(self) -> pd.DataFrame:
+        """The judge's rate, the labels' own, and the judge's corrected by the labels, with 95% limits."""
+        labelled = int(self._drawn["reference_passed"].sum()), len(self._drawn)
+        lines = {
+            name: [total, passed / total if total else math.nan, *exact_interval(passed, total)]
+            for name, (passed, total) in {"judge alone": self._passed, "labels alone": labelled}.items()
+        }
+        lines["judge corrected by labels"] = [self._passed[1], self.corrected_pass_rate, self.low, self.high]
+        return pd.DataFrame.from_dict(lines, orient="index", columns=["rows", "pass_rate", "low", "high"])
+
+    def disagreements(self) -> pd.DataFrame:
+        """Rows where verdict or score differs: opposite verdicts first, then by the size of the gap."""
+        table = self._table
+        gap = (table["judge_score"] - table["reference_score"]).abs()
+        opposite = table["judge_passed"] != table["reference_passed"]
+        ranked = table.assign(
+            opposite=opposite, gap=gap.fillna((table["judge_score"] - (self.measure.threshold or 0)).abs())
+        )
+        ranked = ranked[opposite | (gap > 0)].sort_values(["opposite", "gap"], ascending=False).drop(columns="opposite")
+        for role in ("query", "response"):
+            values = self.run.values(role)
+            ranked[role] = [text(values[row_id]) for row_id in ranked.index]
+        return ranked.reset_index()
+
+    def _view(self) -> blocks.Block:
+        from evalkit.display import tables
+
+        title = (
+            f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of "
+            f"{counted(self.rows, 'row')}"
+        )
+        kappa, pearson, spearman = (
+            "undefined" if math.isnan(x) else f"{x:.2f}" for x in (self.kappa, self.pearson, self.spearman)
+        )
+        notes = [
+            f"Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).",
+            "The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random.",
+        ]
+        if picked := self.rows - len(self._drawn):
+            notes.append(f"The pass rates leave out {counted(picked, 'row')} labelled outside the random sample.")
+        if self.unjudged:
+            notes.append(f"Left out: {counted(self.unjudged, 'labelled row')} that the judge did not score.")
+        return tables.agreement(title, notes, self.confusion, self.pass_rates(), self.disagreements().head(5))
+
+    def __repr__(self) -> str:
+        return repr(self._view())
+
+    def _repr_html_(self) -> str:
+        return self._view().html
+
+
+def sample_to_label(run: Run, rows: int = 50, seed: int = 0) -> pd.DataFrame:
+    """Random rows with an empty `label` column, and none of the judge's scores to sway the person labelling."""
+    ids = sorted(run.rows, key=lambda row_id: digest("label", seed, row_id))[:rows]
+    texts = {
+        role: run.values(role)
+        for role in ("query", "context", "ground_truth", "response")
+        if role in run.manifest.roles
+    }
+    lines = [
+        {"row_id": row_id, **{role: values[row_id] for role, values in texts.items()}, "label": None} for row_id in ids
+    ]
+    return pd.DataFrame(lines, dtype=object)
+
+
+def calibrate(
+    run: Run, evaluator: str, labels: Any = None, *, column: str | None = None, id_column: str | None = None
+) -> Agreement:
+    """Measure a judge against `labels`, which are verdicts (pass, fail) or scores on the evaluator's scale.
+
+    `labels` is a column of the run's data; a file or DataFrame (with `column` and `id_column`, if they are not
+    "label" and "row_id"); a dict by row id; another judge's Run of the same answers; or None for those
+    saved in the form.
+    """
+    measure = run.measure(evaluator)
+    if isinstance(labels, Run):
+        return Agreement(run, evaluator, _other_judge(run, labels, evaluator), labels.measure(evaluator).judge)
+    given: Mapping[str, Any]
+    picked = []
+    if labels is None:
+        saved = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        given = {row_id: entry["label"] for row_id, entry in saved.items()}
+        picked = [row_id for row_id, entry in saved.items() if not entry["drawn"]]
+    elif isinstance(labels, Mapping):
+        given = {text(row_id): label for row_id, label in labels.items()}
+    elif (
+        isinstance(labels, str)
+        and not Path(labels).is_file()
+        and (frames.find_field(run.rows, labels) or "." not in labels)
+    ):
+        given = {str(row_id): label for row_id, label in run.groups([labels])[labels].items() if label != frames.BLANK}
+    else:
+        given = _from_table(run, labels, [column] if column else ["label", evaluator], id_column)
+    if unknown := [row_id for row_id in given if row_id not in run.rows]:
+        raise InputError(
+            f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
+        )
+    return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
+
+
+def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
+    table = load(source)
+    field = next(filter(None, map(table.find_field, columns)), None)
+    id_field = table.find_field(id_column or "row_id") or (None if id_column else table.roles.get("id"))
+    for found, name, option in ((field, columns[0], "column"), (id_field, id_column or "row_id", "id_column")):
+        if not found:
+            raise InputError(
+                f"{table.name} has no column {name!r}.{did_you_mean(name, table.fields)} "
+                f"Columns found: {listed(table.columns)}. Name the right one with {option}=."
+            )
+    assert field and id_field
+    ids = table.row_ids({"id": id_field})
+    if "response" in table.columns:  # ids are the same for every prompt's answers, so they cannot tell runs apart
+        _refuse_other_answers(
+            run, {row_id: table.value(index, "response") for index, row_id in enumerate(ids)}, table.name
+        )
+    return {row_id: table.value(index, field) for index, row_id in enumerate(ids)}
+
+
+def _refuse_other_answers(run: Run, answers: Mapping[str, Any], source: str) -> None:
+    def gist(answer: Any) -> str:
+        return comparable(answer).lstrip("' ")[:2000]  # a spreadsheet may add a quote, or cut a long text
+
+    ours = run.values("response")
+    if differing := [key for key in answers if key in ours and gist(ours[key]) != gist(answers[key])]:
+        raise InputError(
+            f"{source} is about different answers than run {run.name!r} scored (rows {listed(differing, 5)}), "
+            "so it cannot show how good the judge is. To compare prompts, use ek.compare."
+        )
+
+
+def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, float | None]]:
+    ours, theirs = run.measure(evaluator), other.measure(evaluator)
+    if (ours.low, ours.high, ours.threshold) != (theirs.low, theirs.high, theirs.threshold):
+        raise InputError(
+            f"{evaluator} has another scale or threshold in run {other.name!r}. with_thresholds aligns thresholds."
+        )
+    _refuse_other_answers(run, other.values("response"), f"Run {other.name!r}")
+    scored = _scored(other, evaluator)
+    return {
+        str(key): (outcome == "pass", score)
+        for key, outcome, score in zip(scored.index, scored["outcome"], scored["score"], strict=True)
+    }
+
+
+def _scored(run: Run, evaluator: str) -> pd.DataFrame:
+    results = run.by_evaluator[evaluator]
+    return results[results["outcome"].isin(SCORED)]

@@ -1,0 +1,136 @@
+"""Line two runs up: their rows, and the columns that group those rows."""
+
+from collections.abc import Iterable, Mapping
+
+import pandas as pd
+
+from evalkit.dataset.fields import folded
+from evalkit.dataset.ids import comparable
+from evalkit.errors import InputError, counted, listed
+from evalkit.results import frames
+from evalkit.results.run import Run
+from evalkit.store.records import Measure
+
+RENAMED = 0.9  # the share of rows on which two sets of names must correspond to count as the same groups
+
+
+class Pairing:
+    """Every row of either run. What could not be lined up is said in `notes`."""
+
+    def __init__(self, baseline: Run, candidate: Run) -> None:
+        self.runs = baseline, candidate
+        self.notes: list[str] = []
+        self.ids = pd.Index(sorted(baseline.rows.keys() | candidate.rows.keys()), name="row_id")
+        self._paired = self._paired_ids()
+
+    def sides(self, evaluator: str) -> list[pd.DataFrame]:
+        """The baseline's and the candidate's results, blank where a row has no partner."""
+        return [run.by_evaluator[evaluator].loc[self._paired].reindex(self.ids) for run in self.runs]
+
+    def clusters(self, column: str | None) -> pd.Series | None:
+        """By the column; else by question, where one repeats and no id says which answer pairs with which."""
+        if column:
+            return frames.cluster_codes(self.named_groups([column])[column])
+        questions = pd.Series(self.ids, self.ids).str.extract(r"^([0-9a-f]{12})-\d+$", expand=False)
+        if "id" in self.runs[0].manifest.roles or not questions.dropna().duplicated().any():
+            return None
+        self.notes.append("Rows that repeat a question count as one unit. An id column would pair them one by one.")
+        return frames.cluster_codes(questions)
+
+    def named_groups(self, columns: Iterable[str]) -> pd.DataFrame:
+        """The user's own choice of columns: as the baseline has them, or else the candidate."""
+        versions = {column: self._versions(column) for column in columns}
+        return pd.DataFrame({column: found[0].fillna(found[-1]) for column, found in versions.items()}, index=self.ids)
+
+    def found_groups(self, cluster: str | None) -> tuple[pd.DataFrame, list[str]]:
+        """The columns to slice by, and those of them that only one run has.
+
+        Slicing by something that depends on one run's answers, such as an old grade, finds a change where there is
+        none. Keeping only the rows that both runs group alike cures that, which takes a column that both have.
+        """
+        found = {folded(column): column for run in self.runs[::-1] for column in run.slice_columns(cluster)}
+        versions = {column: self._versions(column) for column in sorted(found.values())}
+        groups = pd.DataFrame(
+            {column: _common_groups(sides[0], sides[-1]) for column, sides in versions.items()}, index=self.ids
+        )
+        for column, count in groups.loc[self._paired].isna().sum().items():
+            if count:
+                self.notes.append(f"The runs differ in {column} on {counted(count, 'row')}, left out of its slices.")
+        return groups, [column for column, sides in versions.items() if len(sides) == 1]
+
+    def _versions(self, column: str) -> list[pd.Series]:
+        """The column in each run that has it, in whatever case it is spelt there."""
+        spelt = [(run, frames.find_field(run.rows, column)) for run in self.runs]
+        having = [(run, field) for run, field in spelt if field] or [(self.runs[1], column)]  # which then explains
+        return [run.groups([field])[field].reindex(self.ids) for run, field in having]
+
+    def _paired_ids(self) -> list[str]:
+        old, new = self.runs
+        shared = sorted(old.rows.keys() & new.rows.keys())
+        changed: set[str] = set()
+        for role in {"query", "ground_truth"} & old.manifest.roles.keys() & new.manifest.roles.keys():
+            before, after = old.values(role), new.values(role)
+            differing = (key for key in shared if before[key] != after[key])
+            changed |= {key for key in differing if comparable(before[key]) != comparable(after[key])}
+        if len(changed) == len(shared):
+            raise InputError(
+                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, or else by question "
+                "and reference answer, and both must be the same in the two runs."
+            )
+        if changed:
+            self.notes.append(
+                f"The question or reference answer differs between the runs in {counted(len(changed), 'row')} "
+                f"({listed(sorted(changed), 5)}). Such a row counts as missing."
+            )
+        for run in self.runs:
+            if extra := len(run.rows) - len(shared):
+                self.notes.append(
+                    f"Run {run.name} has {counted(extra, 'row')} that the other lacks. Such a row counts as missing."
+                )
+        return [row_id for row_id in shared if row_id not in changed]
+
+
+def _common_groups(old: pd.Series, new: pd.Series) -> pd.Series:
+    """The group of each row that both runs put in the same one, whatever they call it."""
+    pairs = pd.DataFrame({"old": old, "new": new}).value_counts().sort_values(ascending=False).reset_index()
+    partners = pairs[~pairs["old"].duplicated() & ~pairs["new"].duplicated()]  # each the other's commonest
+    if partners["count"].sum() >= RENAMED * pairs["count"].sum():
+        names = dict(zip(partners["new"], partners["old"], strict=True))
+    else:
+        spelling = {folded(name): name for name in pairs["old"]}
+        names = {name: spelling.get(folded(name)) for name in pairs["new"]}
+    renamed = new.map(names).astype(old.dtype)
+    return old.where((old == renamed) | new.isna()).fillna(renamed.where(old.isna()))
+
+
+def shared_measures(baseline: Mapping[str, Measure], candidate: Mapping[str, Measure]) -> dict[str, Measure]:
+    """The evaluators of both runs. Raises InputError unless each was scored in the same way on both sides."""
+    shared = {name: measure for name, measure in candidate.items() if name in baseline}
+    problems = (
+        []
+        if shared
+        else [
+            f"The runs share no evaluator: the baseline has {listed(list(baseline))}, "
+            f"the candidate {listed(list(candidate))}."
+        ]
+    )
+    for name, new in shared.items():
+        old = baseline[name]
+        if (old.judge, old.version) != (new.judge, new.version):
+            problems.append(
+                f"{name} was scored by {old.judge} (version {old.version}) in the baseline and by {new.judge} (version "
+                f"{new.version}) in the candidate, so a difference could be the judge's. Score both with one judge. "
+                "To compare the judges themselves, use ek.calibrate."
+            )
+        elif old.signature != new.signature:
+            problems.append(
+                f"{name} has other parameters in the baseline than in the candidate. Score both with one definition."
+            )
+        elif old.threshold != new.threshold:
+            problems.append(
+                f"{name} has the threshold {old.threshold} in the baseline and {new.threshold} in the candidate. "
+                f'baseline.with_thresholds({{"{name}": {new.threshold}}}) aligns them at no cost.'
+            )
+    if problems:
+        raise InputError(*problems)
+    return shared

@@ -1,0 +1,137 @@
+"""Rows from a grid of cells, and that grid from CSV or TSV text."""
+
+import csv
+import re
+from collections.abc import Iterator, Sequence
+from itertools import islice
+from typing import Any
+
+from evalkit.dataset.fields import names_an_exchange, role_of
+from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
+from evalkit.dataset.values import is_blank, text
+from evalkit.errors import counted, listed
+
+Grid = list[tuple[int, list[Any]]]  # each row's place and cells
+
+SEPARATORS = ",\t;|"
+SAMPLE_ROWS = 50
+TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean|合計|総計|平均):?")
+UNIT = re.compile(r"[(\[（].{1,20}[)\]）]|[-%$€£¥]|m?s|sec|seconds|points|tokens|USD")
+
+
+def _filled(cells: Sequence[Any]) -> int:
+    return sum(not is_blank(cell) for cell in cells)
+
+
+def roles_named(cells: Sequence[Any]) -> int:
+    return len({role_of(cell) for cell in cells} - {None})
+
+
+def top_rows(grid: Grid) -> Grid:
+    """The header and the first rows under it. A title is narrower than the header, which names the most roles."""
+    top = list(islice((row for row in grid if _filled(row[1])), SAMPLE_ROWS))
+    widths = [_filled(cells) for _, cells in top]
+    widening = [at for at, width in enumerate(widths) if width > max(widths[:at], default=0)]
+    roles = [roles_named(cells) for _, cells in top]
+    named = [at for at in widening if roles[at] > 1 or (roles[at] and max(widths[:at], default=0) <= widths[at] / 2)]
+    if named := named or [at for at, count in enumerate(roles) if count >= min(widths[at], 2)]:
+        return top[max(named, key=lambda at: (roles[at], widths[at] > 1)) :]
+    usual = sorted(widths)[len(widths) // 2] if top else 0
+    return top[next((at for at in widening if widths[at] > usual / 2), 0) :]
+
+
+def read_grid(grid: Grid, reading: Reading) -> None:
+    top = top_rows(grid)
+    if not top:
+        return
+    start, header = top[0]
+    if titles := [place for place, cells in grid if place < start and _filled(cells)]:
+        reading.notes.append(f"The header is {reading.unit} {start}; left out {counted(len(titles), 'row')} above it.")
+    below = [(place, cells) for place, cells in grid if place > start and cells]
+    body = [(place, cells) for place, cells in below if _filled(cells)]
+    reading.empty_rows += len(below) - len(body)
+    columns = _columns(header, body, reading)
+    # One row that ends in a spare empty cell may have been shifted by a stray separator; all of them have not.
+    even = len({len(cells) for _, cells in body}) == 1
+    for place, cells in body:
+        if [text(cell).lstrip("\ufeff") for cell in cells[:1]] + cells[1:] == header:
+            reading.note_change(place, "A repeat of the header was left out")
+        elif place in (body[0][0], body[-1][0]) and _is_decoration(header, cells, last=place > body[0][0]):
+            reading.note_change(place, "A row of units, dashes or totals was left out")
+        elif len(cells) > len(header) and (not even or _filled(cells[len(header) :])):
+            advice = "Put double quotes round any cell that holds the separator."
+            reading.refuse(place, f"has {len(cells)} fields, but the header has {len(header)}. {advice}")
+        elif len(cells) <= max(columns):
+            advice = f"It starts {cells[0][:20]!r}. Complete or remove it, or quote any cell that holds a line break."
+            reading.refuse(place, f"has {counted(len(cells), 'field')}, but the header has {len(header)}. {advice}")
+        else:
+            reading.add(place, {name: None if cells[at] == "" else cells[at] for at, name in columns.items()})
+
+
+def _is_decoration(header: list[Any], cells: list[Any], last: bool) -> bool:
+    """Whether the first or last row describes the table. One that asks or answers anything is data."""
+    filled = [(role_of(name), text(cell).strip()) for name, cell in zip(header, cells, strict=False)]
+    filled = [(role, cell) for role, cell in filled if cell]
+    if not filled or not names_an_exchange(header):
+        return False
+    if last:
+        figures = all(not role and re.fullmatch(r"[-+\d.,%\s]+", cell) for role, cell in filled[1:])
+        return len(filled) > 1 and figures and bool(TOTAL.fullmatch(filled[0][1]))
+    return all(re.fullmatch(":?-{3,}:?", cell) or (not role and UNIT.fullmatch(cell)) for role, cell in filled)
+
+
+def _columns(header: list[Any], body: Grid, reading: Reading) -> dict[int, str]:
+    """The name of each column by its position. One with neither name nor values is dropped."""
+    unnamed = {at for at, name in enumerate(header) if is_blank(name)}
+    used = {at for _, cells in body for at, cell in enumerate(cells) if at in unnamed and not is_blank(cell)}
+    columns = {at: f"column {at + 1}" if at in used else text(name) for at, name in enumerate(header)}
+    columns = {at: name for at, name in columns.items() if at in used or at not in unnamed}
+    reading.check_columns(list(columns.values()))
+    if unnamed - used:
+        reading.notes.append(f"Left out {counted(len(unnamed - used), 'empty column')} with no name.")
+    if used:
+        reading.notes.append(f"Values under no name are in {listed([repr(columns[at]) for at in sorted(used)])}.")
+    return columns
+
+
+def read_csv(content: str, reading: Reading) -> None:
+    declared = re.match(r'(?i)"?sep=([^"\r\n])"?[,;\t]*(?=[\r\n])', content)  # Excel's own hint
+    content = content[declared.end() :] if declared else content
+    previous_limit = csv.field_size_limit(MAX_ROW_CHARACTERS)
+    try:
+        separator = declared[1] if declared else max(SEPARATORS, key=lambda each: _fit(content, each))
+        # A header typed as "a, b, c" says that the space belongs to the separator.
+        names = [name for _, header in _sample(content, separator)[:1] for name in header[1:]]
+        spaced = bool(names) and all(name.startswith(" ") for name in names)
+        grid = list(_split(content, separator, reading, spaced))
+    finally:
+        csv.field_size_limit(previous_limit)
+    if spaced:
+        reading.notes.append("Spaces after each separator were left out, as in the header.")
+    read_grid(grid, reading)
+
+
+def _sample(content: str, separator: str) -> Grid:
+    return top_rows(list(islice(_split(content, separator, Reading("")), 4 * SAMPLE_ROWS)))
+
+
+def _fit(content: str, separator: str) -> tuple[int, bool, float, int]:
+    """How well a separator explains the top of the file."""
+    top = [cells for _, cells in _sample(content, separator)] or [[]]
+    width = len(top[0])
+    return roles_named(top[0]), width > 1, sum(len(cells) == width for cells in top) / len(top), len(top)
+
+
+def _split(content: str, separator: str, reading: Reading, spaced: bool = False) -> Iterator[tuple[int, list[str]]]:
+    lines = (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", content))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    while True:
+        place = reader.line_num + 1
+        try:
+            yield place, next(reader)
+        except StopIteration:
+            return
+        except csv.Error as error:
+            unclosed = 'has a quoted cell that is not closed properly. Close it, and write a quote inside it as "".'
+            reading.refuse(place, TOO_LONG if "field limit" in str(error) else unclosed)

@@ -1,0 +1,141 @@
+"""Rows from JSON text: one object a line, objects over several lines, an array, or a document that holds one."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+from evalkit.dataset.fields import names_an_exchange, role_of
+from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.strict import TOO_DEEP, TOO_MANY_DIGITS
+from evalkit.dataset.values import is_messages
+from evalkit.errors import listed
+
+BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
+ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases")
+
+
+def is_json(text: str, suffix: str) -> bool:
+    """By how the text starts. The extension only speaks for a JSON file whose first line is broken."""
+    if re.match(r"""[\s\ufeff]*(\{\s*(["'}]|\w+\s*:|$)|\[\s*([\[\]{"]|$))""", text):
+        return True
+    return suffix in (".json", ".jsonl", ".ndjson") and bool(re.search(r"(?m)^[ \t\[]*\{", text[:100_000]))
+
+
+def read_json(text: str, reading: Reading) -> None:
+    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    try:
+        records = list(_records(text))
+    except (ValueError, RecursionError):
+        _report_broken(text, reading)
+        return
+    rows = _rows_of_document(records[0][1], reading) if len(records) == 1 else None
+    if rows is not None:
+        reading.add_rows(rows)
+        return
+    records.reverse()
+    while records:  # popped, so that the file is not held twice
+        reading.add(*records.pop())
+
+
+def _object(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    found = dict(pairs)
+    if len(found) < len(pairs):
+        key = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        found[key] = ValueError(f"has the key {key!r} twice. Remove or rename one.")
+    return found
+
+
+_DECODER = json.JSONDecoder(object_pairs_hook=_object)
+
+
+def _records(text: str) -> Iterator[tuple[int, Any]]:
+    line, start, end = 1, 0, 0
+    while (gap := BETWEEN_RECORDS.match(text, end)) and gap.end() < len(text):
+        line += text.count("\n", start, gap.end())
+        start = gap.end()
+        value, end = _DECODER.raw_decode(text, start)
+        yield line, value
+
+
+def _report_broken(text: str, reading: Reading) -> None:
+    """Parse each record alone, so that one fault does not hide the next."""
+    open_array = re.match(r"\s*\[(?!.*\][ \t]*\n\s*[\[{])", text)
+    one_a_line = len(re.findall(r"(?m)^[ \t]*[\[{].", text)) >= len(re.findall(r"(?m)^[ \t]*\S", text)) / 2
+    line = 1
+    for piece in [text] if open_array else re.split("\n" if one_a_line else r"\n(?=[\[{])", text):
+        try:
+            for offset, value in _records(piece):
+                if one_a_line and not open_array:
+                    reading.add(line + offset - 1, value)
+        except json.JSONDecodeError as error:
+            at = min(error.pos, len(piece.rstrip()))
+            near = piece[max(at - 25, 0) : at + 15].strip()
+            advice = "Check its quotes, commas and brackets."
+            if at == len(piece.rstrip()) or error.msg.startswith("Unterminated"):
+                advice = "It looks cut off."
+            elif piece.startswith(("//", "/*", "#", "```"), at):
+                advice = "Remove the comment or code fence: JSON has neither."
+            fault = error.msg.removesuffix(" at").removesuffix(" starting")
+            reading.refuse(line + piece.count("\n", 0, at), f"is not valid JSON: {fault} near {near!r}. {advice}")
+        except (ValueError, RecursionError) as error:
+            reading.refuse(line, TOO_DEEP if isinstance(error, RecursionError) else TOO_MANY_DIGITS)
+        line += piece.count("\n") + 1
+
+
+def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
+    """The rows inside a file's only JSON value, or None if that value is itself a row."""
+    if not isinstance(document, dict):
+        return document if isinstance(document, list) else None
+    if any(isinstance(value, ValueError) for value in document.values()):
+        return None
+    if (rows := _rows_of_columns(document)) is not None:
+        reading.notes.append("The file lists columns, which were read as rows.")
+        return rows
+    lists = [value for key, value in document.items() if role_of(key) in ("query", "response")]
+    if len(lists) > 1 and all(isinstance(value, list) and not is_messages(value) for value in lists):
+        raise reading.error("the file lists columns, but not all are lists of one length. Give each a value per row.")
+    if len(document) > 1 and all(_is_keyed_row(key, value) for key, value in document.items()):
+        reading.notes.append("The rows are keyed by name, and each key was read as its row's id.")
+        return [{"id": key} | row for key, row in document.items()]
+    keys = [key for key, value in document.items() if _could_be_rows(key, value)]
+    fitting = [key for key in keys if any(isinstance(row, dict) and names_an_exchange(row) for row in document[key])]
+    if names_an_exchange(document) or "item" in document:
+        keys = [key for key in fitting if key in ROW_KEYS]
+    else:
+        keys = fitting or keys
+    if len(keys) > 1:
+        raise reading.error(f"there are rows under each of {listed(keys)}. Pass the list that you want to load().")
+    if not keys:
+        return None
+    reading.notes.append(f"The rows are those under {keys[0]!r}.")
+    return document[keys[0]]
+
+
+def _is_keyed_row(key: str, value: Any) -> bool:
+    wrapper = key in ("item", "sample", "inputs", "outputs") or role_of(key)
+    return not wrapper and isinstance(value, dict) and names_an_exchange(value)
+
+
+def _could_be_rows(key: str, value: Any) -> bool:
+    if not isinstance(value, list) or is_messages(value) or role_of(key) or key == "choices":
+        return False
+    return key in ROW_KEYS or any(isinstance(item, dict) for item in value)
+
+
+def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:
+    """pandas' default and "split" layouts, and the equal lists that ragas and Hugging Face use."""
+    try:
+        if {"columns", "data"} <= document.keys() <= {"columns", "data", "index"}:
+            if not all(isinstance(row, list) for row in document["data"]):
+                return None
+            return [_object(list(zip(document["columns"], row, strict=True))) for row in document["data"]]
+        columns = list(document.values())
+        if all(isinstance(column, dict) and column and all(map(str.isdecimal, column)) for column in columns):
+            columns = [[column[key] for key in columns[0]] for column in columns if column.keys() == columns[0].keys()]
+        elif not names_an_exchange(document) or any(not isinstance(c, list) or is_messages(c) for c in columns):
+            return None
+        return [dict(zip(document, row, strict=True)) for row in zip(*columns, strict=True)] or None
+    except (ValueError, TypeError):
+        return None

@@ -1,0 +1,126 @@
+"""`load`: from a file, a DataFrame or a list to a Dataset. A file's kind is told by its content."""
+
+import codecs
+import os
+import re
+import sys
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from evalkit.dataset.dataset import Dataset, user_path
+from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.readers.grid import read_csv
+from evalkit.dataset.readers.json_text import is_json, read_json
+from evalkit.dataset.readers.xlsx import read_workbook
+from evalkit.dataset.strict import MAX_FILE_BYTES
+from evalkit.errors import InputError, did_you_mean
+
+
+def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = None) -> Dataset:
+    """Read a JSONL, JSON, CSV, TSV, xlsx or Parquet file, a DataFrame or a list of dicts, without retyping a value.
+
+    `encoding` overrides the one detected, and `sheet` names a workbook's sheet. A malformed source raises an
+    InputError that names each bad line; it is never half read.
+    """
+    if isinstance(source, Dataset):
+        return source
+    if isinstance(source, str | os.PathLike):
+        path = user_path(source)
+        reading = Reading(os.fsencode(path.name).decode(errors="replace"))
+        _read_file(path, encoding, sheet, reading)
+    elif "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+        reading = Reading("DataFrame")
+        _read_frame(source, reading)
+    elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes) and not hasattr(source, "read"):
+        reading = Reading("rows")
+        reading.add_rows(source)
+    else:
+        raise InputError(f"Data must be a file's path, a DataFrame or a list of dicts, not {type(source).__name__}.")
+    return reading.finish()
+
+
+def _read_file(path: Path, encoding: str | None, sheet: str | int | None, reading: Reading) -> None:
+    content = _bytes_of(path)
+    if content.startswith(b"PK\x03\x04"):
+        read_workbook(content, sheet, reading)
+    elif content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise reading.error("it is an old (.xls) or password-protected workbook. Save it as plain xlsx or CSV.")
+    elif sheet is not None:
+        raise reading.error(f"sheet={sheet!r} was given, but this is not an xlsx workbook.")
+    elif content.startswith(b"PAR1\x15"):
+        _read_parquet(content, reading)
+    else:
+        text = _decode(content, encoding, reading)
+        del content
+        (read_json if is_json(text, path.suffix.lower()) else read_csv)(text, reading)
+
+
+def _bytes_of(path: Path) -> bytes:
+    try:
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise InputError(f"{path} is larger than {MAX_FILE_BYTES:,} bytes, which is the limit. Split it.")
+        if path.is_dir() or path.is_char_device():
+            raise InputError(f"{path} is not a file. Give the path of a JSONL, JSON, CSV, xlsx or Parquet file.")
+        return path.read_bytes()
+    except FileNotFoundError:
+        hint = did_you_mean(path.name, (other.name for other in path.parent.glob("*")))
+        raise InputError(f"There is no file {path.absolute()}.{hint}") from None
+    except (OSError, ValueError) as error:
+        raise InputError(f"Could not read {path!s:.200}: {getattr(error, 'strerror', error)}") from error
+
+
+def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
+    import chardet
+
+    if encoding is None:
+        encoding = chardet.detect(
+            content,
+            max_bytes=len(content) + 1,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
+            prefer_superset=True,
+            compat_names=False,
+            no_match_encoding=None,
+        )["encoding"]
+    if encoding is None:
+        raise reading.error("it is not text in a usual encoding, xlsx or Parquet. Save it as UTF-8, or pass encoding=.")
+    try:
+        text = content.decode(encoding)
+    except LookupError:
+        raise reading.error(f"{encoding!r} is not an encoding. Try 'utf-8', 'cp932' or 'cp1252'.") from None
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise reading.error(f"line {line} is not valid {encoding}. Save it as UTF-8, or pass encoding=.") from None
+    name = codecs.lookup(encoding).name
+    if name.startswith(("utf-16", "utf-32")):
+        reading.notes.append(f"Read as {name}.")
+    elif not name.startswith("utf-8") and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
+        # These encodings are told apart by statistics, so show the user what the guess led to.
+        sample = text[max(first.start() - 10, 0) : first.end()].strip()
+        reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
+    return text.lstrip("\ufeff").removesuffix("\x1a")
+
+
+def _read_parquet(content: bytes, reading: Reading) -> None:
+    try:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+    except ImportError:
+        raise reading.error("reading Parquet needs pyarrow. Install it with `pip install pyarrow`.") from None
+    try:
+        file = pq.ParquetFile(pa.BufferReader(content))
+        reading.check_columns(file.schema_arrow.names)
+        reading.add_rows(row for batch in file.iter_batches(1_000) for row in batch.to_pylist())
+    except InputError:
+        raise
+    except (pa.ArrowException, OSError, ValueError, OverflowError) as error:
+        raise reading.error(f"it is not a readable Parquet file ({error}). Export it again.") from error
+
+
+def _read_frame(frame: Any, reading: Reading) -> None:
+    if named := [name for name in frame.index.names if name is not None and name not in frame.columns]:
+        frame = frame.reset_index(named)
+    names = [".".join(filter(None, map(str, name))) if isinstance(name, tuple) else str(name) for name in frame.columns]
+    reading.check_columns(names)
+    columns = [frame.iloc[:, at].array for at in range(len(names))]
+    reading.add_rows(dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))

@@ -1,1 +1,0 @@
-"""What to evaluate: the catalogue, criteria, the schema, and the check that binds them to data."""

@@ -1,0 +1,119 @@
+"""The part of the analysis form that filters rows, shows one whole, and takes labels."""
+
+import dataclasses
+import functools
+
+import ipywidgets as w
+
+from evalkit.comparison.calibration import calibrate, sample_to_label
+from evalkit.dataset.values import text
+from evalkit.errors import counted
+from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field
+from evalkit.report.row_index import Browser
+from evalkit.report.rows import whole_row
+from evalkit.store.folder import RunFolder
+from evalkit.store.labels import save_label, saved_labels
+from evalkit.store.records import SCORED
+
+MOST_LISTED = 300
+TO_LABEL = 50
+
+
+class Explorer:
+    def __init__(self, form: BaseForm) -> None:
+        self._form = form
+        self._evaluator, self._outcome, self._slice = (
+            dropdown(label, [], None) for label in ("Evaluator", "Outcome", "Slice")
+        )
+        self._words = text_field("Search", "", width="330px")
+        self._blind = checkbox(f"label {TO_LABEL} random rows, with the judge's scores hidden", False)
+        self._list = w.Select(rows=7, layout={"width": "99%"})
+        self._labelled = dropdown("Your label for", [], None)
+        self._count, self._detail, self._label, self._agreement = (w.HTML() for _ in range(4))
+        for control in (self._evaluator, self._outcome, self._slice, self._words, self._blind):
+            form.watch(control, self._filter)
+        form.watch(self._list, self._show_row)
+        form.watch(self._labelled, self._show_row)
+        self._buttons = [
+            form.button(caption, functools.partial(self._save, label))
+            for caption, label in (("✓ Pass", "pass"), ("✗ Fail", "fail"), ("Clear", None))
+        ]
+        self.widgets = [
+            row(self._evaluator, self._outcome, self._slice, self._words),
+            self._blind,
+            self._count,
+            self._list,
+            row(self._labelled, *self._buttons, self._label),
+            self._detail,
+            w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
+        ]
+
+    def show(self, browser: Browser) -> None:
+        self._browser, names, groups = browser, list(browser.run.measures), browser.groups
+        self._questions = browser.run.values("query" if "query" in browser.run.manifest.roles else "response")
+        outcomes = [
+            "fail",
+            "pass",
+            "error",
+            "missing",
+            "skipped",
+            *(["regressed", "improved"] if browser.baseline else []),
+        ]
+        slices = [(f"{column}: {value}", (column, value)) for column in groups for value in sorted(set(groups[column]))]
+        with self._form.quietly():
+            _offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
+            _offer(self._outcome, [("any", ""), *zip(outcomes, outcomes, strict=True)])
+            _offer(self._slice, [("any", ()), *slices])
+            _offer(self._labelled, list(zip(names, names, strict=True)))
+        self._filter()
+
+    def _filter(self) -> None:
+        filters = (self._evaluator, self._outcome, self._slice, self._words)
+        for control in filters:
+            control.disabled = self._blind.value
+        if self._blind.value:
+            ids = list(sample_to_label(self._browser.run, TO_LABEL)["row_id"])
+            self._count.value = (
+                f"{counted(len(ids), 'random row')}. Label them all: the corrected pass rate needs a random sample."
+            )
+        else:
+            ids = self._browser.find(*(control.value for control in filters))
+            cut = f"; the first {MOST_LISTED} are listed" if len(ids) > MOST_LISTED else ""
+            self._count.value = f"{len(ids):,} of {counted(len(self._browser.run.rows), 'row')}, worst first{cut}."
+        self._listed = ids[:MOST_LISTED]
+        with self._form.quietly():
+            self._labelled.value = self._evaluator.value or self._labelled.value
+        self._show_row()
+
+    def _show_row(self) -> None:
+        run, evaluator = self._browser.run, self._labelled.value
+        labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        captions = [f"{'● ' * (key in labels)}{key}  {text(self._questions[key])[:140]}" for key in self._listed]
+        with self._form.quietly():
+            _offer(self._list, list(zip(captions, self._listed, strict=True)))
+        row_id = self._list.value
+        for button in self._buttons:
+            button.disabled = row_id is None
+        own = labels[row_id]["label"] if row_id in labels else "no label"
+        self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●)."
+        judged = run.by_evaluator[evaluator]["outcome"][list(labels)].isin(SCORED).any()
+        self._agreement.value = calibrate(run, evaluator)._repr_html_() if judged else "Label some rows first."
+        self._detail.value = ""
+        if row_id is not None:
+            view = self._browser.view(row_id, paired=not self._blind.value)
+            self._detail.value = whole_row(dataclasses.replace(view, results=[]) if self._blind.value else view).html
+
+    def _save(self, label: str | None) -> None:
+        run, row_id = self._browser.run, self._list.value
+        save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
+        if label and self._blind.value and self._list.index + 1 < len(self._list.options):
+            self._list.index += 1
+        else:
+            self._show_row()
+
+
+def _offer(control: w.Widget, options: list[tuple[str, object]]) -> None:
+    """Set the options, keeping the choice if it is still among them."""
+    chosen, values = control.value, [value for _, value in options]
+    control.options = options
+    control.index = values.index(chosen) if chosen in values else 0 if values else None

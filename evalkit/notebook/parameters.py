@@ -1,0 +1,151 @@
+"""A notebook's parameters: declared in a cell, overridden by papermill or edited in a form."""
+
+import ast
+import contextlib
+import json
+from pathlib import Path
+from typing import Any, get_args, get_origin
+
+from evalkit.dataset.values import structured
+from evalkit.display.progress import in_live_notebook
+from evalkit.errors import InputError, did_you_mean, listed
+
+EDITS = Path(".evalkit-edits.json")
+INJECTED = "# Parameters\n"  # how papermill starts its cell
+
+
+class Parameters:
+    """Read values as attributes.
+
+    A form's edits are kept in a file, each under the cell's value that it replaced. So they survive "Run All" and a
+    restart, carry over to the next notebook, and give way once that value is changed in the cell.
+    """
+
+    def __init__(self, declared: dict[str, Any], use_edits: bool = True) -> None:
+        self._declared, self._use_edits = declared, use_edits
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name not in self._declared:
+            raise AttributeError(f"The parameters cell declares no {name!r}.")
+        return self.to_dict()[name]
+
+    def to_dict(self) -> dict[str, Any]:
+        edits = _read_edits() if self._use_edits else {}
+        return {name: edits.get(self._key(name), value) for name, value in self._declared.items()}
+
+    @property
+    def edited(self) -> list[str]:
+        return [name for name, value in self.to_dict().items() if value != self._declared[name]]
+
+    def edit(self, **values: Any) -> None:
+        edits = _read_edits()
+        for name, value in values.items():
+            edits.pop(self._key(name), None)
+            if value != self._declared[name]:
+                edits[self._key(name)] = value
+        EDITS.write_text(json.dumps(edits, ensure_ascii=False, indent=2), encoding="utf-8")
+
+    def reset(self) -> None:
+        self.edit(**self._declared)
+
+    def _key(self, name: str) -> str:
+        return f"{name} = {self._declared[name]!r}"
+
+    def __repr__(self) -> str:
+        return "\n".join(f"{name} = {value!r}" for name, value in self.to_dict().items())
+
+
+def parameters(namespace: dict[str, Any]) -> Parameters:
+    """Call with `globals()` after the parameters cell. An unknown name or a value of the wrong type is an error."""
+    declared: dict[str, ast.expr | None] = {}
+    injected: dict[str, ast.expr | None] = {}
+    for source in namespace.get("In", []):
+        assigned = _assignments(source)
+        if assigned.get("data") or assigned.get("run_dir"):  # every parameters cell declares one of these
+            declared, injected = assigned, {}
+        elif source.startswith(INJECTED):
+            injected |= assigned
+    if not declared:
+        raise InputError("Run the parameters cell first.")
+
+    problems = [
+        f"There is no parameter {name!r}.{did_you_mean(name, declared)} This notebook takes: {listed(list(declared))}."
+        for name in injected
+        if name not in declared and not name.startswith("PAPERMILL_")
+    ]
+    values = {}
+    for name, annotation in declared.items():
+        try:
+            kind = eval(ast.unparse(annotation), namespace) if annotation else Any
+            values[name] = convert(namespace[name], kind)
+        except ValueError as error:
+            problems.append(f"The parameter {name!r} {error}")
+    if problems:
+        raise InputError(*problems)
+    return Parameters(values, use_edits=in_live_notebook())
+
+
+def _assignments(source: str) -> dict[str, ast.expr | None]:
+    """Each name that a cell assigns, with its annotation."""
+    assigned: dict[str, ast.expr | None] = {}
+    with contextlib.suppress(SyntaxError):
+        for statement in ast.parse(source).body:
+            match statement:
+                case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=ast.expr()):
+                    assigned[name] = annotation
+                case ast.Assign(targets=[ast.Name(id=name)]):
+                    assigned[name] = None
+    return assigned
+
+
+def _read_edits() -> dict[str, Any]:
+    try:
+        return json.loads(EDITS.read_bytes()) if EDITS.exists() else {}
+    except ValueError as error:
+        raise InputError(f"{EDITS}, which keeps the forms' edits, is damaged. Delete it.") from error
+
+
+WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+NAMES = {
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list, such as a,b",
+    dict: "pairs, such as a=b,c=d",
+}
+
+
+def convert(value: Any, declared: Any) -> Any:
+    """Raises ValueError saying what was expected."""
+    kind, inner = get_origin(declared) or declared, get_args(declared)
+    if kind not in NAMES:
+        return value
+    if kind in (list, dict) and isinstance(value, str):
+        value = _split(structured(value), kind)
+    if kind is list and isinstance(value, list | tuple):
+        return [convert(item, inner[0] if inner else Any) for item in value]
+    if kind is dict and isinstance(value, dict):
+        return {key: convert(item, inner[1] if inner else Any) for key, item in value.items()}
+    if kind is bool and str(value).lower() in WORDS:
+        return WORDS[str(value).lower()]
+    if kind in (int, float) and not isinstance(value, bool):
+        try:
+            return kind(str(value))
+        except ValueError:
+            pass
+    if kind is str and isinstance(value, str):
+        return value
+    # By now papermill has read 1.10 as 1.1, so turning it back into text would be a guess.
+    advice = " To pass text that looks like a number, use papermill's -r." if kind is str else ""
+    raise ValueError(f"must be {NAMES[kind]}; found {json.dumps(value, default=repr)}.{advice}")
+
+
+def _split(value: Any, kind: type) -> Any:
+    if not isinstance(value, str):
+        return value
+    items = [item.strip() for item in value.split(",") if item.strip()]
+    if kind is list:
+        return items
+    pairs = [item.partition("=") for item in items]
+    return {key.strip(): item.strip() for key, _, item in pairs} if all(sign for _, sign, _ in pairs) else value

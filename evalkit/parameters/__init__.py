@@ -1,1 +1,0 @@
-"""Notebook parameters: their types, and the edits that forms make to them."""

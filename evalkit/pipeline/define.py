@@ -1,0 +1,192 @@
+"""A Definition: Foundry's own eval body, made once and run on any data."""
+
+import copy
+import json
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalkit.backends.local import Local
+from evalkit.dataset import Dataset, load
+from evalkit.display import blocks
+from evalkit.errors import InputError
+from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.planning.check import Check, check_body
+from evalkit.planning.columns import recorded
+from evalkit.planning.criteria import parse_criterion
+from evalkit.planning.infer import Draft, Evaluator, adjust
+from evalkit.planning.plan import Backend
+from evalkit.planning.schema import edit_schema
+from evalkit.settings import read_text
+
+FORMAT_VERSION = 1
+
+
+@dataclass(repr=False)
+class Definition:
+    name: str
+    data_source_config: dict[str, Any]
+    testing_criteria: list[dict[str, Any]]
+    metadata: dict[str, str] = field(default_factory=dict)
+    functions: dict[str, FunctionEvaluator] = field(default_factory=dict, compare=False)  # by criterion name
+
+    def __post_init__(self) -> None:
+        shapes = {"name": str, "data_source_config": Mapping, "testing_criteria": list | tuple, "metadata": Mapping}
+        for key, shape in shapes.items():
+            if not isinstance(getattr(self, key), shape):
+                raise InputError(f"The definition's {key} has the wrong shape: {getattr(self, key)!r:.80}.")
+        # The SDK's model classes are mappings, and become the dicts that they stand for.
+        self.data_source_config, self.testing_criteria = json.loads(
+            json.dumps([self.data_source_config, self.testing_criteria], default=dict)
+        )
+
+    def to_dict(self) -> dict[str, Any]:
+        """The body of Foundry's `evals.create`."""
+        body = {
+            "name": self.name,
+            "data_source_config": self.data_source_config,
+            "testing_criteria": self.testing_criteria,
+        }
+        return copy.deepcopy(body | ({"metadata": self.metadata} if self.metadata else {}))
+
+    def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
+        """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
+        return check_body(self.to_dict(), self.functions, load(data), backend_or_default(backend), sample)
+
+    def adjusted(
+        self, mapping: Mapping[str, str] | None = None, thresholds: Mapping[str, float] | None = None
+    ) -> "Definition":
+        """A copy that reads these inputs from other columns, or has other thresholds."""
+        _refuse_non_dicts(mapping=mapping, thresholds=thresholds)
+        body = adjust(self.to_dict(), self.functions, mapping or {}, thresholds or {})
+        return Definition(**body, functions=self.functions)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        stored = json.dumps({"format_version": FORMAT_VERSION, **self.to_dict()}, ensure_ascii=False, indent=2)
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        Path(path).write_text(stored + "\n", encoding="utf-8")
+
+    def _table(self) -> list[dict[str, Any]]:
+        rows = []
+        for body in self.testing_criteria:
+            try:
+                criterion = parse_criterion(body, self.functions)
+            except InputError as error:
+                rows.append({"evaluator": str(error), "scale": "", "threshold": "", "reads": ""})
+                continue
+            reads = ", ".join(reference.removeprefix("item.") for reference in criterion.references.values())
+            threshold = "" if criterion.threshold is None else f"{criterion.threshold:g}"
+            rows.append(
+                {
+                    "evaluator": criterion.name,
+                    "scale": criterion.spec.scale_text,
+                    "threshold": threshold,
+                    "reads": reads,
+                }
+            )
+        return rows
+
+    def __repr__(self) -> str:
+        return f"Definition: {self.name}\n{blocks.table(self._table())}"
+
+    def _repr_html_(self) -> str:
+        return blocks.card(f"Definition: {self.name}", [blocks.table(self._table())]).html
+
+
+def define(
+    data: Any,
+    evaluators: Iterable[Evaluator],
+    mapping: Mapping[str, str] | None = None,
+    *,
+    name: str | None = None,
+    thresholds: Mapping[str, float] | None = None,
+    parameters: Mapping[str, Mapping[str, Any]] | None = None,
+    schema: Mapping[str, Mapping[str, Any]] | None = None,
+) -> Definition:
+    """Infer the schema and the mapping from the data.
+
+    An evaluator is a built-in or custom name, a function, "module:function", or a criterion dict, whole or partial.
+    `mapping` gives the column for an input, and `thresholds` and `parameters` are keyed by evaluator.
+    `schema` corrects what is inferred for a column, as in {"context": {"type": "array", "required": True}}.
+    """
+    definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
+    if problems:
+        raise InputError(*problems)
+    edit_schema(definition.data_source_config["item_schema"], schema or {})
+    return definition
+
+
+def load_definition(path: str | os.PathLike[str]) -> Definition:
+    """Read a saved definition, or a bare Foundry eval body."""
+    try:
+        stored = json.loads(read_text(path))
+    except json.JSONDecodeError as error:
+        raise InputError(f"The definition {path} is not valid JSON: {error}.") from error
+    if isinstance(stored, dict) and stored.get("format_version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {stored['format_version']}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit."
+        )
+    return _from_body(stored, str(path))
+
+
+def backend_or_default(backend: Any) -> Backend:
+    if backend is not None and (isinstance(backend, type) or not hasattr(backend, "assign")):
+        raise InputError(
+            f"backend must be ek.Local(), ek.Local(judge=ek.ChatJudge(...)) or ek.Foundry(); found {backend!r:.80}."
+        )
+    return backend or Local()
+
+
+def checked(
+    data: Any,
+    definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
+    backend: Backend,
+    sample: int | None = None,
+    mapping: Mapping[str, str] | None = None,
+    thresholds: Mapping[str, float] | None = None,
+) -> tuple[Definition, Check]:
+    """Define, if given evaluators, and check, with the problems of both steps in one error."""
+    data, problems = load(data), list[str]()
+    if isinstance(definition, Mapping):
+        definition = _from_body(definition, "The dict")
+    if not isinstance(definition, Definition):
+        definition, problems = _draft(data, definition, mapping, None, thresholds, None, backend.target is None)
+    elif mapping or thresholds:
+        definition = definition.adjusted(mapping, thresholds)
+    return definition, check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
+
+
+def _draft(
+    data: Dataset,
+    evaluators: Iterable[Evaluator],
+    mapping: Mapping[str, str] | None,
+    name: str | None,
+    thresholds: Mapping[str, float] | None,
+    parameters: Mapping[str, Mapping[str, Any]] | None,
+    needs_answers: bool = False,
+) -> tuple[Definition, list[str]]:
+    _refuse_non_dicts(mapping=mapping, thresholds=thresholds, parameters=parameters)
+    if isinstance(evaluators, str):
+        evaluators = evaluators.split(",")
+    draft = Draft(data, mapping or {}, needs_answers)
+    draft.add([evaluators] if callable(evaluators) else evaluators, thresholds or {}, parameters or {})
+    name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
+    return Definition(
+        name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions
+    ), draft.problems
+
+
+def _refuse_non_dicts(**given: Any) -> None:
+    for name, value in given.items():
+        if not isinstance(value, Mapping | None):
+            example = '{"context": "docs"}' if name == "mapping" else '{"groundedness": ...}'
+            raise InputError(f"{name} must be a dict, as in {example}; found {value!r:.80}.")
+
+
+def _from_body(body: Any, source: str) -> Definition:
+    keys = ("name", "data_source_config", "testing_criteria")
+    if lacking := [key for key in keys if not isinstance(body, Mapping) or key not in body]:
+        raise InputError(f"{source} is not a definition: it lacks {', '.join(lacking)}.")
+    return Definition(**{key: body[key] for key in keys}, metadata=body.get("metadata") or {})

@@ -1,0 +1,130 @@
+"""`evaluate`: check, open the run folder, and have the backend score what is left."""
+
+import os
+import platform
+import re
+import sys
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from datetime import UTC, datetime
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from evalkit.dataset.hashing import digest
+from evalkit.display.progress import Progress, progress_bar
+from evalkit.pipeline.define import Definition, backend_or_default, checked
+from evalkit.planning.check import Check
+from evalkit.planning.infer import Evaluator
+from evalkit.planning.plan import Backend, Job
+from evalkit.results.run import Run, load_run
+from evalkit.store.folder import Manifest, RunFolder
+from evalkit.store.records import LOST, Result
+
+
+def evaluate(
+    data: Any,
+    definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
+    out: str | os.PathLike[str] | None = None,
+    *,
+    backend: Backend | None = None,
+    mapping: Mapping[str, str] | None = None,
+    thresholds: Mapping[str, float] | None = None,
+    sample: int | None = None,
+    overwrite: bool = False,
+    wait: bool = True,
+    progress: bool | Callable[[Progress], None] = True,
+    stop: threading.Event | None = None,
+) -> Run:
+    """Score the data and return the run. The same call again resumes, and redoes only errors and missing rows.
+
+    `definition` may be a list of evaluators, with `mapping` and `thresholds` as for `define`. `sample` tries that
+    many rows, which a later full run in the same folder keeps. `overwrite` replaces a different run in `out`.
+    `wait=False` returns once a cloud run has started. Setting `stop` from another thread ends the run early.
+    """
+    backend = backend_or_default(backend)
+    definition, check = checked(data, definition, backend, sample, mapping, thresholds)
+    manifest = manifest_of(definition, check, backend)
+    folder = RunFolder(out or default_folder(manifest))
+    folder.refuse_other_run(manifest, overwrite)
+    with folder.locked():
+        _name_abandoned_runs(folder, manifest)
+        folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
+        _score(definition.name, check, backend, folder, wait, progress, stop or threading.Event())
+    return load_run(folder.path)
+
+
+def default_folder(manifest: Manifest) -> Path:
+    slug = re.sub(r"[^\w-]+", "-", manifest.name).strip("-")[:60]
+    return Path("runs", f"{slug}-{manifest.fingerprint[:8]}")
+
+
+def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manifest:
+    # A stored run resumes only while this recipe stays the same.
+    scoring = sorted(
+        digest(m.name, m.signature, m.threshold, m.judge, m.version, step.fields, step.generated)
+        for step in check.steps
+        for m in [step.measure]
+    )
+    return Manifest(
+        name=definition.name,
+        fingerprint=digest(check.data.fingerprint, check.ids, scoring, backend.target),
+        created=datetime.now(UTC).isoformat(timespec="milliseconds"),
+        definition=definition.to_dict(),
+        measures=[step.measure for step in check.steps],
+        roles=check.roles | ({"response": "response"} if backend.target else {}),
+        data_name=check.data.name,
+        data_hash=check.data.fingerprint,
+        backend=backend.name,
+        row_count=len(check.ids),
+        notes=check.notes,
+        versions={"evalkit": metadata.version("evalkit"), "python": platform.python_version()},
+        sample=check.sample,
+    )
+
+
+def _name_abandoned_runs(folder: RunFolder, wanted: Manifest) -> None:
+    if (held := folder.manifest()) and held.fingerprint != wanted.fingerprint:
+        for ids in folder.state().get("service", {}).get("uncollected", []):
+            print(f"The replaced run's cloud run goes on. To fetch it: evalkit import {ids} --out DIR", file=sys.stderr)
+
+
+def _score(
+    name: str,
+    check: Check,
+    backend: Backend,
+    folder: RunFolder,
+    wait: bool,
+    watch: bool | Callable[[Progress], None],
+    stop: threading.Event,
+) -> None:
+    kept = {key: result for key, result in folder.results().items() if result.outcome not in LOST}
+    folder.record(result for result in check.decided if (result.row_id, result.evaluator) not in kept)
+    keys = [(task.row_id, task.step.measure.name) for task in check.tasks]
+    tasks = [task for task, key in zip(check.tasks, keys, strict=True) if key not in kept]
+    progress = Progress(total=len(check.tasks) + len(check.decided))
+    progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
+    del kept, keys
+    reporting = threading.Lock()
+
+    with progress_bar(progress.total, progress.done, show=watch is True) as bar:
+
+        def record(results: Sequence[Result]) -> None:
+            folder.record(results)
+            with reporting:
+                progress.add((result.evaluator, result.outcome) for result in results)
+                bar.update(len(results))
+                if callable(watch):
+                    watch(progress)
+
+        def status(text: str) -> None:
+            progress.status = text
+            bar.set_postfix_str(text)
+            if callable(watch):
+                watch(progress)
+
+        try:
+            backend.score(Job(name, check.steps, tasks, folder, record, status, stop, wait))
+        except BaseException:
+            stop.set()
+            raise

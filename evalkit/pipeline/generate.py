@@ -1,0 +1,234 @@
+"""`generate`: fill in the answers, from a Python function or from a chat model and a prompt."""
+
+import asyncio
+import copy
+import inspect
+import os
+import re
+import sys
+import threading
+import uuid
+from collections import Counter
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AsyncExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from evalkit.chat.loop import finish
+from evalkit.chat.model import ChatJudge
+from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
+from evalkit.dataset import Dataset, load
+from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import plain
+from evalkit.dataset.values import is_blank, passages, text, transcript
+from evalkit.display.progress import progress_bar
+from evalkit.errors import InputError, ServiceError, counted, did_you_mean, listed
+from evalkit.evaluators.fingerprint import fingerprint, running
+from evalkit.evaluators.function import parameters_of
+from evalkit.privacy import describe
+from evalkit.store.cache import Cache
+from evalkit.store.records import Usage
+
+SLOT = re.compile(r"\{\{\s*(?:item\.)?([^{}]+?)\s*\}\}")
+FUNCTION_THREADS = 16
+
+
+def generate(
+    data: Any,
+    source: ChatJudge | Callable[..., Any],
+    prompt: str | None = None,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    mapping: Mapping[str, str] | None = None,
+    max_concurrency: int | None = None,
+    allow_failures: bool = False,
+    cache: bool = True,
+    progress: bool = True,
+) -> Dataset:
+    """The data with new answers, also written to `out` as JSONL. The same call again asks only for those it lacks.
+
+    A function's parameters name the columns it reads; it returns the answer, or a dict of columns that has `response`.
+    For a chat model, a `prompt` with `{{column}}` slots is the user's message; one without is the system message, and
+    the query follows it. A row that fails raises ServiceError, unless `allow_failures` leaves its answer empty.
+    """
+    data = load(data)
+    _refuse_misuse(source, prompt, out, max_concurrency)
+    roles = data.roles | {role: _field(data, name, {}) for role, name in (mapping or {}).items()}
+    requests = _chats(data, roles, prompt) if isinstance(source, ChatJudge) else _arguments(data, roles, source)
+
+    with closing(Cache(cache)) as store, running([] if isinstance(source, ChatJudge) else [source]):
+        stamp = source.name if isinstance(source, ChatJudge) else _attempt(store, source, out)
+        seen: Counter[str] = Counter()
+        keys = []
+        for request in map(digest, requests):
+            seen[request] += 1  # a repeated question is another draw, not a copy
+            keys.append(digest("answer", stamp, request, seen[request]))
+        work = _Work(source, dict(zip(keys, requests, strict=True)), store, store.get(keys))
+        reused, stop = len(work.answers), threading.Event()
+        with progress_bar(len(keys), reused, "Generating", progress) as bar:
+            if error := finish(work.run(max_concurrency, stop, bar), stop):
+                raise error
+        failed = [f"{data.where(at)} ({work.failures[key]})" for at, key in enumerate(keys) if key in work.failures]
+        lacking = f"Generation failed for {counted(len(failed), 'row')}: {listed(failed, 5)}."
+        if failed and not allow_failures:
+            raise ServiceError(
+                f"{lacking} Repeat the same call to ask for these again, "
+                "or pass allow_failures=True to leave their answers empty, which fails them."
+            )
+        answered = _with_answers(data, roles, [work.answers.get(key) for key in keys])
+        answered.notes += [f"{lacking} Their answers are empty."] if failed else []
+        if out:
+            answered.name = answered.to_jsonl(out).name
+        store.put({stamp: "finished"})
+    remarks = [work.summary(reused)] if progress else []
+    for remark in filter(None, [*remarks, store.trouble, lacking if failed else ""]):
+        print(remark, file=sys.stderr)
+    return answered
+
+
+@dataclass
+class _Work:
+    source: ChatJudge | Callable[..., Any]
+    requests: dict[str, Any]
+    store: Cache
+    answers: dict[str, Any]
+    failures: dict[str, str] = field(default_factory=dict)
+    spent: list[Usage] = field(default_factory=list)
+
+    async def run(self, most: int | None, stop: threading.Event, bar: Any) -> BaseException | None:
+        source, keys = self.source, [key for key in self.requests if key not in self.answers]
+        if not keys:
+            return None
+        async with AsyncExitStack() as stack:
+            if isinstance(source, ChatJudge):
+                from evalkit.chat.client import Client
+
+                most = most or source.max_concurrency
+                ask: Any = (await stack.enter_async_context(Client(source, self.spent.append))).complete
+            else:
+                threads = ThreadPoolExecutor(most := most or FUNCTION_THREADS)
+                stack.callback(threads.shutdown, wait=False)
+
+                async def ask(arguments: dict[str, Any]) -> Any:
+                    return await _call(source, arguments, threads)
+
+            async def answer(key: str) -> None:
+                self.answers[key] = await ask(self.requests[key])
+                self.store.put({key: self.answers[key]})
+                bar.update()
+
+            pacer = Pacer(answer, self.failures.__setitem__, Limit(most), stop, bar.set_postfix_str, bool(self.answers))
+            return await pacer.run(keys)
+
+    def summary(self, reused: int) -> str:
+        tokens = sum(usage.prompt_tokens + usage.completion_tokens for usage in self.spent)
+        cost = sum(usage.cost or 0 for usage in self.spent)
+        said = f"{counted(len(self.answers) - reused, 'new answer')}, {reused:,} kept from before"
+        return said + (f"; {tokens:,} tokens" if tokens else "") + (f", costing {cost:,.4g}." if cost else ".")
+
+
+async def _call(function: Callable[..., Any], arguments: dict[str, Any], threads: ThreadPoolExecutor) -> Any:
+    try:
+        answer = await asyncio.wrap_future(threads.submit(lambda: function(**copy.deepcopy(arguments))))
+        answer = await answer if inspect.isawaitable(answer) else answer
+    except (Exception, SystemExit) as error:
+        # The errors of the usual HTTP clients and SDKs carry the response.
+        response = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        if status in (429, 500, 502, 503, 504):
+            kind = Busy if status == 429 else Transient
+            raise kind(describe(error), retry_after(getattr(response, "headers", {}))) from None
+        raise Rejected(describe(error)) from None
+    if not isinstance(answer.get("response") if isinstance(answer, dict) else answer, str | int | float | list):
+        raise Rejected(
+            f'The function gave {type(answer).__name__}; return text, messages, or a dict with them as "response".'
+        )
+    try:
+        return plain(answer, set())
+    except ValueError as problem:
+        raise Failure(f"The answer {problem}") from None
+
+
+def _attempt(store: Cache, function: Callable[..., Any], out: str | os.PathLike[str] | None) -> str:
+    """Names a function's answers. It may call an app that has changed, so finished ones last only as long as `out`."""
+    path = Path(out).expanduser().resolve() if out else None
+    key = digest("attempt", fingerprint(function), str(path))
+    attempt = store.get([key]).get(key)
+    if not attempt or (store.get([attempt]) and not (path and path.exists())):
+        attempt = uuid.uuid4().hex
+        store.put({key: attempt})
+    return attempt
+
+
+def _refuse_misuse(source: Any, prompt: Any, out: Any, most: Any) -> None:
+    if not isinstance(source, ChatJudge) and not callable(source):
+        raise InputError(f'The source must be a function, or like ek.ChatJudge("gpt-4.1-mini"); found {source!r:.80}.')
+    if prompt is not None and not (isinstance(prompt, str) and isinstance(source, ChatJudge)):
+        raise InputError("prompt is text for a chat model. A function holds its own prompt.")
+    if out and Path(out).suffix != ".jsonl":
+        raise InputError(f"out must name a .jsonl file; found {str(out)!r}.")
+    if most is not None and (not isinstance(most, int) or most < 1):
+        raise InputError(f"max_concurrency must be 1 or more; found {most!r}.")
+
+
+def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> Dataset:
+    given = [answer if isinstance(answer, dict) else {"response": answer} for answer in answers]
+    stale = ["tool_calls"] if roles.get("tool_calls") in data.columns else []  # they belong to the old answers
+    for name in dict.fromkeys([*(name for columns in given for name in columns), *stale]):
+        values = ["" if columns["response"] is None else columns.get(name) for columns in given]
+        # Into the old values' column, so that they cannot be scored in place of the new ones.
+        data = data.with_column(roles[name] if roles.get(name) in data.columns else name, values)
+    return data
+
+
+def _field(data: Dataset, name: str, roles: dict[str, str]) -> str:
+    if found := roles.get(name) or data.find_field(name):
+        return found
+    raise InputError(
+        f"{data.name} has no column for {name!r}.{did_you_mean(name, data.fields)} "
+        f'Columns found: {listed(data.columns)}. Name one with mapping={{"{name}": ...}}.'
+    )
+
+
+def _values(data: Dataset, roles: dict[str, str], names: list[str]) -> list[dict[str, Any]]:
+    fields = {name: _field(data, name, roles) for name in names}
+    rows = [{name: data.value(at, found) for name, found in fields.items()} for at in range(len(data))]
+    if blank := [data.where(at) for at, row in enumerate(rows) if all(map(is_blank, row.values()))]:
+        raise InputError(f"There is nothing to answer on {listed(blank)}: {' and '.join(fields.values())} is empty.")
+    return rows
+
+
+def _arguments(data: Dataset, roles: dict[str, str], function: Callable[..., Any]) -> list[Any]:
+    parameters = parameters_of(function)
+    names = [p.name for p in parameters if p.default is p.empty or p.name in roles or data.find_field(p.name)]
+    if not names:
+        raise InputError("The function takes no column. Name its parameters after those it reads, such as query.")
+    optional = {p.name for p in parameters if p.default is not p.empty}
+    rows = _values(data, roles, names)
+    return [{name: value for name, value in row.items() if not (name in optional and is_blank(value))} for row in rows]
+
+
+def _chats(data: Dataset, roles: dict[str, str], prompt: str | None) -> list[Any]:
+    if prompt and (names := SLOT.findall(prompt)):
+        return [[{"role": "user", "content": _filled(prompt, row)}] for row in _values(data, roles, names)]
+    if prompt and (
+        lone := [name for name in re.findall(r"\{(\w+)\}", prompt) if name in roles or data.find_field(name)]
+    ):
+        raise InputError(f"The prompt holds {{{lone[0]}}}. A slot takes two braces: {{{{{lone[0]}}}}}.")
+    chats = []
+    for row in _values(data, roles, ["query"]):
+        turns = [{"role": turn["role"], "content": turn["text"]} for turn in transcript(row["query"]) if "text" in turn]
+        turns = turns or [{"role": "user", "content": text(row["query"])}]
+        if prompt:
+            turns = [{"role": "system", "content": prompt}, *(turn for turn in turns if turn["role"] != "system")]
+        chats.append(turns)
+    return chats
+
+
+def _filled(prompt: str, row: dict[str, Any]) -> str:
+    """Slots are filled once, so braces in the data stay as they are."""
+    return SLOT.sub(
+        lambda slot: "\n\n".join(passages(row[slot[1]])) if slot[1] == "context" else text(row[slot[1]]), prompt
+    )

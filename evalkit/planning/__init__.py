@@ -1,0 +1,1 @@
+"""From an eval body and data to the tasks that a backend scores."""

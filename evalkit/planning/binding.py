@@ -1,0 +1,167 @@
+"""Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.values import is_blank, is_messages, passages, structured, text, tool_calls, tool_results
+from evalkit.errors import InputError, listed
+from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.columns import TEXT_ROLES, answers_hold_tool_results, no_column
+from evalkit.planning.criteria import Criterion, references_in
+from evalkit.planning.plan import Backend, Scorer, Step, Task
+from evalkit.store.records import Measure, Result
+
+ANSWER = "sample.output_text"
+
+
+@dataclass
+class Binding:
+    step: Step
+    required: list[str]  # a row without one of these inputs is skipped
+    answers: list[str]  # the inputs that hold the answer under test
+    notes: list[str] = field(default_factory=list)
+    reference: str | None = None  # the field of the reference answer
+
+    def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
+        step, spec = self.step, self.step.criterion.spec
+        values = {name: data.value(index, found) for name, found in step.fields.items()}
+        inputs = {name: value for name, value in values.items() if _is_given(name, value, spec)}
+        lacking = [name for name in self.required if name not in inputs and name not in self.answers]
+        unanswered = any(_is_no_answer(inputs.get(name)) for name in self.answers) and not inputs.get("tool_calls")
+        # Any input but the reference answer may be blank because the system failed, which a skip would hide.
+        if unanswered and self.reference not in [step.fields[name] for name in lacking]:
+            return step.no_answer(row_id)
+        if spec.name == "retrieval" and lacking == ["context"] and structured(values["context"]) == []:
+            return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
+        if lacking:
+            return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
+        if spec.name == "groundedness" and "context" not in inputs and not step.generated:
+            evidence = tool_results(inputs.get("response") or inputs.get("messages"))
+            if not evidence:
+                return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
+        return Task(row_id, data.where(index), step, inputs)
+
+
+def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[str, str]) -> Binding:
+    """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response."""
+    problems, notes = [], []
+    try:
+        scorer = backend.assign(criterion)
+    except InputError as error:
+        problems += error.problems
+        scorer = Scorer("", "")
+    references = _references(criterion, scorer.spec or criterion.spec, data, backend.target, roles)
+    criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+    spec, answer = criterion.spec, roles.get("response")
+
+    fields, generated, answers = {}, {}, []
+    for name, reference in references.items():
+        asked = reference.removeprefix("item.")
+        found = data.find_field(asked) or (answer if reference == ANSWER else None)
+        is_answer = (
+            name in ("response", "item.response")
+            or reference == ANSWER
+            or (name not in TEXT_ROLES and found is not None and found == answer)
+        )
+        if backend.target and (is_answer or reference.startswith("sample.")):
+            generated[name] = reference if reference.startswith("sample.") else ANSWER
+        elif found:
+            fields[name] = found
+            answers += [name] if is_answer else []
+            notes += (
+                [f"Column {found!r} is used for {asked!r}."] if found.strip() != asked and reference != ANSWER else []
+            )
+        else:
+            role = "response" if is_answer else name.removeprefix("item.")
+            problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))
+
+    needed = next((names for names in spec.needs if set(names) <= set(references)), None)
+    if spec.name == "groundedness" and needed is None and "response" in references:
+        has_evidence = _is_agent(backend.target) or answers_hold_tool_results(data, fields.get("response"))
+        needed = ["response"] if has_evidence else None
+    if needed is None and spec.needs:
+        problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
+    problems += [
+        f"Evaluator {criterion.name!r} would grade {fields[name]!r} against itself: it is both response and {name}."
+        for name in ("context", "ground_truth")
+        if name in fields and fields[name] == fields.get("response")
+    ]
+    if problems:
+        raise InputError(*problems)
+    if "context" in fields and fields["context"] == roles.get("ground_truth"):
+        notes.append(f"{criterion.name} reads the reference answer, {fields['context']!r}, as its context.")
+
+    # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
+    required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
+    step = Step(criterion, measure_of(criterion, scorer), fields, generated)
+    return Binding(step, required, answers, notes, roles.get("ground_truth"))
+
+
+def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
+    spec = criterion.spec
+    low, high = spec.scale or (None, None)
+    return Measure(
+        name=criterion.name,
+        evaluator=spec.name,
+        metric=criterion.name if spec.kind == "grader" else spec.metric or spec.name.removeprefix("builtin."),
+        low=low,
+        high=high,
+        higher_is_better=spec.higher_is_better,
+        threshold=criterion.threshold,
+        judge=scorer.judge,
+        version=scorer.version,
+        signature=criterion.signature,
+        about=spec.about,
+        note=scorer.note,
+        yes_or_no=spec.threshold_parameter is None,
+    )
+
+
+def _references(
+    criterion: Criterion, spec: Spec, data: Dataset, target: Mapping[str, Any] | None, roles: Mapping[str, str]
+) -> dict[str, str]:
+    """The criterion's references, with what only the backend could add: a live evaluator's inputs, and a target's."""
+    references = dict(criterion.references)
+    if criterion.spec.kind == "unknown" and spec.needs and "messages" not in references:
+        for name in spec.needs[0]:
+            if found := roles.get(name) or data.find_field(name):
+                references.setdefault(name, f"item.{found}")
+    for found in references_in(target):
+        references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
+    # An agent's text alone shows neither its tool calls nor their results.
+    reads_tools = spec.name.startswith(("tool_", "task_")) or (
+        spec.name == "groundedness" and "context" not in references
+    )
+    if _is_agent(target) and reads_tools and "response" in references and "response" in spec.takes_lists:
+        references["response"] = "sample.output_items"
+    if target and "tool_calls" in references:  # those in the file belong to some other answer
+        references["tool_calls"] = "sample.tool_calls"
+    return references
+
+
+def _is_agent(target: Mapping[str, Any] | None) -> bool:
+    return target is not None and target.get("type") == "azure_ai_agent"
+
+
+def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
+    if name not in data.roles:
+        return no_column(data, criterion.name, name)
+    return (
+        f"Evaluator {criterion.name!r} needs a {name}, but its data_mapping has only "
+        f"{listed(list(criterion.references))}. "
+        f'Add "{name}": "{{{{item.{data.roles[name]}}}}}".'
+    )
+
+
+def _is_given(name: str, value: Any, spec: Spec) -> bool:
+    if name == "context":
+        return bool(passages(value))  # a CSV writes none as "[]"
+    # To a function an empty list, of tool calls say, is something to judge.
+    return not is_blank(value) or (value == [] and spec.kind == "function" and name not in TEXT_ROLES)
+
+
+def _is_no_answer(answer: object) -> bool:
+    said = structured(answer)
+    return answer is None or (is_messages(said) and is_blank(text(said)) and not tool_calls(said))

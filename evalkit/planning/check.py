@@ -1,0 +1,174 @@
+"""The check: find every problem before any work, or say what will happen."""
+
+from collections import Counter, defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.hashing import digest
+from evalkit.display import blocks
+from evalkit.errors import InputError, counted, listed
+from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.planning.binding import Binding, bind
+from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES, absent_column
+from evalkit.planning.criteria import parse_criterion, references_in
+from evalkit.planning.plan import Backend, Review, Step, Task
+from evalkit.planning.schema import schema_problems
+from evalkit.store.records import Result, Usage
+
+
+@dataclass(repr=False)
+class Check:
+    """What a run would do."""
+
+    data: Dataset
+    ids: list[str]
+    sample: list[str] | None  # the ids to try, if not all
+    roles: dict[str, str]
+    steps: list[Step]
+    tasks: list[Task]
+    decided: list[Result]  # skipped rows and empty answers: they need no judge
+    notes: list[str]  # about the data and the mapping; kept with the run
+    review: Review
+
+    @property
+    def estimate(self) -> list[Usage]:
+        return self.review.estimate
+
+    def _table(self) -> list[dict[str, Any]]:
+        to_score = Counter(task.step.measure.name for task in self.tasks)
+        decided = Counter((result.evaluator, result.outcome) for result in self.decided)
+        return [
+            {
+                "evaluator": (name := step.measure.name),
+                "to score": to_score[name],
+                "skipped": decided[name, "skipped"],
+                "empty": decided[name, "fail"],
+                "judge": step.measure.judge,
+                "reads": ", ".join(
+                    role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()
+                ),
+            }
+            for step in self.steps
+        ]
+
+    def _headline(self) -> str:
+        rows = (
+            counted(len(self.data), "row")
+            if self.sample is None
+            else f"{len(self.sample):,} of {len(self.data):,} rows"
+        )
+        return f"Ready: {rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
+
+    def _remarks(self) -> list[str]:
+        costs = [
+            f"Estimate for {usage.model}: {counted(usage.calls, 'call')}, about {usage.prompt_tokens:,} prompt and "
+            f"{usage.completion_tokens:,} reply tokens"
+            + ("." if usage.cost is None else f", costing about {usage.cost:,.4g} at the prices given.")
+            for usage in self.estimate
+        ]
+        judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
+        return [*costs, *self.review.notes, *self.notes, *judges]
+
+    def __repr__(self) -> str:
+        line = (
+            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {empty:,} empty; judge: {judge}; reads {reads}"
+        )
+        return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._remarks()])
+
+    def _repr_html_(self) -> str:
+        return blocks.card(self._headline(), [blocks.table(self._table())], map(blocks.private, self._remarks())).html
+
+
+def check_body(
+    body: Mapping[str, Any],
+    functions: Mapping[str, FunctionEvaluator],
+    data: Dataset,
+    backend: Backend,
+    sample: int | None = None,
+    earlier_problems: Sequence[str] = (),
+) -> Check:
+    """Check an eval body against data and a backend. Raises InputError listing every problem."""
+    problems = list(earlier_problems)
+    if sample is not None and (not isinstance(sample, int) or sample < 1):
+        raise InputError(f"sample must be a number of rows, 1 or more; found {sample!r}.")
+    if not body["testing_criteria"] and not problems:
+        problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
+
+    roles, bindings = _roles(body, data, problems), []
+    for entry in body["testing_criteria"]:
+        try:
+            bindings.append(bind(parse_criterion(entry, functions), data, backend, roles))
+        except InputError as error:
+            problems += error.problems
+    names = Counter(binding.step.measure.name for binding in bindings)
+    problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
+
+    schema = body["data_source_config"].get("item_schema") or {}
+    problems += schema_problems(data, schema, roles.get("response"), generated=backend.target is not None)
+    try:
+        ids = data.row_ids(roles)
+    except InputError as error:
+        problems += error.problems
+        ids = [str(index) for index in range(len(data))]
+
+    # Ordered by a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one.
+    chosen = sorted(sorted(ids, key=digest)[:sample]) if sample and sample < len(ids) else None
+    notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
+    tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
+    if chosen:
+        wanted = set(chosen)
+        tasks = [task for task in tasks if task.row_id in wanted]
+        decided = [result for result in decided if result.row_id in wanted]
+    review = backend.review(tasks)
+    if problems := list(dict.fromkeys(problems + review.problems)):
+        raise InputError(*problems)
+    steps = [binding.step for binding in bindings]
+    return Check(data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
+
+
+def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
+    """The field for each role: as the user mapped it, else as the first criterion reads it, else by its name."""
+    roles = dict(data.roles)
+    for entry in reversed(body["testing_criteria"]):
+        mapping = entry.get("data_mapping") if isinstance(entry, dict) else None
+        for role, template in mapping.items() if isinstance(mapping, dict) else ():
+            for reference in references_in(template) if role in TEXT_ROLES else ():
+                if found := data.find_field(reference.removeprefix("item.")):
+                    roles[role] = found
+    for role in RECORDED_ROLES:
+        if column := body.get("metadata", {}).get(f"{role}_column"):
+            if found := data.find_field(column):
+                roles[role] = found
+            else:
+                problems.append(absent_column(data, role, column))
+    return roles
+
+
+def _sort_rows(
+    bindings: list[Binding], data: Dataset, ids: list[str], problems: list[str], notes: list[str]
+) -> tuple[list[Task], list[Result]]:
+    tasks, decided = [], []
+    places: dict[tuple[str, str, str], list[str]] = defaultdict(list)
+    for index, row_id in enumerate(ids):
+        for binding in bindings:
+            sorted_row = binding.task_or_result(data, index, row_id)
+            if isinstance(sorted_row, Task):
+                tasks.append(sorted_row)
+            else:
+                decided.append(sorted_row)
+                places[sorted_row.evaluator, sorted_row.outcome, sorted_row.reason].append(data.where(index))
+
+    fed = {task.step.measure.name for task in tasks} | {r.evaluator for r in decided if r.outcome == "fail"}
+    for (name, outcome, reason), where in places.items():
+        if name not in fed:
+            problems.append(
+                f"Evaluator {name!r} can score no row of {data.name}. "
+                f"{reason} ({listed(where, 3)}) Fill the column or map another."
+            )
+        elif outcome == "skipped":
+            notes.append(f"{name} skips {counted(len(where), 'row')} ({listed(where)}). {reason}")
+        else:
+            notes.append(f"{reason} That fails with the worst score: {counted(len(where), 'row')} ({listed(where)}).")
+    return tasks, decided

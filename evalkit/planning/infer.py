@@ -1,0 +1,213 @@
+"""From evaluator names and data to Foundry's eval body."""
+
+import copy
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.errors import InputError, did_you_mean
+from evalkit.evaluators.catalogue import Spec, builtins
+from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
+from evalkit.planning.columns import (
+    RECORDED_ROLES,
+    TEXT_ROLES,
+    absent_column,
+    answers_hold_tool_results,
+    no_column,
+    recorded,
+    resolve_mapping,
+    unknown_input,
+)
+from evalkit.planning.criteria import GRADERS, parse_criterion, repointed, spec_of
+from evalkit.planning.schema import infer_schema
+
+Evaluator = str | Mapping[str, Any] | Callable[..., Any]
+DEFAULT_PARAMETERS: dict[str, dict[str, Any]] = {
+    "rouge_score": {"rouge_type": "rougeL"},
+    "string_check": {"operation": "eq"},
+    "text_similarity": {"evaluation_metric": "fuzzy_match", "pass_threshold": 0.5},
+}
+
+
+@dataclass
+class Draft:
+    """The criteria that could be made, and the problems of the rest."""
+
+    data: Dataset
+    mapping: Mapping[str, str]
+    needs_answers: bool  # otherwise they may yet be generated
+    criteria: list[dict[str, Any]] = field(default_factory=list)
+    functions: dict[str, FunctionEvaluator] = field(default_factory=dict)
+    problems: list[str] = field(default_factory=list)
+    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, "id"})
+
+    def add(
+        self, evaluators: Iterable[Evaluator], thresholds: Mapping[str, float], parameters: Mapping[str, Any]
+    ) -> None:
+        names = []
+        for wanted in evaluators:
+            try:
+                body = self._body(wanted)
+                names.append(body["name"])
+                self._complete(body, thresholds.get(body["name"]), parameters.get(body["name"], {}))
+                self.criteria.append(body)
+            except InputError as error:
+                self.problems += error.problems
+        self.problems += [
+            f"A threshold or parameter is given for {name!r}, which is not among the evaluators."
+            + did_you_mean(name, names)
+            for name in {**thresholds, **parameters}
+            if name not in names
+        ]
+        for role, name in self.mapping.items():
+            if role not in self.inputs:
+                self.problems.append(unknown_input(role, self.inputs))
+            elif not self.data.find_field(name):
+                self.problems.append(absent_column(self.data, role, name))
+
+    def data_source_config(self) -> dict[str, Any]:
+        roles = resolve_mapping(self.data, self.mapping)
+        read = [r for body in self.criteria for r in parse_criterion(body, self.functions).references.values()]
+        names = [*(roles[role] for role in TEXT_ROLES if role in roles), *(r.removeprefix("item.") for r in read)]
+        fields = [name for name in dict.fromkeys(names) if name in self.data.fields]
+        schema = infer_schema(self.data, fields, [roles[role] for role in ("query", "response") if role in roles])
+        sampled = {"include_sample_schema": True} if any(r.startswith("sample.") for r in read) else {}
+        return {"type": "custom", "item_schema": schema, **sampled}
+
+    def _body(self, wanted: Evaluator) -> dict[str, Any]:
+        if isinstance(wanted, Mapping):
+            name = str(wanted.get("evaluator_name") or wanted.get("type")).removeprefix("builtin.")
+            return {"type": "azure_ai_evaluator", "name": name, **copy.deepcopy(dict(wanted))}
+        if callable(wanted) or (isinstance(wanted, str) and ":" in wanted):
+            function = evaluator(wanted) if callable(wanted) else import_evaluator(wanted)
+            self.functions[function.name] = function
+            found_by = (
+                {"function": function.reference, "options": function.options}
+                if callable(wanted)
+                else {"function": wanted}
+            )
+            return {"type": "function", "name": function.name, **found_by}
+        if not isinstance(wanted, str):
+            raise InputError(f"An evaluator is a name, a function or a criterion dict; found {wanted!r:.80}.")
+        name = wanted.strip().removeprefix("builtin.")
+        if name in GRADERS:
+            return {"type": name, "name": name}
+        near = difflib.get_close_matches(name.casefold(), builtins(), cutoff=0.85)
+        near += [known for known in builtins() if known.startswith(name.casefold())]
+        if name not in builtins() and near and not wanted.startswith("builtin."):
+            raise InputError(
+                f"There is no evaluator named {name!r}. Did you mean {near[0]!r}? ek.catalogue() lists them "
+                f'(evalkit evaluators). For a custom evaluator of that name, pass {{"evaluator_name": "{name}"}}.'
+            )
+        full_name = f"builtin.{name}" if name in builtins() else wanted.strip()
+        return {"type": "azure_ai_evaluator", "name": name, "evaluator_name": full_name}
+
+    def _complete(self, body: dict[str, Any], threshold: float | None, given: Mapping[str, Any]) -> None:
+        spec = spec_of(body, self.functions)
+        self.inputs.update(spec.inputs if spec.kind != "unknown" else self.mapping)
+        is_grader = body["type"] in GRADERS
+        written = body if is_grader else body.get("initialization_parameters") or {}
+        if not isinstance(given, Mapping):
+            raise InputError(f"The parameters of {body['name']!r} must be a JSON object; found {given!r:.80}.")
+        parameters = DEFAULT_PARAMETERS.get(spec.name, {}) | written | dict(given)
+        if is_grader:
+            body |= parameters
+            if "reference" in spec.required_parameters:
+                unset = {
+                    key: role for key, role in (("input", "response"), ("reference", "ground_truth")) if key not in body
+                }
+                templates = self._templates(body["name"], unset.values(), ())
+                body |= {key: templates[role] for key, role in unset.items()}
+        else:
+            body |= {"initialization_parameters": parameters} if parameters else {}
+            if "data_mapping" not in body:
+                body["data_mapping"] = self._data_mapping(body["name"], spec)
+        if threshold is not None:
+            set_threshold(body, spec, threshold)
+        parse_criterion(body, self.functions)
+
+    def _data_mapping(self, name: str, spec: Spec) -> dict[str, str]:
+        if spec.kind == "unknown":
+            return self._templates(name, (), ["query", "response", *(role for role in self.mapping if role != "id")])
+        required = spec.needs[0] if spec.needs else ()
+        if (
+            spec.name == "groundedness"
+            and not self._field("context")
+            and answers_hold_tool_results(self.data, self._field("response"))
+        ):
+            required = ("query", "response")
+        return self._templates(name, required, spec.optional)
+
+    def _templates(self, name: str, required: Iterable[str], optional: Iterable[str]) -> dict[str, str]:
+        templates, problems = {}, []
+        for role in dict.fromkeys([*required, *optional]):
+            undecided = len(self.data.candidates.get(role, [])) > 1
+            if found := self._field(role):
+                templates[role] = f"{{{{item.{found}}}}}"
+            elif role == "response" and not undecided and not self.needs_answers:
+                templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
+            elif role == "tool_definitions" and role in required and "response" not in self.data.candidates:
+                templates[role] = "{{sample.tool_definitions}}"  # those of the agent that is to answer
+            elif role in required or undecided:
+                problems.append(no_column(self.data, name, role))
+        if problems:
+            raise InputError(*problems)
+        return dict(sorted(templates.items(), key=lambda item: item[0] != "query"))
+
+    def _field(self, role: str) -> str | None:
+        found = resolve_mapping(self.data, self.mapping).get(role)
+        return found or (None if self.data.candidates.get(role) else self.data.find_field(role))
+
+
+def set_threshold(entry: dict[str, Any], spec: Spec, threshold: float) -> None:
+    if not spec.threshold_parameter:
+        raise InputError(f"Evaluator {entry['name']!r} answers yes or no, so it takes no threshold.")
+    parameters = entry if entry["type"] in GRADERS else entry.setdefault("initialization_parameters", {})
+    parameters[spec.threshold_parameter] = threshold
+
+
+def adjust(
+    body: dict[str, Any],
+    functions: Mapping[str, FunctionEvaluator],
+    mapping: Mapping[str, str],
+    thresholds: Mapping[str, float],
+) -> dict[str, Any]:
+    """Returns the new body, and may change the one given."""
+    if not mapping and not thresholds:
+        return body
+    criteria = {
+        criterion.name: criterion
+        for criterion in (parse_criterion(entry, functions) for entry in body["testing_criteria"])
+    }
+    inputs = {
+        *RECORDED_ROLES,
+        *(name.removeprefix("item.") for c in criteria.values() for name in (*c.spec.inputs, *c.references)),
+    }
+    problems = [
+        f"The definition has no evaluator {name!r}.{did_you_mean(name, criteria)}"
+        for name in thresholds
+        if name not in criteria
+    ]
+    problems += [unknown_input(role, inputs) for role in mapping if role not in inputs]
+    if problems:
+        raise InputError(*problems)
+
+    renamed = dict(mapping)  # old column to new
+    for criterion in criteria.values():
+        entry = criterion.body
+        if criterion.name in thresholds:
+            set_threshold(entry, criterion.spec, thresholds[criterion.name])
+        if entry["type"] in GRADERS:
+            entry |= repointed(entry, {f"item.{role}": f"item.{column}" for role, column in mapping.items()})
+        for role, column in mapping.items():
+            if role in criterion.references or role in criterion.spec.inputs:
+                renamed[criterion.references.get(role, role).removeprefix("item.")] = column
+                entry.setdefault("data_mapping", {})[role] = f"{{{{item.{column}}}}}"
+    schema = body["data_source_config"].get("item_schema", {})
+    if "properties" in schema:
+        schema["properties"] = {renamed.get(name, name): rules for name, rules in schema["properties"].items()}
+    if "required" in schema:
+        schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
+    return body | {"metadata": body.get("metadata", {}) | recorded(mapping)}

@@ -1,0 +1,112 @@
+"""The work that a check hands to a backend, and what a backend must provide."""
+
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Protocol
+
+from evalkit.evaluators.base import Verdict
+from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.criteria import Criterion
+from evalkit.store.folder import RunFolder
+from evalkit.store.records import NO_ANSWER, Measure, Outcome, Result, Usage
+
+
+@dataclass(frozen=True)
+class Scorer:
+    """Who scores a criterion. Both names go into reports, so neither holds a secret, a path or a private address."""
+
+    judge: str
+    version: str
+    note: str = ""  # shown by the check and in reports
+    spec: Spec | None = None  # better knowledge than the catalogue's, such as a custom evaluator's scale
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    """A criterion bound to the data's fields and to a scorer."""
+
+    criterion: Criterion
+    measure: Measure
+    fields: dict[str, str]  # input to the field that holds it
+    generated: dict[str, str]  # input to a reference that the backend fills, such as "sample.output_text"
+
+    def result(self, row_id: str, outcome: Outcome, score: float | None = None, **rest: Any) -> Result:
+        m = self.measure
+        stamp: dict[str, Any] = {"metric": m.metric, "threshold": m.threshold, "judge": m.judge, "version": m.version}
+        return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
+
+    def no_answer(self, row_id: str) -> Result:
+        return self.result(row_id, "fail", self.measure.worst, reason=NO_ANSWER, own_verdict=True)
+
+
+@dataclass(frozen=True, slots=True)
+class Task:
+    """One row to score on one criterion."""
+
+    row_id: str
+    where: str  # "line 4"
+    step: Step
+    inputs: dict[str, Any]  # values as in the data; a blank optional input is left out
+
+    def error(self, reason: str) -> Result:
+        return self.step.result(self.row_id, "error", reason=reason)
+
+    def judged(self, verdict: Verdict, reused: bool = False) -> Result:
+        """The verdict as a result. A score outside the scale, NaN included, is an error and never a score."""
+        measure, score, passed = self.step.measure, verdict.score, verdict.passed
+        if score is None and passed is None:
+            return self.error("The evaluator gave neither a score nor a verdict.")
+        if score is None:
+            score = measure.best if passed else measure.worst
+        assert score is not None and measure.low is not None and measure.high is not None
+        if not measure.low <= score <= measure.high:
+            return self.error(f"The score {score!r} is outside the scale of {measure.low:g} to {measure.high:g}.")
+        outcome: Outcome = "pass" if (measure.passes(score) if passed is None else passed) else "fail"
+        rest = {
+            "reason": verdict.reason,
+            "details": verdict.details,
+            "reused": reused,
+            "own_verdict": passed is not None,
+        }
+        return self.step.result(self.row_id, outcome, float(score), **rest)
+
+
+@dataclass
+class Review:
+    """What a backend foresees, before any work."""
+
+    problems: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)  # shown by the check only
+    estimate: list[Usage] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Job:
+    name: str  # the definition's
+    steps: Sequence[Step]
+    tasks: Sequence[Task]  # those still to score
+    folder: RunFolder  # for state, usage and generated answers
+    record: Callable[[Sequence[Result]], None]  # saves at once; safe from any thread
+    status: Callable[[str], None]  # a few words beside the progress bar
+    stop: threading.Event  # once set, start nothing new and return soon
+    wait: bool = True  # False: return as soon as a cloud run is started
+
+
+class Backend(Protocol):
+    @property
+    def name(self) -> str:
+        """For people: "local" or "Foundry"."""
+
+    @property
+    def target(self) -> dict[str, Any] | None:
+        """What generates the answers, as JSON, if the backend does. Its `{{item.x}}` references become inputs."""
+
+    def assign(self, criterion: Criterion) -> Scorer:
+        """Say who would score it, or raise InputError with what to use instead."""
+
+    def review(self, tasks: Sequence[Task]) -> Review:
+        """Find rows that cannot be scored and estimate the cost. Spends nothing and sends no row anywhere."""
+
+    def score(self, job: Job) -> None:
+        """Record results as they arrive. A task left without one counts as missing."""

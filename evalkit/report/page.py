@@ -1,0 +1,95 @@
+"""An executed notebook as one HTML file that is safe to send: no code, widgets, logs, secrets or requests."""
+
+import base64
+import hashlib
+import os
+import re
+import sys
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import nbformat
+from bs4 import BeautifulSoup
+from nbconvert import HTMLExporter
+
+from evalkit.display import blocks
+from evalkit.errors import InputError
+from evalkit.privacy import secrets, without_folders
+
+HIDDEN_TAGS = {"notebook-only", "parameters", "injected-parameters", "papermill-error-cell-tag"}
+SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain")
+ACTIVE = "script, link, iframe, frame, object, embed, video, audio, meta, base, form, .anchor-link, style[data-evalkit]"
+REMOTE_CSS = re.compile(r"@import[^;]*;?|url\(\s*(?!['\"]?(?:#|data:))[^)]*\)", re.IGNORECASE)
+
+
+def notebook_page(notebook: str | os.PathLike[str], row_text: bool = True) -> str:
+    """With `row_text` off, only evalkit's own displays are kept, since any other output might show the data."""
+    try:
+        book = nbformat.read(notebook, as_version=4)
+    except (OSError, ValueError, AttributeError, nbformat.ValidationError) as error:
+        raise InputError(
+            f"Cannot read the notebook {notebook}: {getattr(error, 'strerror', 'it is not a notebook')}."
+        ) from error
+    if not any(cell.get("outputs") for cell in book.cells):
+        raise InputError(f"{notebook} has no outputs. Run it and save it first, in JupyterLab or with papermill.")
+    book.metadata = {}
+    book.cells = [cell for cell in book.cells if not HIDDEN_TAGS & set(cell.metadata.get("tags", []))]
+    for cell in book.cells:
+        if cell.cell_type == "code":
+            cell.outputs = [shown for output in cell.outputs if (shown := _shown(output, row_text))]
+
+    exporter = HTMLExporter(
+        template_name="basic", exclude_input=True, exclude_input_prompt=True, exclude_output_prompt=True
+    )
+    page = BeautifulSoup(exporter.from_notebook_node(book)[0], "html.parser", preserve_whitespace_tags={"pre", "td"})
+    _make_inert(page, row_text)
+    body = str(page)
+    for secret in secrets():
+        body = body.replace(escape(secret, quote=False), "[secret]")
+    for folder in _local_folders(Path(notebook)):
+        body = re.sub(rf"(?<![\w/.]){re.escape(escape(folder, quote=False))}(?![\w-])", "…", body)
+
+    script = (blocks.TEMPLATES / "report.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    title = page.h1.get_text() if page.h1 else Path(notebook).stem
+    return blocks.render(
+        "report.html", title=title, body=body, script=script, script_hash=script_hash, row_text=row_text
+    )
+
+
+def _shown(output: Any, row_text: bool) -> Any:
+    """The output in its richest static form, or None. Tracebacks, stderr and widgets have none."""
+    data = {"text/plain": output.text} if output.get("name") == "stdout" else output.get("data", {})
+    kind = next((kind for kind in SHOWN_TYPES if kind in data), None)
+    if kind is None or "application/vnd.jupyter.widget-view+json" in data:
+        return None
+    if not row_text and not data[kind].startswith("<style data-evalkit>"):
+        return None
+    content = without_folders(data[kind]) if kind == "text/plain" else data[kind]
+    return nbformat.v4.new_output("display_data", {kind: content})
+
+
+def _make_inert(page: BeautifulSoup, row_text: bool) -> None:
+    """Remove what would run or fetch. The page's security policy blocks anything that this misses."""
+    for element in page.select(ACTIVE if row_text else f"{ACTIVE}, .ek-text"):
+        element.extract()
+    for style in page.select("style"):
+        style.string = type(style.string or "")(REMOTE_CSS.sub("", style.string or ""))
+    for element in page.find_all(True):
+        for name, value in list(element.attrs.items()):
+            fetches = name in ("src", "srcset", "poster", "background") or (
+                name.endswith("href") and element.name != "a"
+            )
+            unsafe_link = name == "href" and not str(value).startswith(
+                ("#", "http://", "https://", "mailto:", "data:image/")
+            )
+            if name.startswith("on") or unsafe_link or (fetches and not str(value).startswith(("data:", "#"))):
+                del element[name]
+            elif name == "style":
+                element[name] = REMOTE_CSS.sub("", str(value))
+
+
+def _local_folders(notebook: Path) -> list[str]:
+    folders = {notebook.resolve().parent, Path.cwd(), Path.home(), Path(sys.prefix)}
+    return sorted((str(folder) for folder in folders if len(folder.parts) > 2), key=len, reverse=True)

@@ -1,0 +1,80 @@
+"""Find rows of a run and gather what is known about each, for the report and the analysis form."""
+
+import functools
+import unicodedata
+from collections import defaultdict
+
+from evalkit.dataset.fields import field_value
+from evalkit.dataset.values import text
+from evalkit.report.rows import LABELS, RowView
+from evalkit.results.run import Run
+from evalkit.store.records import LOST, Result
+
+
+class Browser:
+    def __init__(self, run: Run, baseline: Run | None = None) -> None:
+        self.run, self.baseline = run, baseline
+        self.groups = run.groups(run.slice_columns())
+        self._results, self._earlier = _by_row(run), _by_row(baseline) if baseline else {}
+
+    @functools.cached_property
+    def worst_first(self) -> list[str]:
+        """Failures, by how many and how deep; then rows with a lost result; then the rest as in the data."""
+
+        def badness(row_id: str) -> tuple[int, float, int]:
+            results = self._results[row_id]
+            failed = [result for result in results if result.outcome == "fail"]
+            return len(failed), sum(map(self._shortfall, failed)), sum(result.outcome in LOST for result in results)
+
+        return sorted(self.run.rows, key=badness, reverse=True)
+
+    def view(self, row_id: str, paired: bool = False) -> RowView:
+        roles, row = self.run.manifest.roles, self.run.rows[row_id]
+        texts = {role: field_value(row, roles[role]) for role in LABELS if role in roles}
+        groups = {column: f"{column}: {self.groups.at[row_id, column]!s}" for column in self.groups.columns[:4]}
+        if not (paired and self.baseline and row_id in self._earlier):
+            return RowView(row_id, texts, groups, self._results[row_id])
+        answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
+        return RowView(row_id, texts, groups, self._results[row_id], answer, self._earlier[row_id])
+
+    def find(
+        self, evaluator: str = "", outcome: str = "", group: tuple[str, str] | None = None, words: str = ""
+    ) -> list[str]:
+        """Matching rows, worst first. `outcome` may also be "regressed" or "improved", against the baseline."""
+        before, after = {"regressed": ("pass", "fail"), "improved": ("fail", "pass")}.get(outcome, ("", outcome))
+
+        def having(results: list[Result], wanted: str) -> set[str]:
+            return {r.evaluator for r in results if evaluator in ("", r.evaluator) and wanted in ("", r.outcome)}
+
+        def matches(row_id: str) -> bool:
+            found = having(self._results[row_id], after)
+            if before:
+                found &= having(self._earlier.get(row_id, []), before)
+            return bool(found) and (not words or _folded(words) in self._searchable[row_id])
+
+        inside = set(self.groups.index[self.groups[group[0]] == group[1]]) if group else self.run.rows
+        return [row_id for row_id in self.worst_first if row_id in inside and matches(row_id)]
+
+    @functools.cached_property
+    def _searchable(self) -> dict[str, str]:
+        return {
+            row_id: _folded("\n".join([row_id, *map(text, row.values()), *(r.reason for r in self._results[row_id])]))
+            for row_id, row in self.run.rows.items()
+        }
+
+    def _shortfall(self, result: Result) -> float:
+        measure = self.run.measures[result.evaluator]
+        if result.score is None or measure.best is None or measure.worst is None:
+            return 1.0
+        return (result.score - measure.best) / (measure.worst - measure.best)
+
+
+def _by_row(run: Run) -> dict[str, list[Result]]:
+    results = defaultdict(list)
+    for result in run.results:
+        results[result.row_id].append(result)
+    return dict(results)
+
+
+def _folded(words: str) -> str:
+    return unicodedata.normalize("NFKC", words).casefold()

@@ -1,0 +1,202 @@
+"""Test a rule on a run. Lost rows can block a pass, and never earn one."""
+
+import math
+import operator
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+import pandas as pd
+
+from evalkit.display import blocks
+from evalkit.errors import GateError, InputError, did_you_mean, listed
+from evalkit.results.summary import estimate, lost_rows, mean_of, value_range
+from evalkit.stats.intervals import Units
+from evalkit.stats.significance import rows_to_clear
+from evalkit.store.records import Measure
+
+RULE = re.compile(
+    r"(?:(?P<name>[^.<>=]+)\.)?(?P<statistic>[^.<>=]+?)\s*(?P<sign>[<>]=?)\s*(?P<bar>-?\d*\.?\d+)\s*(?P<percent>%?)"
+)
+SIGNS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
+STATISTICS = ("pass_rate", "mean")
+
+
+@dataclass(frozen=True)
+class Rule:
+    evaluator: str
+    statistic: str
+    sign: str
+    bar: float
+
+    def holds(self, value: float) -> bool:
+        return bool(SIGNS[self.sign](value, self.bar))
+
+    def __str__(self) -> str:
+        return f"{self.evaluator}.{self.statistic} {self.sign} {self.bar:g}"
+
+
+GateOutcome = Literal["pass", "fail", "inconclusive"]
+
+
+@dataclass(frozen=True)
+class RuleResult:
+    rule: str
+    outcome: GateOutcome
+    value: float  # with lost rows counted against the rule
+    low: float
+    high: float
+    reason: str
+    lost_rows: str  # their ids and causes; a cause may quote row text
+
+
+def apply_rule(
+    rule: Rule,
+    results: pd.DataFrame,
+    measure: Measure,
+    clusters: pd.Series | None,
+    confidence: float | None,
+    max_skipped: float,
+) -> RuleResult:
+    counted = results[results["outcome"] != "skipped"]
+    if counted.empty:
+        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, "Every row was skipped.", "")
+    least, most = (mean_of(values) for values in value_range(counted, measure, rule.statistic))
+    _, low, high = estimate(results, measure, rule.statistic, clusters, confidence or 0.95)
+    value = least if rule.sign.startswith(">") else most
+    met = [rule.holds(end) for end in ((low, high) if confidence else (least, most))]
+    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
+
+    show = "{:.1%}".format if rule.statistic == "pass_rate" else "{:.2f}".format
+    observed = show(value) if math.isfinite(value) else "unknown"
+    reason = f"The {rule.statistic.replace('_', ' ')} is {observed} on {len(counted):,} rows"
+    reason += "." if math.isnan(low) else f" ({confidence or 0.95:.0%} interval {show(low)} to {show(high)})."
+    counts = counted["outcome"].value_counts()
+    lost = [
+        f"{counts[kind]:,} of {len(counted):,} rows {words}"
+        for kind, words in (("error", "errored"), ("missing", "are missing"))
+        if kind in counts
+    ]
+    if lost:
+        reason += f" The run is incomplete: {' and '.join(lost)}, and they count as the worst value."
+    if confidence and math.isnan(low):
+        outcome, reason = "inconclusive", f"{reason} The scale is not known, so there is no interval to test."
+    elif outcome == "inconclusive":
+        reason += (
+            " The interval spans the bar." if confidence else " They could change the outcome: run again to retry them."
+        )
+    skipped = len(results) - len(counted)
+    if skipped:
+        reason += f" Skipped: {skipped:,} of {len(results):,} rows."
+    if skipped / len(results) > max_skipped:
+        outcome, reason = "inconclusive", f"{reason} That is over the {max_skipped:.0%} that max_skipped allows."
+    return RuleResult(str(rule), outcome, value, low, high, reason, lost_rows(counted))
+
+
+def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str]:
+    """Rules that even a perfect run of this size could not pass."""
+    problems = []
+    for rule in rules:
+        if rule.statistic == "pass_rate" and rule.sign.startswith(">") and rule.bar > 0:
+            needed = rows_to_clear(Units.of([1.0]), 0, rule.bar, confidence)
+            if needed is None or needed > rows:
+                cure = f"needs {needed:,} rows, and there are {rows:,}" if needed else "cannot prove it"
+                problems.append(
+                    f"Gate rule '{rule}' cannot pass at confidence {confidence:g}: even a perfect run {cure}."
+                )
+    return problems
+
+
+@dataclass(frozen=True, repr=False)
+class Gate:
+    rules: list[RuleResult]
+
+    @property
+    def outcome(self) -> GateOutcome:
+        outcomes = {rule.outcome for rule in self.rules}
+        return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
+
+    @property
+    def passed(self) -> bool:
+        return self.outcome == "pass"
+
+    @property
+    def reason(self) -> str:
+        return "\n".join(
+            f"{rule.rule}: {rule.outcome}. {rule.reason}" + (f" Rows {rule.lost_rows}" if rule.lost_rows else "")
+            for rule in self.rules
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        import pandas as pd
+
+        return pd.DataFrame(self.rules).set_index("rule")
+
+    def raise_unless_passed(self) -> None:
+        if not self.passed:
+            raise GateError(self.reason)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"Gate: {self.outcome}\n{self.reason}"
+
+    def _repr_html_(self) -> str:
+        from evalkit.display import tables
+
+        lost = dict.fromkeys(f"No result for rows {rule.lost_rows}" for rule in self.rules if rule.lost_rows)
+        return blocks.card(
+            f"Gate: {self.outcome}",
+            [blocks.table(tables.gate_lines(self.rules))],
+            map(blocks.private, lost),
+            self.outcome,
+        ).html
+
+
+def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[Rule]:
+    """A rule that names no evaluator applies to each. Raises InputError with every fault."""
+    rules, problems = [], []
+    for text in texts:
+        try:
+            rules += _parse(text, measures)
+        except InputError as error:
+            problems.append(f"Gate rule {text!r} {error}")
+    if problems:
+        raise InputError(*problems)
+    return rules
+
+
+def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0, margin: float = 0) -> None:
+    if confidence is not None and not 0.5 <= confidence < 1:
+        raise InputError(f"confidence must be at least 0.5 and under 1, such as 0.95; found {confidence!r}.")
+    for name, share in {"max_skipped": max_skipped, "margin": margin}.items():
+        if not 0 <= share <= 1:
+            raise InputError(f"{name} is a share from 0 to 1, such as 0.05; found {share!r}.")
+
+
+def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:
+    match = RULE.fullmatch(str(text).strip())
+    if not match:
+        raise InputError('cannot be read. Write it like "groundedness.pass_rate >= 0.8" or "violence.mean <= 1".')
+    name, statistic = match["name"], match["statistic"]
+    if name is None and statistic in measures:
+        raise InputError(f"must say what to test: {statistic}.pass_rate or {statistic}.mean.")
+    if name is not None and name not in measures:
+        raise InputError(
+            f"names no evaluator of this run.{did_you_mean(name, measures)} It has: {listed(list(measures))}."
+        )
+    if statistic not in STATISTICS:
+        raise InputError(f"tests {statistic!r}; a rule tests pass_rate or mean.{did_you_mean(statistic, STATISTICS)}")
+    bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
+    rules = [Rule(each, statistic, match["sign"], bar) for each in ([name] if name else measures)]
+    for rule in rules:
+        measure = measures[rule.evaluator]
+        low, high = (0, 1) if statistic == "pass_rate" else (measure.low, measure.high)
+        if low is not None and high is not None and not low <= bar <= high:
+            advice = " Write a rate as 0.8 or 80%." if statistic == "pass_rate" else ""
+            raise InputError(
+                f"compares with {bar:g}, but {rule.evaluator}.{statistic} runs from {low:g} to {high:g}.{advice}"
+            )
+    return rules

@@ -1,0 +1,75 @@
+"""The runs in a folder, and how one definition has fared over them."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import pandas as pd
+
+from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.results.run import Folder, Run, load_run
+from evalkit.store.folder import MANIFEST, SCORES, RunFolder
+
+
+def runs(root: Folder = "runs") -> pd.DataFrame:
+    """The run folders under `root`, the one last worked on first. A folder that cannot be read is listed with why."""
+    lines: list[dict[str, object]] = []
+    for path in sorted((found.parent for found in Path(root).rglob(MANIFEST)), key=_last_written, reverse=True):
+        try:
+            manifest = RunFolder(path).manifest()
+            assert manifest is not None
+        except InputError as error:
+            lines.append({"path": str(path), "note": str(error)})
+            continue
+        lines.append(
+            {
+                "path": str(path),
+                "name": manifest.name,
+                "created": pd.Timestamp(manifest.created),
+                "data": manifest.data_name,
+                "evaluators": ", ".join(measure.name for measure in manifest.measures),
+                "judges": ", ".join(dict.fromkeys(measure.judge for measure in manifest.measures)),
+                "note": "" if manifest.sample is None else f"a sample of {len(manifest.sample):,} rows",
+            }
+        )
+    return pd.DataFrame(lines, columns=["path", "name", "created", "data", "evaluators", "judges", "note"])
+
+
+def latest_run(root: Folder = "runs") -> str:
+    """The folder of the run last worked on."""
+    found = runs(root).dropna(subset="name")
+    if found.empty:
+        raise InputError(f"There is no run under {root}. Make one with 02_run.ipynb, or name its folder.")
+    return str(found["path"].iloc[0])
+
+
+def history(definition: object = None, root: Folder | Iterable[Run | Folder] = "runs") -> pd.DataFrame:
+    """One line per run and evaluator, oldest first, for the runs of one definition (by default the latest run's).
+
+    `root` is the folder to look in, or the runs themselves.
+    """
+    name = getattr(definition, "name", definition)
+    if isinstance(root, Iterable) and not isinstance(root, str):
+        chosen = [run for run in map(load_run, root) if name in (None, run.manifest.name)]
+        names = []
+    else:
+        found = runs(root).dropna(subset="name")
+        names = list(dict.fromkeys(found["name"]))
+        chosen = [load_run(path) for path in found["path"][found["name"] == (name or next(iter(names), ""))]]
+    if not chosen:
+        known = f"{did_you_mean(name or '', names)} Definitions found: {listed(names)}." if names else ""
+        raise InputError(f"No run{f' of {name!r}' if name else ''} was found.{known}")
+    parts = []
+    for run in sorted(chosen, key=lambda run: run.manifest.created):
+        summary = run.summary().reset_index()
+        summary.insert(0, "run", run.name)
+        summary.insert(1, "created", pd.Timestamp(run.manifest.created))
+        scoring = {
+            key: [getattr(measure, key) for measure in run.measures.values()]
+            for key in ("judge", "version", "threshold")
+        }
+        parts.append(summary.assign(**scoring))
+    return pd.concat(parts, ignore_index=True)
+
+
+def _last_written(path: Path) -> float:
+    return max((path / name).stat().st_mtime for name in (MANIFEST, SCORES) if (path / name).exists())

@@ -1,0 +1,225 @@
+"""A Run: a folder of results, and the questions that can be asked of it. It needs no network and no model."""
+
+from __future__ import annotations
+
+import copy
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from evalkit.dataset.fields import categorical_fields, field_value, role_of
+from evalkit.display import blocks
+from evalkit.errors import InputError, counted, did_you_mean, listed
+from evalkit.results.gate import Gate, parse_rules, refuse_bad_options
+from evalkit.store.folder import MANIFEST, Manifest, RunFolder
+from evalkit.store.records import SCORED, Measure, Result
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Folder = str | os.PathLike[str]
+
+
+class Run:
+    """Every row has exactly one result for each evaluator. pandas and scipy load only when asked for."""
+
+    def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
+        self.path, self.manifest = folder.path, manifest
+        self.measures = {measure.name: measure for measure in manifest.measures}
+        rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
+        tried = rows.keys() if manifest.sample is None else set(manifest.sample)
+        self.rows = {
+            key: row | generated[key] if key in generated else row for key, row in rows.items() if key in tried
+        }
+        self.results = [
+            stored.get((row_id, m.name))
+            or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
+            for row_id in self.rows
+            for m in manifest.measures
+        ]
+        self._spent = folder.usage()
+        # What Foundry itself reported: ids, its own counts and the portal link. Empty for a local run.
+        self.service: dict[str, Any] = folder.state().get("service", {})
+
+    @property
+    def name(self) -> str:
+        return self.path.resolve().name
+
+    @property
+    def report_url(self) -> str | None:
+        """The run in Foundry's portal. The link encodes the subscription, so reports leave it out by default."""
+        return self.service.get("report_url")
+
+    @property
+    def result_counts(self) -> dict[str, int] | None:
+        """Foundry's own totals, in which a passed row can hide an error. Decide by `summary`."""
+        return self.service.get("result_counts")
+
+    @property
+    def usage(self) -> dict[str, Any]:
+        """Calls and tokens spent, their cost if prices were given, and how many results came from the cache."""
+        spent = {
+            key: sum(getattr(usage, key) for usage in self._spent)
+            for key in ("calls", "prompt_tokens", "completion_tokens")
+        }
+        costs = [usage.cost for usage in self._spent if usage.cost is not None]
+        return spent | {
+            "cost": round(sum(costs), 9) if costs else None,
+            "reused": sum(result.reused for result in self.results),
+        }
+
+    def to_frame(self) -> pd.DataFrame:
+        """One line per row, evaluator and metric."""
+        from evalkit.results import frames
+
+        return frames.long_frame(self.results)
+
+    def to_wide(self, reasons: bool = False) -> pd.DataFrame:
+        """One line per row: the input columns, then `evaluator.score` and `evaluator.outcome`."""
+        from evalkit.results import frames
+
+        parts = ["score", "outcome", "reason"] if reasons else ["score", "outcome"]
+        return frames.wide_frame(frames.rows_frame(self.rows), self.by_evaluator, parts)
+
+    def export(self, path: Folder) -> Path:
+        """Write the wide table, with reasons, as .csv or .xlsx for Excel."""
+        from evalkit.results.spreadsheet import export
+
+        return export(self.to_wide(reasons=True), path)
+
+    @functools.cached_property
+    def by_evaluator(self) -> dict[str, pd.DataFrame]:
+        from evalkit.results import frames
+
+        return frames.by_evaluator(self.to_frame())
+
+    def summary(self, cluster: str | None = None) -> pd.DataFrame:
+        """Counts, pass rate and mean of the scored rows, with 95% limits that allow for errored and missing rows."""
+        from evalkit.results.summary import summarize
+
+        return summarize(self.by_evaluator, self.measures, self.clusters(cluster))
+
+    def gate(
+        self,
+        *rules: str | Iterable[str],
+        confidence: float | None = None,
+        max_skipped: float = 0.1,
+        cluster: str | None = None,
+    ) -> Gate:
+        """Test rules such as "groundedness.pass_rate >= 0.8". With `confidence`, the interval has to clear the bar."""
+        from evalkit.results.gate import apply_rule
+
+        refuse_bad_options(confidence, max_skipped)
+        texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
+        if not texts:
+            raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
+        clusters = self.clusters(cluster)
+        return Gate(
+            [
+                apply_rule(
+                    rule,
+                    self.by_evaluator[rule.evaluator],
+                    self.measures[rule.evaluator],
+                    clusters,
+                    confidence,
+                    max_skipped,
+                )
+                for rule in parse_rules(texts, self.measures)
+            ]
+        )
+
+    def slices(self, by: str | Iterable[str] | None = None, cluster: str | None = None) -> pd.DataFrame:
+        """Each slice's pass rate against the other rows'. `weak` marks the gaps that are more than chance."""
+        from evalkit.results.slices import weak_spots
+
+        columns = [by] if isinstance(by, str) else by or self.slice_columns(cluster)
+        return weak_spots(self.by_evaluator, self.measures, self.groups(columns), self.clusters(cluster))
+
+    def with_thresholds(self, thresholds: Mapping[str, float] | None = None, /, **more: float) -> Run:
+        """The same scores under other pass marks. It makes no call and leaves the folder as it is."""
+        wanted = {**(thresholds or {}), **more}
+        moved = {name: _moved(self.measure(name), threshold) for name, threshold in wanted.items()}
+        if not moved:
+            return self
+        changed = copy.copy(self)
+        vars(changed).pop("by_evaluator", None)
+        changed.measures = self.measures | moved
+        changed.results = [_rejudged(r, moved[r.evaluator]) if r.evaluator in moved else r for r in self.results]
+        return changed
+
+    def measure(self, evaluator: str) -> Measure:
+        if evaluator not in self.measures:
+            raise InputError(
+                f"Run {self.name!r} has no evaluator {evaluator!r}.{did_you_mean(evaluator, self.measures)} "
+                f"It has: {listed(list(self.measures))}."
+            )
+        return self.measures[evaluator]
+
+    def values(self, role: str) -> dict[str, Any]:
+        """Each row's query, response, context or ground_truth, by row id; None where it has none."""
+        field = self.manifest.roles.get(role)
+        return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
+
+    def slice_columns(self, cluster: str | None = None) -> list[str]:
+        fields = categorical_fields(list(self.rows.values()), {*self.manifest.roles.values(), cluster or ""})
+        return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
+
+    def groups(self, columns: Iterable[str]) -> pd.DataFrame:
+        """These columns as text, indexed by row id."""
+        from evalkit.results import frames
+
+        return frames.groups_frame(self.rows, columns, self.name)
+
+    def clusters(self, column: str | None) -> pd.Series | None:
+        from evalkit.results import frames
+
+        return frames.cluster_codes(self.groups([column])[column]) if column else None
+
+    @property
+    def headline(self) -> str:
+        rows = counted(len(self.rows), "row")
+        scope = rows if self.manifest.sample is None else f"a sample of {rows}"
+        return f"Run {self.name}: {scope} of {self.manifest.data_name}"
+
+    def _view(self) -> blocks.Block:
+        from evalkit.display import tables
+
+        return tables.pass_rates(self.summary(), self.measures, self.by_evaluator, self.headline)
+
+    def __repr__(self) -> str:
+        return repr(self._view())
+
+    def _repr_html_(self) -> str:
+        return self._view().html
+
+
+def load_run(path: Folder | Run) -> Run:
+    if isinstance(path, Run):
+        return path
+    folder = RunFolder(path)
+    manifest = folder.manifest()
+    if manifest is None:
+        raise InputError(f"{path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
+    return Run(folder, manifest)
+
+
+def _moved(measure: Measure, threshold: float) -> Measure:
+    if measure.yes_or_no or measure.low is None or measure.high is None:
+        raise InputError(
+            f"Evaluator {measure.name!r} answers yes or no, or has no known scale, so its threshold cannot move."
+        )
+    if not isinstance(threshold, int | float) or not measure.low <= threshold <= measure.high:
+        raise InputError(
+            f"The threshold of {measure.name!r} must be from {measure.low:g} to {measure.high:g}; found {threshold!r}."
+        )
+    return dataclasses.replace(measure, threshold=threshold)
+
+
+def _rejudged(result: Result, measure: Measure) -> Result:
+    outcome = result.outcome
+    if outcome in SCORED and result.score is not None and not result.own_verdict:
+        outcome = "pass" if measure.passes(result.score) else "fail"
+    return dataclasses.replace(result, outcome=outcome, threshold=measure.threshold)

@@ -1,0 +1,58 @@
+"""Groups of rows that share a value of a categorical column: where a run is weak, and where two runs differ."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import stats
+
+from evalkit.results.summary import estimate
+from evalkit.stats.intervals import Units
+from evalkit.stats.significance import ALPHA, benjamini_hochberg
+from evalkit.store.records import LOST, SCORED, Measure
+
+SMALLEST = 6  # with fewer rows no paired change is significant, and trying would only weaken the other tests
+KEYS = ["evaluator", "column", "value"]
+
+
+def weak_spots(
+    results: Mapping[str, pd.DataFrame],
+    measures: Mapping[str, Measure],
+    groups: pd.DataFrame,
+    clusters: pd.Series | None,
+) -> pd.DataFrame:
+    """Each slice's pass rate against the other rows', weakest first."""
+    lines = []
+    for name, measure in measures.items():
+        counted = results[name][results[name]["outcome"] != "skipped"]
+        passed, scored = (counted["outcome"].isin(kinds).to_numpy() for kinds in (["pass"], SCORED))
+        shrink = 1.0 if clusters is None else _design_effect(passed[scored], clusters[counted.index[scored]])
+        for column, value, chosen in each_slice(groups.loc[counted.index]):
+            table = [[(side & passed).sum(), (side & scored & ~passed).sum()] for side in (chosen, ~chosen)]
+            rest = table[1][0] / sum(table[1]) if sum(table[1]) else np.nan
+            p_value = stats.fisher_exact(np.rint(np.divide(table, shrink)).astype(int), alternative="less").pvalue
+            lost = int(counted["outcome"][chosen].isin(LOST).sum())
+            rate = estimate(counted[chosen], measure, "pass_rate", clusters)
+            lines.append([name, column, value, int(chosen.sum()), lost, *rate, rest, p_value])
+    frame = pd.DataFrame(
+        lines, columns=[*KEYS, "rows", "incomplete", "pass_rate", "low", "high", "other_rows", "p_value"]
+    )
+    frame["p_adjusted"] = benjamini_hochberg(frame["p_value"])
+    frame["weak"] = frame["p_adjusted"] < ALPHA
+    return frame.sort_values(["p_value", *KEYS], ignore_index=True)
+
+
+def each_slice(groups: pd.DataFrame) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
+    for column in groups.columns:
+        codes, values = pd.factorize(groups[column], sort=True)
+        for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST):
+            yield column, values[int(code)], codes == code
+
+
+def _design_effect(passed: NDArray[Any], clusters: pd.Series) -> float:
+    """How many clustered rows carry the information of one independent row (Rao and Scott's correction)."""
+    if passed.all() or not passed.any():
+        return 1.0
+    return max(1.0, (Units.of(passed, clusters).standard_error / Units.of(passed).standard_error) ** 2)

@@ -1,0 +1,51 @@
+"""How well a judge's verdicts agree with reference labels, and the pass rate that the labels imply."""
+
+import math
+
+import pandas as pd
+
+from evalkit.stats.intervals import exact_interval
+
+
+def confusion(judge: pd.Series, reference: pd.Series) -> pd.DataFrame:
+    """Counts of pass (True) and fail verdicts: the judge's down the side, the reference's across."""
+    verdicts = {"pass": True, "fail": False}
+    counts = [
+        [int(((judge == ours) & (reference == theirs)).sum()) for theirs in verdicts.values()]
+        for ours in verdicts.values()
+    ]
+    return pd.DataFrame(
+        counts, index=pd.Index(list(verdicts), name="judge"), columns=pd.Index(list(verdicts), name="reference")
+    )
+
+
+def cohens_kappa(table: pd.DataFrame) -> float:
+    """Agreement beyond chance. Undefined when both sides always give one and the same verdict."""
+    shares = table.to_numpy() / table.to_numpy().sum()
+    by_chance = float(shares.sum(axis=0) @ shares.sum(axis=1))
+    return (float(shares.trace()) - by_chance) / (1 - by_chance) if by_chance < 1 else math.nan
+
+
+def corrected_pass_rate(table: pd.DataFrame, judge_passed: int, judged: int) -> tuple[float, float, float]:
+    """The pass rate that labelling every row would give, with 95% limits, from a random sample of labels.
+
+    Each of the judge's two verdicts contributes its labelled pass rate, weighted by its share of all judged rows.
+    """
+    share = _rate(judge_passed, judged)
+    if_passed, if_failed = (_rate(int(counts[0]), int(counts.sum())) for counts in table.to_numpy())
+    value = share[0] * if_passed[0] + (1 - share[0]) * if_failed[0]
+    gap = if_passed[0] - if_failed[0]
+
+    def margin(side: int) -> float:
+        share_side = side if gap >= 0 else 3 - side
+        return math.hypot(
+            share[0] * (if_passed[side] - if_passed[0]),
+            (1 - share[0]) * (if_failed[side] - if_failed[0]),
+            gap * (share[share_side] - share[0]),
+        )
+
+    return value, max(0.0, value - margin(1)), min(1.0, value + margin(2))
+
+
+def _rate(passed: int, total: int) -> tuple[float, float, float]:
+    return passed / total if total else 0.5, *exact_interval(passed, total)

@@ -1,0 +1,43 @@
+"""Corrections for making many claims, and how small a change the rows can show."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from evalkit.stats.intervals import Floats, Units
+
+ALPHA = 0.05
+POWER_FACTOR = 2.8016  # normal scores of a two-sided 5% test and of 80% power, added
+
+
+def holm(p_values: ArrayLike) -> Floats:
+    p = np.asarray(p_values, dtype=float)
+    order = np.argsort(p)
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.maximum.accumulate(p[order] * np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
+
+
+def benjamini_hochberg(p_values: ArrayLike) -> Floats:
+    from scipy import stats
+
+    p = np.minimum(np.asarray(p_values, dtype=float), 1)
+    return np.atleast_1d(stats.false_discovery_control(p))
+
+
+def detectable_change(changes: Units) -> float:
+    """The smallest change in pass rate that these pairs would show 80% of the time."""
+    # A change of d flips at least a share d of the rows, which is the floor when few rows flipped here.
+    floor = POWER_FACTOR**2 / changes.counts.sum()
+    return float(min(1, max(POWER_FACTOR * changes.standard_error, floor)))
+
+
+def rows_to_clear(units: Units, bottom: float, bar: float, confidence: float = 0.95) -> int | None:
+    """How many rows like these would lift the lower limit over `bar`; None if no practical number would."""
+    few, many = 0, 10**7
+    if units.times(many / units.rows).lower_limit(bottom, confidence) <= bar:
+        return None
+    while many - few > 1:
+        middle = (few + many) // 2
+        cleared = units.times(middle / units.rows).lower_limit(bottom, confidence) > bar
+        few, many = (few, middle) if cleared else (middle, many)
+    return many

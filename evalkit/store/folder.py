@@ -1,0 +1,182 @@
+"""The run folder: plain files, written so that a crash at any moment loses nothing that was recorded."""
+
+import contextlib
+import dataclasses
+import json
+import os
+import threading
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from evalkit.errors import InputError, ServiceError
+from evalkit.store.records import Measure, Result, Usage
+
+FORMAT_VERSION = 1
+MANIFEST, ROWS, SCORES = "run.json", "rows.jsonl", "scores.jsonl"
+USAGE, GENERATED, STATE, LABELS = "usage.jsonl", "generated.jsonl", "backend.json", "labels.jsonl"
+CONTENTS = (SCORES, USAGE, GENERATED, STATE, ROWS)
+OUTPUTS = ("report.html", "results.json", "junit.xml", "summary.md")
+RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
+
+
+@dataclasses.dataclass(frozen=True)
+class Manifest:
+    name: str
+    fingerprint: str  # equal for the same data, criteria and judges
+    created: str  # ISO 8601, UTC
+    definition: dict[str, Any]
+    measures: list[Measure]
+    roles: dict[str, str]  # role to column of the stored rows
+    data_name: str
+    data_hash: str
+    backend: str
+    row_count: int
+    notes: list[str] = dataclasses.field(default_factory=list)
+    versions: dict[str, str] = dataclasses.field(default_factory=dict)
+    sample: list[str] | None = None  # the ids tried so far; None for the whole data
+
+
+class RunFolder:
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path).expanduser()
+        self._appending = threading.Lock()
+
+    def manifest(self) -> Manifest | None:
+        if not (self.path / MANIFEST).is_file():
+            return None
+        try:
+            stored = json.loads((self.path / MANIFEST).read_bytes())
+            version = stored.pop("format_version")
+            if version == FORMAT_VERSION:
+                return Manifest(**stored | {"measures": [Measure(**measure) for measure in stored["measures"]]})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            raise InputError(f"{self.path / MANIFEST} is damaged or is not evalkit's ({error!r}).") from error
+        raise InputError(f"{self.path} has format {version}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit.")
+
+    def refuse_other_run(self, wanted: Manifest, overwrite: bool) -> None:
+        if self.path.is_file():
+            raise InputError(f"{self.path} is a file, and a run needs a folder. Choose another.")
+        held = self.manifest()
+        if held is None:
+            if taken := [name for name in (*CONTENTS, *OUTPUTS) if (self.path / name).exists()]:
+                raise InputError(f"{self.path} is not a run folder and has its own {taken[0]}. Choose another folder.")
+        elif held.fingerprint != wanted.fingerprint and not overwrite:
+            other = "other data" if held.data_hash != wanted.data_hash else "other evaluators, thresholds or judges"
+            raise InputError(
+                f"{self.path} holds a different run ({other}). "
+                "Choose another folder, or replace it with overwrite=True (--overwrite)."
+            )
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other writers out. The system frees the lock if this process dies."""
+        import filelock
+
+        lock = filelock.FileLock(self.path / ".lock", blocking=False)
+        with self._disk_errors():
+            self.path.mkdir(parents=True, exist_ok=True)
+            try:
+                lock.acquire()
+            except filelock.Timeout:
+                raise InputError(
+                    f"Another process is running in {self.path}. Wait for it to end, or choose another folder."
+                ) from None
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def begin(self, wanted: Manifest, rows: Iterable[tuple[str, dict[str, Any]]], overwrite: bool = False) -> None:
+        """Start the run, or leave what the same run has done. `rows` are (id, row). Call it while locked."""
+        self.refuse_other_run(wanted, overwrite)
+        held = self.manifest()
+        if held and held.fingerprint == wanted.fingerprint:
+            both_samples = held.sample is not None and wanted.sample is not None
+            sample = sorted({*(held.sample or ()), *(wanted.sample or ())}) if both_samples else None
+            wanted = dataclasses.replace(held, sample=sample)
+        else:
+            for name in (*CONTENTS, *OUTPUTS):
+                (self.path / name).unlink(missing_ok=True)
+        if wanted != held:
+            stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(wanted)}
+            self.write(MANIFEST, [json.dumps(stored, ensure_ascii=False, indent=2)])
+        # Written afresh each time, which also mends a copy that was cut short.
+        self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
+
+    def rows(self, expected: int) -> dict[str, dict[str, Any]]:
+        """Every row by id. Losing one would shrink the denominators, so damage here is an error."""
+        rows = {entry["id"]: entry["row"] for entry in self.read(ROWS)}
+        if len(rows) != expected:
+            raise InputError(
+                f"{self.path / ROWS} is damaged: it has {len(rows):,} of {expected:,} rows. "
+                "Repeat the evaluation to restore it; the scores are kept."
+            )
+        return rows
+
+    def results(self) -> dict[tuple[str, str], Result]:
+        """The latest result by (row id, evaluator)."""
+        return {(entry["row_id"], entry["evaluator"]): Result(**entry) for entry in self.read(SCORES)}
+
+    def record(self, results: Iterable[Result]) -> None:
+        self.append(SCORES, ({name: getattr(result, name) for name in RESULT_FIELDS} for result in results))
+
+    def usage(self) -> list[Usage]:
+        return list({entry["key"] or n: Usage(**entry) for n, entry in enumerate(self.read(USAGE))}.values())
+
+    def spend(self, usage: Usage) -> None:
+        self.append(USAGE, [vars(usage)])
+
+    def generated(self) -> dict[str, dict[str, Any]]:
+        """Columns that the backend generated, such as response, by row id."""
+        return {entry["id"]: entry["columns"] for entry in self.read(GENERATED)}
+
+    def record_generated(self, columns_by_id: dict[str, dict[str, Any]]) -> None:
+        self.append(GENERATED, ({"id": row_id, "columns": columns} for row_id, columns in columns_by_id.items()))
+
+    def state(self) -> dict[str, Any]:
+        """The backend's own durable state. Its "service" entry is shown as `Run.service`."""
+        return json.loads((self.path / STATE).read_bytes()) if (self.path / STATE).exists() else {}
+
+    def save_state(self, state: dict[str, Any]) -> None:
+        self.write(STATE, [json.dumps(state, ensure_ascii=False, indent=2)])
+
+    def read(self, name: str) -> Iterator[dict[str, Any]]:
+        """The entries of a log. A line torn by a crash is passed over, so its work counts as not done."""
+        with contextlib.suppress(FileNotFoundError), (self.path / name).open("rb") as lines:
+            for line in lines:
+                with contextlib.suppress(ValueError):
+                    yield json.loads(line)
+
+    def append(self, name: str, entries: Iterable[dict[str, Any]]) -> None:
+        content = "".join(map(_line, entries)).encode(errors="replace")
+        with self._appending, self._disk_errors(), (self.path / name).open("a+b") as log:
+            if log.tell():
+                log.seek(-1, os.SEEK_END)
+                if log.read(1) != b"\n":  # close a torn line, or it would swallow the next entry
+                    content = b"\n" + content
+            log.write(content)
+
+    def write(self, name: str, parts: Iterable[str]) -> None:
+        """Replace a file all at once."""
+        draft = self.path / f".{name}.part"
+        with self._disk_errors():
+            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                file.writelines(parts)
+                file.flush()
+                os.fsync(file.fileno())
+            draft.replace(self.path / name)
+
+    @contextlib.contextmanager
+    def _disk_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            raise ServiceError(
+                f"Cannot write in {self.path}: {error.strerror or error}. "
+                "What was saved is kept: make room or fix the permissions, then repeat the same call to resume."
+            ) from error
+
+
+def _line(entry: dict[str, Any]) -> str:
+    return json.dumps(entry, ensure_ascii=False, allow_nan=False) + "\n"

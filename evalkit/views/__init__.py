@@ -1,1 +1,0 @@
-"""Tables, charts, pages and exports, made from frames and plain values."""
