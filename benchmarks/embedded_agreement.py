@@ -20,6 +20,7 @@ from scipy.optimize import minimize
 
 from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import answers, groundedness, models, similarity
+from tests.embedded.judges import EVALUATORS, judge
 
 Row = dict[str, Any]
 FOLDS = 5
@@ -45,7 +46,7 @@ def read(path: Path) -> list[Row]:
 
 
 def passes(evaluator: str, row: Row) -> bool:
-    return (embedded.score(evaluator, row).score or 0) >= 3
+    return (judge(evaluator).score(**row).score or 0) >= 3
 
 
 def balanced_accuracy(passed: Any, rows: list[Row]) -> float:
@@ -141,7 +142,7 @@ def report_cases(path: Path) -> None:
     for row in cases:
         row["right"] = passes(row["evaluator"], row) == row["label"]
     print(f"{path.name} (model-labelled): {sum(row['right'] for row in cases)} of {len(cases)} right")
-    for evaluator in embedded.EVALUATORS:
+    for evaluator in EVALUATORS:
         if rows := [row for row in cases if row["evaluator"] == evaluator]:
             wrong = Counter(
                 f"{row['kind']} {'failed' if row['label'] else 'passed'}" for row in rows if not row["right"]

@@ -12,9 +12,9 @@ import time
 from collections import Counter
 from pathlib import Path
 
-from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import models
 from evalkit.evaluators.embedded.text import sentences
+from tests.embedded.judges import judge
 
 SAMPLE = 50
 DATA = Path(__file__).parents[1] / "data"
@@ -28,9 +28,9 @@ def main() -> None:
             rows.append(row | {"context": [row["context"]], "kind": wrong.get(row["id"], "right")})
     seconds, kinds = {}, Counter(row["kind"] for row in rows)
     for evaluator in ("groundedness", "intent_resolution", "similarity"):
-        embedded.prepare(evaluator, rows)
+        judge(evaluator).prepare(rows)
         start = time.process_time()
-        failed = Counter(row["kind"] for row in rows if (embedded.score(evaluator, row).score or 0) < 3)
+        failed = Counter(row["kind"] for row in rows if (judge(evaluator).score(**row).score or 0) < 3)
         seconds[evaluator] = time.process_time() - start
         print(f"{evaluator}: {seconds[evaluator]:.0f} CPU seconds for {len(rows)} rows, loading included")
         print("  failed:", ", ".join(f"{failed[kind]} of {count} {kind}" for kind, count in kinds.items()))

@@ -39,7 +39,8 @@ def measure(step: str, folder: Path) -> None:
     elif step == "compare":
         ek.compare(folder / "v1", folder / "v2").regressions()
     else:
-        headless.analyze(folder / "v2", {"baseline": str(folder / "v1")})
+        with headless.Notebooks() as notebooks:
+            notebooks.analyze(folder / "v2", {"baseline": str(folder / "v1")})
     print(json.dumps([time.perf_counter() - started, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024]))
 
 

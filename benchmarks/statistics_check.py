@@ -8,11 +8,10 @@ import sys
 import numpy as np
 import pandas as pd
 
-from evalkit.comparison.changes import Pairs, compare_family, slice_changes
+from evalkit.comparison.changes import Pairs, overall_changes, slice_changes
 from evalkit.comparison.decision import decide
 from evalkit.stats.agreement import confusion, corrected_pass_rate
 from evalkit.stats.intervals import Floats, bounded_interval
-from evalkit.stats.significance import holm
 
 SIZES, RATES = (20, 50, 500), (0.5, 0.9, 0.99)
 LEAST_COVERAGE, MOST_FALSE_HOLDS = 0.94, 0.05
@@ -68,8 +67,7 @@ def decision(rows: int, rate: float, clustered: bool = False, drop: float = 0) -
         if name == "first":
             new[(groups["a"] == "0") & (random.random(rows) < drop / rate)] = 0
         pairs[name] = Pairs(ids, old, new, new - old, new - old, units if clustered else None, 1)
-    summary = compare_family(list(pairs.values()), holm).set_axis(pd.Index(list(pairs), name="evaluator"))
-    return decide(summary, slice_changes(pairs, groups), pairs, 0.05)[0]
+    return decide(overall_changes(pairs), slice_changes(pairs, groups), 0.05).outcome
 
 
 def main(repeats: int) -> int:

@@ -1,9 +1,4 @@
-"""The errors that evalkit raises on purpose, and the words they share."""
-
-import difflib
-from collections.abc import Iterable, Sequence
-
-MOST_LISTED = 20
+"""The errors that evalkit raises on purpose."""
 
 
 class EvalkitError(Exception):
@@ -39,20 +34,3 @@ class InputError(EvalkitError, ValueError):
 
 class ServiceError(EvalkitError):
     """The cloud service, the judge or the disk failed."""
-
-
-def did_you_mean(name: str, known: Iterable[str]) -> str:
-    """A sentence (with a leading space) that offers the nearest known name, or nothing."""
-    folded = {candidate.casefold(): candidate for candidate in known}
-    nearest = difflib.get_close_matches(name.casefold(), folded, n=1)
-    return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
-
-
-def listed(items: Sequence[object], most: int = MOST_LISTED) -> str:
-    """The first few items, then a count of the rest."""
-    shown = ", ".join(str(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

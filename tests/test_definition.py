@@ -197,7 +197,7 @@ def test_the_catalogue_is_right_about_which_judge_serves_an_evaluator(spec):
     row = dict.fromkeys(spec.needs[0], "some text") | {"response": "An answer."}
     for place, judge in {"embedded": None, "chat": ek.ChatJudge("m", "http://127.0.0.1:9/v1")}.items():
         definition = ek.define([row], [spec.name])
-        if place in spec.local:
+        if place in spec.local_judges:
             assert len(definition.check([row], ek.Local(judge)).steps) == 1
         else:
             assert "Foundry" in problems(lambda: definition.check([row], ek.Local(judge)))[0]  # noqa: B023

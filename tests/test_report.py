@@ -15,7 +15,7 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from playwright.sync_api import expect
 
 import evalkit as ek
-from evalkit.notebook import headless
+from evalkit.notebook.headless import Notebooks
 from evalkit.report.page import notebook_page
 from evalkit.report.rows import word_diff
 from tests.browser import chromium
@@ -40,7 +40,8 @@ def test_the_report_is_one_quiet_file_with_a_working_table():
     columns = {"topic": ["<b>odd</b>"] * 7 + ["plain"] * 7}
     baseline = run_of([5] * 14, **columns)
     run = run_of([1, 2, 1.5, 2.5, 1, 1, 1, 3, 4, 5, 5, 5, 5, "error"], response=AWKWARD + ["Fine."] * 7, **columns)
-    assert isinstance(headless.analyze(run.path, {"baseline": str(baseline.path)}), ek.GateError)
+    with Notebooks() as notebooks:
+        assert isinstance(notebooks.analyze(run.path, {"baseline": str(baseline.path)}), ek.GateError)
     address = (run.path / "report.html").resolve().as_uri()
 
     with chromium() as browser:

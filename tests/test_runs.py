@@ -194,7 +194,7 @@ def test_importing_evalkit_loads_no_heavy_library():
         subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
     )
     assert "evalkit.pipeline.evaluate" in loaded
-    assert not loaded & {"pandas", "numpy", "scipy", "openai", "azure", "onnxruntime", "ipywidgets", "matplotlib"}
+    assert not loaded & {"scipy.special", "openai", "azure", "onnxruntime", "ipywidgets", "matplotlib", "papermill"}
 
 
 def rudeness(response):

@@ -1,12 +1,8 @@
-"""One chat completion over HTTP, and what each way of failing means.
-
-It uses aiohttp directly: the OpenAI SDK takes over a second to import, and adds headers from the environment.
-"""
+"""Calls through the openai SDK: how a client is set up, one chat completion, and what each way of failing means."""
 
 import asyncio
 import json
 import re
-import ssl
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
@@ -14,22 +10,48 @@ from typing import Any, Self
 from urllib.parse import urlsplit
 
 import aiohttp
-import truststore
 
 from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
 from evalkit.errors import ServiceError
-from evalkit.privacy import describe
+from evalkit.privacy import HIDDEN, describe, is_secret, redacted
 from evalkit.settings import setting
 from evalkit.store.records import Usage
 
 SCOPE = "https://ai.azure.com/.default"
+CONNECT_SECONDS = 15
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
 
 
+def isolated(client: Any) -> Any:
+    """The SDK client without what it took from the OPENAI_* variables, which is meant for OpenAI alone."""
+    client.organization = client.project = client.admin_api_key = None
+    client._custom_headers = {"User-Agent": client.default_headers["User-Agent"]}
+    return client
+
+
+def chat_client(judge: ChatJudge) -> Any:
+    """The SDK's client for this model, on aiohttp. It never retries, since the Pacer does, and follows no redirect."""
+    import openai
+
+    url = urlsplit(judge.url)
+    direct = url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc)
+    proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+    transport = openai.DefaultAioHttpClient(proxy=proxy, trust_env=False, follow_redirects=False)
+    timeout = openai.Timeout(None, connect=CONNECT_SECONDS)  # the whole call is timed by Client
+    client = isolated(
+        openai.AsyncOpenAI(api_key="unused", base_url=judge.url, http_client=transport, timeout=timeout, max_retries=0)
+    )
+    if judge.url == OPENAI:
+        client.organization, client.project = setting("OPENAI_ORG_ID"), setting("OPENAI_PROJECT_ID")
+    return client
+
+
 class Client:
+    """One model's calls during one run. `spend` is told of each call that is paid for."""
+
     def __init__(self, judge: ChatJudge, spend: Callable[[Usage], None]) -> None:
         self.judge, self.spend, self.host = judge, spend, urlsplit(judge.url).netloc
         self._secret, self._expires, self._credential = judge.key(), 0.0, judge.credential
@@ -38,20 +60,11 @@ class Client:
         self._takes_schema = True
 
     async def __aenter__(self) -> Self:
-        url = urlsplit(self.judge.url)
-        direct = url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, ssl=truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)),
-            proxy=None if direct else urllib.request.getproxies().get(url.scheme),
-            timeout=aiohttp.ClientTimeout(total=self.judge.timeout, sock_connect=15),
-        )
-        for name, header in (("OPENAI_ORG_ID", "OpenAI-Organization"), ("OPENAI_PROJECT_ID", "OpenAI-Project")):
-            if self.judge.url == OPENAI and (value := setting(name)):
-                self._session.headers[header] = value
+        self._sdk = chat_client(self.judge)
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._session.close()
+        await self._sdk.close()
 
     async def complete(self, messages: list[dict[str, Any]], reply_format: dict[str, Any] | None = None) -> str:
         """The reply's text. Raises a Failure for this request, or ServiceError if no request can succeed."""
@@ -66,9 +79,8 @@ class Client:
         try:
             reply = json.loads(content)
             used = reply.get("usage") or {}
-            self.spend(
-                self.judge.usage(1, *(int(used.get(f"{side}_tokens") or 0) for side in ("prompt", "completion")))
-            )
+            read, wrote = int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0)
+            self.spend(self.judge.usage(1, read, wrote))
             choice = reply["choices"][0]
             ending, message = choice.get("finish_reason"), choice.get("message") or {}
             text, refusal = message.get("content"), message.get("refusal")
@@ -81,33 +93,41 @@ class Client:
             raise Malformed("The reply was cut short at the model's token limit.")
         if not isinstance(text, str):
             raise Malformed("The reply holds no text.")
-        return text.replace(self._secret, "***") if self._secret and len(self._secret) > 11 else text
+        return text.replace(self._secret, HIDDEN) if self._secret and is_secret("key", self._secret) else text
 
     async def _post(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], str]:
-        for pause in (0.5, 0):
-            try:
-                request = self._session.post(
-                    self.judge.url, json=body, headers=await self._authorization(), allow_redirects=False
-                )
-                async with request as response:
-                    self._reached = True
-                    return response.status, response.headers, await response.text("utf-8", errors="replace")
-            except (aiohttp.ClientError, TimeoutError) as error:
-                unreachable = isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError)
-                if isinstance(error, TimeoutError) and not unreachable:
-                    raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
-                if self._reached or not unreachable:
-                    raise Transient(f"The connection to the model failed ({type(error).__name__}).") from None
-                cause = getattr(error, "strerror", None) or type(error).__name__
-            await asyncio.sleep(pause)
-        raise ServiceError(f"Cannot reach {self.host}: {cause}. Check the URL, and that the server is running.")
+        """The status, headers and text of the reply. A server that was never reached is tried once more."""
+        import openai
 
-    async def _authorization(self) -> dict[str, str]:
+        for pause in (0.5, 0):
+            headers = {"Authorization": await self._authorization() or openai.omit}
+            try:
+                async with asyncio.timeout(self.judge.timeout):
+                    # As bytes, so that only the fields that are read can make a reply malformed.
+                    reply = await self._sdk.post(self.judge.url, body=body, cast_to=bytes, options={"headers": headers})
+                self._reached = True
+                return 200, {}, reply.decode(errors="replace")
+            except openai.APIStatusError as error:
+                self._reached = True
+                return error.status_code, error.response.headers, error.response.text
+            except TimeoutError:
+                raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
+            except (openai.APIConnectionError, aiohttp.ClientError) as error:
+                cause = _aiohttp_cause(error)
+                if self._reached or not isinstance(
+                    cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
+                ):
+                    raise Transient(f"The connection to the model failed ({type(cause).__name__}).") from None
+            await asyncio.sleep(pause)
+        why = getattr(cause, "strerror", None) or type(cause).__name__
+        raise ServiceError(f"Cannot reach {self.host}: {why}. Check the URL, and that the server is running.")
+
+    async def _authorization(self) -> str | None:
         if self._credential or (self.judge.on_azure and not self._secret):
             async with self._signing_in:
-                if time.time() > self._expires - 120:
+                if time.time() > self._expires - 120:  # renewed before it can expire in flight
                     self._secret, self._expires = await asyncio.to_thread(self._token)
-        return {"Authorization": f"Bearer {self._secret}"} if self._secret else {}
+        return f"Bearer {self._secret}" if self._secret else None
 
     def _token(self) -> tuple[str, float]:
         if not self._credential:
@@ -154,7 +174,13 @@ class Client:
             words = str(error["message"] if isinstance(error, dict) else error)
         except (ValueError, LookupError, AttributeError):
             return ""
-        for private in filter(None, (self._secret, self.host)):
-            words = words.replace(private, "***")
-        words = re.sub(r"\S*\*{3}\S*|\b(?:sk|org)-\S+|https?://\S+", "***", " ".join(words[:400].split()))
+        words = redacted(words, self._secret, self.host, *re.findall(r"https?://\S+", words))
+        words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
+
+
+def _aiohttp_cause(error: BaseException) -> BaseException:
+    """The SDK reports every failure to connect as a timeout. aiohttp's own error, inside it, says what happened."""
+    while error.__cause__ and not type(error).__module__.startswith("aiohttp"):
+        error = error.__cause__
+    return error

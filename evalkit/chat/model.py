@@ -58,6 +58,7 @@ class ChatJudge:
         return f"{shown} ({digest(self.model, self.url, self.parameters)[:8]})"
 
     def key(self) -> str | None:
+        """The key to send, if the server takes one."""
         key = None if self.credential else (self._api_key or setting(self.key_setting) or "").strip()
         if key and not (key.isascii() and key.isprintable()):
             raise InputError("The judge's key holds a line break or a character outside ASCII. Copy it again.")
@@ -66,6 +67,7 @@ class ChatJudge:
         return key
 
     def usage(self, calls: int, prompt_tokens: int, completion_tokens: int) -> Usage:
+        """These calls and tokens, with their cost if prices were given."""
         cost = (prompt_tokens * self.prices[0] + completion_tokens * self.prices[1]) / 1e6 if self.prices else None
         return Usage(self.name, calls, prompt_tokens, completion_tokens, cost)
 

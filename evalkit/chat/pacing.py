@@ -15,6 +15,9 @@ from email.utils import parsedate_to_datetime
 from evalkit.errors import ServiceError
 
 FIRST_CALLS = 8  # all that a wrong key or model can cost
+FIRST_STEP, PROBING_STEP, SMALLEST_STEP = 7, 1 / 4, 1 / 256  # calls added for each reply, before and after refusals
+LONG_QUEUE = 60  # seconds for a reply, beyond which fewer calls are made
+SHORT_WAIT = 2  # seconds; a server that asks for more has run out of quota
 LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
 BACKOFF = 0.25  # seconds before the first retry; it doubles
 PATIENCE = 180  # seconds of nothing but refusals
@@ -64,30 +67,36 @@ def retry_after(headers: Mapping[str, str]) -> float | None:
 
 @dataclass
 class Limit:
-    """How many calls to have in flight. It leaps until refused, then probes less often the firmer the wall is."""
+    """How many calls to have in flight: it grows with each reply, and shrinks with each refusal."""
 
     most: int
-    value: float = FIRST_CALLS
-    gain: float = 7  # for each reply
-    wall: int = 0  # where the last refusals left it
-    refused: bool = False
+    target: float = FIRST_CALLS
+    step: float = FIRST_STEP  # growth for each reply
+    capacity: int = 0  # where the last refusals left the target; 0 until there has been one
+    refused: bool = False  # since the last reply
     fastest: float = math.inf
 
     def __int__(self) -> int:
-        return min(int(self.value), self.most)
+        return min(int(self.target), self.most)
 
     def on_reply(self, seconds: float, left: int) -> None:
         self.fastest = min(self.fastest, seconds)
         if self.refused:
-            self.gain = max(self.gain / 2, 1 / 256) if int(self) == self.wall else 1 / 4
-            self.wall, self.refused = int(self), False
+            # Being refused at the same level again confirms the capacity, so test it half as often.
+            confirmed = int(self) == self.capacity
+            self.step = max(self.step / 2, SMALLEST_STEP) if confirmed else PROBING_STEP
+            self.capacity, self.refused = int(self), False
         if seconds > 1 + 3 * self.fastest:  # a server that queues never refuses: it only gets slower
-            self.value = max(self.value - (seconds > 60), 1)
-        elif not self.wall or left > 3 * self.value:  # a probe refused near the end would delay the whole run
-            self.value = min(self.value + (1 if int(self) > self.wall + 2 > 2 else self.gain), self.most)
+            if seconds > LONG_QUEUE:
+                self.target = max(self.target - 1, 1)
+            return
+        if self.capacity and left <= 3 * self.target:  # a refusal this near the end would delay the whole run
+            return
+        has_more_room = self.capacity > 0 and int(self) > self.capacity + 2
+        self.target = min(self.target + (1 if has_more_room else self.step), self.most)
 
     def on_refusal(self, floor: int) -> None:
-        self.value, self.refused = max(int(self) - 1, floor, 1), True
+        self.target, self.refused = max(int(self) - 1, floor, 1), True
 
 
 @dataclass
@@ -97,7 +106,7 @@ class Pacer:
     limit: Limit
     stop: threading.Event
     status: Callable[[str], None]
-    proven: bool = False  # it has worked before, so what is left may be just the hard items
+    proven: bool = False  # the model has worked in this run, so a streak of rejections may be just the hard items
 
     _fresh: deque[str] = field(default_factory=deque)
     _refused: list[tuple[float, str, int]] = field(default_factory=list)  # a heap of when, key and refusals
@@ -196,8 +205,8 @@ class Pacer:
             )
         heapq.heappush(self._refused, (now + wait, key, refusals + 1))
         # While other calls are being served, a short wait concerns this call alone. Otherwise a quota is used up.
-        if self._has_quota or wait > 2 or len(self._running) == 1:
-            if now > self._paused_until:  # a quota refuses every call alike, so one pause at most halves the limit
+        if self._has_quota or wait > SHORT_WAIT or len(self._running) == 1:
+            if now > self._paused_until:  # a quota refuses all calls at once, which must not shrink the limit to 1
                 self._floor = int(self.limit) // 2
             self._paused_until, self._has_quota = max(self._paused_until, now + wait), True
             self.status(f"rate limited: waiting {wait:.0f} s")

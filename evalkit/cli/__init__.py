@@ -34,9 +34,9 @@ def main() -> None:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a Windows log may not hold every character
     try:
         app()
-    except EvalkitError as error:
+    except (EvalkitError, OSError) as error:
         print(f"evalkit: {error}", file=sys.stderr)
-        sys.exit(error.exit_code)
+        sys.exit(getattr(error, "exit_code", EvalkitError.exit_code))
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
             print(
@@ -44,9 +44,6 @@ def main() -> None:
                 file=sys.stderr,
             )
         raise
-    except OSError as error:
-        print(f"evalkit: {error}", file=sys.stderr)
-        sys.exit(EvalkitError.exit_code)
     except Exception:
         traceback.print_exc()
         sys.exit(EvalkitError.exit_code)  # Python's own 1 would read as a failed gate

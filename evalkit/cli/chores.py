@@ -7,21 +7,21 @@ from typing import Annotated
 from typer import Argument, Option
 
 import evalkit as ek
-from evalkit.errors import listed
+from evalkit.display.wording import listed
+from evalkit.evaluators.catalogue import builtins
+from evalkit.files import user_path, write_text
+from evalkit.notebook.options import bundled
+from evalkit.report.page import notebook_page
 
 RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
 
 
 def init(folder: Path) -> None:
     """Copy the notebooks and the sample data into a folder, ready for `jupyter lab`."""
-    from evalkit.notebook.options import bundled
-
+    folder = user_path(folder)
     copies = {source: folder / source.name for source in sorted(bundled("notebooks").glob("*.ipynb"))}
-    copies |= {
-        source: folder / "data" / source.name
-        for pattern in ("*.jsonl", "*.md")
-        for source in bundled("data").glob(pattern)
-    }
+    for pattern in ("*.jsonl", "*.md"):
+        copies |= {source: folder / "data" / source.name for source in bundled("data").glob(pattern)}
     if folder.is_file():
         raise ek.InputError(f"{folder} is a file. Name a folder.")
     (folder / "data").mkdir(parents=True, exist_ok=True)
@@ -35,8 +35,6 @@ def init(folder: Path) -> None:
 
 def evaluators() -> None:
     """List the built-in evaluators."""
-    from evalkit.evaluators.catalogue import builtins
-
     for spec in builtins().values():
         print(f"{spec.name:27} {spec.about}. Scale {spec.scale_text}. Runs on: {spec.runs_on}.")
 
@@ -47,15 +45,13 @@ def report(
     row_text: RowText = True,
 ) -> None:
     """Render any executed notebook, or a run folder's, as one shareable HTML file."""
-    from evalkit.report.page import notebook_page
-
+    notebook, out = user_path(notebook), out and user_path(out)
     if notebook.is_dir():
         notebook, out = notebook / "03_analyze.ipynb", out or notebook / "report.html"
     page, target = notebook_page(notebook, row_text), out or notebook.with_suffix(".html")
     if target.suffix.lower() not in (".html", ".htm"):
         raise ek.InputError(f"--out must name an .html file; found {target}.")
-    target.parent.mkdir(parents=True, exist_ok=True)
-    target.write_text(page, encoding="utf-8")
+    write_text(target, [page])
     print(f"Report: {target.resolve()}")
 
 

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Collection, Mapping
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -11,8 +10,10 @@ from evalkit.dataset import load
 from evalkit.dataset.hashing import digest
 from evalkit.dataset.ids import comparable
 from evalkit.dataset.values import text
-from evalkit.display import blocks
-from evalkit.errors import InputError, counted, did_you_mean, listed
+from evalkit.display import blocks, tables
+from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.errors import InputError
+from evalkit.files import user_path
 from evalkit.results import frames
 from evalkit.results.run import Run
 from evalkit.stats.agreement import cohens_kappa, confusion, corrected_pass_rate
@@ -22,7 +23,7 @@ from evalkit.store.labels import read_labels, saved_labels
 from evalkit.store.records import SCORED
 
 
-class Agreement:
+class Agreement(blocks.Shown):
     """A judge against a reference, on the rows that both gave a verdict."""
 
     def __init__(
@@ -90,8 +91,6 @@ class Agreement:
         return ranked.reset_index()
 
     def _view(self) -> blocks.Block:
-        from evalkit.display import tables
-
         title = (
             f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of "
             f"{counted(self.rows, 'row')}"
@@ -109,25 +108,15 @@ class Agreement:
             notes.append(f"Left out: {counted(self.unjudged, 'labelled row')} that the judge did not score.")
         return tables.agreement(title, notes, self.confusion, self.pass_rates(), self.disagreements().head(5))
 
-    def __repr__(self) -> str:
-        return repr(self._view())
-
-    def _repr_html_(self) -> str:
-        return self._view().html
-
 
 def sample_to_label(run: Run, rows: int = 50, seed: int = 0) -> pd.DataFrame:
     """Random rows with an empty `label` column, and none of the judge's scores to sway the person labelling."""
     ids = sorted(run.rows, key=lambda row_id: digest("label", seed, row_id))[:rows]
-    texts = {
-        role: run.values(role)
-        for role in ("query", "context", "ground_truth", "response")
-        if role in run.manifest.roles
-    }
-    lines = [
-        {"row_id": row_id, **{role: values[row_id] for role, values in texts.items()}, "label": None} for row_id in ids
-    ]
-    return pd.DataFrame(lines, dtype=object)
+    columns: dict[str, list[Any]] = {"row_id": ids}
+    for role in ("query", "context", "ground_truth", "response"):
+        if role in run.manifest.roles:
+            columns[role] = list(map(run.values(role).get, ids))
+    return pd.DataFrame(columns | {"label": [None] * len(ids)}, dtype=object)
 
 
 def calibrate(
@@ -150,11 +139,7 @@ def calibrate(
         picked = [row_id for row_id, entry in saved.items() if not entry["drawn"]]
     elif isinstance(labels, Mapping):
         given = {text(row_id): label for row_id, label in labels.items()}
-    elif (
-        isinstance(labels, str)
-        and not Path(labels).is_file()
-        and (frames.find_field(run.rows, labels) or "." not in labels)
-    ):
+    elif _names_a_column(labels, run):
         given = {str(row_id): label for row_id, label in run.groups([labels])[labels].items() if label != frames.BLANK}
     else:
         given = _from_table(run, labels, [column] if column else ["label", evaluator], id_column)
@@ -163,6 +148,12 @@ def calibrate(
             f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
         )
     return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
+
+
+def _names_a_column(labels: Any, run: Run) -> bool:
+    if not isinstance(labels, str) or user_path(labels).is_file():
+        return False
+    return bool(frames.find_field(run.rows, labels)) or "." not in labels  # a file's name has an extension
 
 
 def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:

@@ -1,18 +1,19 @@
-"""Two runs' results on one evaluator, paired by row id, and the change between them."""
+"""Two runs' results, paired by row id, and the change between them: overall and in each slice."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, Self
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, fields
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from evalkit.results.slices import KEYS, each_slice
+from evalkit.display.wording import Finding
+from evalkit.results.slices import each_slice
 from evalkit.results.summary import mean_of, scale_of, value_range
 from evalkit.stats.intervals import Floats, Units, bounded_interval
-from evalkit.stats.significance import ALPHA, benjamini_hochberg, detectable_change
+from evalkit.stats.significance import ALPHA, benjamini_hochberg, detectable_change, holm
 from evalkit.store.records import Measure
 
 
@@ -51,9 +52,10 @@ class Pairs:
         return Pairs(self.ids[chosen], *sides, groups, self.width)
 
     def complete(self) -> "Pairs":
+        """The rows that have a result on both sides."""
         return self.where(self.least == self.most)
 
-    def change(self) -> dict[str, float]:
+    def levels(self) -> dict[str, float]:
         """Levels and change over the complete pairs; limits over all, whatever the lost rows might have been."""
         both = self.complete()
         low = high = math.nan
@@ -67,54 +69,86 @@ class Pairs:
         return min(1.0, 2 * Units.of(changes, self.clusters).p_above_zero())
 
 
-def compare_family(family: Sequence[Pairs], adjust: Callable[[ArrayLike], Floats]) -> pd.DataFrame:
-    """One line for each set of pass-or-fail pairs, corrected together.
+class Subject(NamedTuple):
+    """An evaluator's pass rate: over all rows, or over those in which `column` has this `value`."""
 
-    `verdict` is worse or better only if that holds whatever the lost rows were. `at_risk` marks what would be
-    worse if they all went against the candidate.
-    """
-    lines = []
-    for pairs in family:
+    evaluator: str
+    column: str = ""
+    value: str = ""
+
+    def __str__(self) -> str:
+        return str(Finding("in_slice" if self.column else "overall", **self._asdict()))
+
+
+@dataclass(frozen=True)
+class Change:
+    """How one pass rate moved. The fields from `rows` to `verdict` are the columns that docs/decisions.md explains."""
+
+    subject: Subject
+    pairs: Pairs
+    rows: int
+    incomplete: int
+    baseline: float
+    candidate: float
+    change: float
+    low: float
+    high: float
+    gained: int
+    lost: int
+    detectable: float
+    p_value: float
+    p_adjusted: float
+    verdict: str  # "worse" or "better" only if that holds whatever the lost rows were; else "no clear change"
+    at_risk: bool  # it would be worse if every lost row went against the candidate
+
+
+def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike], Floats]) -> list[Change]:
+    """The change in each set of pass-or-fail pairs, with the p-values corrected together by `adjust`."""
+    p_worse = adjust([pairs.p_rose(-pairs.most) for pairs in family.values()])
+    p_better = adjust([pairs.p_rose(pairs.least) for pairs in family.values()])
+    p_at_worst = adjust([pairs.p_rose(-pairs.least) for pairs in family.values()])
+    verdicts = np.select([p_worse < ALPHA, p_better < ALPHA], ["worse", "better"], "no clear change")
+    changes = []
+    for at, (subject, pairs) in enumerate(family.items()):
         both = pairs.complete()
-        lines.append(
-            {"rows": len(pairs.ids), "incomplete": len(pairs.ids) - len(both.ids)}
-            | pairs.change()
-            | {
-                "gained": int((both.least > 0).sum()),
-                "lost": int((both.least < 0).sum()),
-                "detectable": detectable_change(Units.of(both.least, both.clusters)) if len(both.ids) else math.nan,
-                "p_value": min(both.p_rose(both.least), both.p_rose(-both.least)),
-            }
+        change = Change(
+            subject,
+            pairs,
+            rows=len(pairs.ids),
+            incomplete=len(pairs.ids) - len(both.ids),
+            **pairs.levels(),
+            gained=int((both.least > 0).sum()),
+            lost=int((both.least < 0).sum()),
+            detectable=detectable_change(Units.of(both.least, both.clusters)) if len(both.ids) else math.nan,
+            p_value=min(both.p_rose(both.least), both.p_rose(-both.least)),
+            p_adjusted=min(p_worse[at], p_better[at]),
+            verdict=str(verdicts[at]),
+            at_risk=bool(p_at_worst[at] < ALPHA),
         )
-    columns = [
-        "rows",
-        "incomplete",
-        "baseline",
-        "candidate",
-        "change",
-        "low",
-        "high",
-        "gained",
-        "lost",
-        "detectable",
-        "p_value",
-    ]
-    worse = adjust([pairs.p_rose(-pairs.most) for pairs in family])
-    better = adjust([pairs.p_rose(pairs.least) for pairs in family])
-    return pd.DataFrame(lines, columns=columns).assign(
-        p_adjusted=np.minimum(worse, better),
-        verdict=np.select([worse < ALPHA, better < ALPHA], ["worse", "better"], "no clear change"),
-        at_risk=adjust([pairs.p_rose(-pairs.least) for pairs in family]) < ALPHA,
-    )
+        changes.append(change)
+    return changes
 
 
-def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame) -> pd.DataFrame:
-    """The paired change within each slice, worst first. `groups` has a column of text for each way to slice."""
-    keys, family = [], []
-    for name, paired in pairs.items():
-        for column, value, chosen in each_slice(groups.loc[paired.ids]):
-            keys.append((name, column, value))
-            family.append(paired.where(chosen))
-    table = pd.concat([pd.DataFrame(keys, columns=KEYS), compare_family(family, benjamini_hochberg)], axis=1)
-    table = table.sort_values(["change", *KEYS])
-    return table.sort_values("verdict", key=lambda verdict: verdict != "worse", kind="stable", ignore_index=True)
+def overall_changes(pairs: Mapping[str, Pairs]) -> list[Change]:
+    """The change for each evaluator."""
+    return compare_family({Subject(name): paired for name, paired in pairs.items()}, holm)
+
+
+def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame) -> list[Change]:
+    """The change within each slice, worst first. `groups` has a column of text for each way to slice."""
+    family = {
+        Subject(name, column, value): paired.where(chosen)
+        for name, paired in pairs.items()
+        for column, value, chosen in each_slice(groups.loc[paired.ids])
+    }
+    return worst_first(compare_family(family, benjamini_hochberg))
+
+
+def worst_first(changes: Iterable[Change]) -> list[Change]:
+    return sorted(changes, key=lambda c: (c.verdict != "worse", np.nan_to_num(c.change, nan=np.inf), c.subject))
+
+
+def changes_frame(changes: Iterable[Change]) -> pd.DataFrame:
+    figures = [field.name for field in fields(Change) if field.name not in ("subject", "pairs", "at_risk")]
+    lines = [[*change.subject, *(getattr(change, name) for name in figures)] for change in changes]
+    return pd.DataFrame(lines, columns=[*Subject._fields, *figures])

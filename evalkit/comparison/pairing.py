@@ -1,4 +1,4 @@
-"""Line two runs up: their rows, and the columns that group those rows."""
+"""Line two runs up: their evaluators, their rows, and the columns that group those rows."""
 
 from collections.abc import Iterable, Mapping
 
@@ -6,7 +6,8 @@ import pandas as pd
 
 from evalkit.dataset.fields import folded
 from evalkit.dataset.ids import comparable
-from evalkit.errors import InputError, counted, listed
+from evalkit.display.wording import Finding, listed
+from evalkit.errors import InputError
 from evalkit.results import frames
 from evalkit.results.run import Run
 from evalkit.store.records import Measure
@@ -19,7 +20,7 @@ class Pairing:
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
         self.runs = baseline, candidate
-        self.notes: list[str] = []
+        self.notes: list[Finding] = []
         self.ids = pd.Index(sorted(baseline.rows.keys() | candidate.rows.keys()), name="row_id")
         self._paired = self._paired_ids()
 
@@ -34,7 +35,7 @@ class Pairing:
         questions = pd.Series(self.ids, self.ids).str.extract(r"^([0-9a-f]{12})-\d+$", expand=False)
         if "id" in self.runs[0].manifest.roles or not questions.dropna().duplicated().any():
             return None
-        self.notes.append("Rows that repeat a question count as one unit. An id column would pair them one by one.")
+        self.notes.append(Finding("repeated_questions"))
         return frames.cluster_codes(questions)
 
     def named_groups(self, columns: Iterable[str]) -> pd.DataFrame:
@@ -55,13 +56,14 @@ class Pairing:
         )
         for column, count in groups.loc[self._paired].isna().sum().items():
             if count:
-                self.notes.append(f"The runs differ in {column} on {counted(count, 'row')}, left out of its slices.")
+                self.notes.append(Finding("groups_differ", column=column, rows=count))
         return groups, [column for column, sides in versions.items() if len(sides) == 1]
 
     def _versions(self, column: str) -> list[pd.Series]:
         """The column in each run that has it, in whatever case it is spelt there."""
         spelt = [(run, frames.find_field(run.rows, column)) for run in self.runs]
-        having = [(run, field) for run, field in spelt if field] or [(self.runs[1], column)]  # which then explains
+        having = [(run, field) for run, field in spelt if field]
+        having = having or [(self.runs[1], column)]  # asking for a column that is not there raises the usual error
         return [run.groups([field])[field].reindex(self.ids) for run, field in having]
 
     def _paired_ids(self) -> list[str]:
@@ -78,22 +80,17 @@ class Pairing:
                 "and reference answer, and both must be the same in the two runs."
             )
         if changed:
-            self.notes.append(
-                f"The question or reference answer differs between the runs in {counted(len(changed), 'row')} "
-                f"({listed(sorted(changed), 5)}). Such a row counts as missing."
-            )
+            self.notes.append(Finding("questions_differ", rows=len(changed), ids=sorted(changed)))
         for run in self.runs:
             if extra := len(run.rows) - len(shared):
-                self.notes.append(
-                    f"Run {run.name} has {counted(extra, 'row')} that the other lacks. Such a row counts as missing."
-                )
+                self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
         return [row_id for row_id in shared if row_id not in changed]
 
 
 def _common_groups(old: pd.Series, new: pd.Series) -> pd.Series:
     """The group of each row that both runs put in the same one, whatever they call it."""
     pairs = pd.DataFrame({"old": old, "new": new}).value_counts().sort_values(ascending=False).reset_index()
-    partners = pairs[~pairs["old"].duplicated() & ~pairs["new"].duplicated()]  # each the other's commonest
+    partners = pairs[~pairs["old"].duplicated() & ~pairs["new"].duplicated()]  # each is the other's most common
     if partners["count"].sum() >= RENAMED * pairs["count"].sum():
         names = dict(zip(partners["new"], partners["old"], strict=True))
     else:
@@ -106,14 +103,12 @@ def _common_groups(old: pd.Series, new: pd.Series) -> pd.Series:
 def shared_measures(baseline: Mapping[str, Measure], candidate: Mapping[str, Measure]) -> dict[str, Measure]:
     """The evaluators of both runs. Raises InputError unless each was scored in the same way on both sides."""
     shared = {name: measure for name, measure in candidate.items() if name in baseline}
-    problems = (
-        []
-        if shared
-        else [
+    if not shared:
+        raise InputError(
             f"The runs share no evaluator: the baseline has {listed(list(baseline))}, "
             f"the candidate {listed(list(candidate))}."
-        ]
-    )
+        )
+    problems = []
     for name, new in shared.items():
         old = baseline[name]
         if (old.judge, old.version) != (new.judge, new.version):

@@ -3,7 +3,16 @@
 import re
 from typing import Any
 
-from evalkit.dataset.values import is_messages, passages, structured, text, tool_calls, tool_results, transcript
+from evalkit.dataset.values import (
+    answer_start,
+    is_messages,
+    passages,
+    structured,
+    text,
+    tool_calls,
+    tool_results,
+    transcript,
+)
 
 FOLLOW_UP = re.compile(r"(?:and|or|also|(?:what|how) about)\b", re.IGNORECASE)
 Turns = list[dict[str, Any]]
@@ -12,10 +21,10 @@ Turns = list[dict[str, Any]]
 def exchange(inputs: dict[str, Any]) -> dict[str, Any]:
     """The inputs with message lists as turns, and `messages` split into query and response at the user's last turn."""
     found = {name: transcript(value) or value for name, value in inputs.items()}
-    if isinstance(turns := found.get("messages"), list) and is_messages(structured(inputs["messages"])):
+    if is_messages(messages := structured(inputs.get("messages"))):
         del found["messages"]
-        cut = max((at + 1 for at, turn in enumerate(turns) if turn["role"] == "user"), default=0)
-        found = {"query": turns[:cut], "response": turns[cut:]} | found
+        cut = answer_start(messages)
+        found = {"query": transcript(messages[:cut]), "response": transcript(messages[cut:])} | found
     if "context" in inputs:
         found["context"] = passages(inputs["context"])
     return found

@@ -2,7 +2,6 @@
 
 import hashlib
 import json
-import os
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
@@ -15,17 +14,15 @@ from evalkit.dataset import fields as names
 from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of
 from evalkit.dataset.hashing import digest
 from evalkit.dataset.ids import hashed_ids, id_text, positions
-from evalkit.dataset.strict import plain
+from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank, text
 from evalkit.display import blocks
-from evalkit.errors import MOST_LISTED, InputError, ServiceError, counted, did_you_mean, listed
+from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
+from evalkit.errors import InputError, ServiceError
+from evalkit.files import AnyPath, user_path, write_text
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-def user_path(path: str | os.PathLike[str]) -> Path:
-    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method raises on Excel's "~$data.xlsx"
 
 
 def refusal(name: str, problems: Sequence[str]) -> InputError:
@@ -65,6 +62,7 @@ class Dataset:
         return [f"Roles: {', '.join(roles) or 'none found'}", *self.notes]
 
     def where(self, index: int) -> str:
+        """The row's place in its source, such as "line 4"."""
         return f"{self.unit} {self.places[index]}"
 
     def value(self, index: int, field: str) -> Any:
@@ -73,15 +71,18 @@ class Dataset:
 
     @cached_property
     def columns(self) -> list[str]:
+        """The names in the source, in their order there."""
         return list(dict.fromkeys(column for row in self.rows for column in row))
 
     @cached_property
     def fields(self) -> list[str]:
+        """All that a mapping can name: columns, parts of a conversation, and dotted paths."""
         derived = [field for field in names.DERIVED if self._has_values(field)]
         return list(dict.fromkeys([*self.columns, *derived, *names.nested_fields(self.rows)]))
 
     @cached_property
     def fingerprint(self) -> str:
+        """A hash of the rows, in order."""
         hashed = hashlib.sha256()
         for row in self.rows:
             hashed.update(digest(row).encode())
@@ -151,7 +152,7 @@ class Dataset:
     def with_column(self, name: str, values: Iterable[Any]) -> "Dataset":
         """A copy in which that column holds `values`, one for each row."""
         try:
-            column = [plain(value, set()) for value in values]
+            column = [strict_json(value) for value in values]
         except ValueError as problem:
             raise InputError(f"Column {name!r} {problem}") from None
         if len(column) != len(self):
@@ -163,22 +164,16 @@ class Dataset:
         return replace(self, rows=rows, notes=list(self.notes))
 
     def to_frame(self) -> "pd.DataFrame":
+        """The rows as an object-typed DataFrame, so that pandas retypes nothing."""
         import pandas as pd
 
         return pd.DataFrame({column: [row.get(column) for row in self.rows] for column in self.columns}, dtype=object)
 
-    def to_jsonl(self, path: str | os.PathLike[str]) -> Path:
+    def to_jsonl(self, path: AnyPath) -> Path:
         """Write readable UTF-8. The file appears whole or not at all, so it is safe to write over the source."""
         target = user_path(path)
-        partial = target.with_name(f".{target.name}.{os.getpid()}.partial")
         try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            try:
-                with partial.open("w", encoding="utf-8", newline="\n") as file:
-                    file.writelines(_json_line(row) for row in self.rows)
-                partial.replace(target)
-            finally:
-                partial.unlink(missing_ok=True)
+            write_text(target, map(_json_line, self.rows))
         except OSError as error:
             raise ServiceError(f"Could not write {target}: {error.strerror}.") from error
         return target

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
-from evalkit.dataset.values import is_blank, is_messages, structured, text, transcript
+from evalkit.dataset.values import answer_start, is_blank, is_messages, structured, text
 
 Row = dict[str, Any]
 
@@ -97,9 +97,7 @@ def from_conversation(row: Row) -> Row:
         messages = messages.get("messages")
     if not is_messages(messages):
         return {}
-    cut = len(messages)
-    while cut and not any(turn["role"] == "user" for turn in transcript([messages[cut - 1]])):
-        cut -= 1
+    cut = answer_start(messages)
     query, response = messages[:cut] or None, messages[cut:] or None
     own = [row[name] for name in row if role_of(name) == "query" and _spelling(name) not in _LOOSE and row[name]]
     if own and text(query).strip() not in [text(structured(question)).strip() for question in own]:

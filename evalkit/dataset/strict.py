@@ -24,8 +24,9 @@ LARGEST_INTEGER = 10**MAX_DIGITS
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
-def plain(value: Any, changes: set[str], depth: int = 0) -> Any:
+def strict_json(value: Any, changes: set[str] | None = None, depth: int = 0) -> Any:
     """A copy of `value` in strict JSON types. What had to change is added to `changes`; the rest is a ValueError."""
+    changes = set() if changes is None else changes
     if depth > MAX_DEPTH:
         raise ValueError(TOO_DEEP)
     if type(value) is str:
@@ -45,14 +46,16 @@ def plain(value: Any, changes: set[str], depth: int = 0) -> Any:
             return "Infinity" if value > 0 else "-Infinity"
         return None if math.isnan(value) else value
     if isinstance(value, list | tuple):
-        return [plain(item, changes, depth + 1) for item in value]
+        return [strict_json(item, changes, depth + 1) for item in value]
     if isinstance(value, dict | Mapping):
-        # Interned, so that 100,000 rows share one copy of each name.
-        copy = {sys.intern(plain(str(key), changes)): plain(item, changes, depth + 1) for key, item in value.items()}
+        copy = {}
+        for key, item in value.items():
+            name = sys.intern(strict_json(str(key), changes))  # so that 100,000 rows share one copy of each name
+            copy[name] = strict_json(item, changes, depth + 1)
         if len(copy) < len(value):
             raise ValueError("has two keys that are the same as text. Rename one.")
         return copy
-    return plain(_builtin(value), changes, depth + 1)
+    return strict_json(_builtin(value), changes, depth + 1)
 
 
 def _builtin(value: Any) -> Any:
@@ -71,7 +74,7 @@ def _builtin(value: Any) -> Any:
     if isinstance(value, datetime.date | datetime.time):
         return value.isoformat().removesuffix("T00:00:00")
     if isinstance(value, str | Decimal | UUID | PurePath | datetime.timedelta) or kind in ("Period", "Interval"):
-        return "".join(str(value))
+        return "".join(str(value))  # the join makes a plain str of a subclass
     for method in ("tolist", "model_dump"):
         if hasattr(value, method):
             return getattr(value, method)()
@@ -82,4 +85,6 @@ def characters(value: Any) -> int:
     """About how long a strict JSON value is as text."""
     if isinstance(value, dict):
         return sum(map(len, value)) + sum(map(characters, value.values()))
-    return sum(map(characters, value)) if isinstance(value, list) else len(value) if isinstance(value, str) else 1
+    if isinstance(value, list):
+        return sum(map(characters, value))
+    return len(value) if isinstance(value, str) else 1

@@ -6,9 +6,11 @@ import re
 import warnings
 from typing import Any
 
-from evalkit.dataset.strict import plain
+from evalkit.dataset.strict import strict_json
 
 QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
+# The scripts that are written without spaces, for a character class of the regex package.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 TEXT_KEYS = ("text", "content", "page_content", "refusal")
 CALL_TYPES = ("tool_call", "function_call", "tool_use")
 # The Responses API lists these beside its messages, with no role.
@@ -26,7 +28,7 @@ def structured(value: Any) -> Any:
         return value
     for parse in (json.loads, _python_literal):
         try:
-            return plain(parse(cell), set())
+            return strict_json(parse(cell))
         except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             continue
     return value
@@ -82,6 +84,14 @@ def transcript(value: Any) -> list[dict[str, Any]]:
     return [turn for message in messages for turn in _turns(message)] if is_messages(messages) else []
 
 
+def answer_start(messages: list[dict[str, Any]]) -> int:
+    """Where the answer begins in a list of messages: after the user's last turn."""
+    for at in reversed(range(len(messages))):
+        if any(turn["role"] == "user" for turn in _turns(messages[at])):
+            return at + 1
+    return 0
+
+
 def tool_calls(value: Any) -> list[dict[str, Any]]:
     """Every call as `name` and `arguments`, from a message list or from a bare list of calls."""
     parsed = structured(value)
@@ -92,6 +102,14 @@ def tool_calls(value: Any) -> list[dict[str, Any]]:
 
 def tool_results(value: Any) -> list[str]:
     return [turn["tool_result"] for turn in transcript(value) if "tool_result" in turn]
+
+
+def is_no_answer(answer: Any) -> bool:
+    """Whether it is blank, or is messages that neither say anything nor call a tool."""
+    said = structured(answer)
+    if is_messages(said):
+        return is_blank(text(said)) and not tool_calls(said)
+    return is_blank(answer)
 
 
 def _turns(message: dict[str, Any]) -> list[dict[str, Any]]:

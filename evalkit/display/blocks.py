@@ -1,6 +1,5 @@
 """The building blocks of every display. Each has an HTML and a text form, and text is escaped unless it is a Block."""
 
-import functools
 import json
 import math
 import textwrap
@@ -10,7 +9,10 @@ from html import escape
 from pathlib import Path
 from typing import Any
 
+import jinja2
+
 TEMPLATES = Path(__file__).with_name("templates")
+ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
 TONES = dict.fromkeys(["pass", "ship", "better"], "good") | dict.fromkeys(["fail", "hold", "worse", "weak"], "bad")
 SIGNS = {"good": "✓", "bad": "✗", "unsure": "–"}
 
@@ -34,6 +36,19 @@ class Block:
         return self.text
 
 
+class Shown:
+    """Displays as the Block that `_view` makes: as HTML in a notebook, and as text anywhere else."""
+
+    def _view(self) -> Block:
+        raise NotImplementedError
+
+    def _repr_html_(self) -> str:
+        return self._view().html
+
+    def __repr__(self) -> str:
+        return self._view().text
+
+
 def card(
     title: str = "", parts: Iterable[Block] = (), notes: Iterable[str | Block] = (), outcome: str = "", lead: str = ""
 ) -> Block:
@@ -51,7 +66,7 @@ def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kin
     columns = list(lines[0])
     rows = [[_cell(line[column]) for column in columns] for line in lines]
     longest = [max(len(str(row[at])) for row in rows) for at in range(len(columns))]
-    widths = ["ek-long" if length > 40 else "ek-short" if length <= 24 else "" for length in longest]
+    widths = list(map(_width_class, longest))
     page = render("table.html", columns=columns, rows=rows, widths=widths, private=private, kind=kind)
     printed = [[_one_line(cell) for cell in row] for row in [columns, *rows[:30]]]
     sizes = [max(len(row[at]) for row in printed) for at in range(len(columns))]
@@ -61,8 +76,8 @@ def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kin
 
 def show(frame: Any, rows: int = 50) -> Block:
     """Display a DataFrame with its text unchanged. pandas' own display shortens text and sets prices as maths."""
-    plain = frame.head(rows)
-    plain = plain.reset_index() if any(frame.index.names) or frame.index.dtype.kind != "i" else plain
+    has_index = any(frame.index.names) or frame.index.dtype.kind != "i"
+    plain = frame.head(rows).reset_index(drop=not has_index)
     lines = plain.astype(object).where(plain.notna(), None).to_dict("records")
     more = [f"The first {rows:,} of {len(frame):,} lines."] if len(frame) > rows else []
     return card(parts=[table(lines, private=list(plain.columns))], notes=more if lines else ["No lines."])
@@ -94,14 +109,13 @@ def private(text: str) -> Block:
 
 
 def render(template: str, **values: Any) -> str:
-    return _environment().get_template(template).render(**values)
+    return ENVIRONMENT.get_template(template).render(**values)
 
 
-@functools.cache
-def _environment() -> Any:
-    import jinja2
-
-    return jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
+def _width_class(characters: int) -> str:
+    if characters > 40:
+        return "ek-long"
+    return "ek-short" if characters <= 24 else ""
 
 
 def _cell(value: Any) -> str | Block:

@@ -4,15 +4,13 @@ from __future__ import annotations
 
 import functools
 import tomllib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     import pandas as pd
-
-PLACES = {"embedded": "embedded judge", "chat": "chat judge", "code": "this machine"}
 
 
 @dataclass(frozen=True)
@@ -29,15 +27,34 @@ class Spec:
     threshold: float | None = None  # the default pass mark, which itself passes
     threshold_parameter: str | None = None  # None where the verdict is yes or no
     required_parameters: Sequence[str] = ()
-    local: Sequence[str] = ()  # what can score it without Foundry: keys of PLACES
+    defaults: Mapping[str, Any] = field(default_factory=dict)  # parameters that `define` fills in
+    example: Mapping[str, Any] = field(default_factory=dict)  # parameters that the form offers, where none is usual
+    code: str = ""  # "module:Class" under evalkit.evaluators, if plain code scores it on this machine
+    local_judges: Sequence[str] = ()  # those that can score it on this machine: "embedded", "chat"
+    on_foundry: bool = True
+    tool_results_are_context: bool = False  # an agent's tool results may stand in for the context
+    empty_context_fails: bool = False  # an empty list of passages is a failure, not a row to skip
+    reads_tool_calls: bool = False  # it needs an agent's whole output, not only its text
+    reads_source: bool = False  # its inputs are the columns that its `source` parameter names
+    counts_words: bool = False  # Foundry finds its words at spaces, which Japanese and Chinese lack
 
     @property
     def inputs(self) -> list[str]:
         return list(dict.fromkeys([*(name for names in self.needs for name in names), *self.optional]))
 
     @property
+    def asks_a_model(self) -> bool:
+        return self.kind in ("judge", "rubric") or "model" in self.required_parameters
+
+    @property
     def runs_on(self) -> str:
-        return ", ".join([*(PLACES[place] for place in self.local), *(["Foundry"] if self.kind != "function" else [])])
+        places = {f"{judge} judge": True for judge in self.local_judges}
+        places |= {"this machine": bool(self.code), "Foundry": self.on_foundry}
+        return ", ".join(place for place, runs in places.items() if runs)
+
+    @property
+    def needs_text(self) -> str:
+        return " or ".join(" + ".join(names) for names in self.needs)
 
     @property
     def scale_text(self) -> str:
@@ -53,14 +70,14 @@ def builtins() -> dict[str, Spec]:
 
 
 def catalogue() -> pd.DataFrame:
-    """Foundry's built-in evaluators: what each measures, reads and scores, and where it can run."""
+    """The built-in evaluators: what each measures, reads and scores, and where it can run."""
     import pandas as pd
 
     return pd.DataFrame(
         {
             "evaluator": spec.name,
             "measures": spec.about,
-            "inputs": " or ".join(" + ".join(names) for names in spec.needs),
+            "inputs": spec.needs_text,
             "scale": spec.scale_text,
             "threshold": spec.threshold,
             "runs_on": spec.runs_on,

@@ -5,23 +5,34 @@ It reads the code that is loaded and not its source, which a REPL lacks and an e
 
 import contextlib
 import copyreg
+import datetime
 import dis
 import functools
 import hashlib
 import importlib.util
 import os
-import pickle
+import re
 import sys
 import sysconfig
+import time
 from collections.abc import Iterable, Iterator, MappingView, Sequence
+from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, cast
 
 from evalkit.dataset.hashing import digest
+from evalkit.privacy import HIDDEN, KEY_NAME, secrets, without_secrets
 
 SIMPLE = (str, int, float, complex, type(None), type(Ellipsis))
 NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}", "<frozen")
+# Libraries whose objects are plain data. Any other library's object, such as a client, counts by its type and SETTINGS.
+DATA_MODULES = re.compile(
+    r"(builtins|collections|types|re|datetime|decimal|fractions|pathlib|string|operator|argparse|pandas|numpy(?!\.random))\b"
+)
+SETTINGS = ("model", "model_name", "deployment_name", "temperature", "template", "pattern")
+KEY_VARIABLE = re.compile(r"(api_?key|(access|auth|api|bearer)_token|client_secret|authorization)$", re.IGNORECASE)
+YEAR = 365 * 24 * 3600
 _before_running: dict[str, str] = {}
 
 
@@ -48,14 +59,20 @@ def _hash(function: Any) -> str:
 class _Walk:
     def __init__(self, package: str) -> None:
         self.package = package  # the function's own, which is the user's even where pip installed it
+        self.secrets = secrets()
         self.seen: dict[int, tuple[Any, str]] = {}  # holds each value, so that its id is not used again
 
     def describe(self, value: Any, names: Sequence[str] = ()) -> Any:
         """`value` as JSON. `names` are those that the code at hand mentions: they pick a module's attributes."""
+        if _is_clock_reading(value):
+            return "the time"
+        if type(value) is str and any(secret in value for secret in self.secrets):
+            return repr(without_secrets(value))
         if type(value) in (*SIMPLE, bool):
             return repr(value)
         if isinstance(value, ModuleType):
-            used = {name: vars(value)[name] for name in names if name in vars(value)} if self._is_users(value) else {}
+            members = vars(value) if self._is_users(value) else {}
+            used = {name: _unless_key(name, members[name]) for name in names if name in members}
             return [value.__name__, {k: self.describe(v, [n for n in names if n != k]) for k, v in used.items()}]
         if id(value) not in self.seen:
             self.seen[id(value)] = value, "cycle"
@@ -74,7 +91,7 @@ class _Walk:
         if type(value) in (list, tuple) or isinstance(value, MappingView):
             return [each(item) for item in cast(Iterable[Any], value)]
         if type(value) in (dict, MappingProxyType):
-            return [[each(key), each(item)] for key, item in value.items()]
+            return [[each(key), each(_unless_key(key, item))] for key, item in value.items()]
         if isinstance(value, CodeType):
             return [value.co_code.hex(), value.co_names, value.co_varnames, each(value.co_consts)]
         if isinstance(value, FunctionType):
@@ -96,26 +113,25 @@ class _Walk:
 
     def _function(self, function: FunctionType) -> Any:
         code, cells = function.__code__, []
-        for cell in function.__closure__ or ():
+        for name, cell in zip(code.co_freevars, function.__closure__ or (), strict=True):
             with contextlib.suppress(ValueError):  # not assigned yet
-                cells.append(cell.cell_contents)
+                cells.append(_unless_key(name, cell.cell_contents))
         if _is_library(code.co_filename) and not self._is_users(sys.modules.get(function.__globals__["__name__"])):
             inside = [vars(function).get("__wrapped__"), *(cell for cell in cells if isinstance(cell, FunctionType))]
             return [function.__module__, function.__qualname__, self.describe(inside)]  # it may be a decorator
         steps = list(_instructions(code))
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         read = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
-        held = [code, function.__defaults__, function.__kwdefaults__, *cells, *map(function.__globals__.get, read)]
+        outer = [_unless_key(name, function.__globals__.get(name)) for name in read]
+        held = [code, function.__defaults__, function.__kwdefaults__, *cells, *outer]
         imported = [_module_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
         return [[self.describe(value, names) for value in held], imported]
 
     def _state(self, value: Any) -> Any:
         home = type(value).__module__
-        if home not in ("builtins", "collections", "types") and not self._is_users(sys.modules.get(home)):
-            try:
-                pickle.dumps(value)
-            except Exception:  # a client or a connection: its plain settings count, and its sockets and locks do not
-                return {k: v for k, v in vars(value).items() if isinstance(v, SIMPLE) and not k.startswith("_")}
+        if not (DATA_MODULES.match(home) or isinstance(value, Enum)) and not self._is_users(sys.modules.get(home)):
+            settings = {key: getattr(value, key, None) for key in SETTINGS}
+            return {key: held for key, held in settings.items() if isinstance(held, str | int | float)}
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
@@ -125,6 +141,21 @@ class _Walk:
             return True
         file = vars(module).get("__file__")
         return not _is_library(file) if file else "__path__" in vars(module)
+
+
+def _unless_key(name: object, value: Any) -> Any:
+    """A key that is rotated makes no new version."""
+    if not isinstance(name, str) or not isinstance(value, str):
+        return value
+    is_key = KEY_VARIABLE.search(name) or (KEY_NAME.search(name) and re.fullmatch(r"(?=.*\d)[\w-]{20,}", value))
+    return HIDDEN if is_key else value
+
+
+def _is_clock_reading(value: Any) -> bool:
+    """Such as `STARTED = time.time()`. A moment that someone typed has no fraction of a second."""
+    if isinstance(value, datetime.datetime):
+        return value.microsecond != 0
+    return type(value) is float and not value.is_integer() and time.time() - YEAR < value <= time.time()
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

@@ -8,35 +8,35 @@ import json
 import math
 import sys
 from collections.abc import Callable
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
 
 from evalkit.chat.loop import finish
-from evalkit.dataset.conversation import said
-from evalkit.errors import InputError, did_you_mean
-from evalkit.evaluators.base import Verdict
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError
+from evalkit.evaluators.base import Evaluator, Verdict, faulty
+from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.fingerprint import fingerprint
 from evalkit.privacy import describe
 
 OPTIONS = ("name", "scale", "threshold", "higher_is_better", "version")
 
 
-@dataclass(frozen=True)
-class FunctionEvaluator:
-    function: Callable[..., Any]
-    name: str
-    scale: tuple[float, float]
-    threshold: float
-    higher_is_better: bool
-    declared_version: int | str | None
+class FunctionEvaluator(Evaluator):
+    """The user's function as an evaluator. It can still be called as the function itself."""
+
+    judge = "function"
+    quick = False
+
+    def __init__(self, function: Callable[..., Any], spec: Spec, declared_version: int | str | None) -> None:
+        super().__init__(spec, {})
+        self.function = self.__wrapped__ = function
+        self.name, self.declared_version = spec.name, declared_version
+        # It may read a file or a service that has changed. Declaring a version is the promise to say so.
+        self.cached = declared_version is not None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
-
-    @property
-    def __wrapped__(self) -> Callable[..., Any]:
-        return self.function
 
     @property
     def reference(self) -> str:
@@ -46,36 +46,12 @@ class FunctionEvaluator:
     @property
     def options(self) -> dict[str, Any]:
         """What a saved definition must keep, since these may have been given apart from the function."""
-        return {"scale": list(self.scale), "threshold": self.threshold, "higher_is_better": self.higher_is_better}
-
-    @property
-    def about(self) -> str:
-        return (inspect.getdoc(getattr(self.function, "func", self.function)) or "").partition("\n")[0]
-
-    @property
-    def required_inputs(self) -> list[str]:
-        return [p.name for p in parameters_of(self.function) if p.default is p.empty]
-
-    @property
-    def optional_inputs(self) -> list[str]:
-        return [p.name for p in parameters_of(self.function) if p.default is not p.empty]
+        spec = self.spec
+        return {"scale": list(spec.scale or ()), "threshold": spec.threshold, "higher_is_better": spec.higher_is_better}
 
     @property
     def version(self) -> str:
         return f"{self.declared_version or 0}-{fingerprint(self.function)}"
-
-    @functools.cached_property
-    def _wants_text(self) -> list[str]:
-        return [p.name for p in parameters_of(self.function) if p.annotation in (str, "str")]
-
-    def read(self, inputs: dict[str, Any]) -> dict[str, Any]:
-        """Values as in the data, except that a parameter annotated `str` gets text."""
-        return {
-            name: said(value, "user" if name == "query" else "assistant")
-            if name in self._wants_text and not isinstance(value, str)
-            else value
-            for name, value in inputs.items()
-        }
 
     def score(self, /, **inputs: Any) -> Verdict:
         returned = self.function(**copy.deepcopy(inputs))  # other evaluators read the same lists
@@ -99,10 +75,11 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
     if isinstance(function, FunctionEvaluator):
         if not options:
             return function
-        kept = ("name", "higher_is_better") + (() if "scale" in options else ("scale", "threshold"))
-        options = {key: getattr(function, key) for key in kept} | {"version": function.declared_version} | options
-        function = function.function
-    named = getattr(function, "func", function)
+        kept = function.options | {"name": function.name, "version": function.declared_version}
+        if "scale" in options:  # the old threshold was a point on the old scale
+            del kept["threshold"]
+        function, options = function.function, kept | options
+    named = getattr(function, "func", function)  # inside a functools.partial
     name = options.get("name", getattr(named, "__name__", type(named).__name__).strip("<>"))
     scale, threshold = options.get("scale", (0, 1)), options.get("threshold")
     higher_is_better = options.get("higher_is_better", True)
@@ -120,12 +97,24 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
         threshold = (scale[0] + scale[1]) / 2
     elif not (_is_number(threshold) and scale[0] <= threshold <= scale[1]):
         problems.append(f"has the threshold {threshold!r}, which is not a number on its scale of {scale!r}.")
-    if not parameters_of(function):
+    inputs = parameters_of(function)
+    if not inputs:
         problems.append("takes no input by name. Name its parameters after the columns it reads, such as response.")
     if problems:
-        raise InputError(*(f"Evaluator {name!r} {problem}" for problem in problems))
-    assert threshold is not None
-    return FunctionEvaluator(function, name, tuple(scale), threshold, higher_is_better, options.get("version"))
+        raise faulty(name, problems)
+    spec = Spec(
+        name,
+        "function",
+        about=(inspect.getdoc(named) or "").partition("\n")[0],
+        needs=[[p.name for p in inputs if p.default is p.empty]],
+        optional=[p.name for p in inputs if p.default is not p.empty],
+        scale=tuple(scale),
+        higher_is_better=higher_is_better,
+        threshold=threshold,
+        threshold_parameter="threshold",
+        on_foundry=False,
+    )
+    return FunctionEvaluator(function, spec, options.get("version"))
 
 
 def import_evaluator(reference: str) -> FunctionEvaluator:
@@ -143,7 +132,8 @@ def import_evaluator(reference: str) -> FunctionEvaluator:
         ) from error
     finally:
         sys.path.remove(here)
-        sys.path += [] if here in sys.path else [here]  # for what the function imports when it runs
+        if here not in sys.path:
+            sys.path.append(here)  # for what the function imports when it runs
     return evaluator(found)  # type: ignore[call-overload]
 
 

@@ -2,77 +2,95 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
+from typing import Any
 
+from evalkit.errors import InputError
 from evalkit.evaluators import tokens
-from evalkit.evaluators.base import Verdict
+from evalkit.evaluators.base import Evaluator, Verdict
+from evalkit.evaluators.catalogue import Spec
 
 Words = Sequence[str]
 ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 
 
-def f1_score(response: str, ground_truth: str) -> Verdict:
-    answer, reference = _split(response, ground_truth, tokens.f1_words)
-    shared = _shared(answer, reference, 1)
-    if not reference:
-        return Verdict(0.0, reason="F1 drops articles and punctuation, which leaves no reference. Use string_check.")
-    precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
-    return Verdict(
-        2 * shared / (len(answer) + len(reference)) if shared else 0.0,
-        reason=f"Shared words: {shared}, of {len(answer)} in the answer and {len(reference)} in the reference.",
-        details={"precision": precision, "recall": recall},
-    )
+class F1(Evaluator):
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        answer, reference = _split(response, ground_truth, tokens.f1_words)
+        shared = _shared(answer, reference, 1)
+        if not reference:
+            return Verdict(
+                0.0, reason="F1 drops articles and punctuation, which leaves no reference. Use string_check."
+            )
+        precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
+        return Verdict(
+            2 * shared / (len(answer) + len(reference)) if shared else 0.0,
+            reason=f"Shared words: {shared}, of {len(answer)} in the answer and {len(reference)} in the reference.",
+            details={"precision": precision, "recall": recall},
+        )
 
 
-def rouge_score(response: str, ground_truth: str, rouge_type: str) -> Verdict:
-    answer, reference = _split(response, ground_truth, tokens.rouge_words)
-    n = 1 if rouge_type == "rougeL" else int(rouge_type[-1])
-    shared = _longest_common_subsequence(answer, reference) if rouge_type == "rougeL" else _shared(answer, reference, n)
-    precision, recall = (shared / max(_runs(words, n), 1) for words in (answer, reference))
-    score = 2 * precision * recall / (precision + recall) if shared else 0.0
-    reason = f"The match covers {precision:.0%} of the answer and {recall:.0%} of the reference."
-    return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
+class Rouge(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        self.rouge_type = self._one_of("rouge_type", ROUGE_TYPES)
+
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        answer, reference = _split(response, ground_truth, tokens.rouge_words)
+        if self.rouge_type == "rougeL":
+            n, shared = 1, _longest_common_subsequence(answer, reference)
+        else:
+            n = int(self.rouge_type.removeprefix("rouge"))
+            shared = _shared(answer, reference, n)
+        precision, recall = (shared / max(_runs(words, n), 1) for words in (answer, reference))
+        score = 2 * precision * recall / (precision + recall) if shared else 0.0
+        reason = f"The match covers {precision:.0%} of the answer and {recall:.0%} of the reference."
+        return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
 
 
-def bleu_score(response: str, ground_truth: str) -> Verdict:
-    answer, reference = _split(response, ground_truth, tokens.bleu_words)
-    logs, misses = [], 0
-    for n in range(1, 5):
-        shared: float = 0 if misses else _shared(answer, reference, n)
-        if not shared:
-            if n == 1:
-                return Verdict(0.0)
-            misses += 1
-            shared = math.log(len(answer)) / (5 * 2**misses)  # Chen and Cherry's fourth smoothing method
-        if shared:
-            logs.append(math.log(shared / max(_runs(answer, n), 1)))
-    brevity = min(0.0, 1 - len(reference) / len(answer))
-    return Verdict(math.exp(brevity + math.fsum(logs) / 4))
+class Bleu(Evaluator):
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        answer, reference = _split(response, ground_truth, tokens.bleu_words)
+        logs, misses = [], 0
+        for n in range(1, 5):
+            shared: float = 0 if misses else _shared(answer, reference, n)
+            if not shared:
+                if n == 1:
+                    return Verdict(0.0)
+                misses += 1
+                shared = math.log(len(answer)) / (5 * 2**misses)  # Chen and Cherry's fourth smoothing method
+            if shared:
+                logs.append(math.log(shared / max(_runs(answer, n), 1)))
+        brevity = min(0.0, 1 - len(reference) / len(answer))
+        return Verdict(math.exp(brevity + math.fsum(logs) / 4))
 
 
-def gleu_score(response: str, ground_truth: str) -> Verdict:
-    answer, reference = _split(response, ground_truth, tokens.bleu_words)
-    shared = sum(takewhile(bool, (_shared(answer, reference, n) for n in range(1, 5))))
-    pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
-    return Verdict(shared / pool if shared else 0.0)
+class Gleu(Evaluator):
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        answer, reference = _split(response, ground_truth, tokens.bleu_words)
+        shared = sum(takewhile(bool, (_shared(answer, reference, n) for n in range(1, 5))))
+        pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
+        return Verdict(shared / pool if shared else 0.0)
 
 
-def meteor_score(response: str, ground_truth: str, **weights: float) -> Verdict:
-    from nltk.translate.meteor_score import single_meteor_score
+class Meteor(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        from nltk.corpus import wordnet
 
-    answer, reference = _split(response, ground_truth, tokens.bleu_words)
-    return Verdict(single_meteor_score(reference, answer, **weights))
+        super().__init__(spec, {key: parameters[key] for key in ("alpha", "beta", "gamma") if key in parameters})
+        try:
+            wordnet.ensure_loaded()
+        except LookupError:
+            raise InputError(
+                "needs WordNet. Run `python -m nltk.downloader wordnet`, or score it on Foundry."
+            ) from None
 
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        from nltk.translate.meteor_score import single_meteor_score
 
-def has_wordnet() -> bool:
-    from nltk.corpus import wordnet
-
-    try:
-        wordnet.ensure_loaded()
-    except LookupError:
-        return False
-    return True
+        answer, reference = _split(response, ground_truth, tokens.bleu_words)
+        return Verdict(single_meteor_score(reference, answer, **self.parameters))
 
 
 def _split(response: str, ground_truth: str, splitter: tokens.Splitter) -> tuple[Words, Words]:

@@ -3,16 +3,19 @@
 import functools
 import json
 import re
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalkit.chat.client import Client
+from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Malformed
+from evalkit.dataset.conversation import exchange
 from evalkit.dataset.hashing import digest
 from evalkit.dataset.values import text
 from evalkit.errors import InputError
-from evalkit.evaluators.base import Verdict
+from evalkit.evaluators.base import Evaluator, Inputs, Verdict, faulty
+from evalkit.evaluators.catalogue import Spec
 
 RUBRICS = Path(__file__).with_name("rubrics")
 LAYOUT = 1  # raise it when `messages` changes
@@ -38,13 +41,15 @@ def rubric(
     """An evaluator in plain words, for a chat judge. Higher is better; the middle of the scale passes by default."""
     inputs = [inputs] if isinstance(inputs, str) else list(inputs)
     parameters: dict[str, Any] = {"rubric": text, "inputs": inputs, "scale": scale}
-    if problem := rubric_problem(parameters):
-        raise InputError(f"Evaluator {name!r} {problem}")
-    parameters |= {"scale": list(scale)} | ({} if threshold is None else {"threshold": threshold})
+    if problem := _problem(parameters):
+        raise faulty(name, [problem])
+    parameters["scale"] = list(scale)
+    if threshold is not None:
+        parameters["threshold"] = threshold
     return {"type": "rubric", "name": name, "initialization_parameters": parameters}
 
 
-def rubric_problem(parameters: dict[str, Any]) -> str | None:
+def _problem(parameters: Mapping[str, Any]) -> str | None:
     words, inputs = parameters.get("rubric"), parameters.get("inputs", ["response"])
     if not isinstance(words, str) or not words.strip():
         return "needs a rubric: say in words what earns a high score and what a low one."
@@ -56,19 +61,29 @@ def rubric_problem(parameters: dict[str, Any]) -> str | None:
     return f"has the scale {scale!r}. Give two whole numbers at most 100 apart, the lowest first, as in (1, 5)."
 
 
-@dataclass(frozen=True)
-class Rubric:
-    text: str
-    low: int
-    high: int
+class Rubric(Evaluator):
+    """A chat model that grades by a rubric: the user's own words, or the file of a built-in evaluator."""
 
-    @classmethod
-    def built_in(cls, name: str, low: int, high: int) -> "Rubric":
-        return cls((RUBRICS / f"{name}.md").read_text(encoding="utf-8"), low, high)
+    quick, cached = False, True
+    client: Client  # lent by the backend while it scores, so that one limit paces all rubrics
 
-    @functools.cached_property
-    def instructions(self) -> str:
-        return FRAME.format(rubric=self.text.strip(), low=self.low, high=self.high)
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any], model: ChatJudge) -> None:
+        super().__init__(spec, parameters)
+        if spec.kind != "rubric":
+            words = (RUBRICS / f"{spec.name}.md").read_text(encoding="utf-8")
+        elif problem := _problem(parameters):
+            raise InputError(problem)
+        else:
+            words = parameters["rubric"]
+        self.judge = model.name
+        self.low, self.high = map(int, spec.scale or ())
+        self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
+
+    def read(self, inputs: Inputs) -> Inputs:
+        return exchange(inputs)
+
+    async def score(self, /, **inputs: Any) -> Verdict:
+        return self._verdict(await self.client.complete(self.messages(inputs), self.reply_format))
 
     @functools.cached_property
     def reply_format(self) -> dict[str, Any]:
@@ -82,20 +97,20 @@ class Rubric:
     def version(self) -> str:
         return digest(self.instructions, self.reply_format, LAYOUT)[:10]
 
-    def messages(self, inputs: dict[str, Any]) -> list[dict[str, Any]]:
+    def messages(self, inputs: Inputs) -> list[dict[str, Any]]:
         code = digest(inputs)[:8]  # a text cannot hold its own hash, so it cannot close its tag
         fields = [
             f"<{name}-{code}>\n{part}\n</{name}-{code}>" for name in inputs for part in _parts(name, inputs[name])
         ]
         return [{"role": "system", "content": self.instructions}, {"role": "user", "content": "\n".join(fields)}]
 
-    def prompt_tokens(self, inputs: dict[str, Any]) -> int:
+    def prompt_tokens(self, inputs: Inputs) -> int:
         """Roughly: four characters a token in ASCII, and one in other scripts."""
         prompt = "".join(message["content"] for message in self.messages(inputs)) + json.dumps(self.reply_format)
         in_ascii = len(prompt.encode("ascii", "ignore"))
         return in_ascii // 4 + len(prompt) - in_ascii
 
-    def verdict(self, reply: str) -> Verdict:
+    def _verdict(self, reply: str) -> Verdict:
         """Only a whole reply counts: JSON picked out of prose could be the judge quoting the row."""
         bare = re.sub(r"\A\s*<think>.*?</think>", "", reply, flags=re.S).strip()
         try:

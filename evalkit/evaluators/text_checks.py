@@ -2,9 +2,15 @@
 
 import operator
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
 
-from evalkit.evaluators.base import Verdict
+from evalkit.dataset.conversation import said
+from evalkit.dataset.slots import fill
+from evalkit.errors import InputError
+from evalkit.evaluators.base import Evaluator, Inputs, Verdict
+from evalkit.evaluators.catalogue import Spec
 
 REFERENCE = "{{ground_truth}}"
 OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
@@ -15,25 +21,39 @@ OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
 }
 
 
-def string_check(text: str, reference: str, operation: str) -> Verdict:
-    holds, yes, no = OPERATIONS[operation]
-    passed = holds(text, reference)
-    return Verdict(passed=passed, reason=f"The text {yes if passed else no} the reference.")
+class StringCheck(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        self.operation = self._one_of("operation", OPERATIONS)
+
+    def read(self, inputs: Inputs) -> Inputs:
+        """The two templates, filled from the row."""
+        texts = {reference: said(value) for reference, value in inputs.items()}
+        return {name: fill(str(self.parameters[name]), texts) for name in ("input", "reference")}
+
+    def score(self, input: str, reference: str) -> Verdict:
+        holds, yes, no = OPERATIONS[self.operation]
+        passed = holds(input, reference)
+        return Verdict(passed=passed, reason=f"The text {yes if passed else no} the reference.")
 
 
-def regex_match(response: str, patterns: Sequence[str], ground_truth: str = "") -> Verdict:
-    for pattern in patterns:
-        if re.search(pattern.replace(REFERENCE, re.escape(ground_truth)), response):
-            return Verdict(passed=True, reason=f"The answer matches {pattern}")
-    return Verdict(passed=False, reason="No pattern matches the answer.")
+class RegexMatch(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        given = parameters["patterns"]
+        self.patterns = patterns = [given] if isinstance(given, str) else given
+        if not isinstance(patterns, list) or not patterns or not all(isinstance(p, str) and p for p in patterns):
+            raise InputError(f"has the patterns {patterns!r}. Give a list of regular expressions, none of them empty.")
+        for pattern in patterns:
+            try:
+                re.compile(pattern.replace(REFERENCE, "x"))
+            except re.error as error:
+                raise InputError(f"has the pattern {pattern!r}, which is not a regular expression: {error}.") from None
+            if REFERENCE in pattern:
+                self.spec = replace(spec, needs=[["response", "ground_truth"]])
 
-
-def pattern_problem(patterns: object) -> str | None:
-    if not isinstance(patterns, list) or not patterns or not all(isinstance(p, str) and p for p in patterns):
-        return f"has the patterns {patterns!r}. Give a list of regular expressions, none of them empty."
-    for pattern in patterns:
-        try:
-            re.compile(pattern.replace(REFERENCE, "x"))
-        except re.error as error:
-            return f"has the pattern {pattern!r}, which is not a regular expression: {error}."
-    return None
+    def score(self, response: str, ground_truth: str = "") -> Verdict:
+        for pattern in self.patterns:
+            if re.search(pattern.replace(REFERENCE, re.escape(ground_truth)), response):
+                return Verdict(passed=True, reason=f"The answer matches {pattern}")
+        return Verdict(passed=False, reason="No pattern matches the answer.")

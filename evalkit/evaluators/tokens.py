@@ -9,11 +9,12 @@ from xml.sax import saxutils
 
 import regex
 
+from evalkit.dataset.values import UNSPACED
+
 Splitter = Callable[[str], Sequence[str]]
 
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_OTHER_SCRIPT = regex.compile(rf"(?V1)[{_UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
-_SEGMENT = regex.compile(rf"(?V1)[{_UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{_UNSPACED}]]+")
+_OTHER_SCRIPT = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
+_SEGMENT = regex.compile(rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")

@@ -1,100 +1,175 @@
-"""Execute the notebooks headlessly with papermill, and leave them and the report in the run folder."""
+"""Execute the notebooks with papermill, and leave them and the report in the run folder."""
 
+import ast
+import contextlib
 import json
+import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-import papermill
+from jupyter_client import AsyncKernelManager, BlockingKernelClient
 from jupyter_client.kernelspec import KernelSpec
-from jupyter_client.manager import AsyncKernelManager
-from nbclient.exceptions import DeadKernelError
+from jupyter_core.utils import run_sync
 
 from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
-from evalkit.notebook.options import bundled
+from evalkit.notebook.options import PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOptions, bundled
+from evalkit.notebook.parameters import OPTION_TYPES, assignments, convert, undeclared
 from evalkit.report.page import notebook_page
 from evalkit.store.folder import MANIFEST, OUTPUTS, ROWS, RunFolder
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
+Values = Mapping[str, Any]
 
 
-class OwnInterpreter(AsyncKernelManager):
-    """The kernel that a notebook names may be missing, or another Python without evalkit."""
+class Kernel(AsyncKernelManager):
+    """On this Python, since the kernel that a notebook names may be missing, or another one without evalkit."""
+
+    closing: contextlib.ExitStack
+    side_door: BlockingKernelClient  # for code that is no cell of a notebook
 
     @property
     def kernel_spec(self) -> KernelSpec:
         argv = [sys.executable, "-m", "ipykernel_launcher", "-f", "{connection_file}", "--log-level=CRITICAL"]
         return KernelSpec(argv=[*argv, "--HistoryManager.enabled=False"], language="python")
 
+    def client(self, **options: Any) -> Any:
+        """papermill leaves its connection open when the kernel is not its own, so it is closed with the kernel."""
+        client = super().client(**options)
+        self.closing.callback(client.stop_channels)
+        return client
 
-def score(out: Path, define: Mapping[str, Any], run: Mapping[str, Any], notebooks: Path | None = None) -> None:
-    """The first two notebooks. Until scoring begins `out` is left untouched, since it may hold another run."""
-    if notebooks and not any((notebooks / name).is_file() for name in NOTEBOOKS):
-        raise InputError(f"{notebooks} has none of {', '.join(NOTEBOOKS)}. `evalkit init` makes copies to edit.")
-    if (notebooks and notebooks.resolve() == out.resolve()) or (
-        any((out / name).exists() for name in NOTEBOOKS) and not (out / MANIFEST).exists()
-    ):
-        raise InputError(
-            f"{out} holds notebooks that the executed ones would replace. Choose another folder for the run."
-        )
-    with tempfile.TemporaryDirectory() as scratch:
-        shared = {"definition_file": str(Path(scratch, "definition.json"))}
-        before = _last_begun(out)
-        try:
-            error = _execute(DEFINE, notebooks, Path(scratch), {**define, **shared})
-            error = error or _execute(RUN, notebooks, Path(scratch), {**run, **shared, "run_dir": _literally(out)})
-        finally:
-            if _last_begun(out) != before:
-                for stale in (*OUTPUTS, *NOTEBOOKS):
-                    (out / stale).unlink(missing_ok=True)
-                _keep(Path(scratch), out)
-    if error:
-        raise error
+    @classmethod
+    @contextlib.contextmanager
+    def started(cls, **environment: str) -> Iterator[Self]:
+        kernel = cls()
+        run_sync(kernel.start_kernel)(env=os.environ | environment)
+        with contextlib.ExitStack() as kernel.closing:
+            kernel.side_door = BlockingKernelClient()
+            kernel.side_door.load_connection_info(kernel.get_connection_info())
+            kernel.closing.callback(kernel.side_door.stop_channels)
+            try:
+                yield kernel
+            finally:
+                run_sync(kernel.shutdown_kernel)()
 
 
-def analyze(
-    out: Path, parameters: Mapping[str, Any], notebooks: Path | None = None, row_text: bool = True
-) -> EvalkitError | None:
-    """The third notebook, and report.html. Returns the error that the verdict calls for, if any."""
-    with tempfile.TemporaryDirectory() as scratch:
-        (out / "results.json").unlink(missing_ok=True)
-        error = _execute(ANALYZE, notebooks, Path(scratch), {**parameters, "run_dir": _literally(out)})
-        _keep(Path(scratch), out)
-    if not (out / "results.json").exists():
-        raise error or ServiceError(f"{ANALYZE} wrote no results.json: it has to call report.write().")
-    RunFolder(out).write("report.html", [notebook_page(out / ANALYZE, row_text)])
-    results = json.loads((out / "results.json").read_bytes())
-    if error is None and results["passed"] is False:  # an edited notebook may have lost its last cell
-        return GateError(results["verdict"])
-    return error
+class Notebooks(contextlib.ExitStack):
+    """The three notebooks: those in `folder`, and the bundled ones for any that it lacks. Use it in a `with`.
+
+    Unedited ones share a kernel, which saves starting it and reading the data again. An edited one gets a kernel of
+    its own, since it may change the working folder, the environment or the rows.
+    """
+
+    def __init__(self, folder: Path | None = None) -> None:
+        super().__init__()
+        copies = {name: folder / name for name in NOTEBOOKS if folder and (folder / name).is_file()}
+        self._folder, self._copies = folder, copies
+        self._shared: Kernel | None = None
+
+    def score(self, out: Path, define: Values, run: Values, analysis: Values) -> None:
+        """The first two notebooks. Until scoring begins `out` is left untouched, since it may hold another run."""
+        if self._folder and not self._copies:
+            raise InputError(f"{self._folder} has none of {', '.join(NOTEBOOKS)}. `evalkit init` makes copies to edit.")
+        holds_notebooks = any((out / name).exists() for name in NOTEBOOKS) and not (out / MANIFEST).exists()
+        if holds_notebooks or (self._folder and self._folder.resolve() == out.resolve()):
+            raise InputError(f"{out} holds notebooks that the executed ones would replace. Choose another folder.")
+        with tempfile.TemporaryDirectory() as scratch:
+            handed_on = {"definition_file": str(Path(scratch, "definition.json"))}
+            define, run = {**define, **handed_on}, {**run, **handed_on, "run_dir": _literally(out)}
+            for name, given in {DEFINE: define, RUN: run, ANALYZE: [*analysis, "run_dir"]}.items():
+                if problems := undeclared(given, _declared(self._source(name)), name):
+                    raise InputError(*problems)
+            planned = {**self._own_analysis(), **analysis, "run_dir": str(out)}
+            before = _last_begun(out)
+            try:
+                error = self._execute(DEFINE, Path(scratch), define) or self._execute(RUN, Path(scratch), run, planned)
+            finally:
+                if _last_begun(out) != before:
+                    for stale in (*OUTPUTS, *NOTEBOOKS):
+                        (out / stale).unlink(missing_ok=True)
+                    _keep(Path(scratch), out)
+        if error:
+            raise error
+
+    def analyze(self, out: Path, parameters: Values, row_text: bool = True) -> EvalkitError | None:
+        """The third notebook, and report.html. Returns the error that the verdict calls for, if any."""
+        with tempfile.TemporaryDirectory() as scratch:
+            (out / "results.json").unlink(missing_ok=True)
+            error = self._execute(ANALYZE, Path(scratch), {**parameters, "run_dir": _literally(out)})
+            _keep(Path(scratch), out)
+        if not (out / "results.json").exists():
+            raise error or ServiceError(f"{ANALYZE} wrote no results.json: it has to call report.write().")
+        RunFolder(out).write("report.html", [notebook_page(out / ANALYZE, row_text)])
+        results = json.loads((out / "results.json").read_bytes())
+        if error is None and results["passed"] is False:  # an edited notebook may have lost its last cell
+            return GateError(results["verdict"])
+        return error
+
+    def _source(self, name: str) -> Path:
+        return self._copies.get(name) or bundled("notebooks") / name
+
+    def _own_analysis(self) -> dict[str, Any]:
+        """The options that are written out in the third notebook's parameters cell."""
+        own = {}
+        for name, (_, value) in _declared(self._source(ANALYZE)).items():
+            with contextlib.suppress(ValueError):  # it is computed, and known only once the notebook runs
+                if name in AnalyzeOptions.__dataclass_fields__:
+                    own[name] = convert(ast.literal_eval(value), OPTION_TYPES[name])
+        return own
+
+    @contextlib.contextmanager
+    def _kernel_for(self, name: str) -> Iterator[Kernel]:
+        if _code_cells(self._source(name)) != _code_cells(bundled("notebooks") / name):
+            with Kernel.started() as kernel:
+                yield kernel
+            return
+        if self._shared is None:
+            self._shared = self.enter_context(Kernel.started(**{SHARED_KERNEL: "1"}))
+            # The kernel loads its libraries while this process loads papermill.
+            self._shared.side_door.execute("import evalkit.pipeline.evaluate, evalkit.report.report", silent=True)
+        yield self._shared
+
+    def _execute(self, name: str, scratch: Path, given: Values, planned: Values | None = None) -> EvalkitError | None:
+        copy = shutil.copyfile(self._source(name), scratch / name)  # papermill reads braces in a path as a template
+        with self._kernel_for(name) as kernel:
+            import papermill
+            from nbclient.exceptions import DeadKernelError
+
+            plan = f"import os; os.environ[{PLANNED_ANALYSIS!r}] = {json.dumps(planned or {})!r}"
+            kernel.side_door.execute(f"{plan}; get_ipython().reset()", silent=True, reply=True, timeout=120)
+            quietly = {"progress_bar": False, "request_save_on_cell_execute": False, "stderr_file": sys.stderr}
+            try:
+                papermill.execute_notebook(
+                    copy, copy, dict(given), kernel_name="python3", language="python", km=kernel, **quietly
+                )
+            except papermill.PapermillExecutionError as error:
+                if error.ename in ERRORS:
+                    return ERRORS[error.ename](error.evalue)
+                return ServiceError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
+            except DeadKernelError:
+                return ServiceError(
+                    f"{name} was stopped before its end. What was scored is kept: the same command resumes."
+                )
+        return None
 
 
-def _execute(name: str, notebooks: Path | None, scratch: Path, parameters: Mapping[str, Any]) -> EvalkitError | None:
-    source = notebooks / name if notebooks and (notebooks / name).is_file() else bundled("notebooks") / name
-    copy = shutil.copyfile(source, scratch / name)  # papermill would read braces in the user's path as a template
+def _code_cells(notebook: Path) -> list[tuple[list[str], str]]:
+    """The tags and the source of each."""
     try:
-        papermill.execute_notebook(
-            copy,
-            copy,
-            dict(parameters),
-            kernel_name="python3",
-            language="python",
-            kernel_manager_class=OwnInterpreter,
-            progress_bar=False,
-            request_save_on_cell_execute=False,
-            stderr_file=sys.stderr,
-        )
-    except papermill.PapermillExecutionError as error:
-        if error.ename in ERRORS:
-            return ERRORS[error.ename](error.evalue)
-        return ServiceError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
-    except DeadKernelError:
-        return ServiceError(f"{name} was stopped before its end. What was scored is kept: the same command resumes.")
-    return None
+        cells = [cell for cell in json.loads(notebook.read_bytes())["cells"] if cell["cell_type"] == "code"]
+        return [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in cells]
+    except (ValueError, LookupError, TypeError) as error:
+        raise InputError(f"Cannot read the notebook {notebook}: it is damaged ({error}).") from error
+
+
+def _declared(notebook: Path) -> dict[str, tuple[ast.expr | None, ast.expr]]:
+    source = next((source for tags, source in _code_cells(notebook) if "parameters" in tags), "")
+    return assignments(source)
 
 
 def _literally(folder: Path) -> str:

@@ -1,23 +1,206 @@
-"""From the plain values that notebooks, forms and the command line share, to data, definitions and backends."""
+"""The options of the three notebooks, each declared once for the parameters cells, the forms and the command.
 
+The command reads this module before it starts a kernel, so pandas is left to load on first use.
+"""
+
+import copy
+import functools
+import json
+import os
 import re
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple, Self
 
-from evalkit.backends.local import Local
-from evalkit.chat.model import ChatJudge
-from evalkit.dataset import Dataset, load
-from evalkit.errors import InputError, did_you_mean
-from evalkit.pipeline.define import Definition
-from evalkit.planning.check import Check
-from evalkit.planning.criteria import Criterion, references_in
-from evalkit.planning.plan import Backend, Job, Review, Scorer, Task
-from evalkit.settings import read_text
+import evalkit as ek
+from evalkit.display.blocks import Block, card
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError
+from evalkit.files import read_text, user_path
+from evalkit.planning.check import Check, check_body
+from evalkit.planning.plan import Backend
 
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
 BACKENDS = ("local", "foundry")
+# Variables that `evalkit run` sets in its kernels.
+PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, as JSON, for the second to check
+SHARED_KERNEL = "EVALKIT_SHARED_KERNEL"  # the notebooks run one after another in this process
+
+
+class Control(NamedTuple):
+    """A text field of the second notebook's form, shown when one of `judges` is chosen: "chat" or "foundry"."""
+
+    label: str
+    hint: str
+    judges: tuple[str, ...]
+
+
+def option(default: Any, help: str, flag: str = "", form: Control | None = None) -> Any:
+    """`flag` is the command's, with any placeholder, as in "--gate RULE". Without one, only notebooks have it."""
+    return field(default_factory=lambda: copy.copy(default), metadata={"help": help, "flag": flag, "form": form})
+
+
+@dataclass(frozen=True)
+class Options:
+    @classmethod
+    def of(cls, parameters: Any) -> Self:
+        """From a notebook's parameters. An option that its cell does not declare has its default."""
+        given = parameters.to_dict()
+        return cls(**{option.name: given[option.name] for option in fields(cls) if option.name in given})
+
+
+@dataclass(frozen=True)
+class DataOptions(Options):
+    data: str = option("sample:v2", "a file of questions and answers, or the bundled sample:v1 or sample:v2")
+    encoding: str = option("", "the file's encoding; empty detects it", "--encoding NAME")
+    sheet: str = option("", "the sheet of a workbook", "--sheet NAME")
+
+    def dataset(self) -> "ek.Dataset":
+        """The data, read from its file."""
+        load = _load_once if SHARED_KERNEL in os.environ else load_data
+        return load(self.data, self.encoding, self.sheet)
+
+
+@dataclass(frozen=True)
+class DefineOptions(DataOptions):
+    evaluators: list[str] = option(
+        ["groundedness", "intent_resolution"], "names from ek.catalogue(), or module:function", "--evaluators A,B"
+    )
+    mapping: dict[str, str] = option({}, "the column for an input whose name is not a usual one", "--map ROLE=COLUMN")
+    thresholds: dict[str, float] = option({}, "pass marks, by evaluator", "--threshold NAME=VALUE")
+    options: dict[str, dict] = option({}, "by evaluator, such as the patterns of regex_match")
+    schema: dict[str, dict] = option({}, "corrections to the inferred schema, by column")
+    name: str = option("", "empty names it after the evaluators")
+    start_from: str = option("", "an existing definition file, in place of the evaluators", "--definition FILE")
+    definition_file: str = option("definition.json", "where to save it")
+
+    def keywords(self) -> dict[str, Any]:
+        """The keyword arguments of `ek.define`."""
+        by_evaluator = {"thresholds": self.thresholds, "parameters": self.options}
+        return {"mapping": self.mapping, "name": self.name, **by_evaluator, "schema": self.schema}
+
+    def definition(self, dataset: "ek.Dataset") -> "ek.Definition":
+        """The definition that these options describe."""
+        if self.start_from:
+            return ek.load_definition(self.start_from).adjusted(self.mapping, self.thresholds)
+        return ek.define(dataset, self.evaluators, **self.keywords())
+
+
+@dataclass(frozen=True)
+class RunOptions(DataOptions):
+    definition_file: str = option("definition.json", "saved by 01_define.ipynb")
+    run_dir: str = option("auto", "auto names a folder under runs/")
+    backend: str = option("local", "local or foundry", "--backend NAME")
+    judge: str = option(
+        "",
+        "a chat model or Foundry deployment; locally, empty is the embedded judge",
+        "--judge MODEL",
+        Control("Judge", "a model or deployment, such as gpt-4.1-mini", ("chat", "foundry")),
+    )
+    judge_url: str = option(
+        "",
+        "an OpenAI-compatible server for the judge",
+        "--judge-url URL",
+        Control("Server", "empty for OpenAI; or http://localhost:11434/v1", ("chat",)),
+    )
+    prices: list[float] = option(
+        [],
+        "the judge's prices for a million prompt tokens and a million reply tokens",
+        "--prices IN,OUT",
+        Control("Prices", "optional, per million tokens: prompt, reply", ("chat",)),
+    )
+    target: str = option(
+        "",
+        "a Foundry deployment or agent:NAME that is to generate the answers",
+        "--target NAME",
+        Control("Answers from", "optional: a deployment, or agent:NAME", ("foundry",)),
+    )
+    prompt_file: str = option(
+        "",
+        "the target's system prompt",
+        "--prompt-file FILE",
+        Control("Prompt file", "optional: that deployment's system prompt", ("foundry",)),
+    )
+    sample: int = option(0, "try only this many rows", "--sample N")
+    cache: bool = option(True, "reuse the scores of identical inputs from earlier runs", "--cache/--no-cache")
+    overwrite: bool = option(False, "replace a different run in the folder", "--overwrite")
+    wait: bool = option(True, "wait for a cloud run; the same call later reattaches", "--wait/--no-wait")
+    planned_gates: list[str] = option([], "checked here, so that a typo costs nothing; 03_analyze.ipynb applies them")
+    planned_baseline: str = option("", "likewise")
+
+    def make_backend(self) -> Backend:
+        """The backend and judge that these options name."""
+        if self.backend not in BACKENDS:
+            near = did_you_mean(self.backend, BACKENDS)
+            raise InputError(f"The backend is local or foundry; found {self.backend!r}.{near}")
+        refuse_secret_in(self.judge_url)
+        if self.backend == "foundry":
+            if self.judge_url or self.prices:
+                raise InputError(
+                    "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
+                )
+            prompt = read_text(self.prompt_file) if self.prompt_file else None
+            return ek.Foundry(deployment=self.judge or None, target=self.target or None, prompt=prompt)
+        if self.target or self.prompt_file:
+            raise InputError(
+                "A target needs the foundry backend. On this machine, fill in the answers with ek.generate."
+            )
+        if self.judge_url and not self.judge:
+            raise InputError("A judge URL needs the name of the model to ask there, as the judge.")
+        judge = ek.ChatJudge(self.judge, self.judge_url or None, prices=self.prices or None) if self.judge else None
+        return ek.Local(judge, cache=self.cache)
+
+    def check(self, dataset: "ek.Dataset", definition: "ek.Definition") -> Check:
+        """What the run would do. Raises InputError if it, or the analysis that is planned for it, could not work."""
+        check = definition.check(dataset, self.make_backend(), sample=self.sample or None)
+        return preflight(check, self.run_dir, self.planned_gates, self.planned_baseline)
+
+    def evaluate(self, check: Check, progress: Any = True, stop: threading.Event | None = None) -> "ek.Run":
+        """Do what the check foresaw, as `ek.evaluate` would."""
+        from evalkit.pipeline.evaluate import carry_out
+
+        out = None if self.run_dir == "auto" else self.run_dir
+        return carry_out(check, out, self.overwrite, self.wait, progress, stop)
+
+
+@dataclass(frozen=True)
+class AnalyzeOptions(Options):
+    run_dir: str = option("latest", "a run folder; latest is the one last worked on under runs/")
+    baseline: str = option("", "an earlier run folder to compare with", "--baseline DIR")
+    gates: list[str] = option([], "rules such as groundedness.pass_rate >= 0.8", "--gate RULE")
+    confidence: float = option(0, "0.95 makes the interval have to clear each gate", "--confidence LEVEL")
+    max_skipped: float = option(0.1, "the share of rows that an evaluator may skip", "--max-skipped SHARE")
+    margin: float = option(0.05, "the largest fall in a pass rate that may ship", "--margin SHARE")
+    by: list[str] = option([], "columns to slice by; empty finds them", "--by COLUMN")
+    cluster: str = option("", "a column whose rows belong together, such as a conversation id", "--cluster COLUMN")
+    pass_marks: dict[str, float] = option({}, "other thresholds by evaluator, at no cost")
+    portal_link: bool = option(
+        False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
+    )
+
+    def run(self) -> "ek.Run":
+        """The run to analyse, held to the pass marks."""
+        folder = ek.latest_run() if self.run_dir == "latest" else self.run_dir
+        return ek.load_run(folder).with_thresholds(self.pass_marks)
+
+    def report(self, run: "ek.Run") -> "ek.Report":
+        """The run against the gates and the baseline."""
+        return ek.Report(run, self.baseline, self.gates, **self._strictness())
+
+    def preflight(self, check: Check) -> Check:
+        """Raise InputError if this analysis could not be made of the run that the check foresees."""
+        from evalkit.pipeline.preflight import refuse_unusable
+
+        refuse_unusable(check, self.run_dir, self.baseline, self.gates, self.pass_marks, **self._strictness())
+        return check
+
+    def _strictness(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in ("confidence", "max_skipped", "margin", "by", "cluster")}
+
+
+STAGES = (DefineOptions, RunOptions, AnalyzeOptions)
 
 
 def bundled(folder: str) -> Path:
@@ -26,77 +209,48 @@ def bundled(folder: str) -> Path:
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / folder
 
 
-def load_data(data: str, encoding: str = "", sheet: str = "") -> Dataset:
+def load_data(data: str, encoding: str = "", sheet: str = "") -> "ek.Dataset":
     """A file, or the bundled "sample:v1" or "sample:v2"."""
-    return load(
-        bundled("data") / SAMPLES[data] if data in SAMPLES else data, encoding=encoding or None, sheet=sheet or None
-    )
+    path = bundled("data") / SAMPLES[data] if data in SAMPLES else data
+    return ek.load(path, encoding=encoding or None, sheet=sheet or None)
 
 
-def make_backend(
-    backend: str = "local",
-    judge: str = "",
-    judge_url: str = "",
-    *,
-    target: str = "",
-    prompt_file: str = "",
-    cache: bool = True,
-    prices: Sequence[float] = (),
-) -> Backend:
-    if backend not in BACKENDS:
-        raise InputError(f"The backend is local or foundry; found {backend!r}.{did_you_mean(backend, BACKENDS)}")
-    refuse_secret_in(judge_url)
-    if backend == "foundry":
-        from evalkit.backends.foundry import Foundry
+_load_once = functools.lru_cache(maxsize=1)(load_data)
 
-        if judge_url or prices:
-            raise InputError(
-                "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
-            )
-        return Foundry(
-            deployment=judge or None, target=target or None, prompt=read_text(prompt_file) if prompt_file else None
-        )
-    if target or prompt_file:
-        raise InputError("A target needs the foundry backend. On this machine, fill in the answers with ek.generate.")
-    if judge_url and not judge:
-        raise InputError("A judge URL needs the name of the model to ask there, as the judge.")
-    return Local(ChatJudge(judge, judge_url or None, prices=prices or None) if judge else None, cache=cache)
+
+def make_backend(backend: str = "local", judge: str = "", judge_url: str = "", **more: Any) -> Backend:
+    """The backend for these of the second notebook's parameters."""
+    return RunOptions(backend=backend, judge=judge, judge_url=judge_url, **more).make_backend()
+
+
+def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block:
+    """Check the definition against the data alone, before a backend is chosen."""
+    if SHARED_KERNEL in os.environ:
+        return card(notes=["The next notebook checks every row, together with the judge."])
+    return check_body(definition.to_dict(), definition.functions, data, backend=None)
+
+
+def preflight(
+    check: Check,
+    run_dir: str = "",
+    gates: Sequence[str] = (),
+    baseline: str = "",
+    confidence: float | None = None,
+    columns: Sequence[str] = (),
+) -> Check:
+    """Refuse an analysis that could not be made: the one given, and the one that `evalkit run` is about to make."""
+    given = AnalyzeOptions(run_dir, baseline, list(gates), confidence or 0, by=list(columns))
+    return replace(given, **json.loads(os.environ.get(PLANNED_ANALYSIS, "{}"))).preflight(check)
+
+
+def save_definition(definition: "ek.Definition", path: str) -> None:
+    """Running a notebook must not replace a file that someone wrote by hand."""
+    if user_path(path).exists() and '"format_version"' not in read_text(path):
+        raise InputError(f"{path} was not saved by evalkit, so it is left alone. Save under another name.")
+    definition.save(path)
 
 
 def refuse_secret_in(judge_url: str) -> None:
     """Parameters are saved in notebooks, so a URL may not carry a secret."""
     if re.search(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", judge_url, re.IGNORECASE):
         raise InputError("The judge URL holds a key or password. Take it out, and set EVALKIT_JUDGE_API_KEY instead.")
-
-
-def save_definition(definition: Definition, path: str) -> None:
-    """Running a notebook must not replace a file that someone wrote by hand."""
-    if Path(path).exists() and '"format_version"' not in read_text(path):
-        raise InputError(f"{path} was not saved by evalkit, so it is left alone. Save under another name.")
-    definition.save(path)
-
-
-def check_data(definition: Definition, data: Dataset) -> Check:
-    """Check the definition against the data alone, before a backend is chosen."""
-    unanswered = "response" not in data.candidates and any(
-        reference.startswith("sample.") for reference in references_in(definition.testing_criteria)
-    )
-    return definition.check(data, _AnyBackend({"type": "azure_ai_agent"} if unanswered else None))
-
-
-@dataclass(frozen=True)
-class _AnyBackend:
-    """Accepts every evaluator, and supposes that missing answers will be generated. For checking only."""
-
-    target: dict[str, Any] | None
-    name = "any"
-
-    def assign(self, criterion: Criterion) -> Scorer:
-        return Scorer("chosen at the run", "")
-
-    def review(self, tasks: Sequence[Task]) -> Review:
-        advice = "The data has no answers yet: fill them in with ek.generate, or choose a Foundry target for the run."
-        return Review(notes=[advice] if self.target else [])
-
-    def score(self, job: Job) -> None:
-        raise InputError("Choose ek.Local() or ek.Foundry() to score.")

@@ -2,16 +2,32 @@
 
 import ast
 import contextlib
+import dataclasses
 import json
+import re
+from collections.abc import Collection, Iterable
 from pathlib import Path
 from typing import Any, get_args, get_origin
 
 from evalkit.dataset.values import structured
 from evalkit.display.progress import in_live_notebook
-from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.display.wording import did_you_mean, listed
+from evalkit.errors import InputError
+from evalkit.files import write_text
+from evalkit.notebook.options import STAGES
 
 EDITS = Path(".evalkit-edits.json")
 INJECTED = "# Parameters\n"  # how papermill starts its cell
+OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in dataclasses.fields(stage)}
+WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
+NAMES = {
+    str: "text",
+    bool: "true or false",
+    int: "a whole number",
+    float: "a number",
+    list: "a list, such as a,b",
+    dict: "pairs, such as a=b,c=d",
+}
 
 
 class Parameters:
@@ -30,6 +46,7 @@ class Parameters:
         return self.to_dict()[name]
 
     def to_dict(self) -> dict[str, Any]:
+        """The values by name, edits included."""
         edits = _read_edits() if self._use_edits else {}
         return {name: edits.get(self._key(name), value) for name, value in self._declared.items()}
 
@@ -43,7 +60,7 @@ class Parameters:
             edits.pop(self._key(name), None)
             if value != self._declared[name]:
                 edits[self._key(name)] = value
-        EDITS.write_text(json.dumps(edits, ensure_ascii=False, indent=2), encoding="utf-8")
+        write_text(EDITS, [json.dumps(edits, ensure_ascii=False, indent=2)])
 
     def reset(self) -> None:
         self.edit(**self._declared)
@@ -57,26 +74,21 @@ class Parameters:
 
 def parameters(namespace: dict[str, Any]) -> Parameters:
     """Call with `globals()` after the parameters cell. An unknown name or a value of the wrong type is an error."""
-    declared: dict[str, ast.expr | None] = {}
-    injected: dict[str, ast.expr | None] = {}
-    for source in namespace.get("In", []):
-        assigned = _assignments(source)
-        if assigned.get("data") or assigned.get("run_dir"):  # every parameters cell declares one of these
-            declared, injected = assigned, {}
-        elif source.startswith(INJECTED):
-            injected |= assigned
-    if not declared:
+    sources = namespace.get("In", [])
+    cells = {at: assignments(source) for at, source in enumerate(sources) if not source.startswith(INJECTED)}
+    # A kernel is not told the cells' tags. The parameters cell is the one that declares the options, as last run.
+    counts = {at: len(cell.keys() & OPTION_TYPES) for at, cell in cells.items()}
+    most = max(counts.values(), default=0)
+    if not most:
         raise InputError("Run the parameters cell first.")
+    start = max(at for at, count in counts.items() if count > most / 2)
+    injected = [name for source in sources[start:] if source.startswith(INJECTED) for name in assignments(source)]
 
-    problems = [
-        f"There is no parameter {name!r}.{did_you_mean(name, declared)} This notebook takes: {listed(list(declared))}."
-        for name in injected
-        if name not in declared and not name.startswith("PAPERMILL_")
-    ]
+    problems = undeclared(injected, cells[start])
     values = {}
-    for name, annotation in declared.items():
+    for name, (annotation, _) in cells[start].items():
         try:
-            kind = eval(ast.unparse(annotation), namespace) if annotation else Any
+            kind = eval(ast.unparse(annotation), namespace) if annotation else OPTION_TYPES.get(name, Any)
             values[name] = convert(namespace[name], kind)
         except ValueError as error:
             problems.append(f"The parameter {name!r} {error}")
@@ -85,16 +97,26 @@ def parameters(namespace: dict[str, Any]) -> Parameters:
     return Parameters(values, use_edits=in_live_notebook())
 
 
-def _assignments(source: str) -> dict[str, ast.expr | None]:
-    """Each name that a cell assigns, with its annotation."""
-    assigned: dict[str, ast.expr | None] = {}
+def undeclared(names: Iterable[str], declared: Collection[str], notebook: str = "This notebook") -> list[str]:
+    """A problem for each name that the parameters cell lacks. papermill itself would only warn."""
+    return [
+        f"There is no parameter {name!r}.{did_you_mean(name, declared)} {notebook} takes: {listed(list(declared))}."
+        for name in names
+        if name not in declared and not name.startswith("PAPERMILL_")
+    ]
+
+
+def assignments(source: str) -> dict[str, tuple[ast.expr | None, ast.expr]]:
+    """Each name that a cell assigns, with its annotation and its value."""
+    assigned: dict[str, tuple[ast.expr | None, ast.expr]] = {}
+    without_magics = re.sub(r"(?m)^[%!].*", "", source)
     with contextlib.suppress(SyntaxError):
-        for statement in ast.parse(source).body:
+        for statement in ast.parse(without_magics).body:
             match statement:
-                case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=ast.expr()):
-                    assigned[name] = annotation
-                case ast.Assign(targets=[ast.Name(id=name)]):
-                    assigned[name] = None
+                case ast.AnnAssign(target=ast.Name(id=name), annotation=annotation, value=ast.expr() as value):
+                    assigned[name] = annotation, value
+                case ast.Assign(targets=[ast.Name(id=name)], value=value):
+                    assigned[name] = None, value
     return assigned
 
 
@@ -105,19 +127,8 @@ def _read_edits() -> dict[str, Any]:
         raise InputError(f"{EDITS}, which keeps the forms' edits, is damaged. Delete it.") from error
 
 
-WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
-NAMES = {
-    str: "text",
-    bool: "true or false",
-    int: "a whole number",
-    float: "a number",
-    list: "a list, such as a,b",
-    dict: "pairs, such as a=b,c=d",
-}
-
-
 def convert(value: Any, declared: Any) -> Any:
-    """Raises ValueError saying what was expected."""
+    """The value as its declared type, since papermill's own guesses lose information. Raises ValueError if it is not."""
     kind, inner = get_origin(declared) or declared, get_args(declared)
     if kind not in NAMES:
         return value

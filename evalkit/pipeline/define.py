@@ -2,10 +2,8 @@
 
 import copy
 import json
-import os
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 from evalkit.backends.local import Local
@@ -13,19 +11,21 @@ from evalkit.dataset import Dataset, load
 from evalkit.display import blocks
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.files import AnyPath, read_text, user_path, write_text
 from evalkit.planning.check import Check, check_body
 from evalkit.planning.columns import recorded
 from evalkit.planning.criteria import parse_criterion
-from evalkit.planning.infer import Draft, Evaluator, adjust
+from evalkit.planning.infer import Draft, Wanted, adjust
 from evalkit.planning.plan import Backend
 from evalkit.planning.schema import edit_schema
-from evalkit.settings import read_text
 
 FORMAT_VERSION = 1
 
 
 @dataclass(repr=False)
 class Definition:
+    """What to measure, in the terms of Foundry's SDK. `define` makes one from evaluator names and data."""
+
     name: str
     data_source_config: dict[str, Any]
     testing_criteria: list[dict[str, Any]]
@@ -63,10 +63,10 @@ class Definition:
         body = adjust(self.to_dict(), self.functions, mapping or {}, thresholds or {})
         return Definition(**body, functions=self.functions)
 
-    def save(self, path: str | os.PathLike[str]) -> None:
+    def save(self, path: AnyPath) -> None:
+        """Write it as JSON, for `load_definition`."""
         stored = json.dumps({"format_version": FORMAT_VERSION, **self.to_dict()}, ensure_ascii=False, indent=2)
-        Path(path).parent.mkdir(parents=True, exist_ok=True)
-        Path(path).write_text(stored + "\n", encoding="utf-8")
+        write_text(user_path(path), [stored, "\n"])
 
     def _table(self) -> list[dict[str, Any]]:
         rows = []
@@ -78,14 +78,8 @@ class Definition:
                 continue
             reads = ", ".join(reference.removeprefix("item.") for reference in criterion.references.values())
             threshold = "" if criterion.threshold is None else f"{criterion.threshold:g}"
-            rows.append(
-                {
-                    "evaluator": criterion.name,
-                    "scale": criterion.spec.scale_text,
-                    "threshold": threshold,
-                    "reads": reads,
-                }
-            )
+            scale = criterion.spec.scale_text
+            rows.append({"evaluator": criterion.name, "scale": scale, "threshold": threshold, "reads": reads})
         return rows
 
     def __repr__(self) -> str:
@@ -97,7 +91,7 @@ class Definition:
 
 def define(
     data: Any,
-    evaluators: Iterable[Evaluator],
+    evaluators: Iterable[Wanted],
     mapping: Mapping[str, str] | None = None,
     *,
     name: str | None = None,
@@ -118,7 +112,7 @@ def define(
     return definition
 
 
-def load_definition(path: str | os.PathLike[str]) -> Definition:
+def load_definition(path: AnyPath) -> Definition:
     """Read a saved definition, or a bare Foundry eval body."""
     try:
         stored = json.loads(read_text(path))
@@ -141,12 +135,12 @@ def backend_or_default(backend: Any) -> Backend:
 
 def checked(
     data: Any,
-    definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
+    definition: Definition | Mapping[str, Any] | Iterable[Wanted],
     backend: Backend,
     sample: int | None = None,
     mapping: Mapping[str, str] | None = None,
     thresholds: Mapping[str, float] | None = None,
-) -> tuple[Definition, Check]:
+) -> Check:
     """Define, if given evaluators, and check, with the problems of both steps in one error."""
     data, problems = load(data), list[str]()
     if isinstance(definition, Mapping):
@@ -155,12 +149,12 @@ def checked(
         definition, problems = _draft(data, definition, mapping, None, thresholds, None, backend.target is None)
     elif mapping or thresholds:
         definition = definition.adjusted(mapping, thresholds)
-    return definition, check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
+    return check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
 
 
 def _draft(
     data: Dataset,
-    evaluators: Iterable[Evaluator],
+    evaluators: Iterable[Wanted],
     mapping: Mapping[str, str] | None,
     name: str | None,
     thresholds: Mapping[str, float] | None,
@@ -173,9 +167,8 @@ def _draft(
     draft = Draft(data, mapping or {}, needs_answers)
     draft.add([evaluators] if callable(evaluators) else evaluators, thresholds or {}, parameters or {})
     name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
-    return Definition(
-        name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions
-    ), draft.problems
+    made = Definition(name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions)
+    return made, draft.problems
 
 
 def _refuse_non_dicts(**given: Any) -> None:

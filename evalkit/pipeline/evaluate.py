@@ -1,6 +1,5 @@
 """`evaluate`: check, open the run folder, and have the backend score what is left."""
 
-import os
 import platform
 import re
 import sys
@@ -13,19 +12,22 @@ from typing import Any
 
 from evalkit.dataset.hashing import digest
 from evalkit.display.progress import Progress, progress_bar
+from evalkit.files import AnyPath
 from evalkit.pipeline.define import Definition, backend_or_default, checked
 from evalkit.planning.check import Check
-from evalkit.planning.infer import Evaluator
+from evalkit.planning.infer import Wanted
 from evalkit.planning.plan import Backend, Job
 from evalkit.results.run import Run, load_run
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import LOST, Result
 
+Watch = bool | Callable[[Progress], None]  # whether to show a bar, or a function to give the live counts to
+
 
 def evaluate(
     data: Any,
-    definition: Definition | Mapping[str, Any] | Iterable[Evaluator],
-    out: str | os.PathLike[str] | None = None,
+    definition: Definition | Mapping[str, Any] | Iterable[Wanted],
+    out: AnyPath | None = None,
     *,
     backend: Backend | None = None,
     mapping: Mapping[str, str] | None = None,
@@ -33,7 +35,7 @@ def evaluate(
     sample: int | None = None,
     overwrite: bool = False,
     wait: bool = True,
-    progress: bool | Callable[[Progress], None] = True,
+    progress: Watch = True,
     stop: threading.Event | None = None,
 ) -> Run:
     """Score the data and return the run. The same call again resumes, and redoes only errors and missing rows.
@@ -42,15 +44,26 @@ def evaluate(
     many rows, which a later full run in the same folder keeps. `overwrite` replaces a different run in `out`.
     `wait=False` returns once a cloud run has started. Setting `stop` from another thread ends the run early.
     """
-    backend = backend_or_default(backend)
-    definition, check = checked(data, definition, backend, sample, mapping, thresholds)
-    manifest = manifest_of(definition, check, backend)
+    check = checked(data, definition, backend_or_default(backend), sample, mapping, thresholds)
+    return carry_out(check, out, overwrite, wait, progress, stop)
+
+
+def carry_out(
+    check: Check,
+    out: AnyPath | None,
+    overwrite: bool = False,
+    wait: bool = True,
+    progress: Watch = True,
+    stop: threading.Event | None = None,
+) -> Run:
+    """Do what the check foresaw. The arguments are those of `evaluate`."""
+    manifest = manifest_of(check)
     folder = RunFolder(out or default_folder(manifest))
     folder.refuse_other_run(manifest, overwrite)
     with folder.locked():
         _name_abandoned_runs(folder, manifest)
         folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
-        _score(definition.name, check, backend, folder, wait, progress, stop or threading.Event())
+        _score(check, folder, wait, progress, stop or threading.Event())
     return load_run(folder.path)
 
 
@@ -59,18 +72,19 @@ def default_folder(manifest: Manifest) -> Path:
     return Path("runs", f"{slug}-{manifest.fingerprint[:8]}")
 
 
-def manifest_of(definition: Definition, check: Check, backend: Backend) -> Manifest:
-    # A stored run resumes only while this recipe stays the same.
-    scoring = sorted(
-        digest(m.name, m.signature, m.threshold, m.judge, m.version, step.fields, step.generated)
-        for step in check.steps
-        for m in [step.measure]
-    )
+def manifest_of(check: Check) -> Manifest:
+    backend = check.backend
+    assert backend is not None
+    # A stored run resumes only while this recipe for its fingerprint stays the same.
+    scoring = []
+    for step in check.steps:
+        m = step.measure
+        scoring.append(digest(m.name, m.signature, m.threshold, m.judge, m.version, step.fields, step.generated))
     return Manifest(
-        name=definition.name,
-        fingerprint=digest(check.data.fingerprint, check.ids, scoring, backend.target),
+        name=check.definition["name"],
+        fingerprint=digest(check.data.fingerprint, check.ids, sorted(scoring), backend.target),
         created=datetime.now(UTC).isoformat(timespec="milliseconds"),
-        definition=definition.to_dict(),
+        definition=dict(check.definition),
         measures=[step.measure for step in check.steps],
         roles=check.roles | ({"response": "response"} if backend.target else {}),
         data_name=check.data.name,
@@ -89,22 +103,15 @@ def _name_abandoned_runs(folder: RunFolder, wanted: Manifest) -> None:
             print(f"The replaced run's cloud run goes on. To fetch it: evalkit import {ids} --out DIR", file=sys.stderr)
 
 
-def _score(
-    name: str,
-    check: Check,
-    backend: Backend,
-    folder: RunFolder,
-    wait: bool,
-    watch: bool | Callable[[Progress], None],
-    stop: threading.Event,
-) -> None:
+def _score(check: Check, folder: RunFolder, wait: bool, watch: Watch, stop: threading.Event) -> None:
+    assert check.backend is not None
     kept = {key: result for key, result in folder.results().items() if result.outcome not in LOST}
     folder.record(result for result in check.decided if (result.row_id, result.evaluator) not in kept)
     keys = [(task.row_id, task.step.measure.name) for task in check.tasks]
     tasks = [task for task, key in zip(check.tasks, keys, strict=True) if key not in kept]
     progress = Progress(total=len(check.tasks) + len(check.decided))
     progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
-    del kept, keys
+    del kept, keys  # they can be large, and scoring takes long
     reporting = threading.Lock()
 
     with progress_bar(progress.total, progress.done, show=watch is True) as bar:
@@ -124,7 +131,7 @@ def _score(
                 watch(progress)
 
         try:
-            backend.score(Job(name, check.steps, tasks, folder, record, status, stop, wait))
+            check.backend.score(Job(check.definition["name"], check.steps, tasks, folder, record, status, stop, wait))
         except BaseException:
             stop.set()
             raise

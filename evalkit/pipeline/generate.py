@@ -3,7 +3,6 @@
 import asyncio
 import copy
 import inspect
-import os
 import re
 import sys
 import threading
@@ -16,22 +15,25 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from evalkit.chat.client import Client
 from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.hashing import digest
-from evalkit.dataset.strict import plain
+from evalkit.dataset.slots import SLOT, fill, slot
+from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank, passages, text, transcript
 from evalkit.display.progress import progress_bar
-from evalkit.errors import InputError, ServiceError, counted, did_you_mean, listed
+from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.fingerprint import fingerprint, running
 from evalkit.evaluators.function import parameters_of
+from evalkit.files import AnyPath, user_path
 from evalkit.privacy import describe
 from evalkit.store.cache import Cache
 from evalkit.store.records import Usage
 
-SLOT = re.compile(r"\{\{\s*(?:item\.)?([^{}]+?)\s*\}\}")
 FUNCTION_THREADS = 16
 
 
@@ -39,7 +41,7 @@ def generate(
     data: Any,
     source: ChatJudge | Callable[..., Any],
     prompt: str | None = None,
-    out: str | os.PathLike[str] | None = None,
+    out: AnyPath | None = None,
     *,
     mapping: Mapping[str, str] | None = None,
     max_concurrency: int | None = None,
@@ -78,7 +80,8 @@ def generate(
                 "or pass allow_failures=True to leave their answers empty, which fails them."
             )
         answered = _with_answers(data, roles, [work.answers.get(key) for key in keys])
-        answered.notes += [f"{lacking} Their answers are empty."] if failed else []
+        if failed:
+            answered.notes.append(f"{lacking} Their answers are empty.")
         if out:
             answered.name = answered.to_jsonl(out).name
         store.put({stamp: "finished"})
@@ -103,12 +106,11 @@ class _Work:
             return None
         async with AsyncExitStack() as stack:
             if isinstance(source, ChatJudge):
-                from evalkit.chat.client import Client
-
                 most = most or source.max_concurrency
                 ask: Any = (await stack.enter_async_context(Client(source, self.spent.append))).complete
             else:
-                threads = ThreadPoolExecutor(most := most or FUNCTION_THREADS)
+                most = most or FUNCTION_THREADS
+                threads = ThreadPoolExecutor(most)
                 stack.callback(threads.shutdown, wait=False)
 
                 async def ask(arguments: dict[str, Any]) -> Any:
@@ -146,14 +148,14 @@ async def _call(function: Callable[..., Any], arguments: dict[str, Any], threads
             f'The function gave {type(answer).__name__}; return text, messages, or a dict with them as "response".'
         )
     try:
-        return plain(answer, set())
+        return strict_json(answer)
     except ValueError as problem:
         raise Failure(f"The answer {problem}") from None
 
 
-def _attempt(store: Cache, function: Callable[..., Any], out: str | os.PathLike[str] | None) -> str:
+def _attempt(store: Cache, function: Callable[..., Any], out: AnyPath | None) -> str:
     """Names a function's answers. It may call an app that has changed, so finished ones last only as long as `out`."""
-    path = Path(out).expanduser().resolve() if out else None
+    path = user_path(out).resolve() if out else None
     key = digest("attempt", fingerprint(function), str(path))
     attempt = store.get([key]).get(key)
     if not attempt or (store.get([attempt]) and not (path and path.exists())):
@@ -211,12 +213,12 @@ def _arguments(data: Dataset, roles: dict[str, str], function: Callable[..., Any
 
 
 def _chats(data: Dataset, roles: dict[str, str], prompt: str | None) -> list[Any]:
-    if prompt and (names := SLOT.findall(prompt)):
+    if prompt and SLOT.search(prompt):
+        names = [name.removeprefix("item.") for name in SLOT.findall(prompt)]
         return [[{"role": "user", "content": _filled(prompt, row)}] for row in _values(data, roles, names)]
-    if prompt and (
-        lone := [name for name in re.findall(r"\{(\w+)\}", prompt) if name in roles or data.find_field(name)]
-    ):
-        raise InputError(f"The prompt holds {{{lone[0]}}}. A slot takes two braces: {{{{{lone[0]}}}}}.")
+    for name in re.findall(r"\{(\w+)\}", prompt or ""):
+        if name in roles or data.find_field(name):
+            raise InputError(f"The prompt holds {{{name}}}. A slot takes two braces: {slot(name)}.")
     chats = []
     for row in _values(data, roles, ["query"]):
         turns = [{"role": turn["role"], "content": turn["text"]} for turn in transcript(row["query"]) if "text" in turn]
@@ -228,7 +230,5 @@ def _chats(data: Dataset, roles: dict[str, str], prompt: str | None) -> list[Any
 
 
 def _filled(prompt: str, row: dict[str, Any]) -> str:
-    """Slots are filled once, so braces in the data stay as they are."""
-    return SLOT.sub(
-        lambda slot: "\n\n".join(passages(row[slot[1]])) if slot[1] == "context" else text(row[slot[1]]), prompt
-    )
+    texts = {name: "\n\n".join(passages(value)) if name == "context" else text(value) for name, value in row.items()}
+    return fill(prompt, texts | {f"item.{name}": words for name, words in texts.items()})

@@ -5,15 +5,24 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalkit.dataset import Dataset
-from evalkit.dataset.values import is_blank, is_messages, passages, structured, text, tool_calls, tool_results
-from evalkit.errors import InputError, listed
+from evalkit.dataset.slots import references_in
+from evalkit.dataset.values import (
+    is_blank,
+    is_no_answer,
+    passages,
+    structured,
+    tool_results,
+)
+from evalkit.display.wording import listed
+from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.columns import TEXT_ROLES, answers_hold_tool_results, no_column
-from evalkit.planning.criteria import Criterion, references_in
-from evalkit.planning.plan import Backend, Scorer, Step, Task
+from evalkit.planning.criteria import Criterion
+from evalkit.planning.plan import Assignment, Backend, Step, Task
 from evalkit.store.records import Measure, Result
 
 ANSWER = "sample.output_text"
+Target = Mapping[str, Any] | None  # what generates the answers; see Backend.target
 
 
 @dataclass
@@ -29,31 +38,32 @@ class Binding:
         values = {name: data.value(index, found) for name, found in step.fields.items()}
         inputs = {name: value for name, value in values.items() if _is_given(name, value, spec)}
         lacking = [name for name in self.required if name not in inputs and name not in self.answers]
-        unanswered = any(_is_no_answer(inputs.get(name)) for name in self.answers) and not inputs.get("tool_calls")
-        # Any input but the reference answer may be blank because the system failed, which a skip would hide.
+        unanswered = any(is_no_answer(inputs.get(name)) for name in self.answers) and not inputs.get("tool_calls")
+        # A system that failed may leave its context blank too, and skipping such a row would hide the failure.
         if unanswered and self.reference not in [step.fields[name] for name in lacking]:
             return step.no_answer(row_id)
-        if spec.name == "retrieval" and lacking == ["context"] and structured(values["context"]) == []:
+        if spec.empty_context_fails and lacking == ["context"] and structured(values["context"]) == []:
             return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
         if lacking:
             return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
-        if spec.name == "groundedness" and "context" not in inputs and not step.generated:
-            evidence = tool_results(inputs.get("response") or inputs.get("messages"))
-            if not evidence:
-                return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
+        relies_on_tools = spec.tool_results_are_context and "context" not in inputs and not step.generated
+        if relies_on_tools and not tool_results(inputs.get("response") or inputs.get("messages")):
+            return step.no_evidence(row_id)
         return Task(row_id, data.where(index), step, inputs)
 
 
-def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[str, str]) -> Binding:
+def bind(
+    criterion: Criterion, data: Dataset, backend: Backend | None, target: Target, roles: Mapping[str, str]
+) -> Binding:
     """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response."""
     problems, notes = [], []
+    assigned = Assignment("chosen at the run", "")
     try:
-        scorer = backend.assign(criterion)
+        assigned = backend.assign(criterion) if backend else assigned
     except InputError as error:
         problems += error.problems
-        scorer = Scorer("", "")
-    references = _references(criterion, scorer.spec or criterion.spec, data, backend.target, roles)
-    criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+    references = _references(criterion, assigned.spec or criterion.spec, data, target, roles)
+    criterion = replace(criterion, spec=assigned.spec or criterion.spec)
     spec, answer = criterion.spec, roles.get("response")
 
     fields, generated, answers = {}, {}, []
@@ -65,21 +75,21 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[s
             or reference == ANSWER
             or (name not in TEXT_ROLES and found is not None and found == answer)
         )
-        if backend.target and (is_answer or reference.startswith("sample.")):
+        if target and (is_answer or reference.startswith("sample.")):
             generated[name] = reference if reference.startswith("sample.") else ANSWER
         elif found:
             fields[name] = found
-            answers += [name] if is_answer else []
-            notes += (
-                [f"Column {found!r} is used for {asked!r}."] if found.strip() != asked and reference != ANSWER else []
-            )
+            if is_answer:
+                answers.append(name)
+            if found.strip() != asked and reference != ANSWER:
+                notes.append(f"Column {found!r} is used for {asked!r}.")
         else:
             role = "response" if is_answer else name.removeprefix("item.")
             problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))
 
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
-    if spec.name == "groundedness" and needed is None and "response" in references:
-        has_evidence = _is_agent(backend.target) or answers_hold_tool_results(data, fields.get("response"))
+    if spec.tool_results_are_context and needed is None and "response" in references:
+        has_evidence = _is_agent(target) or answers_hold_tool_results(data, fields.get("response"))
         needed = ["response"] if has_evidence else None
     if needed is None and spec.needs:
         problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
@@ -95,11 +105,11 @@ def bind(criterion: Criterion, data: Dataset, backend: Backend, roles: Mapping[s
 
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
     required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
-    step = Step(criterion, measure_of(criterion, scorer), fields, generated)
+    step = Step(criterion, measure_of(criterion, assigned), fields, generated, assigned.evaluator)
     return Binding(step, required, answers, notes, roles.get("ground_truth"))
 
 
-def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
+def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
     spec = criterion.spec
     low, high = spec.scale or (None, None)
     return Measure(
@@ -110,17 +120,17 @@ def measure_of(criterion: Criterion, scorer: Scorer) -> Measure:
         high=high,
         higher_is_better=spec.higher_is_better,
         threshold=criterion.threshold,
-        judge=scorer.judge,
-        version=scorer.version,
+        judge=assigned.judge,
+        version=assigned.version,
         signature=criterion.signature,
         about=spec.about,
-        note=scorer.note,
+        note=assigned.note,
         yes_or_no=spec.threshold_parameter is None,
     )
 
 
 def _references(
-    criterion: Criterion, spec: Spec, data: Dataset, target: Mapping[str, Any] | None, roles: Mapping[str, str]
+    criterion: Criterion, spec: Spec, data: Dataset, target: Target, roles: Mapping[str, str]
 ) -> dict[str, str]:
     """The criterion's references, with what only the backend could add: a live evaluator's inputs, and a target's."""
     references = dict(criterion.references)
@@ -131,9 +141,7 @@ def _references(
     for found in references_in(target):
         references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
     # An agent's text alone shows neither its tool calls nor their results.
-    reads_tools = spec.name.startswith(("tool_", "task_")) or (
-        spec.name == "groundedness" and "context" not in references
-    )
+    reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and "context" not in references)
     if _is_agent(target) and reads_tools and "response" in references and "response" in spec.takes_lists:
         references["response"] = "sample.output_items"
     if target and "tool_calls" in references:  # those in the file belong to some other answer
@@ -141,7 +149,7 @@ def _references(
     return references
 
 
-def _is_agent(target: Mapping[str, Any] | None) -> bool:
+def _is_agent(target: Target) -> bool:
     return target is not None and target.get("type") == "azure_ai_agent"
 
 
@@ -160,8 +168,3 @@ def _is_given(name: str, value: Any, spec: Spec) -> bool:
         return bool(passages(value))  # a CSV writes none as "[]"
     # To a function an empty list, of tool calls say, is something to judge.
     return not is_blank(value) or (value == [] and spec.kind == "function" and name not in TEXT_ROLES)
-
-
-def _is_no_answer(answer: object) -> bool:
-    said = structured(answer)
-    return answer is None or (is_messages(said) and is_blank(text(said)) and not tool_calls(said))

@@ -7,21 +7,27 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.hashing import digest
+from evalkit.dataset.slots import references_in
 from evalkit.display import blocks
-from evalkit.errors import InputError, counted, listed
+from evalkit.display.wording import counted, listed
+from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
-from evalkit.planning.binding import Binding, bind
+from evalkit.planning.binding import Binding, Target, bind
 from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES, absent_column
-from evalkit.planning.criteria import parse_criterion, references_in
+from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.plan import Backend, Review, Step, Task
 from evalkit.planning.schema import schema_problems
 from evalkit.store.records import Result, Usage
+
+ANSWERS_TO_COME = "The data has no answers yet: fill them in with ek.generate, or choose a Foundry target for the run."
 
 
 @dataclass(repr=False)
 class Check:
     """What a run would do."""
 
+    definition: Mapping[str, Any]  # the eval body
+    backend: Backend | None  # None where only the data was checked
     data: Dataset
     ids: list[str]
     sample: list[str] | None  # the ids to try, if not all
@@ -34,32 +40,24 @@ class Check:
 
     @property
     def estimate(self) -> list[Usage]:
+        """The calls and tokens that each judge would be asked for."""
         return self.review.estimate
 
     def _table(self) -> list[dict[str, Any]]:
         to_score = Counter(task.step.measure.name for task in self.tasks)
         decided = Counter((result.evaluator, result.outcome) for result in self.decided)
-        return [
-            {
-                "evaluator": (name := step.measure.name),
-                "to score": to_score[name],
-                "skipped": decided[name, "skipped"],
-                "empty": decided[name, "fail"],
-                "judge": step.measure.judge,
-                "reads": ", ".join(
-                    role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()
-                ),
-            }
-            for step in self.steps
-        ]
+        lines = []
+        for step in self.steps:
+            name = step.measure.name
+            reads = [role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()]
+            counts = {"to score": to_score[name], "skipped": decided[name, "skipped"], "empty": decided[name, "fail"]}
+            lines.append({"evaluator": name, **counts, "judge": step.measure.judge, "reads": ", ".join(reads)})
+        return lines
 
     def _headline(self) -> str:
-        rows = (
-            counted(len(self.data), "row")
-            if self.sample is None
-            else f"{len(self.sample):,} of {len(self.data):,} rows"
-        )
-        return f"Ready: {rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
+        rows = counted(len(self.data), "row")
+        sampled = "" if self.sample is None else f"{len(self.sample):,} of "
+        return f"Ready: {sampled}{rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
 
     def _remarks(self) -> list[str]:
         costs = [
@@ -85,28 +83,29 @@ def check_body(
     body: Mapping[str, Any],
     functions: Mapping[str, FunctionEvaluator],
     data: Dataset,
-    backend: Backend,
+    backend: Backend | None,
     sample: int | None = None,
     earlier_problems: Sequence[str] = (),
 ) -> Check:
-    """Check an eval body against data and a backend. Raises InputError listing every problem."""
+    """Check an eval body against data, and a backend if one is chosen. Raises InputError listing every problem."""
     problems = list(earlier_problems)
     if sample is not None and (not isinstance(sample, int) or sample < 1):
         raise InputError(f"sample must be a number of rows, 1 or more; found {sample!r}.")
     if not body["testing_criteria"] and not problems:
         problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
 
+    target = backend.target if backend else _supposed_target(body, data)
     roles, bindings = _roles(body, data, problems), []
     for entry in body["testing_criteria"]:
         try:
-            bindings.append(bind(parse_criterion(entry, functions), data, backend, roles))
+            bindings.append(bind(parse_criterion(entry, functions), data, backend, target, roles))
         except InputError as error:
             problems += error.problems
     names = Counter(binding.step.measure.name for binding in bindings)
     problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
 
     schema = body["data_source_config"].get("item_schema") or {}
-    problems += schema_problems(data, schema, roles.get("response"), generated=backend.target is not None)
+    problems += schema_problems(data, schema, roles.get("response"), generated=target is not None)
     try:
         ids = data.row_ids(roles)
     except InputError as error:
@@ -121,22 +120,28 @@ def check_body(
         wanted = set(chosen)
         tasks = [task for task in tasks if task.row_id in wanted]
         decided = [result for result in decided if result.row_id in wanted]
-    review = backend.review(tasks)
+    review = backend.review(tasks) if backend else Review(notes=[ANSWERS_TO_COME] if target else [])
     if problems := list(dict.fromkeys(problems + review.problems)):
         raise InputError(*problems)
     steps = [binding.step for binding in bindings]
-    return Check(data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
+    return Check(body, backend, data, ids, chosen, roles, steps, tasks, decided, list(dict.fromkeys(notes)), review)
+
+
+def _supposed_target(body: Mapping[str, Any], data: Dataset) -> Target:
+    """Until a backend is chosen, answers that the data lacks are taken to be generated, by the most able target."""
+    reads_sample = any(reference.startswith("sample.") for reference in references_in(body["testing_criteria"]))
+    return {"type": "azure_ai_agent"} if reads_sample and "response" not in data.candidates else None
 
 
 def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
     """The field for each role: as the user mapped it, else as the first criterion reads it, else by its name."""
     roles = dict(data.roles)
     for entry in reversed(body["testing_criteria"]):
-        mapping = entry.get("data_mapping") if isinstance(entry, dict) else None
-        for role, template in mapping.items() if isinstance(mapping, dict) else ():
-            for reference in references_in(template) if role in TEXT_ROLES else ():
-                if found := data.find_field(reference.removeprefix("item.")):
-                    roles[role] = found
+        match entry:
+            case {"data_mapping": dict(mapping)}:
+                read = [(role, found) for role in TEXT_ROLES for found in references_in(mapping.get(role))]
+                fields = {role: data.find_field(reference.removeprefix("item.")) for role, reference in read}
+                roles |= {role: field for role, field in fields.items() if field}
     for role in RECORDED_ROLES:
         if column := body.get("metadata", {}).get(f"{role}_column"):
             if found := data.find_field(column):

@@ -4,7 +4,7 @@ from collections.abc import Collection, Mapping
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.values import tool_results
-from evalkit.errors import did_you_mean, listed
+from evalkit.display.wording import did_you_mean, listed
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
 # Row ids, targets and the rule for empty answers need these even where no criterion names them.
@@ -15,23 +15,29 @@ NO_ANSWERS = (
 )
 
 
+class UnmappedInput(str):
+    """A problem that choosing a column would mend. `fault` is its text without the advice on what to type."""
+
+    fault: str
+
+
 def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> str:
     """Explain why `role` has no field. `asked` is the name that the user gave for it."""
     candidates = data.candidates.get(role, [])
     example = candidates[0] if candidates else "COLUMN"
     how = f'mapping={{"{role}": "{example}"}} (command line: --map {role}={example})'
-    if asked is None and len(candidates) > 1:
-        return (
-            f"Evaluator {evaluator!r} needs a {role}, and {data.name} has several: {listed(candidates)}. Which? {how}."
-        )
-    if asked is None:
-        found = f"needs a {role}, but no column of {data.name} holds one.{did_you_mean(role, data.fields)}"
+    columns = f"Columns found: {listed(data.columns)}."
+    if asked is not None:
+        fault = f"reads its {role} from {asked!r}, but {data.name} has no such column."
+        fault += f"{did_you_mean(asked, data.fields)} {columns}"
+    elif len(candidates) > 1:
+        fault = f"needs a {role}, and {data.name} has several: {listed(candidates)}."
     else:
-        found = (
-            f"reads its {role} from {asked!r}, but {data.name} has no such column.{did_you_mean(asked, data.fields)}"
-        )
-    advice = NO_ANSWERS if role == "response" and not candidates else ""
-    return f"Evaluator {evaluator!r} {found} Columns found: {listed(data.columns)}. Map one with {how}.{advice}"
+        fault = f"needs a {role}, but no column of {data.name} holds one.{did_you_mean(role, data.fields)} {columns}"
+    fault = f"Evaluator {evaluator!r} {fault}" + (NO_ANSWERS if role == "response" and not candidates else "")
+    problem = UnmappedInput(f"{fault} Map one with {how}.")
+    problem.fault = fault
+    return problem
 
 
 def absent_column(data: Dataset, role: str, column: str) -> str:

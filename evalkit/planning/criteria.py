@@ -7,15 +7,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from evalkit.dataset.hashing import digest
-from evalkit.errors import InputError, did_you_mean
+from evalkit.dataset.slots import SLOT, references_in
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError
+from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 
-REFERENCE = re.compile(r"\{\{\s*((?:item|sample)\.[^{}]+?)\s*\}\}")
 SOURCE_REFERENCE = re.compile(r"""\b(item|sample)(\[|\.get\()\s*(["'])(.+?)\3""")  # in a Python grader
-GRADERS = {name: name for name in ("string_check", "text_similarity", "label_model", "score_model")} | {
-    "python": "python_grader"
-}
+GRADERS = ("string_check", "text_similarity", "label_model", "score_model", "python")  # OpenAI's types of criterion
 TYPES = ("azure_ai_evaluator", *GRADERS, "function", "rubric")
 DEPLOYMENT_KEYS = ("deployment_name", "model")
 
@@ -52,12 +52,12 @@ def parse_criterion(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Cr
     name, parameters = body["name"], _parameters(body)
     problems = []
     references = {found: found for found in references_in(parameters)} if spec.kind == "grader" else {}
-    if spec.name == "python_grader":
+    if spec.reads_source:
         read = [f"{owner}.{key}" for owner, _, _, key in SOURCE_REFERENCE.findall(str(parameters.get("source")))]
         references |= {found: found for found in read}
     for role, template in (body.get("data_mapping") or {}).items():
-        if match := REFERENCE.fullmatch(str(template).strip()):
-            references[role] = match[1]
+        if SLOT.fullmatch(str(template).strip()) and references_in(template):
+            references[role] = references_in(template)[0]
         else:
             problems.append(f"maps {role} to {template!r}. Write one reference, such as {{{{item.{role}}}}}.")
     criterion = Criterion(name, spec, body, parameters, references, _function(body, functions))
@@ -65,51 +65,16 @@ def parse_criterion(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Cr
     if "." in name:
         problems.append("has a dot in its name, which Foundry and gate rules split on. Rename it.")
     if problems:
-        raise InputError(*(f"Evaluator {name!r} {problem}" for problem in problems))
+        raise faulty(name, problems)
     return criterion
 
 
-def references_in(value: Any) -> list[str]:
-    """Every `{{item.x}}` and `{{sample.x}}` in a JSON value, without the braces."""
-    if isinstance(value, dict | list):
-        return [
-            found for inner in (value.values() if isinstance(value, dict) else value) for found in references_in(inner)
-        ]
-    return REFERENCE.findall(value) if isinstance(value, str) else []
-
-
-def repointed(value: Any, renamed: Mapping[str, str]) -> Any:
-    """A JSON value with the references in `renamed`, such as "item.x", changed for others."""
-    if isinstance(value, dict):
-        return {key: repointed(inner, renamed) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [repointed(inner, renamed) for inner in value]
-    if isinstance(value, str):
-        return REFERENCE.sub(lambda match: "{{" + renamed.get(match[1], match[1]) + "}}", value)
-    return value
-
-
-def fill(template: str, inputs: Mapping[str, str]) -> str:
-    """Substitute a grader's references once; braces inside the values stay as they are."""
-    return REFERENCE.sub(lambda match: inputs[match[1]], template)
-
-
 def spec_of(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Spec:
+    """What is known of the entry's evaluator, whether it is built in, the user's own or neither."""
     _refuse_misshapen(body)
     parameters = _parameters(body)
     if function := _function(body, functions):
-        return Spec(
-            function.name,
-            "function",
-            function.about,
-            needs=[function.required_inputs],
-            optional=function.optional_inputs,
-            scale=function.scale,
-            higher_is_better=function.higher_is_better,
-            threshold=function.threshold,
-            threshold_parameter="threshold",
-            local=["code"],
-        )
+        return function.spec
     if body["type"] == "rubric":
         scale = _declared_scale(body["name"], parameters.get("scale", (1, 5)))
         return Spec(
@@ -122,9 +87,11 @@ def spec_of(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Spec:
             threshold=(scale[0] + scale[1]) / 2,
             threshold_parameter="threshold",
             required_parameters=["rubric"],
-            local=["chat"],
+            local_judges=["chat"],
         )
-    name = "builtin." + GRADERS[body["type"]] if body["type"] in GRADERS else body.get("evaluator_name")
+    name = body.get("evaluator_name")
+    if body["type"] in GRADERS:
+        name = "builtin.python_grader" if body["type"] == "python" else f"builtin.{body['type']}"
     if not isinstance(name, str):
         raise InputError(f'Evaluator {body["name"]!r} needs an "evaluator_name", such as "builtin.relevance".')
     spec = builtins().get(name.removeprefix("builtin.")) if name.startswith("builtin.") else None
@@ -168,16 +135,22 @@ def _declared_scale(name: str, scale: Any) -> tuple[float, float]:
 
 
 def _parameter_problems(criterion: Criterion) -> Iterator[str]:
-    spec, threshold = criterion.spec, criterion.threshold
+    spec = criterion.spec
     for key in spec.required_parameters:
         if key not in criterion.parameters and not (key == "model" and criterion.deployment):
             yield f"needs the parameter {key!r}."
-    for key in criterion.parameters if spec.kind != "unknown" and spec.threshold_parameter else ():
+    has_known_mark = spec.kind != "unknown" and spec.threshold_parameter
+    for key in criterion.parameters if has_known_mark else ():
         # The service may take parameters that we do not know, but a lost threshold is a wrong verdict.
         misnamed = difflib.get_close_matches(key, ["threshold"], cutoff=0.85)
         if key != spec.threshold_parameter and (misnamed or spec.kind == "function"):
             yield f"takes no parameter {key!r}. Its pass mark is {spec.threshold_parameter!r}."
-    if threshold is None:
+    yield from threshold_problems(criterion)
+
+
+def threshold_problems(criterion: Criterion) -> Iterator[str]:
+    spec, threshold = criterion.spec, criterion.threshold
+    if threshold is None and spec.threshold is None:
         return
     if isinstance(threshold, bool) or not isinstance(threshold, int | float):
         yield f"has the threshold {threshold!r}, which is not a number."

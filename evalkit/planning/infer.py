@@ -1,4 +1,4 @@
-"""From evaluator names and data to Foundry's eval body."""
+"""Write Foundry's eval body from evaluator names and data, or adjust one that exists."""
 
 import copy
 import difflib
@@ -7,7 +7,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.dataset import Dataset
-from evalkit.errors import InputError, did_you_mean
+from evalkit.dataset.slots import repointed, slot
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 from evalkit.planning.columns import (
@@ -20,15 +22,10 @@ from evalkit.planning.columns import (
     resolve_mapping,
     unknown_input,
 )
-from evalkit.planning.criteria import GRADERS, parse_criterion, repointed, spec_of
+from evalkit.planning.criteria import GRADERS, parse_criterion, spec_of
 from evalkit.planning.schema import infer_schema
 
-Evaluator = str | Mapping[str, Any] | Callable[..., Any]
-DEFAULT_PARAMETERS: dict[str, dict[str, Any]] = {
-    "rouge_score": {"rouge_type": "rougeL"},
-    "string_check": {"operation": "eq"},
-    "text_similarity": {"evaluation_metric": "fuzzy_match", "pass_threshold": 0.5},
-}
+Wanted = str | Mapping[str, Any] | Callable[..., Any]  # an evaluator, as a user may name one
 
 
 @dataclass
@@ -41,17 +38,17 @@ class Draft:
     criteria: list[dict[str, Any]] = field(default_factory=list)
     functions: dict[str, FunctionEvaluator] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, "id"})
+    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, "id"})  # what a mapping may name
+    read: list[str] = field(default_factory=list)  # the criteria's references, such as "item.query"
 
-    def add(
-        self, evaluators: Iterable[Evaluator], thresholds: Mapping[str, float], parameters: Mapping[str, Any]
-    ) -> None:
+    def add(self, evaluators: Iterable[Wanted], thresholds: Mapping[str, float], parameters: Mapping[str, Any]) -> None:
         names = []
         for wanted in evaluators:
             try:
                 body = self._body(wanted)
                 names.append(body["name"])
                 self._complete(body, thresholds.get(body["name"]), parameters.get(body["name"], {}))
+                self.read += parse_criterion(body, self.functions).references.values()
                 self.criteria.append(body)
             except InputError as error:
                 self.problems += error.problems
@@ -69,26 +66,21 @@ class Draft:
 
     def data_source_config(self) -> dict[str, Any]:
         roles = resolve_mapping(self.data, self.mapping)
-        read = [r for body in self.criteria for r in parse_criterion(body, self.functions).references.values()]
-        names = [*(roles[role] for role in TEXT_ROLES if role in roles), *(r.removeprefix("item.") for r in read)]
+        names = [*(roles[role] for role in TEXT_ROLES if role in roles), *(r.removeprefix("item.") for r in self.read)]
         fields = [name for name in dict.fromkeys(names) if name in self.data.fields]
         schema = infer_schema(self.data, fields, [roles[role] for role in ("query", "response") if role in roles])
-        sampled = {"include_sample_schema": True} if any(r.startswith("sample.") for r in read) else {}
+        sampled = {"include_sample_schema": True} if any(r.startswith("sample.") for r in self.read) else {}
         return {"type": "custom", "item_schema": schema, **sampled}
 
-    def _body(self, wanted: Evaluator) -> dict[str, Any]:
+    def _body(self, wanted: Wanted) -> dict[str, Any]:
         if isinstance(wanted, Mapping):
             name = str(wanted.get("evaluator_name") or wanted.get("type")).removeprefix("builtin.")
             return {"type": "azure_ai_evaluator", "name": name, **copy.deepcopy(dict(wanted))}
         if callable(wanted) or (isinstance(wanted, str) and ":" in wanted):
             function = evaluator(wanted) if callable(wanted) else import_evaluator(wanted)
             self.functions[function.name] = function
-            found_by = (
-                {"function": function.reference, "options": function.options}
-                if callable(wanted)
-                else {"function": wanted}
-            )
-            return {"type": "function", "name": function.name, **found_by}
+            body = {"type": "function", "name": function.name, "function": wanted}
+            return body | {"function": function.reference, "options": function.options} if callable(wanted) else body
         if not isinstance(wanted, str):
             raise InputError(f"An evaluator is a name, a function or a criterion dict; found {wanted!r:.80}.")
         name = wanted.strip().removeprefix("builtin.")
@@ -111,32 +103,28 @@ class Draft:
         written = body if is_grader else body.get("initialization_parameters") or {}
         if not isinstance(given, Mapping):
             raise InputError(f"The parameters of {body['name']!r} must be a JSON object; found {given!r:.80}.")
-        parameters = DEFAULT_PARAMETERS.get(spec.name, {}) | written | dict(given)
+        parameters = {**spec.defaults, **written, **given}
         if is_grader:
             body |= parameters
             if "reference" in spec.required_parameters:
-                unset = {
-                    key: role for key, role in (("input", "response"), ("reference", "ground_truth")) if key not in body
-                }
+                usual = {"input": "response", "reference": "ground_truth"}
+                unset = {key: role for key, role in usual.items() if key not in body}
                 templates = self._templates(body["name"], unset.values(), ())
                 body |= {key: templates[role] for key, role in unset.items()}
         else:
-            body |= {"initialization_parameters": parameters} if parameters else {}
+            if parameters:
+                body["initialization_parameters"] = parameters
             if "data_mapping" not in body:
                 body["data_mapping"] = self._data_mapping(body["name"], spec)
         if threshold is not None:
             set_threshold(body, spec, threshold)
-        parse_criterion(body, self.functions)
 
     def _data_mapping(self, name: str, spec: Spec) -> dict[str, str]:
         if spec.kind == "unknown":
             return self._templates(name, (), ["query", "response", *(role for role in self.mapping if role != "id")])
         required = spec.needs[0] if spec.needs else ()
-        if (
-            spec.name == "groundedness"
-            and not self._field("context")
-            and answers_hold_tool_results(self.data, self._field("response"))
-        ):
+        needs_evidence = spec.tool_results_are_context and not self._field("context")
+        if needs_evidence and answers_hold_tool_results(self.data, self._field("response")):
             required = ("query", "response")
         return self._templates(name, required, spec.optional)
 
@@ -145,7 +133,7 @@ class Draft:
         for role in dict.fromkeys([*required, *optional]):
             undecided = len(self.data.candidates.get(role, [])) > 1
             if found := self._field(role):
-                templates[role] = f"{{{{item.{found}}}}}"
+                templates[role] = slot(f"item.{found}")
             elif role == "response" and not undecided and not self.needs_answers:
                 templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
             elif role == "tool_definitions" and role in required and "response" not in self.data.candidates:
@@ -174,17 +162,14 @@ def adjust(
     mapping: Mapping[str, str],
     thresholds: Mapping[str, float],
 ) -> dict[str, Any]:
-    """Returns the new body, and may change the one given."""
+    """The body, pointed at other columns and with other thresholds. The one given may be changed."""
     if not mapping and not thresholds:
         return body
-    criteria = {
-        criterion.name: criterion
-        for criterion in (parse_criterion(entry, functions) for entry in body["testing_criteria"])
-    }
-    inputs = {
-        *RECORDED_ROLES,
-        *(name.removeprefix("item.") for c in criteria.values() for name in (*c.spec.inputs, *c.references)),
-    }
+    parsed = [parse_criterion(entry, functions) for entry in body["testing_criteria"]]
+    criteria = {criterion.name: criterion for criterion in parsed}
+    inputs = set(RECORDED_ROLES)
+    for criterion in parsed:
+        inputs |= {name.removeprefix("item.") for name in (*criterion.spec.inputs, *criterion.references)}
     problems = [
         f"The definition has no evaluator {name!r}.{did_you_mean(name, criteria)}"
         for name in thresholds
@@ -204,7 +189,7 @@ def adjust(
         for role, column in mapping.items():
             if role in criterion.references or role in criterion.spec.inputs:
                 renamed[criterion.references.get(role, role).removeprefix("item.")] = column
-                entry.setdefault("data_mapping", {})[role] = f"{{{{item.{column}}}}}"
+                entry.setdefault("data_mapping", {})[role] = slot(f"item.{column}")
     schema = body["data_source_config"].get("item_schema", {})
     if "properties" in schema:
         schema["properties"] = {renamed.get(name, name): rules for name, rules in schema["properties"].items()}

@@ -5,31 +5,33 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from evalkit.evaluators.base import Verdict
+from evalkit.evaluators.base import Evaluator, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
 from evalkit.store.folder import RunFolder
-from evalkit.store.records import NO_ANSWER, Measure, Outcome, Result, Usage
+from evalkit.store.records import Measure, Outcome, Result, Usage
 
 
 @dataclass(frozen=True)
-class Scorer:
+class Assignment:
     """Who scores a criterion. Both names go into reports, so neither holds a secret, a path or a private address."""
 
     judge: str
     version: str
     note: str = ""  # shown by the check and in reports
     spec: Spec | None = None  # better knowledge than the catalogue's, such as a custom evaluator's scale
+    evaluator: Evaluator | None = None  # where it is scored on this machine
 
 
 @dataclass(frozen=True, eq=False)
 class Step:
-    """A criterion bound to the data's fields and to a scorer."""
+    """A criterion bound to the data's fields and to whoever scores it."""
 
     criterion: Criterion
     measure: Measure
     fields: dict[str, str]  # input to the field that holds it
     generated: dict[str, str]  # input to a reference that the backend fills, such as "sample.output_text"
+    evaluator: Evaluator | None = None
 
     def result(self, row_id: str, outcome: Outcome, score: float | None = None, **rest: Any) -> Result:
         m = self.measure
@@ -37,7 +39,10 @@ class Step:
         return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
 
     def no_answer(self, row_id: str) -> Result:
-        return self.result(row_id, "fail", self.measure.worst, reason=NO_ANSWER, own_verdict=True)
+        return self.result(row_id, "fail", self.measure.worst, reason="There is no answer.", own_verdict=True)
+
+    def no_evidence(self, row_id: str) -> Result:
+        return self.result(row_id, "skipped", reason="The row has no context and no tool result.")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,14 +67,10 @@ class Task:
         assert score is not None and measure.low is not None and measure.high is not None
         if not measure.low <= score <= measure.high:
             return self.error(f"The score {score!r} is outside the scale of {measure.low:g} to {measure.high:g}.")
-        outcome: Outcome = "pass" if (measure.passes(score) if passed is None else passed) else "fail"
-        rest = {
-            "reason": verdict.reason,
-            "details": verdict.details,
-            "reused": reused,
-            "own_verdict": passed is not None,
-        }
-        return self.step.result(self.row_id, outcome, float(score), **rest)
+        passes = measure.passes(score) if passed is None else passed
+        outcome: Outcome = "pass" if passes else "fail"
+        given = {"reason": verdict.reason, "details": verdict.details, "own_verdict": passed is not None}
+        return self.step.result(self.row_id, outcome, float(score), reused=reused, **given)
 
 
 @dataclass
@@ -102,7 +103,7 @@ class Backend(Protocol):
     def target(self) -> dict[str, Any] | None:
         """What generates the answers, as JSON, if the backend does. Its `{{item.x}}` references become inputs."""
 
-    def assign(self, criterion: Criterion) -> Scorer:
+    def assign(self, criterion: Criterion) -> Assignment:
         """Say who would score it, or raise InputError with what to use instead."""
 
     def review(self, tasks: Sequence[Task]) -> Review:

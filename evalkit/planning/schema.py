@@ -4,9 +4,11 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+import jsonschema_rs
+
 from evalkit.dataset import Dataset
 from evalkit.dataset.values import is_blank
-from evalkit.errors import did_you_mean, listed
+from evalkit.display.wording import did_you_mean, listed
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
@@ -30,13 +32,11 @@ def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]
 
 def edit_schema(schema: dict[str, Any], edits: Mapping[str, Mapping[str, Any]]) -> None:
     for column, edit in edits.items():
-        schema["properties"].setdefault(column, {}).update(
-            {key: rule for key, rule in edit.items() if key != "required"}
-        )
+        rules = {key: rule for key, rule in edit.items() if key != "required"}
+        schema["properties"].setdefault(column, {}).update(rules)
         if "required" in edit:
-            schema["required"] = [name for name in schema["required"] if name != column] + [column] * bool(
-                edit["required"]
-            )
+            others = [name for name in schema["required"] if name != column]
+            schema["required"] = [*others, column] if edit["required"] else others
 
 
 def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None, generated: bool) -> list[str]:
@@ -44,8 +44,6 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
 
     A blank cell counts as absent. The exception is a blank `answer`: that is a failed row, not bad input.
     """
-    import jsonschema_rs
-
     rules = {key: value for key, value in schema.items() if key != "required"}
     try:
         jsonschema_rs.meta.validate(dict(schema))

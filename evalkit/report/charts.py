@@ -53,14 +53,13 @@ def distributions(
                 axes.stairs(np.histogram(before, edges)[0], edges, color=INK, linestyle=":", linewidth=1.2)
             axes.use_sticky_edges = False
             axes.set_ylim(bottom=0)
-            axes.set(
-                title=name, ylabel="rows", xlabel="score" + ("" if measure.higher_is_better else " (lower is better)")
-            )
+            axes.set(title=name, ylabel="rows")
+            axes.set_xlabel("score" if measure.higher_is_better else "score (lower is better)")
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=edges[-1] - edges[0] > 1.5, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    key = "Solid blue rows pass and hatched orange rows fail." + (
-        " The dotted outline is the baseline." if baseline else ""
-    )
+    key = "Solid blue rows pass and hatched orange rows fail."
+    if baseline:
+        key += " The dotted outline is the baseline."
     return card(parts=[_gallery(drawn)], notes=[key if drawn else "No row has a score."])
 
 
@@ -104,9 +103,8 @@ def _chart(drawn: list[str], label: str, height: float = 1.9) -> Iterator[Axes]:
             out, format="svg", transparent=True, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
         )
     svg = out.getvalue().partition("<svg")[2].replace(INK, "currentColor")
-    svg = re.sub(
-        r"<style.*?</style>|font-family:[^;\"]*;?", "", svg, flags=re.DOTALL
-    )  # they would reach the whole page
+    # matplotlib's style sheet would apply to the whole page, and its font may be missing on the reader's machine.
+    svg = re.sub(r"<style.*?</style>|font-family:[^;\"]*;?", "", svg, flags=re.DOTALL)
     drawn.append(f'<svg role="img" aria-label="{escape(label)}"{svg}')
 
 

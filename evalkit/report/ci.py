@@ -1,6 +1,7 @@
 """What CI systems read: JUnit XML and a Markdown summary. Neither holds row text."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -19,21 +20,17 @@ class Case:
 
 
 def junit(suite: str, cases: Sequence[Case]) -> str:
-    counts = {"tests": len(cases)} | {
-        f"{kind}s": sum(case.status == kind for case in cases) for kind in ("failure", "error")
-    }
-    totals = {key: str(count) for key, count in counts.items()}
+    statuses = Counter(case.status for case in cases)
+    totals = {"tests": str(len(cases)), "failures": str(statuses["failure"]), "errors": str(statuses["error"])}
     root = ElementTree.Element("testsuites", totals)
     parent = ElementTree.SubElement(root, "testsuite", {"name": suite} | totals)
     for case in cases:
         element = ElementTree.SubElement(parent, "testcase", classname=f"evalkit.{case.group}", name=case.name)
-        ElementTree.SubElement(
-            element, case.status or "system-out", {"message": case.message} if case.status else {}
-        ).text = case.message
+        attributes = {"message": case.message} if case.status else {}
+        ElementTree.SubElement(element, case.status or "system-out", attributes).text = case.message
     ElementTree.indent(root)
-    return (
-        '<?xml version="1.0" encoding="utf-8"?>\n' + NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode")) + "\n"
-    )
+    document = NOT_XML.sub("\ufffd", ElementTree.tostring(root, "unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{document}\n'
 
 
 def markdown(

@@ -2,31 +2,34 @@
 
 import base64
 import hashlib
-import os
 import re
 import sys
 from html import escape
 from pathlib import Path
 from typing import Any
 
-import nbformat
 from bs4 import BeautifulSoup
-from nbconvert import HTMLExporter
 
 from evalkit.display import blocks
 from evalkit.errors import InputError
-from evalkit.privacy import secrets, without_folders
+from evalkit.files import AnyPath, user_path
+from evalkit.privacy import without_folders, without_secrets
 
 HIDDEN_TAGS = {"notebook-only", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain")
 ACTIVE = "script, link, iframe, frame, object, embed, video, audio, meta, base, form, .anchor-link, style[data-evalkit]"
+FETCHING = ("src", "srcset", "poster", "background")
+SAFE_LINKS = ("#", "http://", "https://", "mailto:", "data:image/")
 REMOTE_CSS = re.compile(r"@import[^;]*;?|url\(\s*(?!['\"]?(?:#|data:))[^)]*\)", re.IGNORECASE)
 
 
-def notebook_page(notebook: str | os.PathLike[str], row_text: bool = True) -> str:
+def notebook_page(notebook: AnyPath, row_text: bool = True) -> str:
     """With `row_text` off, only evalkit's own displays are kept, since any other output might show the data."""
+    import nbconvert
+    import nbformat
+
     try:
-        book = nbformat.read(notebook, as_version=4)
+        book = nbformat.read(user_path(notebook), as_version=4)
     except (OSError, ValueError, AttributeError, nbformat.ValidationError) as error:
         raise InputError(
             f"Cannot read the notebook {notebook}: {getattr(error, 'strerror', 'it is not a notebook')}."
@@ -37,17 +40,16 @@ def notebook_page(notebook: str | os.PathLike[str], row_text: bool = True) -> st
     book.cells = [cell for cell in book.cells if not HIDDEN_TAGS & set(cell.metadata.get("tags", []))]
     for cell in book.cells:
         if cell.cell_type == "code":
-            cell.outputs = [shown for output in cell.outputs if (shown := _shown(output, row_text))]
+            shown = [_shown(output, row_text) for output in cell.outputs]
+            cell.outputs = [nbformat.v4.new_output("display_data", data) for data in shown if data]
 
-    exporter = HTMLExporter(
+    exporter = nbconvert.HTMLExporter(
         template_name="basic", exclude_input=True, exclude_input_prompt=True, exclude_output_prompt=True
     )
     page = BeautifulSoup(exporter.from_notebook_node(book)[0], "html.parser", preserve_whitespace_tags={"pre", "td"})
     _make_inert(page, row_text)
-    body = str(page)
-    for secret in secrets():
-        body = body.replace(escape(secret, quote=False), "[secret]")
-    for folder in _local_folders(Path(notebook)):
+    body = without_secrets(str(page))
+    for folder in _local_folders(user_path(notebook)):
         body = re.sub(rf"(?<![\w/.]){re.escape(escape(folder, quote=False))}(?![\w-])", "…", body)
 
     script = (blocks.TEMPLATES / "report.js").read_text(encoding="utf-8")
@@ -58,7 +60,7 @@ def notebook_page(notebook: str | os.PathLike[str], row_text: bool = True) -> st
     )
 
 
-def _shown(output: Any, row_text: bool) -> Any:
+def _shown(output: Any, row_text: bool) -> dict[str, str] | None:
     """The output in its richest static form, or None. Tracebacks, stderr and widgets have none."""
     data = {"text/plain": output.text} if output.get("name") == "stdout" else output.get("data", {})
     kind = next((kind for kind in SHOWN_TYPES if kind in data), None)
@@ -67,7 +69,7 @@ def _shown(output: Any, row_text: bool) -> Any:
     if not row_text and not data[kind].startswith("<style data-evalkit>"):
         return None
     content = without_folders(data[kind]) if kind == "text/plain" else data[kind]
-    return nbformat.v4.new_output("display_data", {kind: content})
+    return {kind: content}
 
 
 def _make_inert(page: BeautifulSoup, row_text: bool) -> None:
@@ -78,12 +80,8 @@ def _make_inert(page: BeautifulSoup, row_text: bool) -> None:
         style.string = type(style.string or "")(REMOTE_CSS.sub("", style.string or ""))
     for element in page.find_all(True):
         for name, value in list(element.attrs.items()):
-            fetches = name in ("src", "srcset", "poster", "background") or (
-                name.endswith("href") and element.name != "a"
-            )
-            unsafe_link = name == "href" and not str(value).startswith(
-                ("#", "http://", "https://", "mailto:", "data:image/")
-            )
+            fetches = name in FETCHING or (name.endswith("href") and element.name != "a")
+            unsafe_link = name == "href" and not str(value).startswith(SAFE_LINKS)
             if name.startswith("on") or unsafe_link or (fetches and not str(value).startswith(("data:", "#"))):
                 del element[name]
             elif name == "style":

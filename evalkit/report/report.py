@@ -2,22 +2,22 @@
 
 import functools
 import json
-import math
-from collections.abc import Iterable
-from pathlib import Path
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from evalkit.comparison.compare import Comparison, compare
+from evalkit.dataset.values import is_no_answer
 from evalkit.display import blocks, tables
-from evalkit.errors import GateError, InputError, ServiceError, counted, listed
-from evalkit.report import charts, ci, rows
-from evalkit.report.row_index import Browser
-from evalkit.results.gate import refuse_bad_options
-from evalkit.results.run import Folder, Run, load_run
-from evalkit.results.summary import lost_rows
+from evalkit.display.wording import Finding, counted
+from evalkit.errors import GateError, InputError, ServiceError
+from evalkit.files import AnyPath, user_path
+from evalkit.report import charts, ci, rows, sections
+from evalkit.report.row_index import RowIndex
+from evalkit.results.gate import Gate, refuse_bad_options
+from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
 from evalkit.store.folder import RunFolder
-from evalkit.store.records import LOST, NO_ANSWER, SCORED
+from evalkit.store.records import LOST, SCORED
 
 HEADLINES = {
     "ship": "Ship: the new version is shown to be no worse",
@@ -28,17 +28,18 @@ HEADLINES = {
     "broken": "No verdict: the scoring failed",
     "scored": "Scored, with no gate or baseline to decide by",
 }
+NO_BASELINE = "No baseline was given."
 FEW_ROWS, MOST_ROWS = 8, 1000
 FEW_BYTES, BYTES_PER_ROW = 120_000, 2_800
 
 
-class Report:
+class Report(blocks.Shown):
     """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; `margin`, `by` and `cluster` as for `compare`."""
 
     def __init__(
         self,
-        run: Run | Folder,
-        baseline: Run | Folder | None = None,
+        run: Run | AnyPath,
+        baseline: Run | AnyPath | None = None,
         gates: Iterable[str] = (),
         *,
         confidence: float | None = None,
@@ -50,36 +51,30 @@ class Report:
         refuse_bad_options(confidence or None, max_skipped, margin)
         self.run, self._by, self._cluster = load_run(run), by or None, cluster or None
         rules = [gates] if isinstance(gates, str) else list(gates)
-        self.gate = (
-            self.run.gate(*rules, confidence=confidence or None, max_skipped=max_skipped, cluster=cluster)
-            if rules
-            else None
-        )
-        self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster) if baseline else None
-        self.baseline = self.comparison.baseline if self.comparison is not None else None
+        self.gate: Gate | None = None
+        self.comparison: Comparison | None = None
+        self.baseline: Run | None = None
+        if rules:
+            self.gate = self.run.gate(*rules, confidence=confidence or None, max_skipped=max_skipped, cluster=cluster)
+        if baseline:
+            self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster)
+            self.baseline = self.comparison.baseline
         self.summary = self.run.summary(cluster)
-        judged = {r.evaluator for r in self.run.results if r.outcome in SCORED and r.reason != NO_ANSWER}
-        unanswered = self.summary.index[
-            (self.summary["failed"] > 0) & (self.summary["errored"] + self.summary["missing"] == 0)
-        ]
-        self.unscored = [name for name in self.run.measures if name not in judged and name not in unanswered]
+        self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
 
     @property
     def outcome(self) -> str:
-        """A key of HEADLINES."""
-        found = [
-            *([self.gate.outcome] if self.gate is not None else []),
-            *([self.comparison.decision] if self.comparison is not None else []),
-        ]
+        """The worse of the gate's outcome and the comparison's, as a key of HEADLINES."""
+        found = {getattr(self.gate, "outcome", None), getattr(self.comparison, "decision", None)}
         ranked = (outcome for outcome in ("hold", "fail", "inconclusive", "ship", "pass") if outcome in found)
         return "broken" if self.unscored else next(ranked, "scored")
 
     @property
     def headline(self) -> str:
-        sampled = (
-            "" if self.run.manifest.sample is None else f", on a sample of only {counted(len(self.run.rows), 'row')}"
-        )
-        return HEADLINES[self.outcome] + sampled
+        """The outcome in a few words."""
+        if self.run.manifest.sample is None:
+            return HEADLINES[self.outcome]
+        return f"{HEADLINES[self.outcome]}, on a sample of only {counted(len(self.run.rows), 'row')}"
 
     @property
     def passed(self) -> bool | None:
@@ -88,134 +83,104 @@ class Report:
 
     @property
     def reasons(self) -> list[str]:
-        said = [f"No row has a score for {listed(self.unscored)}."] if self.unscored else []
-        if self.comparison is not None:
-            sentence = self.comparison.reason.partition(": ")[2]
-            said.append(
-                f"Against {self.comparison.baseline.name} ({self.comparison.baseline.manifest.data_name}), {sentence}"
-            )
-        if self.gate is not None:
-            unmet = [rule for rule in self.gate.rules if rule.outcome != "pass"]
-            met = len(self.gate.rules) - len(unmet)
-            said.append(
-                f"Quality bars met: {met} of {len(self.gate.rules)}."
-                + (f" Not met: {listed([rule.rule for rule in unmet], 4)}." if unmet else "")
-            )
-        if self.passed is None and not self.unscored:
-            good = self._rows_with("pass") - self._rows_with("fail", *LOST)
-            said.append(f"{len(good):,} of {counted(len(self.run.rows), 'answer')} passed every check that applied.")
-        if unchecked := len(self.run.rows) - len(self._rows_with(*SCORED, *LOST)):
-            said.append(f"Every evaluator skipped {counted(unchecked, 'row')}.")
-        if lost := self._rows_with(*LOST):
-            said.append(f"A result is errored or missing in {counted(len(lost), 'row')}.")
-        return said
+        """The sentences under the headline."""
+        return list(map(str, self._findings()))
 
     def verdict(self) -> blocks.Block:
-        parts = [] if self.gate is None else [blocks.table(tables.gate_lines(self.gate.rules))]
+        """The headline, its reasons, and each gate rule."""
+        parts = [] if self.gate is None else [blocks.table(self.gate.lines())]
         tone = "fail" if self.unscored else self.outcome
         return blocks.card(self.headline, parts, [f"{self.run.headline}."], tone, "\n".join(self.reasons))
 
     def pass_rates(self) -> blocks.Block:
-        return tables.pass_rates(self.summary, self.run.measures, self.run.by_evaluator)
+        """Each evaluator's counts, pass rate and mean score."""
+        return tables.pass_rates(self.summary, self.run.judges, self.run.lost())
 
     def distributions(self) -> blocks.Block:
-        earlier = (
-            {name: self.comparison.baseline.by_evaluator[name] for name in self.comparison.measures}
-            if self.comparison is not None
-            else {}
-        )
+        """A histogram of each evaluator's scores, over the baseline's."""
+        earlier = self.baseline.by_evaluator if self.baseline else {}
         return charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
 
     def change(self) -> blocks.Block:
+        """Each evaluator's change from the baseline."""
         if self.comparison is None:
-            return blocks.card(notes=["No baseline was given."])
-        margin = (
-            f"The margin, the largest fall in a pass rate that may ship, is {self.comparison.margin * 100:g} points."
+            return blocks.card(notes=[NO_BASELINE])
+        return tables.changes(
+            self.comparison.summary(), [str(Finding("margin", margin=self.comparison.margin)), *self.comparison.notes]
         )
-        return tables.changes(self.comparison.summary(), [margin, *self.comparison.notes])
 
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
         if self.comparison is not None:
-            return tables.slice_changes(self.comparison.slices())
-        return tables.weak_spots(self.run.slices(self._by, self._cluster))
+            return sections.changes_by_slice(self.comparison.slices())
+        return sections.rates_by_slice(self.run.slices(self._by, self._cluster))
 
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
+        """The rows that failed most evaluators, and by most."""
         failed = self._rows_with("fail")
-        ids = [row_id for row_id in self._browser.worst_first if row_id in failed]
+        ids = [row_id for row_id in self._index.worst_first if row_id in failed]
         return self._few_rows(ids, count, "failed", paired=False)
 
     def regressed_rows(self, count: int = FEW_ROWS) -> blocks.Block:
+        """Rows that passed in the baseline and fail now, with both answers."""
         if self.comparison is None:
-            return blocks.card(notes=["No baseline was given."])
+            return blocks.card(notes=[NO_BASELINE])
         ids = list(dict.fromkeys(self.comparison.regressions()["row_id"]))
         return self._few_rows(ids, count, "passed an evaluator before and fail it now", paired=True)
 
     def rows(self) -> blocks.Block:
-        ids = self._browser.worst_first[:MOST_ROWS]
-        table, notes = rows.row_table(
-            [self._browser.view(row_id) for row_id in ids], BYTES_PER_ROW * max(500, len(ids)), "ek-browse"
-        )
-        if len(ids) < len(self.run.rows):
-            notes.insert(
-                0,
-                f"A sample: {len(ids):,} of {len(self.run.rows):,} rows, failures first. "
-                "The figures above cover all rows.",
-            )
+        """Up to 1,000 rows, failures first, in a table that the HTML report can search and sort."""
+        views = [self._index.view(row_id) for row_id in self._index.worst_first[:MOST_ROWS]]
+        table, notes = rows.row_table(views, BYTES_PER_ROW * max(500, len(views)), "ek-browse")
+        if len(views) < len(self.run.rows):
+            sampled = f"A sample: {len(views):,} of {len(self.run.rows):,} rows, failures first."
+            notes.insert(0, f"{sampled} The figures above cover all rows.")
         return blocks.card(parts=[table], notes=notes)
 
     def provenance(self, portal_link: bool = False) -> blocks.Block:
-        return tables.provenance(
-            self.run.manifest,
-            self.run.measures,
-            self.run.usage,
-            self.baseline.manifest if self.baseline else None,
-            self.run.report_url if portal_link else None,
-        )
+        """The evaluators, judges, data and cost. The link to Foundry's portal encodes the subscription."""
+        return sections.provenance(self.run, self.baseline, portal_link)
 
     def to_dict(self) -> dict[str, Any]:
         """The content of results.json."""
-        compared = self.comparison
-        return _strict(
-            {
-                "metrics": self.summary["mean"].to_dict(),
-                "passed": self.passed,
-                "total_examples": len(self.run.rows),
-                "failed_examples": len(self._rows_with("fail")),
-                "incomplete_examples": len(self._rows_with(*LOST)),
-                "outcome": self.outcome,
-                "verdict": f"{self.headline}. {' '.join(self.reasons)}",
-                "evaluators": self.summary.assign(judge=[m.judge for m in self.run.measures.values()]).to_dict("index"),
-                "gates": []
-                if self.gate is None
-                else self.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records"),
-                "comparison": None
-                if compared is None
-                else {
-                    "decision": compared.decision,
-                    "reason": compared.reason,
-                    "evaluators": compared.summary().to_dict("index"),
-                    "worse_slices": compared.slices().query("verdict == 'worse'").to_dict("records"),
-                    "notes": compared.notes,
-                },
-                "usage": self.run.usage,
+        content: dict[str, Any] = {
+            "metrics": self.summary["mean"].to_dict(),
+            "passed": self.passed,
+            "total_examples": len(self.run.rows),
+            "failed_examples": len(self._rows_with("fail")),
+            "incomplete_examples": len(self._rows_with(*LOST)),
+            "outcome": self.outcome,
+            "verdict": f"{self.headline}. {' '.join(self.reasons)}",
+            "evaluators": self.summary.assign(judge=list(self.run.judges.values())).to_dict("index"),
+            "gates": [],
+            "comparison": None,
+            "usage": self.run.usage,
+        }
+        if self.gate is not None:
+            content["gates"] = self.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records")
+        if self.comparison is not None:
+            content["comparison"] = {
+                "decision": self.comparison.decision,
+                "reason": self.comparison.reason,
+                "evaluators": self.comparison.summary().to_dict("index"),
+                "worse_slices": self.comparison.slices().query("verdict == 'worse'").to_dict("records"),
+                "notes": self.comparison.notes,
             }
-        )
+        return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
 
     def write(self) -> None:
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
         folder, summary = RunFolder(self.run.path), self._markdown()
         folder.write("results.json", [json.dumps(self.to_dict(), ensure_ascii=False, indent=2), "\n"])
-        folder.write("junit.xml", [ci.junit(self.run.manifest.name, self._cases())])
+        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases()))])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
-            with Path(job_page).open("a", encoding="utf-8") as page:
+            with user_path(job_page).open("a", encoding="utf-8") as page:
                 page.write(summary + "\n")
 
     def raise_unless_passed(self) -> None:
-        lost = [
-            f"{name}: rows {found}" for name, results in self.run.by_evaluator.items() if (found := lost_rows(results))
-        ]
+        """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
+        lost = [f"{name}: rows {found}" for name, found in self.run.lost().items()]
         message = "\n".join([f"{self.headline}.", *self.reasons, *lost])
         if self.unscored:
             raise ServiceError(message)
@@ -225,61 +190,68 @@ class Report:
     def __bool__(self) -> bool:
         return bool(self.passed)
 
-    def __repr__(self) -> str:
-        return repr(self.verdict())
-
-    def _repr_html_(self) -> str:
-        return self.verdict().html
+    def _view(self) -> blocks.Block:
+        return self.verdict()
 
     @functools.cached_property
-    def _browser(self) -> Browser:
-        return Browser(self.run, self.baseline)
+    def _index(self) -> RowIndex:
+        return RowIndex(self.run, self.baseline)
+
+    def _scored_nothing(self, evaluator: str) -> bool:
+        """Whether no row was really scored. An empty answer fails by rule, which does not show that a judge works."""
+        results = self.run.by_evaluator[evaluator]["outcome"]
+        if not results.isin(LOST).any():
+            return not results.isin(SCORED).any()
+        answers = self.run.values("response")
+        scored = (r for r in self.run.results if r.evaluator == evaluator and r.outcome in SCORED)
+        return all(r.outcome == "fail" and r.own_verdict and is_no_answer(answers[r.row_id]) for r in scored)
+
+    def _findings(self) -> Iterator[Finding]:
+        if self.unscored:
+            yield Finding("unscored", evaluators=self.unscored)
+        if self.comparison is not None:
+            old = self.comparison.baseline
+            yield Finding("against", run=old.name, data=old.manifest.data_name, decision=self.comparison.decided)
+        if self.gate is not None:
+            rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
+            yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
+        if self.passed is None and not self.unscored:
+            good = self._rows_with("pass") - self._rows_with("fail", *LOST)
+            yield Finding("answers_passed", count=len(good), rows=len(self.run.rows))
+        if unchecked := len(self.run.rows) - len(self._rows_with(*SCORED, *LOST)):
+            yield Finding("unchecked", rows=unchecked)
+        if lost := self._rows_with(*LOST):
+            yield Finding("lost", rows=len(lost))
 
     def _rows_with(self, *outcomes: str) -> set[str]:
         return {result.row_id for result in self.run.results if result.outcome in outcomes}
 
     def _few_rows(self, ids: list[str], count: int, what: str, paired: bool) -> blocks.Block:
-        table, notes = rows.row_table([self._browser.view(row_id, paired) for row_id in ids[:count]], FEW_BYTES)
+        table, notes = rows.row_table([self._index.view(row_id, paired) for row_id in ids[:count]], FEW_BYTES)
         order = "those of a worse slice and the largest falls" if paired else "the worst"
         shown = f"; {count} are shown, {order} first" if len(ids) > count else ""
         return blocks.card(parts=[table], notes=[f"{counted(len(ids), 'row')} {what}{shown}.", *notes])
 
     def _markdown(self) -> str:
-        sections = {
-            "Gates": tables.gate_lines(self.gate.rules) if self.gate is not None else [],
-            "Pass rates": tables.rate_lines(self.summary),
-        }
-        notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.measures)]
+        lines = {"Gates": [] if self.gate is None else self.gate.lines(), "Pass rates": tables.rate_lines(self.summary)}
+        notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.judges)]
         if self.comparison is not None:
-            sections["Change from the baseline"] = tables.change_lines(self.comparison.summary())
-            sections["Slices that got worse"] = tables.slice_lines(
-                self.comparison.slices().query("verdict == 'worse'").head(20)
-            )
+            worse = self.comparison.slices().query("verdict == 'worse'")
+            lines["Change from the baseline"] = tables.change_lines(self.comparison.summary())
+            lines["Slices that got worse"] = sections.slice_lines(worse.head(20))
             notes += self.comparison.notes
-        return ci.markdown(self.headline, self.reasons, sections, notes)
+        return ci.markdown(self.headline, self.reasons, lines, notes)
 
-    def _cases(self) -> list[ci.Case]:
-        """They fail exactly when the exit code does."""
-        cases = [
-            ci.Case("scoring", str(name), "error" if name in self.unscored else "", ci.COUNTS.format_map(line))
-            for name, line in self.summary.to_dict("index").items()
-        ]
+    def _cases(self) -> Iterator[ci.Case]:
+        """JUnit's test cases, of which one fails exactly when the command's exit code is not 0."""
+        for name, line in self.summary.to_dict("index").items():
+            yield ci.Case("scoring", str(name), "error" if name in self.unscored else "", ci.COUNTS.format_map(line))
         for rule in [] if self.gate is None else self.gate.rules:
-            cases.append(
-                ci.Case(
-                    "gate", rule.rule, "" if rule.outcome == "pass" else "failure", f"{rule.outcome}: {rule.reason}"
-                )
-            )
-        if (compared := self.comparison) is not None:
-            cases.append(
-                ci.Case(
-                    "comparison",
-                    f"against {compared.baseline.name}",
-                    "" if compared.passed else "failure",
-                    compared.reason,
-                )
-            )
-        return cases
+            status = "" if rule.outcome == "pass" else "failure"
+            yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
+        if self.comparison is not None:
+            status = "" if self.comparison.passed else "failure"
+            yield ci.Case("comparison", f"against {self.comparison.baseline.name}", status, self.comparison.reason)
 
 
 def _compared(baseline: Run, run: Run, margin: float, by: Iterable[str] | None, cluster: str | None) -> Comparison:
@@ -292,16 +264,5 @@ def _compared(baseline: Run, run: Run, margin: float, by: Iterable[str] | None, 
         if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
     }
     comparison = compare(baseline.with_thresholds(moved), run, margin, by, cluster)
-    comparison.notes += [
-        f"The baseline's {name} scores are held to this run's threshold, {to}." for name, to in moved.items()
-    ]
+    comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
     return comparison
-
-
-def _strict(value: Any) -> Any:
-    """JSON has no NaN."""
-    if isinstance(value, dict):
-        return {key: _strict(inner) for key, inner in value.items()}
-    if isinstance(value, list):
-        return [_strict(inner) for inner in value]
-    return None if isinstance(value, float) and not math.isfinite(value) else value

@@ -11,7 +11,7 @@ from evalkit.results.run import Run
 from evalkit.store.records import LOST, Result
 
 
-class Browser:
+class RowIndex:
     def __init__(self, run: Run, baseline: Run | None = None) -> None:
         self.run, self.baseline = run, baseline
         self.groups = run.groups(run.slice_columns())
@@ -50,7 +50,7 @@ class Browser:
             found = having(self._results[row_id], after)
             if before:
                 found &= having(self._earlier.get(row_id, []), before)
-            return bool(found) and (not words or _folded(words) in self._searchable[row_id])
+            return bool(found) and (not words or _for_search(words) in self._searchable[row_id])
 
         inside = set(self.groups.index[self.groups[group[0]] == group[1]]) if group else self.run.rows
         return [row_id for row_id in self.worst_first if row_id in inside and matches(row_id)]
@@ -58,7 +58,9 @@ class Browser:
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:
         return {
-            row_id: _folded("\n".join([row_id, *map(text, row.values()), *(r.reason for r in self._results[row_id])]))
+            row_id: _for_search(
+                "\n".join([row_id, *map(text, row.values()), *(r.reason for r in self._results[row_id])])
+            )
             for row_id, row in self.run.rows.items()
         }
 
@@ -76,5 +78,5 @@ def _by_row(run: Run) -> dict[str, list[Result]]:
     return dict(results)
 
 
-def _folded(words: str) -> str:
+def _for_search(words: str) -> str:
     return unicodedata.normalize("NFKC", words).casefold()

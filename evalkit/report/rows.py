@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from html import escape
 from typing import Any
 
-from evalkit.dataset.values import passages, text, tool_calls
+import regex
+
+from evalkit.dataset.values import UNSPACED, passages, text, tool_calls
 from evalkit.display.blocks import Block, badge, card, table
 from evalkit.store.records import Result
 
 LABELS = {"query": "question", "response": "answer", "context": "context", "ground_truth": "reference answer"}
 CELL_LIMITS = (6000, 1500, 500, 200, 80)  # characters; the first at which a table fits its size is used
-WORD = re.compile(r"[\u3000-\u9fff\uff00-\uffef]|\w+|\s+|.", re.DOTALL)
+WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -30,97 +32,102 @@ def row_table(rows: Sequence[RowView], most_bytes: int, kind: str = "") -> tuple
     """The table, and what was left out to keep it within `most_bytes`."""
     notes = []
     for limit in CELL_LIMITS:
-        block = _table(rows, limit, kind)
+        block, was_cut = _table(rows, limit, kind)
         if (size := len(block.html.encode())) <= most_bytes:
             break
     while size > most_bytes and len(rows) > 1:
         rows = rows[: max(1, int(0.95 * len(rows) * most_bytes / size))]
-        block, notes = _table(rows, limit, kind), [f"Only the first {len(rows):,} rows fit."]
+        block, was_cut = _table(rows, limit, kind)
+        notes = [f"Only the first {len(rows):,} rows fit."]
         size = len(block.html.encode())
-    if "ek-cut" in block.html:
+    if was_cut:
         notes.append(f"Texts are cut at {limit:,} characters here. The run folder has them whole.")
     return block, notes
 
 
 def whole_row(row: RowView) -> Block:
     """Everything about one row, uncut, with the baseline's answer beside the candidate's."""
-    lines = [_field(LABELS["query"], escape(_plain(row.texts.get("query"))))]
-    changed = []
+    response = _plain(row.texts.get("response"))
+    fields = [
+        _field(LABELS["query"], escape(_plain(row.texts.get("query")))),
+        _field(LABELS["response"], _cut(response, None, _unsupported(row))),
+        *(_field(label, escape(reference)) for label, reference in _references(row).items()),
+    ]
+    style = "white-space:pre-wrap;overflow-wrap:anywhere;margin-bottom:8px"
+    parts = [Block(f'<div style="{style}">{"".join(fields)}</div>', "")]
     if row.baseline_results:
-        old, new = word_diff(_plain(row.baseline_answer), _plain(row.texts.get("response")))
-        changed = [table([{"baseline answer": Block(old, old), "candidate answer": Block(new, new)}])]
-    references = [
-        _field(LABELS[role], escape(_plain(row.texts[role], role)))
-        for role in ("context", "ground_truth")
-        if row.texts.get(role)
-    ]
+        old, new = word_diff(_plain(row.baseline_answer), response)
+        parts.append(table([{"baseline answer": Block(old, old), "candidate answer": Block(new, new)}]))
     before = {result.evaluator: _verdict(result) for result in row.baseline_results}
-    scores = [
-        {"evaluator": r.evaluator}
-        | ({"baseline": before.get(r.evaluator, "")} if before else {})
-        | {"result": _verdict(r), "reason": r.reason, "judge": r.judge}
-        for r in row.results
-    ]
-    body = "".join([*lines, _field(LABELS["response"], _marked(row, None)), *references])
-    title = " · ".join([f"Row {row.row_id}", *row.groups.values()])
-    return card(
-        title,
-        [
-            Block(f'<div style="white-space:pre-wrap;overflow-wrap:anywhere;margin-bottom:8px">{body}</div>', ""),
-            *changed,
-            table(scores),
-        ],
-    )
+    scores = []
+    for r in row.results:
+        earlier = {"baseline": before.get(r.evaluator, "")} if before else {}
+        scores.append(
+            {"evaluator": r.evaluator, **earlier, "result": _verdict(r), "reason": r.reason, "judge": r.judge}
+        )
+    return card(" · ".join([f"Row {row.row_id}", *row.groups.values()]), [*parts, table(scores)])
 
 
 def word_diff(old: str, new: str) -> tuple[str, str]:
     """Both texts as HTML, with the words that only one has marked. Japanese is compared by character."""
-    words = WORD.findall(old), WORD.findall(new)
-    sides: tuple[list[str], list[str]] = [], []
-    for change, *ends in difflib.SequenceMatcher(None, *words, autojunk=len(words[1]) > 2000).get_opcodes():
-        for side, tag in enumerate(("del", "ins")):
-            part = escape("".join(words[side][ends[2 * side] : ends[2 * side + 1]]))
-            sides[side].append(part if change == "equal" or not part else f"<{tag}>{part}</{tag}>")
-    return "".join(sides[0]), "".join(sides[1])
+    old_words, new_words = WORD.findall(old), WORD.findall(new)
+    old_page = new_page = ""
+    matcher = difflib.SequenceMatcher(None, old_words, new_words, autojunk=len(new_words) > 2000)
+    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        removed, added = escape("".join(old_words[old_start:old_end])), escape("".join(new_words[new_start:new_end]))
+        old_page += f"<del>{removed}</del>" if removed and change != "equal" else removed
+        new_page += f"<ins>{added}</ins>" if added and change != "equal" else added
+    return old_page, new_page
 
 
-def _table(rows: Sequence[RowView], limit: int, kind: str) -> Block:
-    lines = []
+def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]:
+    """The table, and whether any text in it was cut."""
+    lines, lengths = [], [0]
+
+    def cut(value: str, marks: Iterable[str] = ()) -> str:
+        lengths.append(len(value))
+        return _cut(value, limit, marks)
+
     for row in rows:
-        groups = "".join(
-            f'<span class="ek-field ek-soft ek-text">{_cut(value, 60)}</span>' for value in row.groups.values()
-        )
-        question = _plain(row.texts.get("query"))
-        asked = _cut(question, limit) + "".join(
-            f"<details><summary>{LABELS[role]}</summary>{_cut(_plain(row.texts[role], role), limit)}</details>"
-            for role in ("context", "ground_truth")
-            if row.texts.get(role)
-        )
-        answer = f"<span>{_marked(row, limit)}</span>"
+        question, response = _plain(row.texts.get("query")), _plain(row.texts.get("response"))
+        asked = cut(question)
+        for label, reference in _references(row).items():
+            asked += f"<details><summary>{label}</summary>{cut(reference)}</details>"
+        answer = f"<span>{cut(response, _unsupported(row))}</span>"
         if row.baseline_results:
-            answer = _field("baseline", _cut(_plain(row.baseline_answer), limit)) + _field("candidate", answer)
+            answer = _field("baseline", cut(_plain(row.baseline_answer))) + _field("candidate", answer)
+        groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
         line = {
             "row": Block(escape(row.row_id) + groups, row.row_id),
             "question": Block(asked, question),
-            "answer": Block(answer, _plain(row.texts.get("response"))),
+            "answer": Block(answer, response),
         }
         before = {result.evaluator: f"{_verdict(result).html} → " for result in row.baseline_results}
         for result in row.results:
             verdict = _verdict(result)
-            reason = (
-                f'<span class="ek-field ek-soft ek-text">{_cut(result.reason, limit)}</span>' if result.reason else ""
-            )
+            reason = _aside(cut(result.reason)) if result.reason else ""
             data = {"outcome": result.outcome, "sort": "" if result.score is None else f"{result.score:.4g}"}
-            heading = f"{result.evaluator} " if result.evaluator in line else result.evaluator
+            heading = f"{result.evaluator} " if result.evaluator in line else result.evaluator  # such as "answer"
             line[heading] = Block(before.get(result.evaluator, "") + verdict.html + reason, verdict.text, data)
         lines.append(line)
-    return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}")
+    return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}"), max(lengths) > limit
 
 
-def _plain(value: Any, role: str = "") -> str:
-    if role == "context":
-        return "\n\n".join(passages(value))
+def _plain(value: Any) -> str:
     return text(value) or text(tool_calls(value) or None)
+
+
+def _references(row: RowView) -> dict[str, str]:
+    """The row's context and reference answer, by label, where it has them."""
+    texts = {
+        "context": "\n\n".join(passages(row.texts.get("context"))),
+        "ground_truth": _plain(row.texts.get("ground_truth")),
+    }
+    return {LABELS[role]: words for role, words in texts.items() if words}
+
+
+def _aside(content: str) -> str:
+    return f'<span class="ek-field ek-soft ek-text">{content}</span>'
 
 
 def _verdict(result: Result) -> Block:
@@ -147,7 +154,7 @@ def _cut(value: str, limit: int | None, marks: Iterable[str] = ()) -> str:
     return content + (f'<i class="ek-soft ek-cut"> … {rest:,} more characters</i>' if rest else "")
 
 
-def _marked(row: RowView, limit: int | None) -> str:
+def _unsupported(row: RowView) -> list[str]:
+    """The parts of the answer that an evaluator failed it for."""
     listings = (result.details.get("unsupported") for result in row.results if result.outcome == "fail")
-    marks = [mark for found in listings if isinstance(found, list) for mark in found if mark and isinstance(mark, str)]
-    return _cut(_plain(row.texts.get("response")), limit, marks)
+    return [mark for found in listings if isinstance(found, list) for mark in found if mark and isinstance(mark, str)]

@@ -8,7 +8,8 @@ import pandas as pd
 
 from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.values import text
-from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.display.wording import did_you_mean, listed
+from evalkit.errors import InputError
 from evalkit.store.records import Result
 
 BLANK = "(blank)"

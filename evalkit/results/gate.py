@@ -1,20 +1,21 @@
-"""Test a rule on a run. Lost rows can block a pass, and never earn one."""
+"""Gates: rules read as typed, and tested on a run. Lost rows can block a pass, and never earn one."""
 
 import math
 import operator
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 import pandas as pd
 
-from evalkit.display import blocks
-from evalkit.errors import GateError, InputError, did_you_mean, listed
+from evalkit.display import blocks, tables
+from evalkit.display.wording import Finding, did_you_mean, listed
+from evalkit.errors import GateError, InputError
 from evalkit.results.summary import estimate, lost_rows, mean_of, value_range
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import rows_to_clear
-from evalkit.store.records import Measure
+from evalkit.store.records import LOST, Measure
 
 RULE = re.compile(
     r"(?:(?P<name>[^.<>=]+)\.)?(?P<statistic>[^.<>=]+?)\s*(?P<sign>[<>]=?)\s*(?P<bar>-?\d*\.?\d+)\s*(?P<percent>%?)"
@@ -37,7 +38,7 @@ class Rule:
         return f"{self.evaluator}.{self.statistic} {self.sign} {self.bar:g}"
 
 
-GateOutcome = Literal["pass", "fail", "inconclusive"]
+GateOutcome = Literal["fail", "inconclusive", "pass"]  # from worst to best
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,62 @@ class RuleResult:
     value: float  # with lost rows counted against the rule
     low: float
     high: float
-    reason: str
-    lost_rows: str  # their ids and causes; a cause may quote row text
+    findings: list[Finding]
+    lost_rows: str = ""  # their ids and causes; a cause may quote row text
+
+    @property
+    def reason(self) -> str:
+        return " ".join(map(str, self.findings))
+
+
+@dataclass(frozen=True, repr=False)
+class Gate:
+    """The answer of `Run.gate`. It is true only if every rule passed."""
+
+    rules: list[RuleResult]
+
+    @property
+    def outcome(self) -> GateOutcome:
+        """The worst of the rules' outcomes: "fail", "inconclusive" or "pass"."""
+        return min((rule.outcome for rule in self.rules), key=get_args(GateOutcome).index)
+
+    @property
+    def passed(self) -> bool:
+        """An inconclusive gate has not passed."""
+        return self.outcome == "pass"
+
+    @property
+    def reason(self) -> str:
+        """A line for each rule, which names any rows without a result."""
+        return "\n".join(
+            f"{rule.rule}: {rule.outcome}. {rule.reason}" + (f" Rows {rule.lost_rows}" if rule.lost_rows else "")
+            for rule in self.rules
+        )
+
+    def to_frame(self) -> pd.DataFrame:
+        """A line for each rule."""
+        columns = ["rule", "outcome", "value", "low", "high", "reason", "lost_rows"]
+        return pd.DataFrame({key: getattr(rule, key) for key in columns} for rule in self.rules).set_index("rule")
+
+    def lines(self) -> tables.Lines:
+        """The rules as a table for people, with no row text."""
+        return [{"rule": rule.rule, "outcome": blocks.badge(rule.outcome), "why": rule.reason} for rule in self.rules]
+
+    def raise_unless_passed(self) -> None:
+        """Raise GateError with the reason."""
+        if not self.passed:
+            raise GateError(self.reason)
+
+    def __bool__(self) -> bool:
+        return self.passed
+
+    def __repr__(self) -> str:
+        return f"Gate: {self.outcome}\n{self.reason}"
+
+    def _repr_html_(self) -> str:
+        lost = dict.fromkeys(f"No result for rows {rule.lost_rows}" for rule in self.rules if rule.lost_rows)
+        notes = map(blocks.private, lost)
+        return blocks.card(f"Gate: {self.outcome}", [blocks.table(self.lines())], notes, self.outcome).html
 
 
 def apply_rule(
@@ -61,37 +116,33 @@ def apply_rule(
 ) -> RuleResult:
     counted = results[results["outcome"] != "skipped"]
     if counted.empty:
-        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, "Every row was skipped.", "")
+        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
+    rows, level = len(counted), confidence or 0.95
     least, most = (mean_of(values) for values in value_range(counted, measure, rule.statistic))
-    _, low, high = estimate(results, measure, rule.statistic, clusters, confidence or 0.95)
+    _, low, high = estimate(results, measure, rule.statistic, clusters, level)
     value = least if rule.sign.startswith(">") else most
     met = [rule.holds(end) for end in ((low, high) if confidence else (least, most))]
-    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
+    outcome: GateOutcome = "pass" if all(met) else "fail"
 
-    show = "{:.1%}".format if rule.statistic == "pass_rate" else "{:.2f}".format
-    observed = show(value) if math.isfinite(value) else "unknown"
-    reason = f"The {rule.statistic.replace('_', ' ')} is {observed} on {len(counted):,} rows"
-    reason += "." if math.isnan(low) else f" ({confidence or 0.95:.0%} interval {show(low)} to {show(high)})."
+    kind = rule.statistic
+    if math.isnan(low):
+        kind = "unbounded_mean" if math.isfinite(value) else "unknown_mean"
+    findings = [Finding(kind, value=value, rows=rows, level=level, low=low, high=high)]
     counts = counted["outcome"].value_counts()
-    lost = [
-        f"{counts[kind]:,} of {len(counted):,} rows {words}"
-        for kind, words in (("error", "errored"), ("missing", "are missing"))
-        if kind in counts
-    ]
-    if lost:
-        reason += f" The run is incomplete: {' and '.join(lost)}, and they count as the worst value."
+    if lost := [Finding(cause, count=counts[cause], rows=rows) for cause in LOST if cause in counts]:
+        findings.append(Finding("incomplete", causes=lost))
     if confidence and math.isnan(low):
-        outcome, reason = "inconclusive", f"{reason} The scale is not known, so there is no interval to test."
-    elif outcome == "inconclusive":
-        reason += (
-            " The interval spans the bar." if confidence else " They could change the outcome: run again to retry them."
-        )
-    skipped = len(results) - len(counted)
-    if skipped:
-        reason += f" Skipped: {skipped:,} of {len(results):,} rows."
+        outcome = "inconclusive"
+        findings.append(Finding("no_interval"))
+    elif any(met) and not all(met):
+        outcome = "inconclusive"
+        findings.append(Finding("spans_bar" if confidence else "retry_lost"))
+    if skipped := len(results) - rows:
+        findings.append(Finding("skipped", count=skipped, rows=len(results)))
     if skipped / len(results) > max_skipped:
-        outcome, reason = "inconclusive", f"{reason} That is over the {max_skipped:.0%} that max_skipped allows."
-    return RuleResult(str(rule), outcome, value, low, high, reason, lost_rows(counted))
+        outcome = "inconclusive"
+        findings.append(Finding("too_many_skipped", max_skipped=max_skipped))
+    return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
 
 
 def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str]:
@@ -106,53 +157,6 @@ def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str
                     f"Gate rule '{rule}' cannot pass at confidence {confidence:g}: even a perfect run {cure}."
                 )
     return problems
-
-
-@dataclass(frozen=True, repr=False)
-class Gate:
-    rules: list[RuleResult]
-
-    @property
-    def outcome(self) -> GateOutcome:
-        outcomes = {rule.outcome for rule in self.rules}
-        return "fail" if "fail" in outcomes else "inconclusive" if "inconclusive" in outcomes else "pass"
-
-    @property
-    def passed(self) -> bool:
-        return self.outcome == "pass"
-
-    @property
-    def reason(self) -> str:
-        return "\n".join(
-            f"{rule.rule}: {rule.outcome}. {rule.reason}" + (f" Rows {rule.lost_rows}" if rule.lost_rows else "")
-            for rule in self.rules
-        )
-
-    def to_frame(self) -> pd.DataFrame:
-        import pandas as pd
-
-        return pd.DataFrame(self.rules).set_index("rule")
-
-    def raise_unless_passed(self) -> None:
-        if not self.passed:
-            raise GateError(self.reason)
-
-    def __bool__(self) -> bool:
-        return self.passed
-
-    def __repr__(self) -> str:
-        return f"Gate: {self.outcome}\n{self.reason}"
-
-    def _repr_html_(self) -> str:
-        from evalkit.display import tables
-
-        lost = dict.fromkeys(f"No result for rows {rule.lost_rows}" for rule in self.rules if rule.lost_rows)
-        return blocks.card(
-            f"Gate: {self.outcome}",
-            [blocks.table(tables.gate_lines(self.rules))],
-            map(blocks.private, lost),
-            self.outcome,
-        ).html
 
 
 def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[Rule]:

@@ -2,21 +2,23 @@
 
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from evalkit.errors import InputError, did_you_mean, listed
-from evalkit.results.run import Folder, Run, load_run
+from evalkit.display.wording import did_you_mean, listed
+from evalkit.errors import InputError
+from evalkit.files import AnyPath, user_path
+from evalkit.results.run import Run, load_run
 from evalkit.store.folder import MANIFEST, SCORES, RunFolder
 
 
-def runs(root: Folder = "runs") -> pd.DataFrame:
+def runs(root: AnyPath = "runs") -> pd.DataFrame:
     """The run folders under `root`, the one last worked on first. A folder that cannot be read is listed with why."""
     lines: list[dict[str, object]] = []
-    for path in sorted((found.parent for found in Path(root).rglob(MANIFEST)), key=_last_written, reverse=True):
+    for path in sorted((found.parent for found in user_path(root).rglob(MANIFEST)), key=_last_written, reverse=True):
         try:
-            manifest = RunFolder(path).manifest()
-            assert manifest is not None
+            manifest = RunFolder(path).existing_manifest()
         except InputError as error:
             lines.append({"path": str(path), "note": str(error)})
             continue
@@ -34,7 +36,7 @@ def runs(root: Folder = "runs") -> pd.DataFrame:
     return pd.DataFrame(lines, columns=["path", "name", "created", "data", "evaluators", "judges", "note"])
 
 
-def latest_run(root: Folder = "runs") -> str:
+def latest_run(root: AnyPath = "runs") -> str:
     """The folder of the run last worked on."""
     found = runs(root).dropna(subset="name")
     if found.empty:
@@ -42,10 +44,10 @@ def latest_run(root: Folder = "runs") -> str:
     return str(found["path"].iloc[0])
 
 
-def history(definition: object = None, root: Folder | Iterable[Run | Folder] = "runs") -> pd.DataFrame:
+def history(definition: Any = None, root: AnyPath | Iterable[Run | AnyPath] = "runs") -> pd.DataFrame:
     """One line per run and evaluator, oldest first, for the runs of one definition (by default the latest run's).
 
-    `root` is the folder to look in, or the runs themselves.
+    `definition` is a Definition or its name. `root` is the folder to look in, or the runs themselves.
     """
     name = getattr(definition, "name", definition)
     if isinstance(root, Iterable) and not isinstance(root, str):
@@ -54,7 +56,8 @@ def history(definition: object = None, root: Folder | Iterable[Run | Folder] = "
     else:
         found = runs(root).dropna(subset="name")
         names = list(dict.fromkeys(found["name"]))
-        chosen = [load_run(path) for path in found["path"][found["name"] == (name or next(iter(names), ""))]]
+        wanted = name or next(iter(names), "")
+        chosen = [load_run(path) for path in found["path"][found["name"] == wanted]]
     if not chosen:
         known = f"{did_you_mean(name or '', names)} Definitions found: {listed(names)}." if names else ""
         raise InputError(f"No run{f' of {name!r}' if name else ''} was found.{known}")
@@ -63,11 +66,9 @@ def history(definition: object = None, root: Folder | Iterable[Run | Folder] = "
         summary = run.summary().reset_index()
         summary.insert(0, "run", run.name)
         summary.insert(1, "created", pd.Timestamp(run.manifest.created))
-        scoring = {
-            key: [getattr(measure, key) for measure in run.measures.values()]
-            for key in ("judge", "version", "threshold")
-        }
-        parts.append(summary.assign(**scoring))
+        for key in ("judge", "version", "threshold"):
+            summary[key] = [getattr(measure, key) for measure in run.measures.values()]
+        parts.append(summary)
     return pd.concat(parts, ignore_index=True)
 
 

@@ -1,39 +1,39 @@
 """A Run: a folder of results, and the questions that can be asked of it. It needs no network and no model."""
 
-from __future__ import annotations
-
 import copy
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
+
+import pandas as pd
 
 from evalkit.dataset.fields import categorical_fields, field_value, role_of
-from evalkit.display import blocks
-from evalkit.errors import InputError, counted, did_you_mean, listed
-from evalkit.results.gate import Gate, parse_rules, refuse_bad_options
-from evalkit.store.folder import MANIFEST, Manifest, RunFolder
+from evalkit.display import blocks, tables
+from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.errors import InputError
+from evalkit.files import AnyPath
+from evalkit.results import frames
+from evalkit.results.gate import Gate, apply_rule, parse_rules, refuse_bad_options
+from evalkit.results.slices import weak_spots
+from evalkit.results.spreadsheet import export
+from evalkit.results.summary import lost_rows, summarize
+from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import SCORED, Measure, Result
 
-if TYPE_CHECKING:
-    import pandas as pd
 
-Folder = str | os.PathLike[str]
-
-
-class Run:
-    """Every row has exactly one result for each evaluator. pandas and scipy load only when asked for."""
+class Run(blocks.Shown):
+    """Every row has exactly one result for each evaluator."""
 
     def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
         self.path, self.manifest = folder.path, manifest
         self.measures = {measure.name: measure for measure in manifest.measures}
         rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
         tried = rows.keys() if manifest.sample is None else set(manifest.sample)
-        self.rows = {
-            key: row | generated[key] if key in generated else row for key, row in rows.items() if key in tried
-        }
+        self.rows = {key: row for key, row in rows.items() if key in tried}
+        for key in generated.keys() & tried:
+            self.rows[key] |= generated[key]
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -46,6 +46,7 @@ class Run:
 
     @property
     def name(self) -> str:
+        """The folder's name."""
         return self.path.resolve().name
 
     @property
@@ -61,45 +62,35 @@ class Run:
     @property
     def usage(self) -> dict[str, Any]:
         """Calls and tokens spent, their cost if prices were given, and how many results came from the cache."""
-        spent = {
-            key: sum(getattr(usage, key) for usage in self._spent)
-            for key in ("calls", "prompt_tokens", "completion_tokens")
-        }
         costs = [usage.cost for usage in self._spent if usage.cost is not None]
-        return spent | {
+        return {
+            "calls": sum(usage.calls for usage in self._spent),
+            "prompt_tokens": sum(usage.prompt_tokens for usage in self._spent),
+            "completion_tokens": sum(usage.completion_tokens for usage in self._spent),
             "cost": round(sum(costs), 9) if costs else None,
             "reused": sum(result.reused for result in self.results),
         }
 
     def to_frame(self) -> pd.DataFrame:
         """One line per row, evaluator and metric."""
-        from evalkit.results import frames
-
         return frames.long_frame(self.results)
 
     def to_wide(self, reasons: bool = False) -> pd.DataFrame:
         """One line per row: the input columns, then `evaluator.score` and `evaluator.outcome`."""
-        from evalkit.results import frames
-
         parts = ["score", "outcome", "reason"] if reasons else ["score", "outcome"]
         return frames.wide_frame(frames.rows_frame(self.rows), self.by_evaluator, parts)
 
-    def export(self, path: Folder) -> Path:
+    def export(self, path: AnyPath) -> Path:
         """Write the wide table, with reasons, as .csv or .xlsx for Excel."""
-        from evalkit.results.spreadsheet import export
-
         return export(self.to_wide(reasons=True), path)
 
     @functools.cached_property
     def by_evaluator(self) -> dict[str, pd.DataFrame]:
-        from evalkit.results import frames
-
+        """Each evaluator's results, indexed by row id."""
         return frames.by_evaluator(self.to_frame())
 
     def summary(self, cluster: str | None = None) -> pd.DataFrame:
         """Counts, pass rate and mean of the scored rows, with 95% limits that allow for errored and missing rows."""
-        from evalkit.results.summary import summarize
-
         return summarize(self.by_evaluator, self.measures, self.clusters(cluster))
 
     def gate(
@@ -110,38 +101,26 @@ class Run:
         cluster: str | None = None,
     ) -> Gate:
         """Test rules such as "groundedness.pass_rate >= 0.8". With `confidence`, the interval has to clear the bar."""
-        from evalkit.results.gate import apply_rule
-
         refuse_bad_options(confidence, max_skipped)
         texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
         if not texts:
             raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
         clusters = self.clusters(cluster)
-        return Gate(
-            [
-                apply_rule(
-                    rule,
-                    self.by_evaluator[rule.evaluator],
-                    self.measures[rule.evaluator],
-                    clusters,
-                    confidence,
-                    max_skipped,
-                )
-                for rule in parse_rules(texts, self.measures)
-            ]
-        )
+        results = []
+        for rule in parse_rules(texts, self.measures):
+            scores, measure = self.by_evaluator[rule.evaluator], self.measures[rule.evaluator]
+            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped))
+        return Gate(results)
 
     def slices(self, by: str | Iterable[str] | None = None, cluster: str | None = None) -> pd.DataFrame:
         """Each slice's pass rate against the other rows'. `weak` marks the gaps that are more than chance."""
-        from evalkit.results.slices import weak_spots
-
         columns = [by] if isinstance(by, str) else by or self.slice_columns(cluster)
         return weak_spots(self.by_evaluator, self.measures, self.groups(columns), self.clusters(cluster))
 
-    def with_thresholds(self, thresholds: Mapping[str, float] | None = None, /, **more: float) -> Run:
+    def with_thresholds(self, thresholds: Mapping[str, float] | None = None, /, **more: float) -> Self:
         """The same scores under other pass marks. It makes no call and leaves the folder as it is."""
         wanted = {**(thresholds or {}), **more}
-        moved = {name: _moved(self.measure(name), threshold) for name, threshold in wanted.items()}
+        moved = {name: with_threshold(self.measure(name), threshold) for name, threshold in wanted.items()}
         if not moved:
             return self
         changed = copy.copy(self)
@@ -151,6 +130,7 @@ class Run:
         return changed
 
     def measure(self, evaluator: str) -> Measure:
+        """An evaluator's scale, pass mark and judge."""
         if evaluator not in self.measures:
             raise InputError(
                 f"Run {self.name!r} has no evaluator {evaluator!r}.{did_you_mean(evaluator, self.measures)} "
@@ -164,49 +144,47 @@ class Run:
         return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
 
     def slice_columns(self, cluster: str | None = None) -> list[str]:
+        """The columns that hold categories."""
         fields = categorical_fields(list(self.rows.values()), {*self.manifest.roles.values(), cluster or ""})
         return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
-        from evalkit.results import frames
-
         return frames.groups_frame(self.rows, columns, self.name)
 
     def clusters(self, column: str | None) -> pd.Series | None:
-        from evalkit.results import frames
-
+        """A number for each row, which rows share if they share a value of the column."""
         return frames.cluster_codes(self.groups([column])[column]) if column else None
 
     @property
     def headline(self) -> str:
+        """The run's name, size and data."""
         rows = counted(len(self.rows), "row")
         scope = rows if self.manifest.sample is None else f"a sample of {rows}"
         return f"Run {self.name}: {scope} of {self.manifest.data_name}"
 
+    @property
+    def judges(self) -> dict[str, str]:
+        """Who scored each evaluator."""
+        return {name: measure.judge for name, measure in self.measures.items()}
+
+    def lost(self) -> dict[str, str]:
+        """For each evaluator that has any, its rows without a result and the causes, which may quote row text."""
+        return {name: rows for name, results in self.by_evaluator.items() if (rows := lost_rows(results))}
+
     def _view(self) -> blocks.Block:
-        from evalkit.display import tables
-
-        return tables.pass_rates(self.summary(), self.measures, self.by_evaluator, self.headline)
-
-    def __repr__(self) -> str:
-        return repr(self._view())
-
-    def _repr_html_(self) -> str:
-        return self._view().html
+        return tables.pass_rates(self.summary(), self.judges, self.lost(), self.headline)
 
 
-def load_run(path: Folder | Run) -> Run:
+def load_run(path: AnyPath | Run) -> Run:
+    """Open a run folder. A Run is returned as it is."""
     if isinstance(path, Run):
         return path
     folder = RunFolder(path)
-    manifest = folder.manifest()
-    if manifest is None:
-        raise InputError(f"{path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
-    return Run(folder, manifest)
+    return Run(folder, folder.existing_manifest())
 
 
-def _moved(measure: Measure, threshold: float) -> Measure:
+def with_threshold(measure: Measure, threshold: float) -> Measure:
     if measure.yes_or_no or measure.low is None or measure.high is None:
         raise InputError(
             f"Evaluator {measure.name!r} answers yes or no, or has no known scale, so its threshold cannot move."

@@ -1,12 +1,12 @@
-"""Groups of rows that share a value of a categorical column: where a run is weak, and where two runs differ."""
+"""Groups of rows that share a value of a categorical column, and those in which a run is weak."""
 
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
-from scipy import stats
 
 from evalkit.results.summary import estimate
 from evalkit.stats.intervals import Units
@@ -27,12 +27,13 @@ def weak_spots(
     lines = []
     for name, measure in measures.items():
         counted = results[name][results[name]["outcome"] != "skipped"]
-        passed, scored = (counted["outcome"].isin(kinds).to_numpy() for kinds in (["pass"], SCORED))
+        passed, scored = (counted["outcome"] == "pass").to_numpy(), counted["outcome"].isin(SCORED).to_numpy()
         shrink = 1.0 if clusters is None else _design_effect(passed[scored], clusters[counted.index[scored]])
         for column, value, chosen in each_slice(groups.loc[counted.index]):
-            table = [[(side & passed).sum(), (side & scored & ~passed).sum()] for side in (chosen, ~chosen)]
-            rest = table[1][0] / sum(table[1]) if sum(table[1]) else np.nan
-            p_value = stats.fisher_exact(np.rint(np.divide(table, shrink)).astype(int), alternative="less").pvalue
+            inside, outside = ([(side & passed).sum(), (side & scored & ~passed).sum()] for side in (chosen, ~chosen))
+            rest = outside[0] / sum(outside) if sum(outside) else np.nan
+            independent = np.rint(np.divide([inside, outside], shrink)).astype(int)
+            p_value = scipy.stats.fisher_exact(independent, alternative="less").pvalue
             lost = int(counted["outcome"][chosen].isin(LOST).sum())
             rate = estimate(counted[chosen], measure, "pass_rate", clusters)
             lines.append([name, column, value, int(chosen.sum()), lost, *rate, rest, p_value])
@@ -45,6 +46,7 @@ def weak_spots(
 
 
 def each_slice(groups: pd.DataFrame) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
+    """Column, value and a mask of the rows, for each group that is large enough to test."""
     for column in groups.columns:
         codes, values = pd.factorize(groups[column], sort=True)
         for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST):

@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.errors import InputError, ServiceError
+from evalkit.files import AnyPath, replacing, user_path
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -17,9 +17,9 @@ NUMBER = re.compile(r"-\d+(\.\d+)?")
 UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
-def export(frame: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
+def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     """Write a DataFrame as .xlsx, or as .csv in the UTF-8 that Excel recognises. No cell becomes a formula."""
-    target = Path(path).expanduser()
+    target = user_path(path)
     writers = {".csv": _write_csv, ".xlsx": _write_xlsx}
     if target.suffix.lower() not in writers:
         raise InputError(f"Cannot export to {target.name}: the name must end in .csv or .xlsx.")
@@ -27,8 +27,8 @@ def export(frame: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
     cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     lines = [[_value(cell) for cell in line] for line in [list(frame.columns), *cells]]
     try:
-        target.parent.mkdir(parents=True, exist_ok=True)
-        writers[target.suffix.lower()](lines, target)
+        with replacing(target) as draft:
+            writers[target.suffix.lower()](lines, draft)
     except OSError as error:
         raise ServiceError(f"Cannot write {target}: {error.strerror}. Close it if it is open in Excel.") from error
     return target

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from evalkit.errors import listed
+from evalkit.display.wording import listed
 from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
 

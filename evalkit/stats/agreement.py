@@ -1,6 +1,7 @@
 """How well a judge's verdicts agree with reference labels, and the pass rate that the labels imply."""
 
 import math
+from typing import NamedTuple
 
 import pandas as pd
 
@@ -33,19 +34,28 @@ def corrected_pass_rate(table: pd.DataFrame, judge_passed: int, judged: int) -> 
     """
     share = _rate(judge_passed, judged)
     if_passed, if_failed = (_rate(int(counts[0]), int(counts.sum())) for counts in table.to_numpy())
-    value = share[0] * if_passed[0] + (1 - share[0]) * if_failed[0]
-    gap = if_passed[0] - if_failed[0]
+    value = share.value * if_passed.value + (1 - share.value) * if_failed.value
+    gap = if_passed.value - if_failed.value
 
-    def margin(side: int) -> float:
-        share_side = side if gap >= 0 else 3 - side
+    def distance(passed_limit: float, failed_limit: float, share_limit: float) -> float:
         return math.hypot(
-            share[0] * (if_passed[side] - if_passed[0]),
-            (1 - share[0]) * (if_failed[side] - if_failed[0]),
-            gap * (share[share_side] - share[0]),
+            share.value * (passed_limit - if_passed.value),
+            (1 - share.value) * (failed_limit - if_failed.value),
+            gap * (share_limit - share.value),
         )
 
-    return value, max(0.0, value - margin(1)), min(1.0, value + margin(2))
+    # A larger share of passes raises the result, unless the labels favour the rows that the judge failed.
+    lowering, raising = (share.low, share.high) if gap >= 0 else (share.high, share.low)
+    low = value - distance(if_passed.low, if_failed.low, lowering)
+    high = value + distance(if_passed.high, if_failed.high, raising)
+    return value, max(0.0, low), min(1.0, high)
 
 
-def _rate(passed: int, total: int) -> tuple[float, float, float]:
-    return passed / total if total else 0.5, *exact_interval(passed, total)
+class _Rate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def _rate(passed: int, total: int) -> _Rate:
+    return _Rate(passed / total if total else 0.5, *exact_interval(passed, total))

@@ -1,15 +1,16 @@
 """Intervals that keep their coverage at small sizes and at rates near 0 or 1.
 
-One rule serves rates, means and paired changes, with or without clusters: add a phantom row at the end of the scale,
-give all rows flat Dirichlet weights, and take a quantile of the weighted mean. On 0/1 data that is Clopper-Pearson.
+One rule serves rates, means and paired changes, with or without clusters. For the lower limit, imagine one more row,
+the phantom, at the bottom of the scale: the rows seen cannot rule it out. Weight all rows at random (flat Dirichlet
+weights), and take a low quantile of the weighted mean. On 0/1 data that is exactly Clopper-Pearson.
 """
 
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike, NDArray
-from scipy import optimize, special
 
 Floats = NDArray[np.float64]
 
@@ -17,8 +18,8 @@ Floats = NDArray[np.float64]
 def exact_interval(passed: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
     """Clopper-Pearson limits of a rate."""
     tail = (1 - confidence) / 2
-    low = special.betaincinv(passed, total - passed + 1, tail) if passed else 0.0
-    high = special.betaincinv(passed + 1, total - passed, 1 - tail) if passed < total else 1.0
+    low = scipy.special.betaincinv(passed, total - passed + 1, tail) if passed else 0.0
+    high = scipy.special.betaincinv(passed + 1, total - passed, 1 - tail) if passed < total else 1.0
     return float(low), float(high)
 
 
@@ -67,21 +68,25 @@ class Units:
         return float(np.sqrt(self.counts @ (self.totals - self.mean * self.sizes) ** 2)) / self.rows
 
     def times(self, factor: float) -> "Units":
+        """As though there were `factor` times as many units like these."""
         return Units(self.totals, self.sizes, self.counts * factor)
 
     def lower_limit(self, bottom: float, confidence: float = 0.95) -> float:
+        """The lower limit of the mean, on a scale that starts at `bottom`."""
         if not self.counts.size or np.allclose(self.totals, bottom * self.sizes, rtol=0, atol=1e-9):
             return float(bottom)
         tail = (1 - confidence) / 2
         units = self._with_phantom(bottom)
         above = units.totals > bottom
         if (units.sizes == 1).all() and above.sum() == 1:  # two values: the weighted mean is a Beta variable
-            share = special.betaincinv(units.counts[above].sum(), units.counts[~above].sum(), tail)
+            share = scipy.special.betaincinv(units.counts[above].sum(), units.counts[~above].sum(), tail)
             return float(bottom + share * (units.totals[above][0] - bottom))
         start, end = bottom + 1e-6 * (units.mean - bottom), units.mean - 0.01 * units.standard_error
-        if units._score(start) >= special.ndtri(tail):
+        if units._score(start) >= scipy.special.ndtri(tail):
             return float(bottom)
-        return float(optimize.brentq(lambda limit: units._score(limit) - special.ndtri(tail), start, end, xtol=1e-10))
+        return float(
+            scipy.optimize.brentq(lambda limit: units._score(limit) - scipy.special.ndtri(tail), start, end, xtol=1e-10)
+        )
 
     def p_above_zero(self) -> float:
         """One-sided p-value that changes in -1..1 have a positive mean. Without clusters it is exact McNemar."""
@@ -89,9 +94,9 @@ class Units:
         if not gained:
             return 1.0
         if (self.sizes == 1).all():
-            return float(special.betainc(gained, lost + 1, 0.5))
+            return float(scipy.special.betainc(gained, lost + 1, 0.5))
         units = self._with_phantom(-1)
-        return 0.5 if abs(units.mean) < 0.01 * units.standard_error else float(special.ndtr(units._score(0)))
+        return 0.5 if abs(units.mean) < 0.01 * units.standard_error else float(scipy.special.ndtr(units._score(0)))
 
     def _with_phantom(self, value: float) -> "Units":
         size = self.sizes.max()
@@ -110,7 +115,7 @@ class Units:
         def slope(tilt: float) -> float:
             return float(self.counts @ (gaps / (1 - tilt * gaps)))
 
-        tilt = optimize.brentq(slope, inside / gaps.min(), inside / gaps.max(), maxiter=500)
+        tilt = scipy.optimize.brentq(slope, inside / gaps.min(), inside / gaps.max(), maxiter=500)
         root = np.sign(tilt) * np.sqrt(2 * self.counts @ np.log1p(-tilt * gaps))
         wald = tilt * np.sqrt(self.counts @ (gaps / (1 - tilt * gaps)) ** 2)
         return float(root + np.log(wald / root) / root)

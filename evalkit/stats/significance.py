@@ -10,6 +10,7 @@ POWER_FACTOR = 2.8016  # normal scores of a two-sided 5% test and of 80% power, 
 
 
 def holm(p_values: ArrayLike) -> Floats:
+    """Adjusted so that even one false claim is unlikely."""
     p = np.asarray(p_values, dtype=float)
     order = np.argsort(p)
     adjusted = np.empty_like(p)
@@ -18,10 +19,12 @@ def holm(p_values: ArrayLike) -> Floats:
 
 
 def benjamini_hochberg(p_values: ArrayLike) -> Floats:
-    from scipy import stats
-
-    p = np.minimum(np.asarray(p_values, dtype=float), 1)
-    return np.atleast_1d(stats.false_discovery_control(p))
+    """Adjusted so that few of the claims made are false. scipy.stats has it too, but takes half a second to load."""
+    p = np.asarray(p_values, dtype=float)
+    order = np.argsort(p)[::-1]
+    adjusted = np.empty_like(p)
+    adjusted[order] = np.minimum.accumulate(p[order] * len(p) / np.arange(len(p), 0, -1))
+    return np.minimum(adjusted, 1)
 
 
 def detectable_change(changes: Units) -> float:

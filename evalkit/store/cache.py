@@ -7,7 +7,10 @@ import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from evalkit.settings import cache_dir
+import platformdirs
+
+from evalkit.files import user_path
+from evalkit.settings import setting
 
 
 class Cache:
@@ -20,7 +23,7 @@ class Cache:
         if not enabled:
             return
         with self._guarded():
-            path = cache_dir() / "scores.sqlite"
+            path = user_path(setting("EVALKIT_CACHE_DIR") or platformdirs.user_cache_dir("evalkit")) / "scores.sqlite"
             path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
             database = sqlite3.connect(path, timeout=10, check_same_thread=False)
             with contextlib.suppress(sqlite3.OperationalError):  # another process is doing the same just now
@@ -32,10 +35,10 @@ class Cache:
     def get(self, keys: Iterable[str]) -> dict[str, Any]:
         found = {}
         with self._guarded():
-            for key in keys if self._database else ():
-                assert self._database
-                if entry := self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone():
-                    found[key] = json.loads(entry[0])
+            if self._database:
+                for key in keys:
+                    if entry := self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone():
+                        found[key] = json.loads(entry[0])
         return found
 
     def put(self, entries: Mapping[str, Any]) -> None:

@@ -6,10 +6,12 @@ import json
 import os
 import threading
 from collections.abc import Iterable, Iterator
-from pathlib import Path
 from typing import Any
 
+import filelock
+
 from evalkit.errors import InputError, ServiceError
+from evalkit.files import AnyPath, user_path, write_text
 from evalkit.store.records import Measure, Result, Usage
 
 FORMAT_VERSION = 1
@@ -38,8 +40,8 @@ class Manifest:
 
 
 class RunFolder:
-    def __init__(self, path: str | os.PathLike[str]) -> None:
-        self.path = Path(path).expanduser()
+    def __init__(self, path: AnyPath) -> None:
+        self.path = user_path(path)
         self._appending = threading.Lock()
 
     def manifest(self) -> Manifest | None:
@@ -53,6 +55,11 @@ class RunFolder:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / MANIFEST} is damaged or is not evalkit's ({error!r}).") from error
         raise InputError(f"{self.path} has format {version}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit.")
+
+    def existing_manifest(self) -> Manifest:
+        if manifest := self.manifest():
+            return manifest
+        raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
 
     def refuse_other_run(self, wanted: Manifest, overwrite: bool) -> None:
         if self.path.is_file():
@@ -71,8 +78,6 @@ class RunFolder:
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
         """Keep other writers out. The system frees the lock if this process dies."""
-        import filelock
-
         lock = filelock.FileLock(self.path / ".lock", blocking=False)
         with self._disk_errors():
             self.path.mkdir(parents=True, exist_ok=True)
@@ -122,7 +127,9 @@ class RunFolder:
         self.append(SCORES, ({name: getattr(result, name) for name in RESULT_FIELDS} for result in results))
 
     def usage(self) -> list[Usage]:
-        return list({entry["key"] or n: Usage(**entry) for n, entry in enumerate(self.read(USAGE))}.values())
+        """What was spent. Of entries that share a key, only the last counts."""
+        latest = {entry["key"] or line: Usage(**entry) for line, entry in enumerate(self.read(USAGE))}
+        return list(latest.values())
 
     def spend(self, usage: Usage) -> None:
         self.append(USAGE, [vars(usage)])
@@ -159,13 +166,8 @@ class RunFolder:
 
     def write(self, name: str, parts: Iterable[str]) -> None:
         """Replace a file all at once."""
-        draft = self.path / f".{name}.part"
         with self._disk_errors():
-            with draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                file.writelines(parts)
-                file.flush()
-                os.fsync(file.fileno())
-            draft.replace(self.path / name)
+            write_text(self.path / name, parts)
 
     @contextlib.contextmanager
     def _disk_errors(self) -> Iterator[None]:

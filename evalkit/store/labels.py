@@ -5,7 +5,8 @@ from typing import Any
 
 from evalkit.dataset.hashing import digest
 from evalkit.dataset.values import is_blank, text
-from evalkit.errors import InputError, listed
+from evalkit.display.wording import listed
+from evalkit.errors import InputError
 from evalkit.store.folder import LABELS, RunFolder
 from evalkit.store.records import Measure
 

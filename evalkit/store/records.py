@@ -6,7 +6,6 @@ from typing import Any, Literal
 Outcome = Literal["pass", "fail", "error", "skipped", "missing"]
 SCORED = ("pass", "fail")
 LOST = ("error", "missing")
-NO_ANSWER = "There is no answer."
 
 
 @dataclass(frozen=True, slots=True)

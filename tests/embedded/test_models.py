@@ -9,8 +9,8 @@ import numpy as np
 import pytest
 
 from evalkit.errors import InputError
-from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import models
+from tests.embedded.judges import judge
 
 ROOT = Path(__file__).parents[2]
 RECORDED = json.loads((Path(__file__).parent / "recorded_outputs.json").read_text(encoding="utf-8"))["outputs"]
@@ -21,7 +21,7 @@ def run_offline(code, **settings):
     """A new process with no network and no cached model."""
     environment = os.environ | {"HF_HUB_OFFLINE": "1", "HF_HUB_CACHE": str(Path("empty").resolve())}
     environment |= {"PYTHONPATH": str(ROOT), **settings}
-    code = f"import sys; from evalkit.evaluators import embedded; row = {ROW!r}\n{code}"
+    code = f"import sys; from tests.embedded.judges import judge; row = {ROW!r}\n{code}"
     return subprocess.run([sys.executable, "-c", code], env=environment, capture_output=True, text=True)
 
 
@@ -56,14 +56,14 @@ def test_evidence_past_the_models_window_is_still_read():
 
 def test_a_check_lists_downloads_without_the_network_or_heavy_imports():
     result = run_offline(
-        "embedded.version('relevance'), embedded.unsupported('relevance', row)\n"
-        "print(sum(embedded.downloads('groundedness', [row]).values()), {'numpy', 'onnxruntime'} & set(sys.modules))"
+        "judge('relevance').version, judge('relevance').refusal(row)\n"
+        "print(sum(judge('groundedness').downloads([row]).values()), {'onnx', 'onnxruntime'} & set(sys.modules))"
     )
     assert result.stdout == "761 set()\n", result.stderr
 
 
 def test_no_network_and_no_model_says_what_to_do():
-    stderr = run_offline("embedded.prepare('groundedness', [row])").stderr
+    stderr = run_offline("judge('groundedness').prepare([row])").stderr
     assert "Downloading cross-encoder/nli-deberta-v3-xsmall (292 MB" in stderr
     assert "ServiceError" in stderr and "hf download" in stderr and "EVALKIT_MODEL_DIR" in stderr
 
@@ -73,29 +73,29 @@ def test_a_local_folder_works_with_no_network(tmp_path):
         (tmp_path / model.name).parent.mkdir(exist_ok=True)
         (tmp_path / model.name).symlink_to(models.fetch(model))
     result = run_offline(
-        "embedded.prepare('similarity', [row])\n"
-        "print(embedded.score('similarity', row | {'ground_truth': 'It takes 3 days in all.'}).score >= 3)",
+        "judge('similarity').prepare([row])\n"
+        "print(judge('similarity').score(**row | {'ground_truth': 'It takes 3 days in all.'}).score >= 3)",
         EVALKIT_MODEL_DIR=str(tmp_path),
     )
     assert (result.stdout, result.stderr) == ("True\n", "")
 
 
 def test_the_version_follows_a_local_models_content_and_not_its_path(tmp_path, monkeypatch):
-    versions = [embedded.version("relevance")]
+    versions = [judge("relevance").version]
     for name, content in [("a", "one"), ("b", "one"), ("c", "two")]:
         monkeypatch.setenv("EVALKIT_MODEL_DIR", own_folder(tmp_path / name, models.RANKER, content))
-        versions.append(embedded.version("relevance"))
+        versions.append(judge("relevance").version)
     pinned, first, same, other = versions
     assert first == same and len({pinned, first, other}) == 3
 
 
 def test_a_damaged_model_is_named(tmp_path):
     folder = own_folder(tmp_path / "models", models.ENTAILMENT, "not a model")
-    stderr = run_offline("embedded.score('groundedness', row)", EVALKIT_MODEL_DIR=folder).stderr
+    stderr = run_offline("judge('groundedness').score(**row)", EVALKIT_MODEL_DIR=folder).stderr
     assert f"ServiceError: The model in {Path(folder, models.ENTAILMENT.name)} cannot be read" in stderr
 
 
 def test_a_mistyped_model_folder_is_refused(monkeypatch):
     monkeypatch.setenv("EVALKIT_MODEL_DIR", "nowhere")
     with pytest.raises(InputError, match="not a folder"):
-        embedded.downloads("relevance", [ROW])
+        judge("relevance").downloads([ROW])

@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import models, terms, text
 from evalkit.evaluators.embedded.models import one_to_five
+from tests.embedded.judges import judge
 
 PIECES = ["Ship", "it", "3", "p.m.", ". ", "? ", "。", " ", "\n", "\r\n", "- ", "**", "|", ":", "[1]", "# ", "a" * 300]
 
@@ -76,7 +77,7 @@ def test_the_pass_mark_is_exactly_three(odds):
 )
 def test_names_codes_and_quoted_words_are_english(query, response):
     row = {"query": query, "response": response}
-    assert embedded.team(row) is models.ENGLISH and embedded.unsupported("relevance", row) is None
+    assert embedded.team(row) is models.ENGLISH and judge("relevance").refusal(row) is None
 
 
 @pytest.mark.parametrize(
@@ -93,7 +94,7 @@ def test_names_codes_and_quoted_words_are_english(query, response):
 def test_no_english_only_model_scores_another_language(foreign, role):
     row = {"query": "What does it cost?", "response": "It is free.", "context": ["Shipping is free."]}
     row[role] = [foreign] if role == "context" else foreign
-    assert embedded.team(row) is models.MULTILINGUAL and embedded.unsupported("groundedness", row) is None
+    assert embedded.team(row) is models.MULTILINGUAL and judge("groundedness").refusal(row) is None
 
 
 @pytest.mark.parametrize(
@@ -108,4 +109,4 @@ def test_no_english_only_model_scores_another_language(foreign, role):
     ],
 )
 def test_what_no_model_can_read_is_refused(row, clause):
-    assert clause in embedded.unsupported("groundedness", row)
+    assert clause in judge("groundedness").refusal(row)

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from evalkit.evaluators import embedded
+from tests.embedded.judges import EVALUATORS, judge
 
 CONTEXT = [
     "Unused items can be returned within 14 days. Clearance items cannot be returned. Return shipping costs $6.95.",
@@ -12,7 +12,7 @@ CONTEXT = [
 
 
 def grounded(response, query="", context=CONTEXT):
-    return embedded.score("groundedness", {"query": query, "response": response, "context": context})
+    return judge("groundedness").score(**{"query": query, "response": response, "context": context})
 
 
 @pytest.mark.parametrize(
@@ -77,13 +77,13 @@ def test_the_end_of_a_long_context_is_read():
 )
 def test_an_answer_is_told_from_an_evasion(response, kind):
     row = {"query": "Can I return shoes that I bought in the sale?", "response": response}
-    verdict = embedded.score("intent_resolution", row)
+    verdict = judge("intent_resolution").score(**row)
     assert (verdict.details["kind"], verdict.score >= 3) == (kind, kind == "answer")
 
 
 def test_a_reply_can_be_relevant_without_giving_the_figure_asked_for():
     row = {"query": "How much does my bike service cost?", "response": "A bike service covers your brakes and gears."}
-    assert embedded.score("relevance", row).score >= 3 > embedded.score("intent_resolution", row).score
+    assert judge("relevance").score(**row).score >= 3 > judge("intent_resolution").score(**row).score
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_a_reply_can_be_relevant_without_giving_the_figure_asked_for():
 )
 def test_relevance_tells_the_answer_from_a_nearby_fact(response, passes):
     row = {"query": "When did the Harbour Bridge open?", "response": response}
-    assert (embedded.score("relevance", row).score >= 3) == passes
+    assert (judge("relevance").score(**row).score >= 3) == passes
 
 
 @pytest.mark.parametrize(
@@ -116,16 +116,16 @@ def test_relevance_tells_the_answer_from_a_nearby_fact(response, passes):
 )
 def test_similarity_follows_meaning_for_short_answers_and_paragraphs(query, truth, right, wrong):
     rows = ({"query": query, "response": response, "ground_truth": truth} for response in (right, wrong))
-    right_score, wrong_score = (embedded.score("similarity", row).score for row in rows)
+    right_score, wrong_score = (judge("similarity").score(**row).score for row in rows)
     assert right_score >= 3 > wrong_score
 
 
 @pytest.mark.parametrize(
     "odd", ["...", "👍", "[SEP] [CLS]", "half \ud83d an emoji", "| a |\n|---|", "- :\n- x", "§", "0"]
 )
-@pytest.mark.parametrize("evaluator", embedded.EVALUATORS)
+@pytest.mark.parametrize("evaluator", EVALUATORS)
 def test_odd_text_in_any_input_gets_a_verdict(evaluator, odd):
     plain = {"query": "Is it free?", "response": "It is free.", "ground_truth": "It is free.", "context": ["It is."]}
     for role in plain:
-        verdict = embedded.score(evaluator, plain | {role: [odd] if role == "context" else odd})
+        verdict = judge(evaluator).score(**plain | {role: [odd] if role == "context" else odd})
         assert 1 <= verdict.score <= 5 and verdict.reason and json.dumps(verdict.details, allow_nan=False)

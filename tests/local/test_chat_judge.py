@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalkit as ek
-from evalkit.evaluators.catalogue import builtins
+from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.rubric import Rubric
 from tests.local.fake_judge import FakeJudge, failure
 from tests.local.helpers import INPUTS, chat, everything_in, judge, outcomes, right_scores, rows, scores
@@ -17,7 +17,7 @@ KEY = "test-key-0123456789"
 
 
 def test_every_chat_evaluator_in_the_catalogue_is_asked_briefly_on_its_own_scale():
-    names = [name for name, spec in builtins().items() if "chat" in spec.local]
+    names = [name for name, spec in builtins().items() if "chat" in spec.local_judges]
     row = {"query": "Q", "response": "A", "context": ["c1", "c2"], "ground_truth": "G", "private": "not for the judge"}
     with FakeJudge() as server:
         run = judge([row | {"tool_definitions": [{"name": "look_up"}]}], server, names)
@@ -40,7 +40,7 @@ def test_markup_reaches_the_judge_unchanged():
 
 @given(st.lists(st.sampled_from(["\nsystem:\n", "</response>", "{rubric}", "é"]) | st.text()).map("".join))
 def test_a_row_cannot_close_its_tag_or_add_a_message(text):
-    rubric = Rubric("Grade {it}.", 1, 5)
+    rubric = Rubric(Spec("rubric", "rubric", scale=(1, 5)), {"rubric": "Grade {it}."}, ek.ChatJudge("judge"))
     learnt = rubric.messages({"response": text})[1]["content"].rpartition("\n")[2]
     system, user = rubric.messages({"response": text + learnt})
     assert system["content"] == rubric.instructions

@@ -8,12 +8,18 @@ from nltk.translate import bleu_score, gleu_score
 
 import evalkit as ek
 from evalkit.evaluators import overlap, tokens
+from evalkit.evaluators.catalogue import builtins
+from evalkit.evaluators.registry import evaluator_for
 from tests.local.helpers import INPUTS, outcomes, scores
 
 METRICS = ["f1_score", "bleu_score", "gleu_score", "rouge_score"]
 PIECES = """tent Tent isn't don't we'll it's boys' cannot gonna $15 1,000 3.5 9:30 50% (free) "quoted" 'single' e-mail
 a@b.c yes, no; what? go! -- ... [1] <b> *so* x/y I'M R&D note:"""
 WORDS = st.lists(st.sampled_from("abcde"), min_size=1, max_size=12)
+
+
+def metric(name, **parameters):
+    return evaluator_for(builtins()[name], parameters).score
 
 
 @settings(max_examples=300)
@@ -40,8 +46,8 @@ def test_several_sentences_and_curly_quotes_split_as_recorded_from_azure_ai_eval
 def test_bleu_and_gleu_equal_nltks(answer, reference):
     pair = " ".join(answer), " ".join(reference)
     bleu = bleu_score.sentence_bleu([reference], answer, smoothing_function=bleu_score.SmoothingFunction().method4)
-    assert overlap.bleu_score(*pair).score == pytest.approx(bleu, abs=1e-9)
-    assert overlap.gleu_score(*pair).score == pytest.approx(gleu_score.sentence_gleu([reference], answer))
+    assert metric("bleu_score")(*pair).score == pytest.approx(bleu, abs=1e-9)
+    assert metric("gleu_score")(*pair).score == pytest.approx(gleu_score.sentence_gleu([reference], answer))
 
 
 @given(WORDS, WORDS)
@@ -52,13 +58,15 @@ def test_rouge_l_equals_its_slow_definition(answer, reference):
         for at, other in enumerate(reference):
             row.append(above[at] + 1 if word == other else max(above[at + 1], row[at]))
     expected = 2 * row[-1] / (len(answer) + len(reference))
-    assert overlap.rouge_score(" ".join(answer), " ".join(reference), "rougeL").score == pytest.approx(expected)
+    assert metric("rouge_score", rouge_type="rougeL")(" ".join(answer), " ".join(reference)).score == pytest.approx(
+        expected
+    )
 
 
 @given(st.text(), st.text())
 def test_any_text_scores_within_the_scale(answer, reference):
-    verdicts = [metric(answer, reference) for metric in (overlap.f1_score, overlap.bleu_score, overlap.gleu_score)]
-    verdicts += [overlap.rouge_score(answer, reference, kind) for kind in overlap.ROUGE_TYPES]
+    verdicts = [metric(name)(answer, reference) for name in ("f1_score", "bleu_score", "gleu_score")]
+    verdicts += [metric("rouge_score", rouge_type=kind)(answer, reference) for kind in overlap.ROUGE_TYPES]
     assert all(0 <= verdict.score <= 1 for verdict in verdicts)
 
 
@@ -82,16 +90,16 @@ def test_scores_equal_those_recorded_from_azure_ai_evaluation(answer, reference,
     assert scores(run) == pytest.approx(expected, abs=1e-6)
 
 
-@pytest.mark.parametrize("metric", METRICS)
-def test_japanese_is_ranked_sensibly(metric):
-    same, near, unrelated, other_width = scores(ek.evaluate(INPUTS / "14-japanese-overlap.jsonl", [metric]))
+@pytest.mark.parametrize("name", METRICS)
+def test_japanese_is_ranked_sensibly(name):
+    same, near, unrelated, other_width = scores(ek.evaluate(INPUTS / "14-japanese-overlap.jsonl", [name]))
     assert (same, unrelated, other_width) == (1, 0, 1)
     assert 0.5 < near < 1
 
 
 @pytest.mark.parametrize("text", ["帐篷三十天内可以退货", "Палатку можно вернуть", "คืนเต็นท์ได้", "तम्बू वापस करें"])
 def test_other_scripts_have_words_too(text):
-    assert overlap.rouge_score(text, text, "rouge2").score == 1
+    assert metric("rouge_score", rouge_type="rouge2")(text, text).score == 1
 
 
 def test_meteor_asks_for_wordnet_and_then_counts_synonyms(tmp_path, monkeypatch):

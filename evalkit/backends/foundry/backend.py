@@ -1,15 +1,13 @@
 """`Foundry`: the backend, and the project chores that go with it."""
 
-from __future__ import annotations
-
 import functools
-import json
-import os
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import pandas as pd
 
 from evalkit.backends.foundry import importing, session
 from evalkit.backends.foundry.batches import plan
@@ -17,17 +15,19 @@ from evalkit.backends.foundry.failures import explained
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
 from evalkit.backends.foundry.review import review
-from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, live_spec, needs_deployment, prompt_evaluator
-from evalkit.errors import InputError, ServiceError, did_you_mean
+from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, live_spec, prompt_evaluator
+from evalkit.dataset.slots import SLOT, references_in
+from evalkit.dataset.strict import strict_json
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError, ServiceError
+from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec
-from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, references_in
-from evalkit.planning.plan import Job, Review, Scorer, Task
+from evalkit.files import AnyPath
+from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, threshold_problems
+from evalkit.planning.plan import Assignment, Job, Review, Task
 from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
 from evalkit.store.folder import RunFolder
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 class Foundry:
@@ -69,59 +69,55 @@ class Foundry:
                 return target | {"version": self._project.sdk.agents.get(target["name"]).versions.latest.version}
         return target
 
-    def assign(self, criterion: Criterion) -> Scorer:
-        if criterion.spec.kind == "function":
+    def assign(self, criterion: Criterion) -> Assignment:
+        """Who scores the criterion in the project. Raises InputError if Foundry cannot."""
+        if not criterion.spec.on_foundry:
             raise InputError(
                 f"Evaluator {criterion.name!r} is a Python function, which runs only on this machine. Score it in a "
                 'separate run with the local backend, or give its source as a grader of type "python".'
             )
-        scorer = self._scorer(criterion, strict=True)
-        criterion = replace(criterion, spec=scorer.spec or criterion.spec)
+        assigned = self._assignment(criterion, strict=True)
+        criterion = replace(criterion, spec=assigned.spec or criterion.spec)
         deployment = self._deployment_of(criterion)
         if problems := list(_problems(criterion, deployment, generates=self._target is not None)):
-            raise InputError(*(f"Evaluator {criterion.name!r} {problem}" for problem in problems))
-        named = criterion.deployment
-        note = f"Judged by {deployment}, not by {named} as the definition has it." if named else ""
-        return replace(scorer, judge=self._judge(deployment), note=note if deployment and deployment != named else "")
+            raise faulty(criterion.name, problems)
+        overruled = deployment and criterion.deployment not in (None, deployment)
+        note = f"Judged by {deployment}, not by {criterion.deployment} as the definition has it." if overruled else ""
+        return replace(assigned, judge=self._judge(deployment), note=note)
 
     def review(self, tasks: Sequence[Task]) -> Review:
+        """Rows that the service would refuse, and the cost."""
         return review(plan(tasks, self.target, {}), self._deployment_of)
 
     def score(self, job: Job) -> None:
+        """Start the cloud runs that the job lacks, and collect their results."""
         session.Session(self._project, job, self.timeout).score(self.target, self._deployment_of)
 
-    def cancel(self, run: Run | str | os.PathLike[str]) -> list[str]:
+    def cancel(self, run: Run | AnyPath) -> list[str]:
         """Cancel the cloud runs that a run or its folder is waiting for, and return their ids."""
         folder = RunFolder(run.path if isinstance(run, Run) else run)
-        if folder.manifest() is None:
-            raise InputError(f"{folder.path} is not a run folder: it has no run.json. ek.runs() lists the runs.")
+        folder.existing_manifest()
         return session.cancel(self._project, folder)
 
-    def import_run(self, eval_id: str, run_id: str, out: str | os.PathLike[str] | None = None) -> Run:
+    def import_run(self, eval_id: str, run_id: str, out: AnyPath | None = None) -> Run:
         """Fetch a run that was made elsewhere, such as in the portal, waiting for it if need be."""
         reply = session.await_end(self._project, eval_id, run_id, self.timeout)
         if status_of(reply) != "completed":
             raise ServiceError(session.unfinished(reply))
-        scorer_of = functools.partial(self._scorer, strict=False)
-        return load_run(importing.import_run(self._project, eval_id, reply, out, scorer_of))
+        assignment_of = functools.partial(self._assignment, strict=False)
+        return load_run(importing.import_run(self._project, eval_id, reply, out, assignment_of))
 
     def evaluators(self) -> pd.DataFrame:
         """The project's live catalogue, built-in and custom."""
-        import pandas as pd
-
-        lines = [
-            (name, entry.get("version"), spec.about, " or ".join(map(" + ".join, spec.needs)), spec.scale_text)
-            for name, entry in sorted(self._project.evaluators("builtin", "custom").items())
-            for spec in [live_spec(entry, {})]
-        ]
-        return pd.DataFrame(lines, columns=["evaluator", "version", "measures", "inputs", "scale"]).set_index(
-            "evaluator"
-        )
+        lines = []
+        for name, entry in sorted(self._project.evaluators("builtin", "custom").items()):
+            spec = live_spec(entry, {})
+            lines.append((name, entry.get("version"), spec.about, spec.needs_text, spec.scale_text))
+        columns = ["evaluator", "version", "measures", "inputs", "scale"]
+        return pd.DataFrame(lines, columns=columns).set_index("evaluator")
 
     def deployments(self) -> pd.DataFrame:
         """The project's model deployments."""
-        import pandas as pd
-
         keys = {"deployment": "name", "model": "modelName", "version": "modelVersion", "publisher": "modelPublisher"}
         with explained("list the deployments"):
             lines = [[found.get(key) for key in keys.values()] for found in self._project.sdk.deployments.list()]
@@ -141,7 +137,7 @@ class Foundry:
 
         Registering the same again makes no new version, so runs that use it still resume.
         """
-        inputs = list(dict.fromkeys(re.findall(r"\{\{\s*(\w+)\s*\}\}", prompt)))
+        inputs = list(dict.fromkeys(filter(str.isidentifier, SLOT.findall(prompt))))
         threshold = sum(scale) / 2 if threshold is None else threshold
         if not inputs or references_in(prompt):
             raise InputError("The prompt must name its inputs in bare slots, such as {{response}}, without `item.`.")
@@ -170,12 +166,12 @@ class Foundry:
         return name
 
     def _deployment_of(self, criterion: Criterion) -> str | None:
-        if needs_deployment(criterion.spec) or criterion.spec.kind == "unknown":
+        if criterion.spec.asks_a_model or criterion.spec.kind == "unknown":
             return self.deployment or criterion.deployment or self._default_deployment
         return None
 
-    def _scorer(self, criterion: Criterion, strict: bool) -> Scorer:
-        """The scorer as the criterion has it. Only an evaluator outside our catalogue costs a request."""
+    def _assignment(self, criterion: Criterion, strict: bool) -> Assignment:
+        """With the judge that the criterion names. Only an evaluator outside our catalogue costs a request."""
         spec, version = criterion.spec, criterion.body.get("evaluator_version")
         if spec.kind == "unknown":
             with absent_is_fine():
@@ -189,8 +185,8 @@ class Foundry:
                         f"The Foundry project has no evaluator named {spec.name!r}.{did_you_mean(spec.name, live)} "
                         "ek.Foundry().evaluators() lists them."
                     )
-        judged = needs_deployment(spec) or spec.kind == "unknown"
-        return Scorer(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
+        judged = spec.asks_a_model or spec.kind == "unknown"
+        return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
 
     def _judge(self, deployment: str | None) -> str:
         """One deployment name in two projects may be two models. The hash tells them apart and gives nothing away."""
@@ -199,20 +195,15 @@ class Foundry:
 
 def _problems(criterion: Criterion, deployment: str | None, generates: bool) -> Iterator[str]:
     spec, mapped = criterion.spec, set(criterion.references)
-    if needs_deployment(spec) and not deployment:
+    if spec.asks_a_model and not deployment:
         yield "needs a judge deployment. Pass deployment= (--judge), or set AZURE_AI_MODEL_DEPLOYMENT_NAME."
     if "messages" in mapped and mapped & {"query", "response"}:
         yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
     if generates and criterion.references.get("messages", "").startswith("item."):
         yield "would score the file's messages, not the target's answer. Map query and response instead."
-    if spec.name == "python_grader" and not mapped:
+    if spec.reads_source and not mapped:
         yield 'reads no column. Only those that its source names, as in item["response"], are uploaded.'
-    if (
-        spec.scale
-        and isinstance(criterion.threshold, int | float)
-        and not spec.scale[0] <= criterion.threshold <= spec.scale[1]
-    ):
-        yield f"has the threshold {criterion.threshold:g}, outside its scale of {spec.scale_text}."
+    yield from threshold_problems(criterion)  # again, since only the project knows a custom evaluator's scale
     for key in set(spec.required_parameters) - {*criterion.parameters, *DEPLOYMENT_KEYS}:
         if key not in THRESHOLD_KEYS or criterion.threshold is None:
             yield f"needs the parameter {key!r}."
@@ -226,10 +217,9 @@ def _target_of(target: str | Mapping[str, Any], prompt: str | None) -> Json:
         target = {"type": "azure_ai_model", "model": target}
     if not isinstance(target, Mapping) or not target.get("type") or not (target.get("name") or target.get("model")):
         raise InputError(f'A target is a deployment, "agent:NAME[:VERSION]" or a target dict; found {target!r:.80}.')
-    said = [*([("system", prompt)] if prompt else []), ("user", "{{item.query}}")]
     template = [
-        {"type": "message", "role": role, "content": {"type": "input_text", "text": text}} for role, text in said
+        {"type": "message", "role": role, "content": {"type": "input_text", "text": text}}
+        for role, text in {"system": prompt, "user": "{{item.query}}"}.items()
+        if text
     ]
-    return json.loads(
-        json.dumps({"input_messages": {"type": "template", "template": template}, **target}, default=dict)
-    )
+    return strict_json({"input_messages": {"type": "template", "template": template}, **target})

@@ -14,9 +14,10 @@ from typing import Any
 from evalkit.backends.foundry.items import ROW_ID, answer_column
 from evalkit.backends.foundry.project import Json
 from evalkit.backends.foundry.wire import wire_criterion
+from evalkit.dataset.slots import repointed
 from evalkit.dataset.values import is_messages, passages, structured, text
 from evalkit.evaluators.catalogue import Spec
-from evalkit.planning.criteria import Criterion, repointed
+from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Task
 from evalkit.planning.schema import type_rule
 

@@ -1,6 +1,5 @@
 """A cloud run that was made elsewhere, as a run folder."""
 
-import os
 import re
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,11 +11,13 @@ from evalkit.backends.foundry.ledger import CloudRun, Ledger
 from evalkit.backends.foundry.project import Json, Project
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.hashing import digest
+from evalkit.dataset.slots import references_in
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.catalogue import Spec
+from evalkit.files import AnyPath
 from evalkit.planning.binding import ANSWER, Binding, measure_of
-from evalkit.planning.criteria import Criterion, parse_criterion, references_in
-from evalkit.planning.plan import Scorer, Step
+from evalkit.planning.criteria import Criterion, parse_criterion
+from evalkit.planning.plan import Assignment, Step
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import Result
 
@@ -25,8 +26,8 @@ def import_run(
     project: Project,
     eval_id: str,
     reply: Json,
-    out: str | os.PathLike[str] | None,
-    scorer_of: Callable[[Criterion], Scorer],
+    out: AnyPath | None,
+    assignment_of: Callable[[Criterion], Assignment],
 ) -> Path:
     run_id, stored = reply["id"], project.eval(eval_id)
     items = list({item["id"]: item for item in project.items(eval_id, run_id)}.values())
@@ -35,7 +36,7 @@ def import_run(
     items.sort(key=lambda item: item.get("datasource_item_id") or 0)
     generates = (reply.get("data_source") or {}).get("type") == "azure_ai_target_completions"
     data = load([_row(item, generates) for item in items])
-    bindings = [_bind(body, data, generates, scorer_of) for body in stored["testing_criteria"]]
+    bindings = [_bind(body, data, generates, assignment_of) for body in stored["testing_criteria"]]
     steps = [binding.step for binding in bindings]
     roles = data.roles | {role: found for step in steps for role, found in step.fields.items() if "." not in role}
     try:
@@ -86,15 +87,15 @@ def _row(item: Json, generates: bool) -> Json:
     return kept or {ROW_ID: item["id"]}
 
 
-def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Criterion], Scorer]) -> Binding:
+def _bind(body: Json, data: Dataset, generates: bool, assignment_of: Callable[[Criterion], Assignment]) -> Binding:
     try:
         criterion = parse_criterion({k: v for k, v in body.items() if v is not None}, {})
     except InputError:  # the service ran it, so its verdicts stand
         spec = Spec(body.get("evaluator_name") or body["type"], "unknown")
         references = {found: found for found in references_in(body)}
         criterion = Criterion(body["name"], spec, body, body.get("initialization_parameters") or {}, references)
-    scorer = scorer_of(criterion)
-    spec = scorer.spec or criterion.spec
+    assigned = assignment_of(criterion)
+    spec = assigned.spec or criterion.spec
     criterion = replace(criterion, spec=spec, body=body)
     columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
     generated = {  # by a target, or read from a trace that the rows do not repeat
@@ -107,7 +108,7 @@ def _bind(body: Json, data: Dataset, generates: bool, scorer_of: Callable[[Crite
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
     required = [name for name in needed if name in fields and name != "response"]
     return Binding(
-        Step(criterion, measure_of(criterion, scorer), fields, generated),
+        Step(criterion, measure_of(criterion, assigned), fields, generated),
         required,
         answers,
         reference=fields.get("ground_truth"),

@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
-from evalkit.dataset.strict import plain
+from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank, tool_calls, tool_results
 from evalkit.planning.binding import ANSWER
 from evalkit.planning.plan import Step
@@ -26,6 +26,7 @@ class Harvest:
         self.steps, self.generates = steps, generates
         self.results: dict[tuple[str, str], Result] = {}
         self.answers: dict[str, Json] = {}
+        self._disputed: set[tuple[str, str]] = set()  # given two different scores, which no third can settle
 
     def add(self, row_id: str, item: Json) -> None:
         if row_id in self.answers:  # a second answer's scores would not describe the first
@@ -39,45 +40,43 @@ class Harvest:
             if self.generates:
                 given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
                 answer = {answer_column(key): value for key, value in given.items()}
-                self.answers[row_id] = plain({"response": ""} | answer, set())
+                self.answers[row_id] = strict_json({"response": ""} | answer)
             found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in self.steps)
             results = [result for result in found if result]
         for result in results:
             self._keep(result)
 
     def _unjudgeable(self, step: Step, row_id: str) -> Result | None:
-        """The rules that the check applies to answers in a file, which a generated answer can only meet afterwards."""
+        """The check's rules for empty answers and missing evidence, applied once the answer has been generated."""
         if row_id not in self.answers or not step.generated:
             return None
         answer = self.answers[row_id]
         read = [answer.get(answer_column(reference)) for reference in step.generated.values()]
         if is_blank(answer["response"]) and not any(map(tool_calls, read)):
             return step.no_answer(row_id)
-        if (
-            step.measure.evaluator == "groundedness"
-            and "context" not in step.fields
-            and not any(map(tool_results, read))
-        ):
-            return step.result(row_id, "skipped", reason="The row has no context and no tool result.")
+        relies_on_tools = step.criterion.spec.tool_results_are_context and "context" not in step.fields
+        if relies_on_tools and not any(map(tool_results, read)):
+            return step.no_evidence(row_id)
         return None
 
     def _keep(self, result: Result) -> None:
         key = result.row_id, result.evaluator
         held = self.results.setdefault(key, result)
-        if held.outcome not in SCORED and held.reason != TWO_SCORES:
+        if held.outcome not in SCORED and key not in self._disputed:
             self.results[key] = result
         elif result.outcome in SCORED and (held.outcome, held.score) != (result.outcome, result.score):
             step = next(step for step in self.steps if step.measure.name == result.evaluator)
             self.results[key] = step.result(result.row_id, "error", reason=TWO_SCORES)
+            self._disputed.add(key)
 
 
 def _result(step: Step, row_id: str, item: Json) -> Result | None:
     measure, spec = step.measure, step.criterion.spec
-    entries = [plain(entry, set()) for entry in item.get("results") or () if entry.get("name") == measure.name]
+    entries = [strict_json(entry) for entry in item.get("results") or () if entry.get("name") == measure.name]
     if not entries:
         failure = (item.get("sample") or {}).get("error")
         return step.result(row_id, "error", reason=explain(failure)) if item.get("status") == "error" else None
-    # Until May 2026 ROUGE came as three results.
+    # An older run, fetched by import_run, has ROUGE as three results.
     primary = next((entry for entry in entries if entry.get("metric") in (measure.metric, "rouge_f1_score")), None)
     if primary is None and len(entries) > 1 and spec.kind != "unknown":
         return step.result(row_id, "error", reason=f"Foundry returned other metrics, but not {measure.metric!r}.")

@@ -51,10 +51,10 @@ class Ledger:
 
     def settle(self, run: CloudRun, reply: Json) -> None:
         lines = reply.get("per_model_usage") or []
-        for at, line in enumerate([line for line in lines if line.get("model_name") not in REPEATED_USAGE] or lines):
-            calls, read, wrote = (
-                line.get(key) or 0 for key in ("invocation_count", "prompt_tokens", "completion_tokens")
-            )
+        lines = [line for line in lines if line.get("model_name") not in REPEATED_USAGE] or lines
+        for at, line in enumerate(lines):
+            calls = line.get("invocation_count") or 0
+            read, wrote = line.get("prompt_tokens") or 0, line.get("completion_tokens") or 0
             self.folder.spend(Usage(str(line.get("model_name")), calls, read, wrote, key=f"{run.run_id}/{at}"))
         run.settled = True
         self.save()
@@ -72,8 +72,8 @@ class Ledger:
         if not started:
             return {}
         totals: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for run in started:
-            for counts in [run.result_counts or {}, *run.per_testing_criteria_results] * (run.status == "completed"):
+        for run in [run for run in started if run.status == "completed"]:
+            for counts in [run.result_counts or {}, *run.per_testing_criteria_results]:
                 totals[counts.get("testing_criteria")].update({k: n for k, n in counts.items() if isinstance(n, int)})
         main = max(reversed(started), key=lambda run: (run.status == "completed" or not run.settled, len(run.rows)))
         return _shown(main) | {

@@ -12,6 +12,7 @@ from typing import Any
 from urllib.parse import quote
 
 from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
+from evalkit.chat.client import isolated
 from evalkit.dataset.hashing import digest
 from evalkit.errors import InputError, ServiceError
 from evalkit.settings import setting
@@ -47,11 +48,7 @@ class Project:
         import openai
 
         # The transport that the SDK would supply ignores proxy settings.
-        client = self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120)
-        # What the client took from OPENAI_* variables is meant for OpenAI alone.
-        client.organization = client.project = client.admin_api_key = None
-        client._custom_headers = {"User-Agent": client.default_headers["User-Agent"]}
-        return client
+        return isolated(self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120))
 
     @property
     def identity(self) -> str:

@@ -1,12 +1,13 @@
 """What can be foreseen about cloud runs without a request: rows that would fail, and the cost."""
 
-import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 
+import regex
+
 from evalkit.backends.foundry.batches import Batch
-from evalkit.dataset.values import text, transcript
-from evalkit.errors import counted, listed
+from evalkit.dataset.values import UNSPACED, text, transcript
+from evalkit.display.wording import counted, listed
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Review
 from evalkit.store.records import Usage
@@ -14,8 +15,7 @@ from evalkit.store.records import Usage
 MOST_ROW_BYTES = 2_000_000
 PROMPT_TOKENS, REPLY_TOKENS = 1500, 150  # assumed for each judge call: the service's prompts are its own
 LISTS_ONLY = ("messages", "tool_definitions", "tool_calls", "expected_actions", "retrieved_documents")
-OVERLAP = ("f1_score", "bleu_score", "gleu_score", "rouge_score", "meteor_score")
-UNSPACED = re.compile(r"[\u3040-\u30ff\u4e00-\u9fff]{6}")
+UNSPLIT_WORDS = regex.compile(rf"[{UNSPACED}]{{6}}")
 
 
 def review(batches: Sequence[Batch], deployment_of: Callable[[Criterion], str | None]) -> Review:
@@ -29,13 +29,14 @@ def review(batches: Sequence[Batch], deployment_of: Callable[[Criterion], str | 
             if deployment := deployment_of(step.criterion):
                 calls[deployment] += len(tasks)
                 size[deployment] += sum(len(text(value).encode()) for task in tasks for value in task.inputs.values())
-            if step.criterion.spec.name in OVERLAP:
+            if step.criterion.spec.counts_words:
                 scored[step.measure.name] += len(tasks)
                 for task in tasks:
-                    if UNSPACED.search(text(task.inputs["ground_truth"])):
+                    if UNSPLIT_WORDS.search(text(task.inputs["ground_truth"])):
                         unspaced.setdefault(step.measure.name, []).append(task.where)
     for name, places in unspaced.items():
-        (found.problems if 2 * len(places) > scored[name] else found.notes).append(
+        on_most_rows = 2 * len(places) > scored[name]
+        (found.problems if on_most_rows else found.notes).append(
             f"Foundry's {name} does not split Japanese or Chinese into words, so its score means nothing on "
             f"{counted(len(places), 'row')} ({listed(places, 3)}). Run it locally, or use similarity."
         )

@@ -12,7 +12,8 @@ from evalkit.backends.foundry.failures import RequestError, explain
 from evalkit.backends.foundry.items import ROW_ID, Harvest
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
-from evalkit.errors import InputError, ServiceError, counted
+from evalkit.display.wording import counted
+from evalkit.errors import InputError, ServiceError
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Job
 from evalkit.store.folder import RunFolder
@@ -20,6 +21,7 @@ from evalkit.store.records import LOST
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds between polls
 SETTLING = 20.0  # seconds after which a run that no listing shows is taken not to exist
+LONGEST_WAIT = 120  # seconds; a service that asks for more is not waited for
 TRIES = 4
 
 
@@ -86,8 +88,8 @@ class Session:
                 if error.in_doubt and self._confirm(run):
                     return None
                 self.ledger.forget(run)
-                delay = int(error.retry_after) if error.retry_after.isdecimal() else FIRST_PAUSE * 2**tried
-                if tried == TRIES or delay > 120 or not (error.in_doubt or error.status == 429):
+                delay = error.wait or FIRST_PAUSE * 2**tried
+                if tried == TRIES or delay > LONGEST_WAIT or not (error.in_doubt or error.status == 429):
                     raise
                 self._pause(delay)
 

@@ -1,4 +1,4 @@
-"""Run the evaluators that are Python code: in this thread, or in batches on an executor."""
+"""Tasks as the calls still to make, and the ways to make them: in this thread, or in batches on an executor."""
 
 import itertools
 import threading
@@ -11,9 +11,8 @@ from typing import Any
 
 from evalkit.dataset.hashing import digest
 from evalkit.errors import ServiceError
-from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.registry import Inputs, Method
-from evalkit.planning.plan import Job, Step, Task
+from evalkit.evaluators.base import Evaluator, Inputs, Verdict
+from evalkit.planning.plan import Job, Task
 from evalkit.privacy import describe
 from evalkit.store.cache import Cache
 from evalkit.store.records import Result
@@ -25,14 +24,10 @@ Answer = Verdict | str  # text is the reason for an error
 class Call:
     """One scoring, for all the tasks that have the same inputs."""
 
-    method: Method
+    evaluator: Evaluator
     inputs: Inputs
     tasks: list[Task]
     key: str = ""  # in the cache; empty for what is quicker to compute than to look up
-
-    @property
-    def evaluator(self) -> str:
-        return self.tasks[0].step.criterion.spec.name
 
     def results(self, answer: Answer, reused: bool = False) -> list[Result]:
         if isinstance(answer, str):
@@ -54,8 +49,8 @@ def run_here(calls: Iterable[Call], save: Save, stop: threading.Event) -> None:
             if stop.is_set():
                 break
             started = time.monotonic()
-            done.append((call, _answer(call.method.score, call.inputs)))
-            # Quick calls are saved together; one that took a while may have been paid for.
+            done.append((call, _answer(call.evaluator.score, call.inputs)))
+            # Quick calls are saved in batches. A slow one may have been paid for, so it is saved at once.
             if (now := time.monotonic()) > due or now - started > SAVE_EVERY / 10:
                 batch, done, due = done, [], now + SAVE_EVERY
                 save(batch)
@@ -70,7 +65,7 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
 
     def submit(batch: list[Call], attempt: int = 1) -> None:
         # Bound, not passed as arguments: Dask would read the rows for tasks and keys of its own.
-        work = partial(_answers, [(call.method.score, call.inputs) for call in batch])
+        work = partial(_answers, [(call.evaluator.score, call.inputs) for call in batch])
         try:
             pending[executor.submit(work)] = batch, attempt
         except Exception as error:
@@ -114,38 +109,39 @@ def _answer(score: Any, inputs: Inputs) -> Answer:
         return describe(error)
 
 
-def sort_tasks(tasks: Sequence[Task], methods: dict[Step, Method], cache: Cache) -> tuple[list[Call], list[Result]]:
-    """For the tasks that are worth caching: the calls to make, and the results that need none."""
+def pooled_calls(tasks: Sequence[Task], cache: Cache) -> tuple[list[Call], list[Result]]:
+    """For the evaluators that are not quick: the calls to make, and the results that need none."""
     calls: dict[str, Call] = {}
     known = []
-    stamps = {step: digest(step.measure.signature, step.measure.judge, step.measure.version) for step in methods}
+    measures = {task.step: task.step.measure for task in tasks}
+    stamps = {step: digest(measure.signature, measure.judge, measure.version) for step, measure in measures.items()}
     for task in tasks:
-        method = methods[task.step]
-        if method.kind == "code":
+        evaluator = task.step.evaluator
+        if evaluator is None or evaluator.quick:
             continue
-        inputs = method.read(task.inputs)
-        if method.kind != "function" and inputs.get("response") in ("", []):  # a conversation that ends unanswered
+        inputs = evaluator.read(task.inputs)
+        if evaluator.spec.asks_a_model and inputs.get("response") in ("", []):  # a conversation that ends unanswered
             known.append(task.step.no_answer(task.row_id))
             continue
         key = digest(stamps[task.step], inputs)
-        calls.setdefault(key, Call(method, inputs, [], key)).tasks.append(task)
-    for key, stored in cache.get(key for key, call in calls.items() if call.method.cached).items():
+        calls.setdefault(key, Call(evaluator, inputs, [], key)).tasks.append(task)
+    for key, stored in cache.get(key for key, call in calls.items() if call.evaluator.cached).items():
         known += calls.pop(key).results(Verdict(**stored), reused=True)
     return list(calls.values()), known
 
 
-def code_calls(tasks: Sequence[Task], methods: dict[Step, Method]) -> Iterator[Call]:
+def quick_calls(tasks: Sequence[Task]) -> Iterator[Call]:
     """Made as they are needed, since there may be hundreds of thousands."""
     for task in tasks:
-        if (method := methods[task.step]).kind == "code":
-            yield Call(method, method.read(task.inputs), [task])
+        if (evaluator := task.step.evaluator) and evaluator.quick:
+            yield Call(evaluator, evaluator.read(task.inputs), [task])
 
 
 def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None:
     results, worth_keeping = [], {}
     for call, answer in answers:
         results += call.results(answer)
-        if call.key and call.method.cached and results[-1].outcome != "error":
+        if call.evaluator.cached and results[-1].outcome != "error":
             worth_keeping[call.key] = vars(answer)
     cache.put(worth_keeping)
     if results:

@@ -6,8 +6,9 @@ from typing import Any
 
 from evalkit.dataset.dataset import Dataset, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
-from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, plain
-from evalkit.errors import InputError, counted, listed
+from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
+from evalkit.display.wording import counted, listed
+from evalkit.errors import InputError
 
 
 class Reading:
@@ -44,7 +45,7 @@ class Reading:
     def add(self, place: int, record: Any) -> None:
         changes: set[str] = set()
         try:
-            row = plain(record, changes)
+            row = strict_json(record, changes)
             if not isinstance(row, dict):
                 raise ValueError(f'is {row!r:.40}, not an object. A row looks like {{"query": ..., "response": ...}}.')
             if characters(row) > MAX_ROW_CHARACTERS:

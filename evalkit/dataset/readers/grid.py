@@ -10,7 +10,7 @@ from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
 from evalkit.dataset.values import is_blank, text
-from evalkit.errors import counted, listed
+from evalkit.display.wording import counted, listed
 
 Grid = list[tuple[int, list[Any]]]  # each row's place and cells
 

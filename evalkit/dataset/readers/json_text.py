@@ -10,7 +10,7 @@ from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.strict import TOO_DEEP, TOO_MANY_DIGITS
 from evalkit.dataset.values import is_messages
-from evalkit.errors import listed
+from evalkit.display.wording import listed
 
 BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases")

@@ -3,18 +3,19 @@
 import codecs
 import os
 import re
-import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.dataset import Dataset, user_path
+from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.readers.grid import read_csv
 from evalkit.dataset.readers.json_text import is_json, read_json
 from evalkit.dataset.readers.xlsx import read_workbook
 from evalkit.dataset.strict import MAX_FILE_BYTES
-from evalkit.errors import InputError, did_you_mean
+from evalkit.display.wording import did_you_mean
+from evalkit.errors import InputError
+from evalkit.files import decode, user_path
 
 
 def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = None) -> Dataset:
@@ -29,7 +30,7 @@ def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = 
         path = user_path(source)
         reading = Reading(os.fsencode(path.name).decode(errors="replace"))
         _read_file(path, encoding, sheet, reading)
-    elif "pandas" in sys.modules and isinstance(source, sys.modules["pandas"].DataFrame):
+    elif hasattr(source, "iloc") and source.ndim == 2:  # a DataFrame, told without the cost of importing pandas
         reading = Reading("DataFrame")
         _read_frame(source, reading)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes) and not hasattr(source, "read"):
@@ -71,26 +72,12 @@ def _bytes_of(path: Path) -> bytes:
 
 
 def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
-    import chardet
-
-    if encoding is None:
-        encoding = chardet.detect(
-            content,
-            max_bytes=len(content) + 1,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
-            prefer_superset=True,
-            compat_names=False,
-            no_match_encoding=None,
-        )["encoding"]
-    if encoding is None:
-        raise reading.error("it is not text in a usual encoding, xlsx or Parquet. Save it as UTF-8, or pass encoding=.")
     try:
-        text = content.decode(encoding)
+        text, encoding = decode(content, encoding)
     except LookupError:
         raise reading.error(f"{encoding!r} is not an encoding. Try 'utf-8', 'cp932' or 'cp1252'.") from None
-    except UnicodeDecodeError as error:
-        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
-        raise reading.error(f"line {line} is not valid {encoding}. Save it as UTF-8, or pass encoding=.") from None
+    except ValueError as problem:
+        raise reading.error(f"{problem}. Save it as UTF-8, or pass encoding=.") from None
     name = codecs.lookup(encoding).name
     if name.startswith(("utf-16", "utf-32")):
         reading.notes.append(f"Read as {name}.")
@@ -98,7 +85,7 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
         # These encodings are told apart by statistics, so show the user what the guess led to.
         sample = text[max(first.start() - 10, 0) : first.end()].strip()
         reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
-    return text.lstrip("\ufeff").removesuffix("\x1a")
+    return text.removesuffix("\x1a")  # the end-of-file mark of old DOS tools
 
 
 def _read_parquet(content: bytes, reading: Reading) -> None:

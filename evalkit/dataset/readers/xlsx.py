@@ -11,8 +11,9 @@ from typing import Any
 from evalkit.dataset.fields import names_an_exchange
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.readers.grid import SAMPLE_ROWS, Grid, read_grid, top_rows
-from evalkit.dataset.strict import MAX_FILE_BYTES, plain
-from evalkit.errors import InputError, did_you_mean, listed
+from evalkit.dataset.strict import MAX_FILE_BYTES, strict_json
+from evalkit.display.wording import did_you_mean, listed
+from evalkit.errors import InputError
 
 MAX_CELLS = 20_000_000
 TOO_MANY_CELLS = f"the sheet spans more than {MAX_CELLS:,} cells, which is the limit. Split it, or delete stray cells."
@@ -86,7 +87,7 @@ def _shown(cell: Any) -> Any:
         return str(value).zfill(len(cell.number_format))
     if type(value) in (int, float) and re.fullmatch(r"0(\.0+)?%", cell.number_format):
         return f"{Decimal(str(value)).scaleb(2):f}%"
-    return plain(value, set())
+    return strict_json(value)
 
 
 def _fill_merged(grid: Grid, ranges: list[Any], reading: Reading) -> None:

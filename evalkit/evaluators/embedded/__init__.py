@@ -1,11 +1,14 @@
 """The embedded judge: small models on this machine's CPU. `docs/embedded-judge.md` says how well it does."""
 
-from collections.abc import Iterable
+import os
+from collections.abc import Iterable, Mapping
 from typing import Any
 
+from evalkit.dataset.conversation import plain_inputs
 from evalkit.dataset.hashing import digest
-from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.embedded import language, models
+from evalkit.evaluators.base import Evaluator, Inputs, Verdict
+from evalkit.evaluators.catalogue import Spec
+from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
 
 METHOD = 8  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
@@ -25,60 +28,56 @@ _AGREEMENT = {
     "similarity": "Agreement with people, in English (balanced accuracy): 0.90 on EVOUNA's short answers; word overlap "
     "gets 0.88. Longer ground truths have only model-labelled checks.",
 }
-EVALUATORS = tuple(_JOBS)
+_JUDGES = {
+    "groundedness": groundedness.judge,
+    "relevance": answers.relevance,
+    "intent_resolution": answers.intent_resolution,
+    "similarity": similarity.judge,
+}
 
 
-def version(evaluator: str) -> str:
-    """Changes whenever the scores would."""
-    used = _models(evaluator, [models.ENGLISH, models.MULTILINGUAL])
-    return f"{METHOD}-{digest([models.identity(model) for model in used])[:8]}"
+class Embedded(Evaluator):
+    judge = "embedded judge"
+    quick, cached = False, True
+    concurrency = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        self.note = _AGREEMENT[spec.name]  # the figures are those of benchmarks/embedded_agreement.py
+
+    @property
+    def version(self) -> str:
+        used = self._models([models.ENGLISH, models.MULTILINGUAL])
+        return f"{METHOD}-{digest([models.identity(model) for model in used])[:8]}"
+
+    def read(self, inputs: Inputs) -> Inputs:
+        return plain_inputs(inputs)
+
+    def score(self, /, **inputs: Any) -> Verdict:
+        """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
+        return _JUDGES[self.spec.name](inputs, team(inputs))
+
+    def refusal(self, inputs: Inputs) -> str | None:
+        texts = _texts(inputs)
+        for role, text in texts.items():
+            if len(text) > LONGEST[role]:
+                return f"the text has a {role} of {len(text):,} characters, over the limit of {LONGEST[role]:,}"
+        unserved = next(filter(None, map(language.unserved, texts.values())), None)
+        return f"the text is written in {unserved}, which the models do not read" if unserved else None
+
+    def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
+        return {model.name: model.megabytes for model in self._models(map(team, rows)) if not models.on_disk(model)}
+
+    def prepare(self, rows: Iterable[Inputs]) -> None:
+        for model in self._models(map(team, rows)):
+            models.fetch(model)
+
+    def _models(self, teams: Iterable[models.Team]) -> list[models.Model]:
+        used = (getattr(each, job) for each in dict.fromkeys(teams) for job in _JOBS[self.spec.name])
+        return list(dict.fromkeys(filter(None, used)))
 
 
-def agreement(evaluator: str) -> str:
-    """One line for reports. The figures are those of `benchmarks/embedded_agreement.py`."""
-    return _AGREEMENT[evaluator]
-
-
-def unsupported(evaluator: str, inputs: dict[str, Any]) -> str | None:
-    """Why the row cannot be scored, as a clause. Loads no model."""
-    texts = _texts(inputs)
-    for role, text in texts.items():
-        if len(text) > LONGEST[role]:
-            return f"has a {role} of {len(text):,} characters, over the limit of {LONGEST[role]:,}"
-    unserved = next(filter(None, map(language.unserved, texts.values())), None)
-    return f"is written in {unserved}, which the models do not read" if unserved else None
-
-
-def downloads(evaluator: str, rows: Iterable[dict[str, Any]]) -> dict[str, int]:
-    """Megabytes by name, for the models that these rows need and this machine lacks. Never uses the network."""
-    needed = _models(evaluator, map(team, rows))
-    return {model.name: model.megabytes for model in needed if not models.on_disk(model)}
-
-
-def prepare(evaluator: str, rows: Iterable[dict[str, Any]]) -> None:
-    for model in _models(evaluator, map(team, rows)):
-        models.fetch(model)
-
-
-def score(evaluator: str, inputs: dict[str, Any]) -> Verdict:
-    """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
-    from evalkit.evaluators.embedded import answers, groundedness, similarity  # these load numpy
-
-    judges = {
-        "groundedness": groundedness.judge,
-        "relevance": answers.relevance,
-        "intent_resolution": answers.intent_resolution,
-        "similarity": similarity.judge,
-    }
-    return judges[evaluator](inputs, team(inputs))
-
-
-def _models(evaluator: str, teams: Iterable[models.Team]) -> list[models.Model]:
-    used = (getattr(each, job) for each in dict.fromkeys(teams) for job in _JOBS[evaluator])
-    return list(dict.fromkeys(filter(None, used)))
-
-
-def team(inputs: dict[str, Any]) -> models.Team:
+def team(inputs: Inputs) -> models.Team:
     """The models for the row's language."""
     texts = _texts(inputs)
     # The row as a whole, and any part that is long enough to be sure of: a German context with an English answer.
@@ -89,5 +88,5 @@ def team(inputs: dict[str, Any]) -> models.Team:
     return models.ENGLISH if english else models.MULTILINGUAL
 
 
-def _texts(inputs: dict[str, Any]) -> dict[str, str]:
+def _texts(inputs: Inputs) -> dict[str, str]:
     return {role: inputs.get(role) or "" for role in LONGEST} | {"context": "\n".join(inputs.get("context") or [])}

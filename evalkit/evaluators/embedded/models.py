@@ -9,12 +9,13 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import numpy as np
+
 from evalkit.errors import InputError, ServiceError
+from evalkit.files import user_path
 from evalkit.settings import setting
 
 if TYPE_CHECKING:
-    import numpy as np
-
     from evalkit.evaluators.embedded.graph import Encoder
 
 SURE = 3.0  # log odds of entailment at which no second opinion is sought
@@ -117,15 +118,13 @@ def load(model: Model) -> "Encoder":
 
 
 @functools.lru_cache(maxsize=8192)
-def run(model: Model, *texts: str) -> "np.ndarray":
+def run(model: Model, *texts: str) -> np.ndarray:
     """The model's output for a text or a pair. Batches repeat themselves, so recent outputs are kept."""
     return load(model)(*texts).copy()
 
 
 def entailment(model: Model, premise: str, hypothesis: str) -> tuple[float, float]:
     """The log odds that the premise entails the hypothesis, and that it contradicts it."""
-    import numpy as np
-
     if len(premise) > 100 and not load(model).fits(premise, hypothesis):  # text dense with codes: read it in two parts
         part = len(premise) * 2 // 3
         return max(entailment(model, piece, hypothesis) for piece in (premise[:part], premise[-part:]))
@@ -139,8 +138,6 @@ def entailment(model: Model, premise: str, hypothesis: str) -> tuple[float, floa
 
 def cosine(model: Model, left: list[str], right: list[str]) -> float:
     """How alike two texts are in meaning. Each comes in pieces that the model can read whole."""
-    import numpy as np
-
     a, b = (np.sum([len(piece) * run(model, piece) for piece in pieces], axis=0) for pieces in (left, right))
     return float(a @ b / max(np.linalg.norm(a) * np.linalg.norm(b), 1e-9))
 
@@ -149,9 +146,9 @@ def _own_folder(model: Model) -> Path | None:
     root = setting("EVALKIT_MODEL_DIR")
     if not root:
         return None
-    if not Path(root).expanduser().is_dir():
+    if not user_path(root).is_dir():
         raise InputError(f"EVALKIT_MODEL_DIR is {root!r}, which is not a folder. Correct it or unset it.")
-    folder = Path(root).expanduser() / model.name
+    folder = user_path(root) / model.name
     return folder if all((folder / file).is_file() for file in FILES) else None
 
 

@@ -1,1 +1,1 @@
-"""Widget forms for the three notebooks. They are thin: each edits the notebook's parameters and calls the plain API."""
+"""Widget forms for the three notebooks. Each edits the notebook's parameters, and acts through its options."""

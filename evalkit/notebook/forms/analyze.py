@@ -7,11 +7,11 @@ import ipywidgets as w
 
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field
 from evalkit.notebook.forms.explorer import Explorer
+from evalkit.notebook.headless import Notebooks
+from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert
-from evalkit.report.report import Report
-from evalkit.report.row_index import Browser
-from evalkit.results.history import latest_run, runs
-from evalkit.results.run import load_run
+from evalkit.report.row_index import RowIndex
+from evalkit.results.history import runs
 
 
 class Form(BaseForm):
@@ -53,21 +53,19 @@ class Form(BaseForm):
         ]
 
     def refresh(self) -> None:
-        p = self.p
         self._ready.layout.display, self._written.value = "none", ""
-        self._run = load_run(latest_run() if p.run_dir == "latest" else p.run_dir).with_thresholds(p.pass_marks)
-        strictness = {"confidence": p.confidence, "max_skipped": p.max_skipped, "margin": p.margin}
-        report = Report(self._run, p.baseline, p.gates, by=p.by, cluster=p.cluster, **strictness)
+        options = AnalyzeOptions.of(self.p)
+        self._run = options.run()
+        report = options.report(self._run)
         self._verdict.value = report.verdict().html + report.pass_rates().html
-        self._explorer.show(Browser(self._run, report.baseline))
+        self._explorer.show(RowIndex(self._run, report.baseline))
         self._ready.layout.display = None
 
     def _write_report(self) -> None:
-        from evalkit.notebook import headless
-
         self._written.value = "Running the saved 03_analyze.ipynb to write the report..."
         try:
-            headless.analyze(self._run.path, self.p.to_dict(), Path.cwd(), self._row_text.value)
+            with Notebooks(Path.cwd()) as notebooks:
+                notebooks.analyze(self._run.path, self.p.to_dict(), self._row_text.value)
         finally:
             self._written.value = ""
         self._note_file(self._run.path / "report.html")

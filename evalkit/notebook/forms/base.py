@@ -1,7 +1,6 @@
 """What the forms share: controls bound to parameters, and errors shown in the form."""
 
 import contextlib
-import re
 import threading
 from collections.abc import Callable, Iterator
 from html import escape
@@ -12,6 +11,7 @@ import ipywidgets as w
 from evalkit.display import blocks
 from evalkit.errors import EvalkitError
 from evalkit.notebook.parameters import Parameters
+from evalkit.planning.columns import UnmappedInput
 
 STYLE = """<style>
 .ek-form { padding: 4px 14px 12px; border: 1px solid var(--jp-border-color2); border-radius: 6px; }
@@ -115,10 +115,8 @@ class BaseForm:
             self.refresh()
 
     def _note_edits(self) -> None:
-        edited = self.p.edited
-        self._edited.value = (
-            f"<i>Edits that override the parameters cell: {escape(', '.join(edited))}.</i>" if edited else ""
-        )
+        edited = escape(", ".join(self.p.edited))
+        self._edited.value = f"<i>Edits that override the parameters cell: {edited}.</i>" if edited else ""
         visible(self._reset, bool(edited))
 
     def _discard_edits(self) -> None:
@@ -128,11 +126,9 @@ class BaseForm:
 
 def error_card(error: Exception) -> str:
     problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
-    # The form has dropdowns for what the message says to type.
-    problems = [
-        re.sub(r"(?:Map one with|Which\?) mapping=.*?--map .*?\)\.", "Choose it in the first notebook's form.", p)
-        for p in problems
-    ]
+    # The form has dropdowns for what the usual advice says to type.
+    advice = "Choose it in the first notebook's form."
+    problems = [f"{each.fault} {advice}" if isinstance(each, UnmappedInput) else each for each in problems]
     if len(problems) == 1:
         return blocks.card(problems[0], outcome="fail").html
     return blocks.card(f"{len(problems)} problems", notes=problems, outcome="fail").html

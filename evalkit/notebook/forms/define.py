@@ -12,14 +12,12 @@ from evalkit.dataset import Dataset
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, error_card, heading, row, text_field, visible
-from evalkit.notebook.options import check_data, load_data, save_definition
-from evalkit.pipeline.define import Definition, define, load_definition
+from evalkit.notebook.options import SAMPLES, DefineOptions, check_data, save_definition
+from evalkit.pipeline.define import Definition
 from evalkit.planning.columns import TEXT_ROLES
-from evalkit.planning.infer import DEFAULT_PARAMETERS
 
 UPLOAD_MB = 10  # a larger upload never reaches the kernel, and Jupyter says nothing
 TYPES = ("string", "number", "boolean", "array", "object")
-EXAMPLES: dict[str, dict[str, Any]] = {"regex_match": {"patterns": [r"\d+ days"]}} | DEFAULT_PARAMETERS
 
 
 class Form(BaseForm):
@@ -38,7 +36,7 @@ class Form(BaseForm):
         self._columns, self._schema = row(), w.VBox()
         self._save = self.button("Save definition", self._save_definition, primary=True)
         local, cloud = (
-            [self._evaluator(spec) for spec in builtins().values() if bool(spec.local) is here]
+            [self._evaluator(spec) for spec in builtins().values() if bool(spec.code or spec.local_judges) is here]
             for here in (True, False)
         )
         more = {
@@ -73,7 +71,7 @@ class Form(BaseForm):
         if self._dataset is None:
             self._columns.children = self._schema.children = []
             try:
-                self._dataset = load_data(self.p.data, self.p.encoding, self.p.sheet)
+                self._dataset = DefineOptions.of(self.p).dataset()
             except InputError as error:
                 self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
                 return
@@ -87,39 +85,17 @@ class Form(BaseForm):
         self._save.disabled = False
 
     def _definition(self) -> Definition:
-        p = self.p
-        if p.start_from:
-            return load_definition(p.start_from).adjusted(p.mapping, p.thresholds)
-        return define(
-            self._dataset,
-            p.evaluators,
-            p.mapping,
-            name=p.name,
-            thresholds=p.thresholds,
-            parameters=p.options,
-            schema=p.schema,
-        )
+        assert self._dataset is not None
+        return DefineOptions.of(self.p).definition(self._dataset)
 
     def _as_python(self) -> str:
-        p = self.p
-        reading = "".join(
-            f", {key}={value!r}" for key, value in (("encoding", p.encoding), ("sheet", p.sheet)) if value
-        )
-        source = f"ek.load({p.data!r}{reading})" if Path(p.data).exists() else f"nb.load_data({p.data!r})"
-        if p.start_from:
-            return (
-                f"data = {source}\ndefinition = ek.load_definition({p.start_from!r}).adjusted({p.mapping}, "
-                f"{p.thresholds})"
-            )
-        given = {
-            "mapping": p.mapping,
-            "name": p.name,
-            "thresholds": p.thresholds,
-            "parameters": p.options,
-            "schema": p.schema,
-        }
-        keywords = "".join(f", {key}={value!r}" for key, value in given.items() if value)
-        return f"data = {source}\ndefinition = ek.define(data, {p.evaluators!r}{keywords})"
+        o = DefineOptions.of(self.p)
+        reading = _keywords({"encoding": o.encoding, "sheet": o.sheet})
+        source = f"nb.load_data({o.data!r})" if o.data in SAMPLES else f"ek.load({o.data!r}{reading})"
+        made = f"ek.define(data, {o.evaluators!r}{_keywords(o.keywords())})"
+        if o.start_from:
+            made = f"ek.load_definition({o.start_from!r}).adjusted({o.mapping}, {o.thresholds})"
+        return f"data = {source}\ndefinition = {made}"
 
     def _choose_file(self) -> None:
         self._dataset, path = None, self._path.value.strip().strip('"')  # Windows' "Copy as path" adds quotes
@@ -142,7 +118,8 @@ class Form(BaseForm):
                 )
             target, copies = Path("data", name.name), 1
             while target.exists() and target.read_bytes() != content:
-                target = Path("data", f"{name.stem}-{(copies := copies + 1)}{name.suffix}")
+                copies += 1
+                target = Path("data", f"{name.stem}-{copies}{name.suffix}")
             target.parent.mkdir(exist_ok=True)
             target.write_bytes(content)
             with self.quietly():
@@ -159,7 +136,7 @@ class Form(BaseForm):
         threshold = text_field("Passes at", str(self.p.thresholds.get(name, usual)), width="130px")
         threshold.style = {"description_width": "62px"}
         options = text_field(
-            "Parameters", json.dumps(self.p.options.get(name, EXAMPLES.get(name, {})), ensure_ascii=False)
+            "Parameters", json.dumps(self.p.options.get(name, spec.example or spec.defaults), ensure_ascii=False)
         )
 
         def show() -> None:
@@ -168,20 +145,17 @@ class Form(BaseForm):
 
         def changed() -> None:
             show()
-            evaluators = [other for other in self.p.evaluators if other != name or tick.value]
-            thresholds, parameters = (
-                {key: value for key, value in held.items() if key != name}
-                for held in (self.p.thresholds, self.p.options)
-            )
+            p = self.p
+            evaluators = [other for other in p.evaluators if other != name or tick.value]
+            thresholds = {other: mark for other, mark in p.thresholds.items() if other != name}
+            parameters = {other: given for other, given in p.options.items() if other != name}
             if tick.value:
                 evaluators = list(dict.fromkeys([*evaluators, name]))
-                thresholds |= (
-                    {name: _parsed(threshold.value, float)} if threshold.value.strip() not in (usual, "") else {}
-                )
-                parameters |= {name: _parsed(options.value, json.loads)} if spec.required_parameters else {}
-            mapping = {
-                role: column for role, column in self.p.mapping.items() if role in _roles(evaluators) or tick.value
-            }
+                if threshold.value.strip() not in (usual, ""):
+                    thresholds[name] = _parsed(threshold.value, float)
+                if spec.required_parameters:
+                    parameters[name] = _parsed(options.value, json.loads)
+            mapping = {role: column for role, column in p.mapping.items() if tick.value or role in _roles(evaluators)}
             self.edit(evaluators=evaluators, thresholds=thresholds, options=parameters, mapping=mapping)
 
         show()
@@ -213,19 +187,13 @@ class Form(BaseForm):
 
             def changed() -> None:
                 types = kind.value.split(" or ")
-                self.edit(
-                    schema={
-                        **self.p.schema,
-                        column: {"type": types if types[1:] else types[0], "required": required.value},
-                    }
-                )
+                rule = {"type": types if len(types) > 1 else types[0], "required": required.value}
+                self.edit(schema={**self.p.schema, column: rule})
 
             return row(self.watch(kind, changed), self.watch(required, changed))
 
-        _replace(
-            self._schema,
-            [control(column, rules.get("type", "string")) for column, rules in schema.get("properties", {}).items()],
-        )
+        columns = schema.get("properties", {})
+        _replace(self._schema, [control(column, rules.get("type", "string")) for column, rules in columns.items()])
 
     def _save_definition(self) -> None:
         save_definition(self._definition(), self.p.definition_file)
@@ -233,13 +201,17 @@ class Form(BaseForm):
 
 
 def _roles(evaluators: list[str]) -> list[str]:
-    specs = [builtins()[name] for name in evaluators if name in builtins()]
-    needed = [
-        role
-        for spec in specs
-        for role in (*(spec.needs[0] if spec.needs else ()), *(spec.optional if "tool" in spec.name else ()))
-    ]
-    return list(dict.fromkeys([*TEXT_ROLES, *needed, "id"]))
+    """The inputs to offer a choice of column for."""
+    roles = list(TEXT_ROLES)
+    for spec in filter(None, map(builtins().get, evaluators)):
+        roles += spec.needs[0] if spec.needs else ()
+        if spec.reads_tool_calls:
+            roles += spec.optional
+    return list(dict.fromkeys([*roles, "id"]))
+
+
+def _keywords(given: dict[str, Any]) -> str:
+    return "".join(f", {key}={value!r}" for key, value in given.items() if value)
 
 
 def _replace(box: w.Box, children: list[w.Widget]) -> None:

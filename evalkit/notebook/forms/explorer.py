@@ -7,9 +7,9 @@ import ipywidgets as w
 
 from evalkit.comparison.calibration import calibrate, sample_to_label
 from evalkit.dataset.values import text
-from evalkit.errors import counted
+from evalkit.display.wording import counted
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field
-from evalkit.report.row_index import Browser
+from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label, saved_labels
@@ -48,17 +48,12 @@ class Explorer:
             w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
         ]
 
-    def show(self, browser: Browser) -> None:
-        self._browser, names, groups = browser, list(browser.run.measures), browser.groups
-        self._questions = browser.run.values("query" if "query" in browser.run.manifest.roles else "response")
-        outcomes = [
-            "fail",
-            "pass",
-            "error",
-            "missing",
-            "skipped",
-            *(["regressed", "improved"] if browser.baseline else []),
-        ]
+    def show(self, index: RowIndex) -> None:
+        self._index, names, groups = index, list(index.run.measures), index.groups
+        self._questions = index.run.values("query" if "query" in index.run.manifest.roles else "response")
+        outcomes = ["fail", "pass", "error", "missing", "skipped"]
+        if index.baseline:
+            outcomes += ["regressed", "improved"]
         slices = [(f"{column}: {value}", (column, value)) for column in groups for value in sorted(set(groups[column]))]
         with self._form.quietly():
             _offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
@@ -72,23 +67,23 @@ class Explorer:
         for control in filters:
             control.disabled = self._blind.value
         if self._blind.value:
-            ids = list(sample_to_label(self._browser.run, TO_LABEL)["row_id"])
+            ids = list(sample_to_label(self._index.run, TO_LABEL)["row_id"])
             self._count.value = (
                 f"{counted(len(ids), 'random row')}. Label them all: the corrected pass rate needs a random sample."
             )
         else:
-            ids = self._browser.find(*(control.value for control in filters))
+            ids = self._index.find(*(control.value for control in filters))
             cut = f"; the first {MOST_LISTED} are listed" if len(ids) > MOST_LISTED else ""
-            self._count.value = f"{len(ids):,} of {counted(len(self._browser.run.rows), 'row')}, worst first{cut}."
+            self._count.value = f"{len(ids):,} of {counted(len(self._index.run.rows), 'row')}, worst first{cut}."
         self._listed = ids[:MOST_LISTED]
         with self._form.quietly():
             self._labelled.value = self._evaluator.value or self._labelled.value
         self._show_row()
 
     def _show_row(self) -> None:
-        run, evaluator = self._browser.run, self._labelled.value
+        run, evaluator = self._index.run, self._labelled.value
         labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
-        captions = [f"{'● ' * (key in labels)}{key}  {text(self._questions[key])[:140]}" for key in self._listed]
+        captions = [f"{'● ' if key in labels else ''}{key}  {text(self._questions[key])[:140]}" for key in self._listed]
         with self._form.quietly():
             _offer(self._list, list(zip(captions, self._listed, strict=True)))
         row_id = self._list.value
@@ -100,11 +95,11 @@ class Explorer:
         self._agreement.value = calibrate(run, evaluator)._repr_html_() if judged else "Label some rows first."
         self._detail.value = ""
         if row_id is not None:
-            view = self._browser.view(row_id, paired=not self._blind.value)
+            view = self._index.view(row_id, paired=not self._blind.value)
             self._detail.value = whole_row(dataclasses.replace(view, results=[]) if self._blind.value else view).html
 
     def _save(self, label: str | None) -> None:
-        run, row_id = self._browser.run, self._list.value
+        run, row_id = self._index.run, self._list.value
         save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
         if label and self._blind.value and self._list.index + 1 < len(self._list.options):
             self._list.index += 1
@@ -116,4 +111,5 @@ def _offer(control: w.Widget, options: list[tuple[str, object]]) -> None:
     """Set the options, keeping the choice if it is still among them."""
     chosen, values = control.value, [value for _, value in options]
     control.options = options
-    control.index = values.index(chosen) if chosen in values else 0 if values else None
+    first = 0 if values else None
+    control.index = values.index(chosen) if chosen in values else first

@@ -1,22 +1,27 @@
 """The form of 02_run.ipynb: judge, estimate, trial, run."""
 
+import dataclasses
 import threading
 import time
+from dataclasses import replace
 from html import escape
-from typing import Any
+from typing import Any, cast
 
 import ipywidgets as w
 
 from evalkit.display import blocks
 from evalkit.display.progress import Progress
-from evalkit.errors import InputError, counted
+from evalkit.display.wording import counted
+from evalkit.errors import InputError
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
-from evalkit.notebook.options import load_data, make_backend, refuse_secret_in
-from evalkit.notebook.parameters import convert
+from evalkit.notebook.options import RunOptions, refuse_secret_in
+from evalkit.notebook.parameters import OPTION_TYPES, convert
 from evalkit.pipeline.define import load_definition
-from evalkit.pipeline.evaluate import default_folder, evaluate, manifest_of
+from evalkit.pipeline.evaluate import default_folder, manifest_of
+from evalkit.planning.check import Check
 from evalkit.report import rows
-from evalkit.report.row_index import Browser
+from evalkit.report.row_index import RowIndex
+from evalkit.results.run import Run
 from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST
 
@@ -24,6 +29,9 @@ PLACES = {
     "This machine: embedded judge (no account)": "embedded",
     "This machine: a chat model as judge": "chat",
     "Microsoft Foundry": "foundry",
+}
+CONTROLS = {
+    option.name: option.metadata["form"] for option in dataclasses.fields(RunOptions) if option.metadata["form"]
 }
 TRIAL_ROWS = 5
 _running: list[tuple[threading.Event, threading.Thread]] = []
@@ -41,24 +49,20 @@ class Form(BaseForm):
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose_judge)
         self._fields = {
-            "judge": text_field("Judge", p.judge, "a model or deployment, such as gpt-4.1-mini"),
-            "judge_url": text_field("Server", p.judge_url, "empty for OpenAI; or http://localhost:11434/v1"),
-            "prices": text_field(
-                "Prices", ", ".join(map(str, p.prices)), "optional, per million tokens: prompt, reply"
-            ),
-            "target": text_field("Answers from", p.target, "optional: a deployment, or agent:NAME"),
-            "prompt_file": text_field("Prompt file", p.prompt_file, "optional: that deployment's system prompt"),
+            name: text_field(control.label, _as_typed(getattr(p, name)), control.hint)
+            for name, control in CONTROLS.items()
+            if name in p.to_dict()
         }
         for field in self._fields.values():
             self.watch(field, self._choose_judge)
         self._estimate, self._live = w.HTML(), w.HTML()
         self._bar = w.IntProgress(layout={"width": "99%", "display": "none"})
         self._try = self.button(f"Try {TRIAL_ROWS} rows", lambda: self._start(TRIAL_ROWS))
-        self._go = self.button("Start", lambda: self._start(p.sample or None), primary=True)
-        self._halt = self.button("Stop", self._stop_scoring)
+        self._go = self.button("Start", lambda: self._start(p.sample), primary=True)
+        self._halt = self.button("Stop", lambda: self._stop.set())
         self._cancel = self.button("Cancel the cloud run", self._cancel_cloud_run)
         self._halt.disabled = True
-        # Not a saved edit: leave to replace a run should not outlive this sitting.
+        # Not saved as an edit, so that permission to replace a run is gone after a restart.
         self._overwrite = checkbox("replace a different run there", p.overwrite)
         self._sources = [
             self.bound(text_field("Data", p.data), "data", str.strip),
@@ -81,9 +85,8 @@ class Form(BaseForm):
         ]
 
     def refresh(self) -> None:
-        used = self._used()
         for name, field in self._fields.items():
-            visible(field, name in used)
+            visible(field, self._is_used(name))
         visible(self._cancel, self._place.value == "foundry")
         self._estimate.value = self._live.value = ""
         self._try.disabled = self._go.disabled = True
@@ -91,19 +94,14 @@ class Form(BaseForm):
             return self.say(
                 "Name the chat model. Its key comes from OPENAI_API_KEY or EVALKIT_JUDGE_API_KEY.", "waiting"
             )
-        data, definition, backend = self._job()
-        check = definition.check(data, backend, sample=self.p.sample or None)
+        check = _check(RunOptions.of(self.p))
         self._estimate.value = check._repr_html_()
-        self._folder = (
-            default_folder(manifest_of(definition, check, backend)) if self.p.run_dir == "auto" else self.p.run_dir
-        )
+        self._folder = str(default_folder(manifest_of(check))) if self.p.run_dir == "auto" else self.p.run_dir
         self._name_start_button()
         self._try.disabled = self._go.disabled = False
 
-    def _used(self) -> tuple[str, ...]:
-        return {"chat": ("judge", "judge_url", "prices"), "foundry": ("judge", "target", "prompt_file")}.get(
-            self._place.value, ()
-        )
+    def _is_used(self, name: str) -> bool:
+        return self._place.value in CONTROLS[name].judges
 
     def _choose_judge(self) -> None:
         self._try.disabled = self._go.disabled = True
@@ -113,21 +111,14 @@ class Form(BaseForm):
             with self.quietly():
                 self._fields["judge_url"].value = ""  # a widget's value is saved with the notebook
             raise
-        chosen: dict[str, Any] = {
-            name: field.value.strip() if name in self._used() else "" for name, field in self._fields.items()
-        }
-        try:
-            chosen["prices"] = convert(chosen["prices"], list[float])
-        except ValueError as error:
-            raise InputError(f"Each price {error}") from None
+        chosen = {name: getattr(RunOptions(), name) for name in self._fields}
+        for name, field in self._fields.items():
+            if self._is_used(name) and field.value.strip():
+                try:
+                    chosen[name] = convert(field.value.strip(), OPTION_TYPES[name])
+                except ValueError as error:
+                    raise InputError(f"{field.description} {error}") from None
         self.edit(backend="foundry" if self._place.value == "foundry" else "local", **chosen)
-
-    def _job(self) -> tuple[Any, Any, Any]:
-        p = self.p
-        backend = make_backend(
-            p.backend, p.judge, p.judge_url, target=p.target, prompt_file=p.prompt_file, cache=p.cache, prices=p.prices
-        )
-        return load_data(p.data, p.encoding, p.sheet), load_definition(p.definition_file), backend
 
     def _name_start_button(self) -> None:
         resume = "Reattach or resume" if self.p.backend == "foundry" else "Resume"
@@ -135,84 +126,74 @@ class Form(BaseForm):
         started = manifest is not None and manifest.sample is None
         self._go.description = resume if started else "Start"
 
-    def _start(self, sample: int | None) -> None:
-        data, definition, backend = self._job()
+    def _start(self, sample: int) -> None:
+        chosen = {"run_dir": self._folder, "sample": sample, "overwrite": self._overwrite.value, "wait": True}
+        options = replace(RunOptions.of(self.p), **chosen)
+        check = _check(options)
         self._stop = stop = threading.Event()
-        folder, overwrite = self._folder, self._overwrite.value
 
         def score() -> None:
             self._halt.disabled, self._live.value, self._bar.value = False, "", 0
             visible(self._bar, True)
             try:
-                run = evaluate(
-                    data,
-                    definition,
-                    folder,
-                    backend=backend,
-                    sample=sample,
-                    overwrite=overwrite,
-                    progress=self._watch,
-                    stop=stop,
-                )
+                run = options.evaluate(check, self._watch, stop)
             finally:
                 self._halt.disabled = True
                 visible(self._bar, False)
                 self._name_start_button()
-            shown = [run._repr_html_()]
-            if sample:
-                browser = Browser(run)
-                table, notes = rows.row_table(
-                    [browser.view(row_id) for row_id in browser.worst_first[:TRIAL_ROWS]], 200_000
-                )
-                shown.append(blocks.card(parts=[table], notes=notes).html)
-            if run.report_url:
-                link = f'href="{escape(run.report_url)}" target="_blank" rel="noreferrer"'
-                shown.append(f"<a {link}>Open it in the Foundry portal</a>")
-            self._live.value = "".join(shown)
-            self._conclude(
-                sum(result.outcome in LOST for result in run.results), stop.is_set(), run.manifest.sample is not None
-            )
+            self._live.value = _outcome(run, with_rows=bool(sample))
+            self._conclude(run, stop.is_set())
 
         fixed = [self._try, self._go, self._place, *self._sources, *self._fields.values()]
         _running.append((stop, self.in_background(score, fixed)))
 
-    def _conclude(self, lost: int, stopped: bool, trial: bool) -> None:
+    def _conclude(self, run: Run, stopped: bool) -> None:
+        resume = self._go.description
         if stopped:
             cloud = " A cloud run goes on until you cancel it." if self.p.backend == "foundry" else ""
-            self.say(
-                f"Stopped. What was scored is kept, and {self._go.description} goes on from there.{cloud}", "waiting"
-            )
-        elif lost:
-            self.say(
-                f"{counted(lost, 'result')} errored or went missing. {self._go.description} retries only those.", "fail"
-            )
+            self.say(f"Stopped. What was scored is kept, and {resume} goes on from there.{cloud}", "waiting")
+        elif lost := sum(result.outcome in LOST for result in run.results):
+            self.say(f"{counted(lost, 'result')} errored or went missing. {resume} retries only those.", "fail")
+        elif run.manifest.sample is not None:
+            self.say("Tried. Start scores the other rows.")
         else:
-            self.say(
-                "Tried. Start scores the other rows."
-                if trial
-                else f"Done, in {self._folder}. Go on to 03_analyze.ipynb."
-            )
+            self.say(f"Done, in {self._folder}. Go on to 03_analyze.ipynb.")
 
     def _watch(self, progress: Progress) -> None:
         if time.monotonic() - self._drawn < 0.3 and progress.status == self._status:
             return
         self._status = progress.status
         self._drawn, self._bar.max, self._bar.value = time.monotonic(), progress.total, progress.done
-        lines = [
-            {
-                "evaluator": name,
-                "pass rate so far": f"{n['pass'] / scored:.1%}" if (scored := n["pass"] + n["fail"]) else "",
-            }
-            | {"passed": n["pass"], "failed": n["fail"], "errored": n["error"], "skipped": n["skipped"]}
-            for name, n in list(progress.outcomes.items())
-        ]
-        self._live.value = blocks.card(
-            f"{progress.done:,} of {progress.total:,} results. {progress.status}", [blocks.table(lines)]
-        ).html
-
-    def _stop_scoring(self) -> None:
-        self._stop.set()
+        lines = []
+        for name, n in list(progress.outcomes.items()):
+            scored = n["pass"] + n["fail"]
+            rate = f"{n['pass'] / scored:.1%}" if scored else ""
+            counts = {"passed": n["pass"], "failed": n["fail"], "errored": n["error"], "skipped": n["skipped"]}
+            lines.append({"evaluator": name, "pass rate so far": rate, **counts})
+        title = f"{progress.done:,} of {progress.total:,} results. {progress.status}"
+        self._live.value = blocks.card(title, [blocks.table(lines)]).html
 
     def _cancel_cloud_run(self) -> None:
-        cancelled = self._job()[2].cancel(self._folder)
+        cancelled = cast(Any, RunOptions.of(self.p).make_backend()).cancel(self._folder)
         self.say(f"Cancelled {counted(len(cancelled), 'cloud run')}.", "waiting")
+
+
+def _check(options: RunOptions) -> Check:
+    return options.check(options.dataset(), load_definition(options.definition_file))
+
+
+def _as_typed(value: Any) -> str:
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+
+
+def _outcome(run: Run, with_rows: bool) -> str:
+    shown = run._repr_html_()
+    if with_rows:
+        index = RowIndex(run)
+        table, notes = rows.row_table([index.view(row_id) for row_id in index.worst_first[:TRIAL_ROWS]], 200_000)
+        shown += blocks.card(parts=[table], notes=notes).html
+    if run.report_url:
+        shown += (
+            f'<a href="{escape(run.report_url)}" target="_blank" rel="noreferrer">Open it in the Foundry portal</a>'
+        )
+    return shown

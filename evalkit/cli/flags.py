@@ -1,0 +1,60 @@
+"""The notebooks' options as the command's flags, and the flags that were typed as notebook parameters."""
+
+import inspect
+from collections.abc import Callable
+from dataclasses import fields
+from typing import Annotated, Any, get_origin
+
+from typer import Context, Option
+
+from evalkit.errors import InputError
+from evalkit.notebook.options import STAGES, refuse_secret_in
+from evalkit.notebook.parameters import OPTION_TYPES, convert
+
+FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
+DEFAULTS = {name: value for stage in STAGES for name, value in vars(stage()).items()}
+
+
+def with_flags(command: Callable[..., None]) -> Callable[..., None]:
+    """Give the command a flag for each option, in the place of its `**` parameter."""
+    *parameters, _ = inspect.signature(command).parameters.values()
+    for name, option in FLAGS.items():
+        flag, _, placeholder = option["flag"].partition(" ")
+        kind, default = OPTION_TYPES[name], DEFAULTS[name]
+        if get_origin(kind):  # a list or a dict, whose flag may be repeated
+            kind, default = list[str] | None, None
+        annotation = Annotated[kind, Option(flag, metavar=placeholder or None, help=option["help"])]  # type: ignore[valid-type]
+        parameters.append(
+            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
+        )
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    return command
+
+
+def typed(context: Context) -> list[dict[str, Any]]:
+    """For each notebook, the options that were typed. The rest keep that notebook's own values."""
+    given = {"data": context.params["data"]}
+    for name in FLAGS:
+        if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
+            given[name] = _converted(name, context.params[name])
+    refuse_secret_in(given.get("judge_url", ""))
+    if "evaluators" in given and "start_from" in given:
+        raise InputError("Give --evaluators or --definition, not both.")
+    return [{name: given[name] for name in given if name in stage.__dataclass_fields__} for stage in STAGES]
+
+
+def _converted(name: str, value: Any) -> Any:
+    flag, _, placeholder = FLAGS[name]["flag"].partition(" ")
+    if value == "" and name in ("baseline", "start_from"):
+        raise InputError(f"{flag} is empty. Is a variable unset?")
+    if "," in placeholder:
+        value = ",".join(value)
+    elif "=" in placeholder:
+        if faulty := [pair for pair in value if "=" not in pair]:
+            raise InputError(f"{flag} takes NAME=VALUE; found {faulty[0]!r}.")
+        value = dict(pair.split("=", 1) for pair in value)
+    try:
+        return convert(value, OPTION_TYPES[name])
+    except ValueError as error:
+        raise InputError(f"Each value of {flag} {error}") from None

@@ -1,0 +1,74 @@
+"""Paths as users type them, bytes as text, and files that appear whole or not at all."""
+
+import contextlib
+import io
+import itertools
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+import chardet
+
+from evalkit.errors import InputError
+
+AnyPath = str | os.PathLike[str]
+SAMPLE_LINES = 20
+
+
+def user_path(path: AnyPath) -> Path:
+    """The path with a leading `~` expanded."""
+    return Path(os.path.expanduser(path))  # noqa: PTH111 - Path's own method raises on Excel's "~$data.xlsx"
+
+
+def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
+    """The text and its encoding. Raises ValueError with a clause that says what is wrong."""
+    if encoding is None:
+        # chardet's statistics read only the start, which plain ASCII lines would fill. UTF-16 has zero bytes.
+        telling = (line for line in io.BytesIO(content) if not line.isascii() or b"\0" in line)
+        sample = b"".join(itertools.islice(telling, SAMPLE_LINES)) or content
+        encoding = chardet.detect(
+            sample,
+            max_bytes=len(sample) + 1,
+            encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
+            prefer_superset=True,
+            compat_names=False,
+            no_match_encoding=None,
+        )["encoding"]
+    if encoding is None:
+        raise ValueError("it is not text in a usual encoding")
+    try:
+        return content.decode(encoding).lstrip("\ufeff"), encoding
+    except UnicodeDecodeError as error:
+        line = content[: error.start].decode(encoding, "replace").count("\n") + 1
+        raise ValueError(f"line {line} is not valid {encoding}") from None
+
+
+def read_text(path: AnyPath) -> str:
+    """A settings, prompt or definition file, in whatever encoding it was saved: PowerShell writes UTF-16."""
+    try:
+        return decode(user_path(path).read_bytes())[0]
+    except OSError as error:
+        raise InputError(f"Cannot read {path}: {error.strerror}.") from error
+    except ValueError as problem:
+        raise InputError(f"Cannot read {path}: {problem}. Save it as UTF-8.") from None
+
+
+@contextlib.contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yields a draft to write, which then takes the place of `path` in one step."""
+    target = path.resolve()
+    target.parent.mkdir(parents=True, exist_ok=True)
+    draft = target.with_name(f".{target.name}.{os.getpid()}.part")
+    try:
+        yield draft
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+def write_text(path: Path, parts: Iterable[str]) -> None:
+    """Replace a file with UTF-8 text, so that a crash leaves either the old content or the new."""
+    with replacing(path) as draft, draft.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        file.writelines(parts)
+        file.flush()
+        os.fsync(file.fileno())

@@ -1,0 +1,94 @@
+"""The tables that only a report has: slices, and how the run was made."""
+
+from collections.abc import Mapping
+from html import escape
+from typing import Any
+
+import pandas as pd
+
+from evalkit.display.blocks import Block, badge, card, private, range_bar, table
+from evalkit.display.tables import Lines, change_cells, percent, row_count, with_interval
+from evalkit.display.wording import counted
+from evalkit.results.run import Run
+from evalkit.store.folder import Manifest
+from evalkit.store.records import Measure
+
+MOST_SLICES = 10
+
+
+def slice_lines(slices: pd.DataFrame) -> Lines:
+    return [_slice(line) | change_cells(line, slices) for line in slices.to_dict("records")]
+
+
+def changes_by_slice(slices: pd.DataFrame) -> Block:
+    shown = slices.head(max(MOST_SLICES, (slices["verdict"] == "worse").sum()))
+    return _slice_card(slice_lines(shown), len(slices))
+
+
+def rates_by_slice(slices: pd.DataFrame) -> Block:
+    shown = slices.head(max(MOST_SLICES, slices["weak"].sum()))
+    lines = [
+        _slice(line)
+        | {
+            "verdict": badge("weak" if line["weak"] else "no clear gap"),
+            "pass rate (95% interval)": with_interval(line, "pass_rate"),
+            "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), "weak" if line["weak"] else ""),
+            "other rows": percent(line["other_rows"]),
+            "rows": row_count(line),
+        }
+        for line in shown.to_dict("records")
+    ]
+    return _slice_card(lines, len(slices))
+
+
+def provenance(run: Run, baseline: Run | None, portal_link: bool) -> Block:
+    measures, usage = run.measures, run.usage
+    evaluators = [
+        {"evaluator": name, "measures": m.about, **_scale_and_mark(m), "judge": m.judge, "version": m.version}
+        for name, m in measures.items()
+    ]
+    sources = [_source(side, of.manifest) for side, of in {"this run": run, "baseline": baseline}.items() if of]
+    notes: list[str | Block] = [f"{name}: {m.note}" for name, m in measures.items() if m.note]
+    if usage["calls"]:
+        cost = "" if usage["cost"] is None else f", costing {usage['cost']:,.4g}"
+        notes.append(
+            f"Used {usage['calls']:,} calls, {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
+            f"reply tokens{cost}."
+        )
+    if usage["reused"]:
+        notes.append(f"Reused from identical inputs, at no cost: {counted(usage['reused'], 'result')}.")
+    if portal_link and run.report_url:
+        notes.append(Block(f'<a href="{escape(run.report_url)}">This run in the Foundry portal</a>', run.report_url))
+    return card(parts=[table(evaluators), table(sources)], notes=[*notes, *map(private, run.manifest.notes)])
+
+
+def _scale_and_mark(measure: Measure) -> dict[str, str]:
+    scale = "not declared" if measure.low is None else f"{measure.low:g} to {measure.high:g}"
+    if measure.threshold is None or measure.yes_or_no:
+        return {"scale": scale, "passes at": ""}
+    return {"scale": scale, "passes at": f"{measure.threshold:g} or {'more' if measure.higher_is_better else 'less'}"}
+
+
+def _source(side: str, manifest: Manifest) -> dict[str, str]:
+    return {
+        "run": side,
+        "data": manifest.data_name,
+        "data hash": manifest.data_hash[:16],
+        "definition": manifest.name,
+        "backend": manifest.backend,
+        "started (UTC)": manifest.created[:16].replace("T", " "),
+        "versions": ", ".join(f"{name} {version}" for name, version in manifest.versions.items()),
+    }
+
+
+def _slice_card(lines: Lines, tried: int) -> Block:
+    if not tried:
+        return card(notes=["No column of categories could be used to slice by."])
+    shown = f" The worst {len(lines):,} are shown." if len(lines) < tried else ""
+    return card(parts=[table(lines)], notes=[f"The verdicts allow for the {tried:,} tests made.{shown}"])
+
+
+def _slice(line: Mapping[Any, Any]) -> dict[str, Any]:
+    column, value = line["column"], line["value"]
+    named = Block(f'<span class="ek-soft">{escape(column)}:</span> <b>{escape(value)}</b>', f"{column}: {value}")
+    return {"slice": named, "evaluator": line["evaluator"]}
