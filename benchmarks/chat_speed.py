@@ -101,7 +101,6 @@ def main() -> None:
             f"{scores} scores (sum {total} of {ROWS * 6}), {len(server.paid)} paid calls, "
             f"{len(server.requests) - len(server.paid)} refused, {characters / int(scores):,.0f} characters a score"
         )
-    print(f"import evalkit: {measure(sys.executable, 'import evalkit', [])[0]:.2f} s, whole process")
 
 
 if __name__ == "__main__":

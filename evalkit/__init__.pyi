@@ -1,5 +1,5 @@
-from .backends.foundry import Foundry as Foundry
-from .backends.local import Local as Local
+from .backends.foundry.backend import Foundry as Foundry
+from .backends.local.backend import Local as Local
 from .chat.model import ChatJudge as ChatJudge
 from .comparison.calibration import calibrate as calibrate
 from .comparison.calibration import sample_to_label as sample_to_label

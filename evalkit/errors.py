@@ -1,5 +1,8 @@
 """The errors that evalkit raises on purpose."""
 
+import contextlib
+from collections.abc import Iterator
+
 
 class EvalkitError(Exception):
     """A failure with a message meant for the user. `exit_code` is what the command line exits with."""
@@ -34,3 +37,12 @@ class InputError(EvalkitError, ValueError):
 
 class ServiceError(EvalkitError):
     """The cloud service, the judge or the disk failed."""
+
+
+@contextlib.contextmanager
+def gathered(problems: list[str]) -> Iterator[None]:
+    """Add an InputError's problems to the list and go on, so that the user hears of all at once."""
+    try:
+        yield
+    except InputError as error:
+        problems += error.problems

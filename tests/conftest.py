@@ -1,8 +1,11 @@
 import os
 import signal
+import sys
 
 import pytest
 from hypothesis import settings
+
+from evalkit.cli import main
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
@@ -20,3 +23,18 @@ def isolated(tmp_path, monkeypatch):
         monkeypatch.delenv(name)
     monkeypatch.setenv("EVALKIT_CACHE_DIR", str(tmp_path / "cache"))
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def evalkit(monkeypatch, capsys):
+    """Run the command, and return its exit code and all that it printed."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["evalkit", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        printed = "".join(reversed(capsys.readouterr()))  # progress on stderr, then the outcome
+        assert "Traceback" not in printed
+        return ended.value.code, printed
+
+    return run

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -12,25 +13,10 @@ import nbformat
 import pytest
 
 import evalkit as ek
-from evalkit.cli import main
-from evalkit.notebook.options import bundled, load_data, save_definition
-from evalkit.notebook.parameters import convert
+from evalkit.notebook.options import bundled, load_data
 from tests.runs import INPUTS, WORKFLOW
 
-
-@pytest.fixture
-def evalkit(monkeypatch, capsys):
-    """Run the command, and return its exit code and all that it printed."""
-
-    def run(*arguments):
-        monkeypatch.setattr(sys, "argv", ["evalkit", *map(str, arguments)])
-        with pytest.raises(SystemExit) as ended:
-            main()
-        printed = "".join(reversed(capsys.readouterr()))  # progress on stderr, then the outcome
-        assert "Traceback" not in printed
-        return ended.value.code, printed
-
-    return run
+pytestmark = pytest.mark.slow
 
 
 def papermill(notebook, *arguments):
@@ -112,33 +98,6 @@ def test_an_evaluator_that_scores_no_row_exits_3(evalkit):
     assert "the scoring failed" in Path("latest/report.html").read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize(
-    ("arguments", "advice"),
-    [
-        ("--evaluators groundedness", "needs a context.*--map context="),
-        ("--evaluators f1_scor", "Did you mean 'f1_score'"),
-        ("--evaluators f1_score --gate f1.mean>=1", "names no evaluator"),
-        ("--evaluators f1_score --gate pass_rate>=0.8 --confidence 0.95", "needs 17 rows, and there are 3"),
-        ("--evaluators f1_score --baseline nowhere", "not a run folder"),
-        ("--evaluators f1_score --baseline=", "is empty"),
-        ("--evaluators f1_score --cluster dat", "Did you mean 'date'"),
-        ("--evaluators f1_score --map response", "NAME=VALUE"),
-        ("--evaluators f1_score --threshold f1_score=high", "must be a number"),
-        ("--evaluators f1_score --backend foundy", "Did you mean 'foundry'"),
-        ("--evaluators f1_score --backend foundry", "AZURE_AI_PROJECT_ENDPOINT"),
-        ("--evaluators f1_score --judge m --judge-url http://127.0.0.1:9/v1?api_key=abc", "holds a key"),
-        ("--evaluators f1_score --no-wait --gate mean>=1", "no verdict"),
-        ("--definition nowhere.json", "Cannot read"),
-        ("", "Say what to measure"),
-        ("--evaluator f1_score", "No such option"),
-    ],
-)
-def test_bad_input_exits_2_before_anything_is_written(evalkit, arguments, advice):
-    code, printed = evalkit("run", INPUTS / "01-text-that-looks-typed.jsonl", "--out", "run", *arguments.split())
-    assert code == 2 and re.search(advice, printed)
-    assert not Path("run").exists()
-
-
 def test_a_refused_folder_keeps_its_run_and_report(evalkit):
     ek.evaluate(load_data("sample:v1"), ["f1_score"], "run")
     Path("run/report.html").write_text("last week's")
@@ -146,15 +105,6 @@ def test_a_refused_folder_keeps_its_run_and_report(evalkit):
     code, printed = evalkit("run", "sample:v2", "--evaluators", "f1_score", "--out", "run")
     assert code == 2 and "--overwrite" in printed
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
-
-
-def test_check_describes_and_estimates_without_scoring(evalkit):
-    code, printed = evalkit("check", INPUTS / "04-excel-cp932.csv")
-    assert code == 0 and "query = '質問'" in printed and "cp932" in printed
-    judge = ["--judge", "m", "--judge-url", "http://127.0.0.1:9/v1", "--prices", "1,4"]
-    code, printed = evalkit("check", "sample:v1", "--evaluators", "relevance,fluency", "--sample", "10", *judge)
-    assert code == 0 and re.search(r"20 calls.*costing", printed)
-    assert not Path("runs").exists()
 
 
 def test_plain_papermill_runs_the_notebooks_and_refuses_faulty_parameters(evalkit):
@@ -173,37 +123,93 @@ def test_plain_papermill_runs_the_notebooks_and_refuses_faulty_parameters(evalki
     assert results(ek.latest_run())["passed"] is True
 
 
+RELEASED = INPUTS / "notebooks-0.1"
+TEN_ROWS = [{"id": n, "category": "ab"[n % 2], "query": f"q{n}", "response": "a", "truth": "a"} for n in range(10)]
+
+
+def edited(folder, name, old, new):
+    path = Path(folder, name)
+    assert old in path.read_text(encoding="utf-8")
+    path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
+
+
+@pytest.mark.parametrize("team", ["bundled", "released"])
 @pytest.mark.parametrize(
-    ("value", "declared", "expected"),
+    ("flags", "advice"),
     [
-        ("false", bool, False),
-        ("a, b", list[str], ["a", "b"]),
-        ('["a,b"]', list[str], ["a,b"]),
-        ("a=1", dict[str, float], {"a": 1}),
-        (1, float, 1.0),
-        ("", list[str], []),
+        ("--cluster categry", "Did you mean 'category'"),
+        ("--by categry --gate pass_rate>=0.8 --confidence 0.95", "needs 17 rows.*Did you mean 'category'"),
     ],
 )
-def test_parameters_are_converted_by_their_declared_type(value, declared, expected):
-    assert convert(value, declared) == expected
+def test_a_typo_in_the_analysis_costs_nothing_with_a_teams_notebooks(evalkit, team, flags, advice):
+    shutil.copytree(RELEASED if team == "released" else bundled("notebooks"), "team")
+    ek.load(TEN_ROWS).to_jsonl("d.jsonl")
+    code, printed = evalkit(
+        "run", "d.jsonl", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team", *flags.split()
+    )
+    assert code == 2 and re.search(advice, printed, re.S)
+    assert not Path("run").exists()
 
 
 @pytest.mark.parametrize(
-    ("value", "declared"),
-    [("maybe", bool), (1.1, str), (2.5, int), (True, float), ("a", dict[str, str]), (None, str), (3, list[str])],
+    ("old", "new", "advice"),
+    [
+        ('cluster: str = \\"\\"', 'cluster: str = \\"categry\\"', "Did you mean 'category'"),
+        ("pass_marks: dict[str, float] = {}", "pass_marks = {'f1': 0.2}", "names no evaluator"),
+        ("margin: float = 0.05", "", "no parameter 'margin'"),
+        ('"cells"', "cells", "damaged"),
+    ],
 )
-def test_a_parameter_of_the_wrong_type_is_refused(value, declared):
-    with pytest.raises(ValueError, match="must be"):
-        convert(value, declared)
+def test_a_fault_in_a_teams_third_notebook_is_found_before_scoring(evalkit, old, new, advice):
+    shutil.copytree(RELEASED, "team")
+    edited("team", "03_analyze.ipynb", old, new)
+    code, printed = evalkit(
+        "run", "sample:v1", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team", "--margin", "0.1"
+    )
+    assert code == 2 and advice in printed
+    assert not Path("run").exists()
 
 
-def test_notebooks_are_stored_without_outputs_and_with_one_parameters_cell():
-    notebooks = [nbformat.read(path, 4) for path in bundled("notebooks").glob("*.ipynb")]
-    assert [sum("parameters" in cell.metadata.get("tags", []) for cell in nb.cells) for nb in notebooks] == [1, 1, 1]
-    assert not any(cell.get("outputs") for notebook in notebooks for cell in notebook.cells)
+def test_the_released_notebooks_give_what_the_bundled_ones_give(evalkit):
+    ek.evaluate(load_data("sample:v1"), ["f1_score"], "v1")
+    flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--baseline", "v1", "--by", "Category"]
+    assert evalkit("run", "sample:v2", *flags, "--out", "old", "--notebooks", RELEASED)[0] == 1
+    assert evalkit("run", "sample:v2", *flags, "--out", "new")[0] == 1
+    assert results("old") == results("new") and results("new")["outcome"] == "hold"
 
 
-def test_the_notebook_leaves_a_handwritten_definition_alone():
-    Path("definition.json").write_text(json.dumps(WORKFLOW))
-    with pytest.raises(ek.InputError, match="left alone"):
-        save_definition(ek.Definition(**WORKFLOW), "definition.json")
+def test_the_command_uses_one_kernel_and_reads_and_checks_the_data_once(evalkit, monkeypatch):
+    Path("spy").mkdir()
+    Path("spy/sitecustomize.py").write_text(SPY)
+    monkeypatch.setenv("PYTHONPATH", str(Path("spy").resolve()), prepend=os.pathsep)
+    ek.load(TEN_ROWS).to_jsonl("d.jsonl")
+    assert evalkit("run", "d.jsonl", "--evaluators", "f1_score", "--out", "run")[0] == 0
+    assert Path("seen").read_text().split() == ["kernel", "read", "check"]
+    executed = [nbformat.read(path, 4) for path in sorted(Path("run").glob("*.ipynb"))]
+    assert [notebook.metadata.papermill.exception for notebook in executed] == [None] * 3
+
+
+SPY = """
+import sys
+
+def note(word):
+    with open("seen", "a") as seen:
+        print(word, file=seen)
+
+def called(frame, event, argument):
+    if event == "call" and frame.f_code.co_name == "check_body":
+        note("check")
+
+if "ipykernel_launcher" in sys.orig_argv:
+    note("kernel")
+    sys.setprofile(called)
+    sys.addaudithook(lambda event, given: event == "open" and str(given[0]) == "d.jsonl" and note("read"))
+"""
+
+
+def test_an_edited_notebook_cannot_disturb_the_next(evalkit):
+    shutil.copytree(bundled("notebooks"), "team")
+    meddling = "nb.save_definition(definition, p.definition_file); dataset.rows.clear(); import os; os.chdir('team')"
+    edited("team", "01_define.ipynb", "nb.save_definition(definition, p.definition_file)", meddling)
+    assert evalkit("run", "sample:v1", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team")[0] == 0
+    assert results("run")["total_examples"] == 500

@@ -144,7 +144,7 @@ def test_an_existing_definition_can_be_pointed_at_other_columns():
         ({"evaluators": ["task_adherence"], "thresholds": {"task_adherence": 1}}, "no threshold"),
         ({"evaluators": ["relevance", "relevance"]}, "2 evaluators are named"),
         ({"evaluators": ["relevance"], "mapping": {"contxt": "context"}}, "Did you mean 'context'"),
-        ({"evaluators": ["relevance"], "mapping": {"id": "nr"}}, "no such column"),
+        ({"evaluators": ["relevance"], "mapping": {"id": "nr"}}, "no column 'nr'"),
         ({"evaluators": ["rouge_score"], "parameters": {"rouge_score": {"threshold": 0.9}}}, "'f1_score_threshold'"),
         ({"evaluators": ["f1_score"], "parameters": {"f1_score": {"treshold": 0.9}}}, "no parameter 'treshold'"),
         ({"evaluators": ["regex_match"]}, "'patterns'"),

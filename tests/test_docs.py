@@ -1,21 +1,51 @@
+import contextlib
+import io
 import re
 from pathlib import Path
 
 import pytest
+from distributed import Client
 
 from evalkit.cli.chores import init
+from tests.local.fake_judge import FakeJudge
 
 ROOT = Path(__file__).parents[1]
 
 
-@pytest.mark.parametrize("page", ["data.md", "runs.md", "decisions.md"])
-def test_the_examples_that_need_no_judge_run(page):
+def run_examples(page):
+    """Run the page's Python, and return its names. A text block straight after an example is what it must print."""
     init(Path())
-    examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.S)
     names = {}
-    for example in examples:
-        exec(example, names)
-    assert "ek" in names
+    manual = (ROOT / page).read_text(encoding="utf-8")
+    for example, shown in re.findall(r"```python\n(.*?)```(?:\n\n```text\n(.*?)```)?", manual, re.S):
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            exec(example, names)
+        if shown:
+            assert printed.getvalue() == shown
+    return names
+
+
+@pytest.mark.parametrize(
+    ("page", "claim"),
+    [
+        ("docs/data.md", "ek.load('answers.jsonl').rows == data.rows"),
+        ("docs/runs.md", "len(ek.load('first.xlsx')) == len(run.rows) == 500"),
+        ("docs/decisions.md", "comparison.decision == 'hold' and len(history) == 2"),
+        ("docs/evaluators.md", "len(ek.runs()) == 3"),
+        pytest.param("docs/local.md", "len(answers) == len(candidate.rows) == 500", marks=pytest.mark.slow),
+        pytest.param(
+            "docs/embedded-judge.md", "ek.runs()['judges'].item() == 'embedded judge'", marks=pytest.mark.slow
+        ),
+    ],
+)
+def test_the_examples_run_and_print_what_is_shown(page, claim, monkeypatch):
+    def cluster(**options):  # the page's own would serve a dashboard on every address
+        return Client(**options, host="127.0.0.1", dashboard_address="127.0.0.1:0")
+
+    monkeypatch.setattr("distributed.Client", cluster)
+    with FakeJudge() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        assert eval(claim, run_examples(page))
 
 
 def test_links_between_pages_lead_somewhere():

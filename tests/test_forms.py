@@ -14,6 +14,7 @@ from evalkit.cli.chores import init
 from tests.browser import chromium, enter, jupyterlab, open_form, run_all
 from tests.foundry.fake import FakeFoundry
 
+pytestmark = pytest.mark.slow
 MARKUP = ek.load(Path(__file__).parent / "inputs/13-markup-in-text.jsonl").rows
 
 

@@ -36,6 +36,7 @@ def showing(*displays):
     )
 
 
+@pytest.mark.slow
 def test_the_report_is_one_quiet_file_with_a_working_table():
     columns = {"topic": ["<b>odd</b>"] * 7 + ["plain"] * 7}
     baseline = run_of([5] * 14, **columns)

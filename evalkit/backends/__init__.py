@@ -1,1 +1,1 @@
-"""Where rows are scored. A backend implements `evalkit.definition.plan.Backend`."""
+"""Where rows are scored. A backend implements `evalkit.planning.plan.Backend`."""

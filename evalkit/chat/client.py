@@ -41,9 +41,8 @@ def chat_client(judge: ChatJudge) -> Any:
     proxy = None if direct else urllib.request.getproxies().get(url.scheme)
     transport = openai.DefaultAioHttpClient(proxy=proxy, trust_env=False, follow_redirects=False)
     timeout = openai.Timeout(None, connect=CONNECT_SECONDS)  # the whole call is timed by Client
-    client = isolated(
-        openai.AsyncOpenAI(api_key="unused", base_url=judge.url, http_client=transport, timeout=timeout, max_retries=0)
-    )
+    sdk = openai.AsyncOpenAI(api_key="-", base_url=judge.url, http_client=transport, timeout=timeout, max_retries=0)
+    client = isolated(sdk)  # Client sends the real key with each request, since a token is renewed
     if judge.url == OPENAI:
         client.organization, client.project = setting("OPENAI_ORG_ID"), setting("OPENAI_PROJECT_ID")
     return client
@@ -145,9 +144,7 @@ class Client:
     def _failure(self, status: int, headers: Mapping[str, str], content: str) -> Exception:
         said = f"The server answered {status}{self._explanation(content)}."
         if status == 402 or "insufficient_quota" in content:
-            return ServiceError(
-                f"The account has no credit left. {said} Add some, then repeat the same call to resume."
-            )
+            return ServiceError(f"The account has no credit left. {said} Add some, then repeat the same call.")
         if status == 401 or (status == 403 and not self._served):
             fix = "the role of your Entra ID identity" if self._credential else f"{self.judge.key_setting} or api_key"
             return ServiceError(f"{self.host} refused access. {said} Check {fix}.")

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.errors import InputError
 from evalkit.settings import setting
 from evalkit.store.records import Usage

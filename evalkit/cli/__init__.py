@@ -15,6 +15,7 @@ HELP = """Batch evaluation of LLM answers.
 Exit codes: 0 done and nothing failed, 1 a gate or comparison did not pass, 2 bad input, 3 the service or judge failed.
 """
 INTERRUPTED = 130  # what typer exits with on Ctrl-C
+RESUME = "interrupted. The same command resumes. A cloud run goes on until `evalkit cancel DIR`."
 app = typer.Typer(
     help=HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
@@ -39,10 +40,7 @@ def main() -> None:
         sys.exit(getattr(error, "exit_code", EvalkitError.exit_code))
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
-            print(
-                "\nevalkit: interrupted. The same command resumes. A cloud run goes on until `evalkit cancel DIR`.",
-                file=sys.stderr,
-            )
+            print(f"\nevalkit: {RESUME}", file=sys.stderr)
         raise
     except Exception:
         traceback.print_exc()

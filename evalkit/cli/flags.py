@@ -1,8 +1,8 @@
 """The notebooks' options as the command's flags, and the flags that were typed as notebook parameters."""
 
-import inspect
 from collections.abc import Callable
 from dataclasses import fields
+from inspect import Parameter, Signature, signature
 from typing import Annotated, Any, get_origin
 
 from typer import Context, Option
@@ -17,17 +17,15 @@ DEFAULTS = {name: value for stage in STAGES for name, value in vars(stage()).ite
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     """Give the command a flag for each option, in the place of its `**` parameter."""
-    *parameters, _ = inspect.signature(command).parameters.values()
+    *parameters, _ = signature(command).parameters.values()
     for name, option in FLAGS.items():
         flag, _, placeholder = option["flag"].partition(" ")
         kind, default = OPTION_TYPES[name], DEFAULTS[name]
         if get_origin(kind):  # a list or a dict, whose flag may be repeated
             kind, default = list[str] | None, None
         annotation = Annotated[kind, Option(flag, metavar=placeholder or None, help=option["help"])]  # type: ignore[valid-type]
-        parameters.append(
-            inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=default, annotation=annotation)
-        )
-    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
+    command.__signature__ = Signature(parameters)  # type: ignore[attr-defined]
     command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
     return command
 

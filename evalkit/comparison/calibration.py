@@ -7,11 +7,11 @@ from typing import Any
 import pandas as pd
 
 from evalkit.dataset import load
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.ids import comparable
+from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
-from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.results import frames
@@ -81,9 +81,8 @@ class Agreement(blocks.Shown):
         table = self._table
         gap = (table["judge_score"] - table["reference_score"]).abs()
         opposite = table["judge_passed"] != table["reference_passed"]
-        ranked = table.assign(
-            opposite=opposite, gap=gap.fillna((table["judge_score"] - (self.measure.threshold or 0)).abs())
-        )
+        from_threshold = (table["judge_score"] - (self.measure.threshold or 0)).abs()
+        ranked = table.assign(opposite=opposite, gap=gap.fillna(from_threshold))
         ranked = ranked[opposite | (gap > 0)].sort_values(["opposite", "gap"], ascending=False).drop(columns="opposite")
         for role in ("query", "response"):
             values = self.run.values(role)
@@ -91,13 +90,10 @@ class Agreement(blocks.Shown):
         return ranked.reset_index()
 
     def _view(self) -> blocks.Block:
-        title = (
-            f"{self.measure.name}: {self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%} of "
-            f"{counted(self.rows, 'row')}"
-        )
-        kappa, pearson, spearman = (
-            "undefined" if math.isnan(x) else f"{x:.2f}" for x in (self.kappa, self.pearson, self.spearman)
-        )
+        agrees = f"{self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%}"
+        title = f"{self.measure.name}: {agrees} of {counted(self.rows, 'row')}"
+        figures = self.kappa, self.pearson, self.spearman
+        kappa, pearson, spearman = ("undefined" if math.isnan(figure) else f"{figure:.2f}" for figure in figures)
         notes = [
             f"Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).",
             "The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random.",
@@ -153,26 +149,18 @@ def calibrate(
 def _names_a_column(labels: Any, run: Run) -> bool:
     if not isinstance(labels, str) or user_path(labels).is_file():
         return False
-    return bool(frames.find_field(run.rows, labels)) or "." not in labels  # a file's name has an extension
+    return bool(run.data.find_field(labels)) or "." not in labels  # a file's name has an extension
 
 
 def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
     table = load(source)
-    field = next(filter(None, map(table.find_field, columns)), None)
-    id_field = table.find_field(id_column or "row_id") or (None if id_column else table.roles.get("id"))
-    for found, name, option in ((field, columns[0], "column"), (id_field, id_column or "row_id", "id_column")):
-        if not found:
-            raise InputError(
-                f"{table.name} has no column {name!r}.{did_you_mean(name, table.fields)} "
-                f"Columns found: {listed(table.columns)}. Name the right one with {option}=."
-            )
-    assert field and id_field
+    field = table.field(next(filter(table.find_field, columns), columns[0]), "Name the right one with column=.")
+    usual_id = table.find_field("row_id") or table.roles.get("id", "row_id")
+    id_field = table.field(id_column or usual_id, "Name the right one with id_column=.")
     ids = table.row_ids({"id": id_field})
     if "response" in table.columns:  # ids are the same for every prompt's answers, so they cannot tell runs apart
-        _refuse_other_answers(
-            run, {row_id: table.value(index, "response") for index, row_id in enumerate(ids)}, table.name
-        )
-    return {row_id: table.value(index, field) for index, row_id in enumerate(ids)}
+        _refuse_other_answers(run, dict(zip(ids, table.values("response"), strict=True)), table.name)
+    return dict(zip(ids, table.values(field), strict=True))
 
 
 def _refuse_other_answers(run: Run, answers: Mapping[str, Any], source: str) -> None:
@@ -195,10 +183,7 @@ def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, 
         )
     _refuse_other_answers(run, other.values("response"), f"Run {other.name!r}")
     scored = _scored(other, evaluator)
-    return {
-        str(key): (outcome == "pass", score)
-        for key, outcome, score in zip(scored.index, scored["outcome"], scored["score"], strict=True)
-    }
+    return {str(key): (line["outcome"] == "pass", line["score"]) for key, line in scored.to_dict("index").items()}
 
 
 def _scored(run: Run, evaluator: str) -> pd.DataFrame:

@@ -12,6 +12,7 @@ from evalkit.results import frames
 from evalkit.results.run import Run
 from evalkit.store.records import Measure
 
+HOW_ROWS_PAIR = "Rows pair by id, or else by question and reference answer, which must be the same in both runs."
 RENAMED = 0.9  # the share of rows on which two sets of names must correspond to count as the same groups
 
 
@@ -26,6 +27,12 @@ class Pairing:
 
     def sides(self, evaluator: str) -> list[pd.DataFrame]:
         """The baseline's and the candidate's results, blank where a row has no partner."""
+        old, new = (run.measures[evaluator].threshold for run in self.runs)
+        if old != new:
+            raise InputError(
+                f"{evaluator} has the threshold {old} in the baseline and {new} in the candidate. "
+                f'baseline.with_thresholds({{"{evaluator}": {new}}}) aligns them at no cost.'
+            )
         return [run.by_evaluator[evaluator].loc[self._paired].reindex(self.ids) for run in self.runs]
 
     def clusters(self, column: str | None) -> pd.Series | None:
@@ -51,9 +58,8 @@ class Pairing:
         """
         found = {folded(column): column for run in self.runs[::-1] for column in run.slice_columns(cluster)}
         versions = {column: self._versions(column) for column in sorted(found.values())}
-        groups = pd.DataFrame(
-            {column: _common_groups(sides[0], sides[-1]) for column, sides in versions.items()}, index=self.ids
-        )
+        agreed = {column: _common_groups(sides[0], sides[-1]) for column, sides in versions.items()}
+        groups = pd.DataFrame(agreed, index=self.ids)
         for column, count in groups.loc[self._paired].isna().sum().items():
             if count:
                 self.notes.append(Finding("groups_differ", column=column, rows=count))
@@ -61,7 +67,7 @@ class Pairing:
 
     def _versions(self, column: str) -> list[pd.Series]:
         """The column in each run that has it, in whatever case it is spelt there."""
-        spelt = [(run, frames.find_field(run.rows, column)) for run in self.runs]
+        spelt = [(run, run.data.find_field(column)) for run in self.runs]
         having = [(run, field) for run, field in spelt if field]
         having = having or [(self.runs[1], column)]  # asking for a column that is not there raises the usual error
         return [run.groups([field])[field].reindex(self.ids) for run, field in having]
@@ -75,10 +81,7 @@ class Pairing:
             differing = (key for key in shared if before[key] != after[key])
             changed |= {key for key in differing if comparable(before[key]) != comparable(after[key])}
         if len(changed) == len(shared):
-            raise InputError(
-                f"Runs {old.name!r} and {new.name!r} share no row. Rows pair by their id column, or else by question "
-                "and reference answer, and both must be the same in the two runs."
-            )
+            raise InputError(f"Runs {old.name!r} and {new.name!r} share no row. {HOW_ROWS_PAIR}")
         if changed:
             self.notes.append(Finding("questions_differ", rows=len(changed), ids=sorted(changed)))
         for run in self.runs:
@@ -120,11 +123,6 @@ def shared_measures(baseline: Mapping[str, Measure], candidate: Mapping[str, Mea
         elif old.signature != new.signature:
             problems.append(
                 f"{name} has other parameters in the baseline than in the candidate. Score both with one definition."
-            )
-        elif old.threshold != new.threshold:
-            problems.append(
-                f"{name} has the threshold {old.threshold} in the baseline and {new.threshold} in the candidate. "
-                f'baseline.with_thresholds({{"{name}": {new.threshold}}}) aligns them at no cost.'
             )
     if problems:
         raise InputError(*problems)

@@ -1,5 +1,6 @@
 """A row's inputs as the judges read them, whether they came as text or as message lists."""
 
+import itertools
 import re
 from typing import Any
 
@@ -45,9 +46,8 @@ def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
             found[name] = said(inputs[name], role)
         elif whole and name != "ground_truth":
             found[name] = _last_words(exchange({"messages": whole}).get(name, []), role)
-    asked = [
-        turn["text"] for turn in transcript(inputs.get("query") or whole) if turn["role"] == "user" and "text" in turn
-    ]
+    turns = transcript(inputs.get("query") or whole)
+    asked = [turn["text"] for turn in turns if turn["role"] == "user" and "text" in turn]
     if len(asked) > 1 and FOLLOW_UP.match(asked[-1]):  # it has no topic without the question before
         found["query"] = " ".join(asked[-2:])
     evidence = _tool_evidence([inputs.get(name) for name in ("query", "response", "messages")])
@@ -61,10 +61,8 @@ def _tool_evidence(conversations: list[Any]) -> list[str]:
     calls: dict[str, dict[str, Any]] = {}
     evidence = []
     for message in (message for each in map(structured, conversations) if is_messages(each) for message in each):
-        parts = [
-            part for key in ("content", "tool_calls") if isinstance(message.get(key), list) for part in message[key]
-        ]
-        parts = [part for part in [message, *parts] if isinstance(part, dict)]
+        lists = [message[key] for key in ("content", "tool_calls") if isinstance(message.get(key), list)]
+        parts = [part for part in itertools.chain([message], *lists) if isinstance(part, dict)]
         if results := tool_results([message]):
             answered = [calls[key] for key in dict.fromkeys(map(_call_id, parts)) if key in calls]
             for at, result in enumerate(results):

@@ -4,25 +4,21 @@ import hashlib
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from evalkit.dataset import fields as names
 from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.ids import hashed_ids, id_text, positions
-from evalkit.dataset.strict import strict_json
+from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import is_blank, text
 from evalkit.display import blocks
 from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 def refusal(name: str, problems: Sequence[str]) -> InputError:
@@ -46,16 +42,14 @@ class Dataset:
         return len(self.rows)
 
     def __repr__(self) -> str:
-        return "\n".join(
-            [f"{self.name}: {counted(len(self), 'row')}; columns {listed(self.columns)}", *self._findings()]
-        )
+        title = f"{self.name}: {counted(len(self), 'row')}; columns {listed(self.columns)}"
+        return "\n".join([title, *self._findings()])
 
     def _repr_html_(self) -> str:
         first = [{column: _glimpse(row.get(column)) for column in self.columns[:12]} for row in self.rows[:5]]
         title = f"{self.name}: {counted(len(self), 'row')}, {counted(len(self.columns), 'column')}"
-        return blocks.card(
-            title, [blocks.table(first, self.columns, "ek-peek")], map(blocks.private, self._findings())
-        ).html
+        table = blocks.table(first, self.columns, "ek-peek")
+        return blocks.card(title, [table], map(blocks.private, self._findings())).html
 
     def _findings(self) -> list[str]:
         roles = [f"{role} = {' or '.join(map(repr, found))}" for role, found in self.candidates.items()]
@@ -68,6 +62,10 @@ class Dataset:
     def value(self, index: int, field: str) -> Any:
         """The value of a column, dotted path or derived field, or None."""
         return field_value(self.rows[index], field)
+
+    def values(self, field: str) -> Iterator[Any]:
+        """That field's value in each row."""
+        return (field_value(row, field) for row in self.rows)
 
     @cached_property
     def columns(self) -> list[str]:
@@ -91,10 +89,21 @@ class Dataset:
     def find_field(self, name: str) -> str | None:
         """The field of that name, else the only one that differs from it by case or spaces."""
         for path in (name, re.sub(r"\[(\d+)\]", r".\1", name)):
-            if path in self.fields or self._has_values(path):
+            if path in self.columns or self._has_values(path) or path in self.fields:
                 return path
         near = [field for field in self.fields if folded(field) == folded(name)]
         return near[0] if len(near) == 1 else None
+
+    def field(self, name: str, advice: str = "") -> str:
+        """As `find_field`, but raises InputError, ending in `advice`, if there is none."""
+        if found := self.find_field(name):
+            return found
+        raise InputError(f"{self.lacks(name)} {advice}".strip())
+
+    def lacks(self, name: str) -> str:
+        """The sentences that say that there is no such field."""
+        near = did_you_mean(name, self.fields)
+        return f"{self.name} has no column {name!r}.{near} Columns found: {listed(self.columns)}."
 
     @cached_property
     def candidates(self) -> dict[str, list[str]]:
@@ -123,9 +132,9 @@ class Dataset:
 
     def row_ids(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """The id column as text, else a hash of query and ground truth and an occurrence number."""
-        roles = self._roles_with(mapping)
+        roles = self.roles_with(mapping)
         if "id" in roles:
-            return self._given_ids(roles["id"])
+            return self._given_ids(self.field(roles["id"]))
         answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
         outputs = [*answers, *(field for field in self.fields if role_of(field) in ("messages", "tool_calls"))]
         others = sorted((column for column in self.columns if not _holds_any(column, outputs)), key=folded)
@@ -137,7 +146,7 @@ class Dataset:
 
     def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """Sentences about duplicate rows and the mix of categories."""
-        roles = self._roles_with(mapping)
+        roles = self.roles_with(mapping)
         compared = [column for column in self.columns if column != roles.get("id")]
         alike = positions(digest([row.get(column) for column in compared]) for row in self.rows)
         copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike.values() for at in rest]
@@ -163,7 +172,7 @@ class Dataset:
                 row[name] = ""  # or the conversation's old answer would stand in for the missing one
         return replace(self, rows=rows, notes=list(self.notes))
 
-    def to_frame(self) -> "pd.DataFrame":
+    def to_frame(self) -> Any:
         """The rows as an object-typed DataFrame, so that pandas retypes nothing."""
         import pandas as pd
 
@@ -179,22 +188,17 @@ class Dataset:
         return target
 
     def _has_values(self, field: str) -> bool:
-        return any(not is_blank(field_value(row, field)) for row in self.rows)
+        return not all(map(is_blank, self.values(field)))
 
     def _identifies(self, field: str) -> bool:
-        return len({id_text(field_value(row, field)) for row in self.rows} - {""}) == len(self)
+        return len(set(map(id_text, self.values(field))) - {""}) == len(self)
 
-    def _roles_with(self, mapping: Mapping[str, str] | None) -> dict[str, str]:
-        roles = dict(self.roles)
-        for role, name in (mapping or {}).items():
-            field = self.find_field(name)
-            if field is None and role == "id":
-                raise InputError(f"{self.name} has no field {name!r} for the id.{did_you_mean(name, self.fields)}")
-            roles[role] = field or name
-        return roles
+    def roles_with(self, mapping: Mapping[str, str] | None) -> dict[str, str]:
+        """The roles found, overridden by `mapping`. A name that matches no field is kept, for the check to report."""
+        return self.roles | {role: self.find_field(name) or name for role, name in (mapping or {}).items()}
 
     def _given_ids(self, field: str) -> list[str]:
-        ids = [id_text(field_value(row, field)) for row in self.rows]
+        ids = list(map(id_text, self.values(field)))
         problems = []
         for row_id, indexes in positions(ids).items():
             if not row_id or len(indexes) > 1:

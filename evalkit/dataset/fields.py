@@ -1,39 +1,19 @@
 """The fields of a row, and the part that each plays in an evaluation."""
 
 import re
+import tomllib
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 from evalkit.dataset.values import answer_start, is_blank, is_messages, structured, text
 
 Row = dict[str, Any]
 
-NAMES = {
-    "query": "query question user_input user_question user_query user_message instruction turns.0 "
-    "質問 質問文 問い合わせ",
-    "response": "response answer output actual_output actual_answer model_output model_answer model_response "
-    "generated_answer agent_response completion prediction output_text sample.output_text choices.0.turns.0 "
-    "choices.0.message.content 回答 応答 出力 生成回答",
-    "context": "context contexts retrieval_context retrieved_context retrieved_contexts relevant_contexts "
-    "reference_contexts reference_material コンテキスト 文脈 参考情報",
-    "ground_truth": "ground_truth ground_truths truth reference_answer expected_output expected_answer "
-    "expected_response correct_answer gold_answer ideal 正解 正答 模範解答 模範回答 期待する回答",
-    "id": "id",
-    "messages": "messages conversation conversation.messages",
-    "tool_definitions": "tool_definitions",
-    "tool_calls": "tool_calls tools_called sample.tool_calls",
-}
-# These often mean something else, so they give way to a column that has the role's own name.
-LOOSE_NAMES = {
-    "query": "prompt input 入力 プロンプト",
-    "context": "documents passages",
-    "ground_truth": "reference expected",
-    "id": "row_id case_id test_id test_case_id question_id query_id sample_id example_id qid test_name",
-    "tool_definitions": "tools",
-}
+NAMES, LOOSE_NAMES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text(encoding="utf-8")).values()
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500

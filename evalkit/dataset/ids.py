@@ -7,7 +7,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 from evalkit.dataset.fields import Row, field_value
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.dataset.values import is_blank, structured, text, transcript
 
 

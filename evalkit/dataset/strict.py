@@ -1,6 +1,8 @@
-"""The limits on input, and the one conversion of any value to strict JSON."""
+"""Strict JSON: the limits on input, the one conversion of any value, and its hash."""
 
 import datetime
+import hashlib
+import json
 import math
 import re
 import sys
@@ -88,3 +90,8 @@ def characters(value: Any) -> int:
     if isinstance(value, list):
         return sum(map(characters, value))
     return len(value) if isinstance(value, str) else 1
+
+
+def digest(*values: object) -> str:
+    """A hex hash of JSON values, whatever the order of their keys. Stored ids depend on it: it must not change."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()

@@ -24,9 +24,8 @@ def with_interval(line: Mapping[Any, Any], key: str, write: Any = percent, prefi
     value, low, high = line[key], line[f"{prefix}low"], line[f"{prefix}high"]
     main = "–" if math.isnan(value) else write(value)
     limits = "" if math.isnan(low) else f" ({write(low)} to {write(high)})"
-    return Block(
-        f'<span class="ek-limits"><b>{main}</b> <span class="ek-soft">{limits.strip()}</span></span>', main + limits
-    )
+    page = f'<span class="ek-limits"><b>{main}</b> <span class="ek-soft">{limits.strip()}</span></span>'
+    return Block(page, main + limits)
 
 
 def rate_lines(summary: pd.DataFrame) -> Lines:
@@ -60,19 +59,15 @@ def pass_rates(summary: pd.DataFrame, judges: Mapping[str, str], lost: Mapping[s
     """`lost` names each evaluator's rows that have no result."""
     notes: list[str | Block] = [private(f"{name} has no result for rows {rows}") for name, rows in lost.items()]
     if notes:
-        notes.append(
-            "A rate covers the scored rows. Its interval allows for whatever errored and missing rows might have been."
-        )
+        notes.append("A rate covers the scored rows. Its interval allows for whatever the others might have been.")
     return card(title, [table(rate_lines(summary))], [*notes, *judge_notes(judges)])
 
 
 def changes(summary: pd.DataFrame, notes: Sequence[str], title: str = "", decision: str = "") -> Block:
     sizes = [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]
     if sizes:
-        notes = [
-            f"The smallest change that this many rows would usually detect, in points: {', '.join(sizes)}.",
-            *notes,
-        ]
+        power = f"The smallest change that this many rows would usually detect, in points: {', '.join(sizes)}."
+        notes = [power, *notes]
     return card(title, [table(change_lines(summary))], notes, decision)
 
 

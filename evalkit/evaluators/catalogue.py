@@ -1,16 +1,11 @@
 """What is known about each evaluator before it runs."""
 
-from __future__ import annotations
-
 import functools
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-if TYPE_CHECKING:
-    import pandas as pd
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -53,14 +48,14 @@ class Spec:
         return ", ".join(place for place, runs in places.items() if runs)
 
     @property
-    def needs_text(self) -> str:
-        return " or ".join(" + ".join(names) for names in self.needs)
-
-    @property
     def scale_text(self) -> str:
         if self.scale is None:
             return "not declared"
         return f"{self.scale[0]:g} to {self.scale[1]:g}" + ("" if self.higher_is_better else ", lower is better")
+
+    def described(self) -> dict[str, Any]:
+        inputs = " or ".join(" + ".join(names) for names in self.needs)
+        return {"measures": self.about, "inputs": inputs, "scale": self.scale_text}
 
 
 @functools.cache
@@ -69,18 +64,10 @@ def builtins() -> dict[str, Spec]:
     return {name: Spec(name=name, **entry) for name, entry in entries.items()}
 
 
-def catalogue() -> pd.DataFrame:
-    """The built-in evaluators: what each measures, reads and scores, and where it can run."""
+def catalogue() -> Any:
+    """The built-in evaluators as a DataFrame: what each measures, reads and scores, and where it can run."""
     import pandas as pd
 
-    return pd.DataFrame(
-        {
-            "evaluator": spec.name,
-            "measures": spec.about,
-            "inputs": spec.needs_text,
-            "scale": spec.scale_text,
-            "threshold": spec.threshold,
-            "runs_on": spec.runs_on,
-        }
-        for spec in builtins().values()
-    ).set_index("evaluator")
+    specs = builtins().values()
+    lines = {spec.name: spec.described() | {"threshold": spec.threshold, "runs_on": spec.runs_on} for spec in specs}
+    return pd.DataFrame.from_dict(lines, orient="index").rename_axis("evaluator")

@@ -21,7 +21,7 @@ from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, cast
 
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.privacy import HIDDEN, KEY_NAME, secrets, without_secrets
 
 SIMPLE = (str, int, float, complex, type(None), type(Ellipsis))

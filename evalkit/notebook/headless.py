@@ -152,9 +152,7 @@ class Notebooks(contextlib.ExitStack):
                     return ERRORS[error.ename](error.evalue)
                 return ServiceError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
             except DeadKernelError:
-                return ServiceError(
-                    f"{name} was stopped before its end. What was scored is kept: the same command resumes."
-                )
+                return ServiceError(f"{name} was stopped early. What was scored is kept: the same command resumes.")
         return None
 
 

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import evalkit as ek
 from evalkit.display.blocks import Block, card
@@ -29,17 +29,9 @@ PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, a
 SHARED_KERNEL = "EVALKIT_SHARED_KERNEL"  # the notebooks run one after another in this process
 
 
-class Control(NamedTuple):
-    """A text field of the second notebook's form, shown when one of `judges` is chosen: "chat" or "foundry"."""
-
-    label: str
-    hint: str
-    judges: tuple[str, ...]
-
-
-def option(default: Any, help: str, flag: str = "", form: Control | None = None) -> Any:
+def option(default: Any, help: str, flag: str = "") -> Any:
     """`flag` is the command's, with any placeholder, as in "--gate RULE". Without one, only notebooks have it."""
-    return field(default_factory=lambda: copy.copy(default), metadata={"help": help, "flag": flag, "form": form})
+    return field(default_factory=lambda: copy.copy(default), metadata={"help": help, "flag": flag})
 
 
 @dataclass(frozen=True)
@@ -66,7 +58,7 @@ class DataOptions(Options):
 @dataclass(frozen=True)
 class DefineOptions(DataOptions):
     evaluators: list[str] = option(
-        ["groundedness", "intent_resolution"], "names from ek.catalogue(), or module:function", "--evaluators A,B"
+        ["groundedness", "intent_resolution"], "by name or module:function", "--evaluators A,B"
     )
     mapping: dict[str, str] = option({}, "the column for an input whose name is not a usual one", "--map ROLE=COLUMN")
     thresholds: dict[str, float] = option({}, "pass marks, by evaluator", "--threshold NAME=VALUE")
@@ -93,36 +85,11 @@ class RunOptions(DataOptions):
     definition_file: str = option("definition.json", "saved by 01_define.ipynb")
     run_dir: str = option("auto", "auto names a folder under runs/")
     backend: str = option("local", "local or foundry", "--backend NAME")
-    judge: str = option(
-        "",
-        "a chat model or Foundry deployment; locally, empty is the embedded judge",
-        "--judge MODEL",
-        Control("Judge", "a model or deployment, such as gpt-4.1-mini", ("chat", "foundry")),
-    )
-    judge_url: str = option(
-        "",
-        "an OpenAI-compatible server for the judge",
-        "--judge-url URL",
-        Control("Server", "empty for OpenAI; or http://localhost:11434/v1", ("chat",)),
-    )
-    prices: list[float] = option(
-        [],
-        "the judge's prices for a million prompt tokens and a million reply tokens",
-        "--prices IN,OUT",
-        Control("Prices", "optional, per million tokens: prompt, reply", ("chat",)),
-    )
-    target: str = option(
-        "",
-        "a Foundry deployment or agent:NAME that is to generate the answers",
-        "--target NAME",
-        Control("Answers from", "optional: a deployment, or agent:NAME", ("foundry",)),
-    )
-    prompt_file: str = option(
-        "",
-        "the target's system prompt",
-        "--prompt-file FILE",
-        Control("Prompt file", "optional: that deployment's system prompt", ("foundry",)),
-    )
+    judge: str = option("", "a chat model or Foundry deployment; empty is the embedded judge", "--judge MODEL")
+    judge_url: str = option("", "an OpenAI-compatible server for the judge", "--judge-url URL")
+    prices: list[float] = option([], "of a million prompt tokens and a million reply tokens", "--prices IN,OUT")
+    target: str = option("", "a Foundry deployment or agent:NAME to generate the answers", "--target NAME")
+    prompt_file: str = option("", "the target's system prompt", "--prompt-file FILE")
     sample: int = option(0, "try only this many rows", "--sample N")
     cache: bool = option(True, "reuse the scores of identical inputs from earlier runs", "--cache/--no-cache")
     overwrite: bool = option(False, "replace a different run in the folder", "--overwrite")
@@ -169,7 +136,7 @@ class RunOptions(DataOptions):
 class AnalyzeOptions(Options):
     run_dir: str = option("latest", "a run folder; latest is the one last worked on under runs/")
     baseline: str = option("", "an earlier run folder to compare with", "--baseline DIR")
-    gates: list[str] = option([], "rules such as groundedness.pass_rate >= 0.8", "--gate RULE")
+    gates: list[str] = option([], "rules on pass_rate or mean, such as groundedness.mean > 4", "--gate RULE")
     confidence: float = option(0, "0.95 makes the interval have to clear each gate", "--confidence LEVEL")
     max_skipped: float = option(0.1, "the share of rows that an evaluator may skip", "--max-skipped SHARE")
     margin: float = option(0.05, "the largest fall in a pass rate that may ship", "--margin SHARE")

@@ -128,7 +128,7 @@ def _read_edits() -> dict[str, Any]:
 
 
 def convert(value: Any, declared: Any) -> Any:
-    """The value as its declared type, since papermill's own guesses lose information. Raises ValueError if it is not."""
+    """The value as its declared type, since papermill's own guesses lose information. Raises ValueError."""
     kind, inner = get_origin(declared) or declared, get_args(declared)
     if kind not in NAMES:
         return value

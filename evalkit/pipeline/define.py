@@ -6,8 +6,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalkit.backends.local import Local
+from evalkit.backends.local.backend import Local
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.strict import strict_json
 from evalkit.display import blocks
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
@@ -20,10 +21,11 @@ from evalkit.planning.plan import Backend
 from evalkit.planning.schema import edit_schema
 
 FORMAT_VERSION = 1
+BODY = ("name", "data_source_config", "testing_criteria")
 
 
 @dataclass(repr=False)
-class Definition:
+class Definition(blocks.Shown):
     """What to measure, in the terms of Foundry's SDK. `define` makes one from evaluator names and data."""
 
     name: str
@@ -38,17 +40,11 @@ class Definition:
             if not isinstance(getattr(self, key), shape):
                 raise InputError(f"The definition's {key} has the wrong shape: {getattr(self, key)!r:.80}.")
         # The SDK's model classes are mappings, and become the dicts that they stand for.
-        self.data_source_config, self.testing_criteria = json.loads(
-            json.dumps([self.data_source_config, self.testing_criteria], default=dict)
-        )
+        self.data_source_config, self.testing_criteria = strict_json([self.data_source_config, self.testing_criteria])
 
     def to_dict(self) -> dict[str, Any]:
         """The body of Foundry's `evals.create`."""
-        body = {
-            "name": self.name,
-            "data_source_config": self.data_source_config,
-            "testing_criteria": self.testing_criteria,
-        }
+        body = {key: getattr(self, key) for key in BODY}
         return copy.deepcopy(body | ({"metadata": self.metadata} if self.metadata else {}))
 
     def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
@@ -68,7 +64,7 @@ class Definition:
         stored = json.dumps({"format_version": FORMAT_VERSION, **self.to_dict()}, ensure_ascii=False, indent=2)
         write_text(user_path(path), [stored, "\n"])
 
-    def _table(self) -> list[dict[str, Any]]:
+    def _view(self) -> blocks.Block:
         rows = []
         for body in self.testing_criteria:
             try:
@@ -80,13 +76,7 @@ class Definition:
             threshold = "" if criterion.threshold is None else f"{criterion.threshold:g}"
             scale = criterion.spec.scale_text
             rows.append({"evaluator": criterion.name, "scale": scale, "threshold": threshold, "reads": reads})
-        return rows
-
-    def __repr__(self) -> str:
-        return f"Definition: {self.name}\n{blocks.table(self._table())}"
-
-    def _repr_html_(self) -> str:
-        return blocks.card(f"Definition: {self.name}", [blocks.table(self._table())]).html
+        return blocks.card(f"Definition: {self.name}", [blocks.table(rows)])
 
 
 def define(
@@ -179,7 +169,6 @@ def _refuse_non_dicts(**given: Any) -> None:
 
 
 def _from_body(body: Any, source: str) -> Definition:
-    keys = ("name", "data_source_config", "testing_criteria")
-    if lacking := [key for key in keys if not isinstance(body, Mapping) or key not in body]:
+    if lacking := [key for key in BODY if not isinstance(body, Mapping) or key not in body]:
         raise InputError(f"{source} is not a definition: it lacks {', '.join(lacking)}.")
-    return Definition(**{key: body[key] for key in keys}, metadata=body.get("metadata") or {})
+    return Definition(**{key: body[key] for key in BODY}, metadata=body.get("metadata") or {})

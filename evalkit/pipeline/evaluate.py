@@ -3,14 +3,14 @@
 import platform
 import re
 import sys
-import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
+from threading import Event, Lock
 from typing import Any
 
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.display.progress import Progress, progress_bar
 from evalkit.files import AnyPath
 from evalkit.pipeline.define import Definition, backend_or_default, checked
@@ -36,7 +36,7 @@ def evaluate(
     overwrite: bool = False,
     wait: bool = True,
     progress: Watch = True,
-    stop: threading.Event | None = None,
+    stop: Event | None = None,
 ) -> Run:
     """Score the data and return the run. The same call again resumes, and redoes only errors and missing rows.
 
@@ -49,12 +49,7 @@ def evaluate(
 
 
 def carry_out(
-    check: Check,
-    out: AnyPath | None,
-    overwrite: bool = False,
-    wait: bool = True,
-    progress: Watch = True,
-    stop: threading.Event | None = None,
+    check: Check, out: AnyPath | None, overwrite: bool, wait: bool, progress: Watch, stop: Event | None
 ) -> Run:
     """Do what the check foresaw. The arguments are those of `evaluate`."""
     manifest = manifest_of(check)
@@ -63,7 +58,7 @@ def carry_out(
     with folder.locked():
         _name_abandoned_runs(folder, manifest)
         folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
-        _score(check, folder, wait, progress, stop or threading.Event())
+        _score(check, folder, wait, progress, stop or Event())
     return load_run(folder.path)
 
 
@@ -103,7 +98,7 @@ def _name_abandoned_runs(folder: RunFolder, wanted: Manifest) -> None:
             print(f"The replaced run's cloud run goes on. To fetch it: evalkit import {ids} --out DIR", file=sys.stderr)
 
 
-def _score(check: Check, folder: RunFolder, wait: bool, watch: Watch, stop: threading.Event) -> None:
+def _score(check: Check, folder: RunFolder, wait: bool, watch: Watch, stop: Event) -> None:
     assert check.backend is not None
     kept = {key: result for key, result in folder.results().items() if result.outcome not in LOST}
     folder.record(result for result in check.decided if (result.row_id, result.evaluator) not in kept)
@@ -112,7 +107,7 @@ def _score(check: Check, folder: RunFolder, wait: bool, watch: Watch, stop: thre
     progress = Progress(total=len(check.tasks) + len(check.decided))
     progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
     del kept, keys  # they can be large, and scoring takes long
-    reporting = threading.Lock()
+    reporting = Lock()
 
     with progress_bar(progress.total, progress.done, show=watch is True) as bar:
 

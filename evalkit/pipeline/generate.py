@@ -20,12 +20,11 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.slots import SLOT, fill, slot
-from evalkit.dataset.strict import strict_json
+from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import is_blank, passages, text, transcript
 from evalkit.display.progress import progress_bar
-from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.fingerprint import fingerprint, running
 from evalkit.evaluators.function import parameters_of
@@ -57,7 +56,7 @@ def generate(
     """
     data = load(data)
     _refuse_misuse(source, prompt, out, max_concurrency)
-    roles = data.roles | {role: _field(data, name, {}) for role, name in (mapping or {}).items()}
+    roles = data.roles | {role: data.field(name) for role, name in (mapping or {}).items()}
     requests = _chats(data, roles, prompt) if isinstance(source, ChatJudge) else _arguments(data, roles, source)
 
     with closing(Cache(cache)) as store, running([] if isinstance(source, ChatJudge) else [source]):
@@ -185,17 +184,8 @@ def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> D
     return data
 
 
-def _field(data: Dataset, name: str, roles: dict[str, str]) -> str:
-    if found := roles.get(name) or data.find_field(name):
-        return found
-    raise InputError(
-        f"{data.name} has no column for {name!r}.{did_you_mean(name, data.fields)} "
-        f'Columns found: {listed(data.columns)}. Name one with mapping={{"{name}": ...}}.'
-    )
-
-
 def _values(data: Dataset, roles: dict[str, str], names: list[str]) -> list[dict[str, Any]]:
-    fields = {name: _field(data, name, roles) for name in names}
+    fields = {name: roles.get(name) or data.field(name, "Name one with mapping=.") for name in names}
     rows = [{name: data.value(at, found) for name, found in fields.items()} for at in range(len(data))]
     if blank := [data.where(at) for at, row in enumerate(rows) if all(map(is_blank, row.values()))]:
         raise InputError(f"There is nothing to answer on {listed(blank)}: {' and '.join(fields.values())} is empty.")

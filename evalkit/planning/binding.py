@@ -14,7 +14,7 @@ from evalkit.dataset.values import (
     tool_results,
 )
 from evalkit.display.wording import listed
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.columns import TEXT_ROLES, answers_hold_tool_results, no_column
 from evalkit.planning.criteria import Criterion
@@ -56,12 +56,10 @@ def bind(
     criterion: Criterion, data: Dataset, backend: Backend | None, target: Target, roles: Mapping[str, str]
 ) -> Binding:
     """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response."""
-    problems, notes = [], []
+    problems, notes = list[str](), list[str]()
     assigned = Assignment("chosen at the run", "")
-    try:
+    with gathered(problems):
         assigned = backend.assign(criterion) if backend else assigned
-    except InputError as error:
-        problems += error.problems
     references = _references(criterion, assigned.spec or criterion.spec, data, target, roles)
     criterion = replace(criterion, spec=assigned.spec or criterion.spec)
     spec, answer = criterion.spec, roles.get("response")

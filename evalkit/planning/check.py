@@ -6,14 +6,14 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalkit.dataset import Dataset
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.slots import references_in
+from evalkit.dataset.strict import digest
 from evalkit.display import blocks
 from evalkit.display.wording import counted, listed
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.planning.binding import Binding, Target, bind
-from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES, absent_column
+from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.plan import Backend, Review, Step, Task
 from evalkit.planning.schema import schema_problems
@@ -97,20 +97,16 @@ def check_body(
     target = backend.target if backend else _supposed_target(body, data)
     roles, bindings = _roles(body, data, problems), []
     for entry in body["testing_criteria"]:
-        try:
+        with gathered(problems):
             bindings.append(bind(parse_criterion(entry, functions), data, backend, target, roles))
-        except InputError as error:
-            problems += error.problems
     names = Counter(binding.step.measure.name for binding in bindings)
     problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
 
     schema = body["data_source_config"].get("item_schema") or {}
     problems += schema_problems(data, schema, roles.get("response"), generated=target is not None)
-    try:
+    ids = [str(index) for index in range(len(data))]  # stand-ins, so that faulty ids hide no other problem
+    with gathered(problems):
         ids = data.row_ids(roles)
-    except InputError as error:
-        problems += error.problems
-        ids = [str(index) for index in range(len(data))]
 
     # Ordered by a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one.
     chosen = sorted(sorted(ids, key=digest)[:sample]) if sample and sample < len(ids) else None
@@ -147,7 +143,7 @@ def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[
             if found := data.find_field(column):
                 roles[role] = found
             else:
-                problems.append(absent_column(data, role, column))
+                problems.append(f"{role} is mapped to {column!r}, but {data.lacks(column)}")
     return roles
 
 

@@ -26,25 +26,16 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     candidates = data.candidates.get(role, [])
     example = candidates[0] if candidates else "COLUMN"
     how = f'mapping={{"{role}": "{example}"}} (command line: --map {role}={example})'
-    columns = f"Columns found: {listed(data.columns)}."
     if asked is not None:
-        fault = f"reads its {role} from {asked!r}, but {data.name} has no such column."
-        fault += f"{did_you_mean(asked, data.fields)} {columns}"
+        fault = f"reads its {role} from {asked!r}, but {data.lacks(asked)}"
     elif len(candidates) > 1:
         fault = f"needs a {role}, and {data.name} has several: {listed(candidates)}."
     else:
-        fault = f"needs a {role}, but no column of {data.name} holds one.{did_you_mean(role, data.fields)} {columns}"
+        fault = f"needs a {role}, but {data.lacks(role)}"
     fault = f"Evaluator {evaluator!r} {fault}" + (NO_ANSWERS if role == "response" and not candidates else "")
     problem = UnmappedInput(f"{fault} Map one with {how}.")
     problem.fault = fault
     return problem
-
-
-def absent_column(data: Dataset, role: str, column: str) -> str:
-    return (
-        f"{role} is mapped to {column!r}, but {data.name} has no such column."
-        f"{did_you_mean(column, data.fields)} Columns found: {listed(data.columns)}."
-    )
 
 
 def unknown_input(role: str, inputs: Collection[str]) -> str:
@@ -59,11 +50,6 @@ def recorded(mapping: Mapping[str, str]) -> dict[str, str]:
     return {f"{role}_column": mapping[role] for role in RECORDED_ROLES if role in mapping}
 
 
-def resolve_mapping(data: Dataset, mapping: Mapping[str, str]) -> dict[str, str]:
-    """The data's own roles, overridden by the user's. A name that matches no field is kept, for the check to report."""
-    return data.roles | {role: data.find_field(name) or name for role, name in mapping.items()}
-
-
 def answers_hold_tool_results(data: Dataset, field: str | None) -> bool:
     """An agent's answer can carry its own evidence, which stands in for a context."""
-    return field is not None and any(tool_results(data.value(index, field)) for index in range(len(data)))
+    return field is not None and any(map(tool_results, data.values(field)))

@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.slots import SLOT, references_in
+from evalkit.dataset.strict import digest
 from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.evaluators.base import faulty
@@ -122,9 +122,8 @@ def _parameters(body: dict[str, Any]) -> dict[str, Any]:
 def _function(body: dict[str, Any], functions: Mapping[str, FunctionEvaluator]) -> FunctionEvaluator | None:
     if body["type"] != "function":
         return None
-    return functions.get(body["name"]) or evaluator(
-        import_evaluator(str(body.get("function"))), **body.get("options", {})
-    )
+    imported = str(body.get("function"))
+    return functions.get(body["name"]) or evaluator(import_evaluator(imported), **body.get("options", {}))
 
 
 def _declared_scale(name: str, scale: Any) -> tuple[float, float]:

@@ -2,24 +2,22 @@
 
 import copy
 import difflib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.slots import repointed, slot
 from evalkit.display.wording import did_you_mean
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 from evalkit.planning.columns import (
     RECORDED_ROLES,
     TEXT_ROLES,
-    absent_column,
     answers_hold_tool_results,
     no_column,
     recorded,
-    resolve_mapping,
     unknown_input,
 )
 from evalkit.planning.criteria import GRADERS, parse_criterion, spec_of
@@ -44,28 +42,21 @@ class Draft:
     def add(self, evaluators: Iterable[Wanted], thresholds: Mapping[str, float], parameters: Mapping[str, Any]) -> None:
         names = []
         for wanted in evaluators:
-            try:
+            with gathered(self.problems):
                 body = self._body(wanted)
                 names.append(body["name"])
                 self._complete(body, thresholds.get(body["name"]), parameters.get(body["name"], {}))
                 self.read += parse_criterion(body, self.functions).references.values()
                 self.criteria.append(body)
-            except InputError as error:
-                self.problems += error.problems
-        self.problems += [
-            f"A threshold or parameter is given for {name!r}, which is not among the evaluators."
-            + did_you_mean(name, names)
-            for name in {**thresholds, **parameters}
-            if name not in names
-        ]
+        self.problems += _strangers({**thresholds, **parameters}, names)
         for role, name in self.mapping.items():
             if role not in self.inputs:
                 self.problems.append(unknown_input(role, self.inputs))
             elif not self.data.find_field(name):
-                self.problems.append(absent_column(self.data, role, name))
+                self.problems.append(f"{role} is mapped to {name!r}, but {self.data.lacks(name)}")
 
     def data_source_config(self) -> dict[str, Any]:
-        roles = resolve_mapping(self.data, self.mapping)
+        roles = self.data.roles_with(self.mapping)
         names = [*(roles[role] for role in TEXT_ROLES if role in roles), *(r.removeprefix("item.") for r in self.read)]
         fields = [name for name in dict.fromkeys(names) if name in self.data.fields]
         schema = infer_schema(self.data, fields, [roles[role] for role in ("query", "response") if role in roles])
@@ -145,7 +136,7 @@ class Draft:
         return dict(sorted(templates.items(), key=lambda item: item[0] != "query"))
 
     def _field(self, role: str) -> str | None:
-        found = resolve_mapping(self.data, self.mapping).get(role)
+        found = self.data.roles_with(self.mapping).get(role)
         return found or (None if self.data.candidates.get(role) else self.data.find_field(role))
 
 
@@ -170,11 +161,7 @@ def adjust(
     inputs = set(RECORDED_ROLES)
     for criterion in parsed:
         inputs |= {name.removeprefix("item.") for name in (*criterion.spec.inputs, *criterion.references)}
-    problems = [
-        f"The definition has no evaluator {name!r}.{did_you_mean(name, criteria)}"
-        for name in thresholds
-        if name not in criteria
-    ]
+    problems = _strangers(thresholds, criteria)
     problems += [unknown_input(role, inputs) for role in mapping if role not in inputs]
     if problems:
         raise InputError(*problems)
@@ -196,3 +183,8 @@ def adjust(
     if "required" in schema:
         schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
     return body | {"metadata": body.get("metadata", {}) | recorded(mapping)}
+
+
+def _strangers(given: Iterable[str], evaluators: Collection[str]) -> list[str]:
+    problem = "A threshold or parameter is given for {!r}, which is not among the evaluators.{}"
+    return [problem.format(name, did_you_mean(name, evaluators)) for name in given if name not in evaluators]

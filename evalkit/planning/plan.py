@@ -34,7 +34,11 @@ class Step:
     evaluator: Evaluator | None = None
 
     def result(self, row_id: str, outcome: Outcome, score: float | None = None, **rest: Any) -> Result:
+        """A score outside the scale, NaN included, makes an error and never a score."""
         m = self.measure
+        if score is not None and m.low is not None and m.high is not None and not m.low <= score <= m.high:
+            outcome, rest = "error", {"reason": f"The score {score!r} is outside the scale of {m.low:g} to {m.high:g}."}
+            score = None
         stamp: dict[str, Any] = {"metric": m.metric, "threshold": m.threshold, "judge": m.judge, "version": m.version}
         return Result(row_id=row_id, evaluator=m.name, outcome=outcome, score=score, **stamp | rest)
 
@@ -58,15 +62,13 @@ class Task:
         return self.step.result(self.row_id, "error", reason=reason)
 
     def judged(self, verdict: Verdict, reused: bool = False) -> Result:
-        """The verdict as a result. A score outside the scale, NaN included, is an error and never a score."""
+        """The verdict as a result."""
         measure, score, passed = self.step.measure, verdict.score, verdict.passed
         if score is None and passed is None:
             return self.error("The evaluator gave neither a score nor a verdict.")
         if score is None:
             score = measure.best if passed else measure.worst
-        assert score is not None and measure.low is not None and measure.high is not None
-        if not measure.low <= score <= measure.high:
-            return self.error(f"The score {score!r} is outside the scale of {measure.low:g} to {measure.high:g}.")
+        assert score is not None
         passes = measure.passes(score) if passed is None else passed
         outcome: Outcome = "pass" if passes else "fail"
         given = {"reason": verdict.reason, "details": verdict.details, "own_verdict": passed is not None}

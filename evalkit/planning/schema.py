@@ -8,7 +8,7 @@ import jsonschema_rs
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.values import is_blank
-from evalkit.display.wording import did_you_mean, listed
+from evalkit.display.wording import listed
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
@@ -23,7 +23,7 @@ def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]
     """Describe these fields. Those `expected` are required if every row has them; a row may lack the others."""
     properties, required = {}, []
     for field in fields:
-        values = [value for index in range(len(data)) if not is_blank(value := data.value(index, field))]
+        values = [value for value in data.values(field) if not is_blank(value)]
         properties[field] = type_rule(values)
         if field in expected and len(values) == len(data):
             required.append(field)
@@ -53,11 +53,7 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
 
     required = [name for name in schema.get("required", []) if not (generated and name == (answer or "response"))]
     fields = {name: data.find_field(name) for name in [*schema.get("properties", {}), *required]}
-    problems = [
-        f"The schema requires {name!r}, but {data.name} has no such column.{did_you_mean(name, data.fields)}"
-        for name in required
-        if not fields[name]
-    ]
+    problems = [f"The schema requires {name!r}, but {data.lacks(name)}" for name in required if not fields[name]]
     found = {name: field for name, field in fields.items() if field}
     renamed = set(found.values())
     faults: dict[str, list[str]] = defaultdict(list)

@@ -78,10 +78,8 @@ def trend(lines: pd.DataFrame) -> Block:
             axes.set_xticks(labelled.index, [run[-16:] for run in labelled], rotation=30, ha="right")
             axes.set(title=name, ylabel="pass rate", xlim=(-0.5, len(runs) - 0.5))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    return card(
-        parts=[_gallery(drawn)],
-        notes=["Bars are 95% intervals. The line breaks where the judge or the threshold changed."],
-    )
+    key = "Bars are 95% intervals. The line breaks where the judge or the threshold changed."
+    return card(parts=[_gallery(drawn)], notes=[key])
 
 
 def _bin_edges(scores: pd.Series, measure: Measure) -> np.ndarray:
@@ -99,9 +97,8 @@ def _chart(drawn: list[str], label: str, height: float = 1.9) -> Iterator[Axes]:
         figure = Figure(figsize=(3.4, height), layout="constrained")
         yield figure.subplots()
         out = io.StringIO()
-        figure.savefig(
-            out, format="svg", transparent=True, metadata=dict.fromkeys(["Creator", "Date", "Format", "Type"])
-        )
+        unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])
+        figure.savefig(out, format="svg", transparent=True, metadata=unsigned)
     svg = out.getvalue().partition("<svg")[2].replace(INK, "currentColor")
     # matplotlib's style sheet would apply to the whole page, and its font may be missing on the reader's machine.
     svg = re.sub(r"<style.*?</style>|font-family:[^;\"]*;?", "", svg, flags=re.DOTALL)

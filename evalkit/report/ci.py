@@ -40,11 +40,8 @@ def markdown(
     for title, lines in tables.items():
         if lines:
             columns = [column for column in lines[0] if column]  # the unnamed column is a drawn bar
-            rows = [
-                map(_literal, columns),
-                ["---"] * len(columns),
-                *([_literal(line[c]) for c in columns] for line in lines),
-            ]
+            cells = [[_literal(line[column]) for column in columns] for line in lines]
+            rows = [list(map(_literal, columns)), ["---"] * len(columns), *cells]
             blocks += [f"### {title}", "\n".join(f"| {' | '.join(row)} |" for row in rows)]
     return "\n\n".join([*blocks, "\n".join(f"- {_literal(note)}" for note in notes)]).rstrip() + "\n"
 

@@ -105,9 +105,8 @@ class Report(blocks.Shown):
         """Each evaluator's change from the baseline."""
         if self.comparison is None:
             return blocks.card(notes=[NO_BASELINE])
-        return tables.changes(
-            self.comparison.summary(), [str(Finding("margin", margin=self.comparison.margin)), *self.comparison.notes]
-        )
+        margin = Finding("margin", margin=self.comparison.margin)
+        return tables.changes(self.comparison.summary(), [str(margin), *self.comparison.notes])
 
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""

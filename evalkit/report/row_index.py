@@ -57,12 +57,11 @@ class RowIndex:
 
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:
-        return {
-            row_id: _for_search(
-                "\n".join([row_id, *map(text, row.values()), *(r.reason for r in self._results[row_id])])
-            )
-            for row_id, row in self.run.rows.items()
-        }
+        texts = {}
+        for row_id, row in self.run.rows.items():
+            reasons = [result.reason for result in self._results[row_id]]
+            texts[row_id] = _for_search("\n".join([row_id, *map(text, row.values()), *reasons]))
+        return texts
 
     def _shortfall(self, result: Result) -> float:
         measure = self.run.measures[result.evaluator]

@@ -62,9 +62,8 @@ def whole_row(row: RowView) -> Block:
     scores = []
     for r in row.results:
         earlier = {"baseline": before.get(r.evaluator, "")} if before else {}
-        scores.append(
-            {"evaluator": r.evaluator, **earlier, "result": _verdict(r), "reason": r.reason, "judge": r.judge}
-        )
+        given = {"result": _verdict(r), "reason": r.reason, "judge": r.judge}
+        scores.append({"evaluator": r.evaluator, **earlier, **given})
     return card(" · ".join([f"Row {row.row_id}", *row.groups.values()]), [*parts, table(scores)])
 
 
@@ -119,10 +118,8 @@ def _plain(value: Any) -> str:
 
 def _references(row: RowView) -> dict[str, str]:
     """The row's context and reference answer, by label, where it has them."""
-    texts = {
-        "context": "\n\n".join(passages(row.texts.get("context"))),
-        "ground_truth": _plain(row.texts.get("ground_truth")),
-    }
+    context = "\n\n".join(passages(row.texts.get("context")))
+    texts = {"context": context, "ground_truth": _plain(row.texts.get("ground_truth"))}
     return {LABELS[role]: words for role, words in texts.items() if words}
 
 

@@ -10,9 +10,9 @@ from typing import Literal, get_args
 import pandas as pd
 
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, did_you_mean, listed
+from evalkit.display.wording import Finding, did_you_mean
 from evalkit.errors import GateError, InputError
-from evalkit.results.summary import estimate, lost_rows, mean_of, value_range
+from evalkit.results.summary import estimate, lost_rows, mean_of, measure_named, scale_of, value_range
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import rows_to_clear
 from evalkit.store.records import LOST, Measure
@@ -166,7 +166,7 @@ def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[R
         try:
             rules += _parse(text, measures)
         except InputError as error:
-            problems.append(f"Gate rule {text!r} {error}")
+            problems.append(f"Gate rule {text!r}: {error}")
     if problems:
         raise InputError(*problems)
     return rules
@@ -183,24 +183,17 @@ def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0, 
 def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:
     match = RULE.fullmatch(str(text).strip())
     if not match:
-        raise InputError('cannot be read. Write it like "groundedness.pass_rate >= 0.8" or "violence.mean <= 1".')
+        raise InputError('It cannot be read. Write it like "groundedness.pass_rate >= 0.8" or "violence.mean <= 1".')
     name, statistic = match["name"], match["statistic"]
     if name is None and statistic in measures:
-        raise InputError(f"must say what to test: {statistic}.pass_rate or {statistic}.mean.")
-    if name is not None and name not in measures:
-        raise InputError(
-            f"names no evaluator of this run.{did_you_mean(name, measures)} It has: {listed(list(measures))}."
-        )
+        raise InputError(f"It must say what to test: {statistic}.pass_rate or {statistic}.mean.")
     if statistic not in STATISTICS:
-        raise InputError(f"tests {statistic!r}; a rule tests pass_rate or mean.{did_you_mean(statistic, STATISTICS)}")
+        raise InputError(f"A rule tests pass_rate or mean, not {statistic!r}.{did_you_mean(statistic, STATISTICS)}")
     bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
     rules = [Rule(each, statistic, match["sign"], bar) for each in ([name] if name else measures)]
     for rule in rules:
-        measure = measures[rule.evaluator]
-        low, high = (0, 1) if statistic == "pass_rate" else (measure.low, measure.high)
-        if low is not None and high is not None and not low <= bar <= high:
+        low, high = scale_of(measure_named(rule.evaluator, measures), statistic)
+        if not low <= bar <= high:
             advice = " Write a rate as 0.8 or 80%." if statistic == "pass_rate" else ""
-            raise InputError(
-                f"compares with {bar:g}, but {rule.evaluator}.{statistic} runs from {low:g} to {high:g}.{advice}"
-            )
+            raise InputError(f"{rule.evaluator}.{statistic} runs from {low:g} to {high:g}.{advice}")
     return rules

@@ -9,16 +9,17 @@ from typing import Any, Self
 
 import pandas as pd
 
+from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import categorical_fields, field_value, role_of
 from evalkit.display import blocks, tables
-from evalkit.display.wording import counted, did_you_mean, listed
+from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
 from evalkit.results import frames
 from evalkit.results.gate import Gate, apply_rule, parse_rules, refuse_bad_options
 from evalkit.results.slices import weak_spots
 from evalkit.results.spreadsheet import export
-from evalkit.results.summary import lost_rows, summarize
+from evalkit.results.summary import lost_rows, measure_named, summarize
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import SCORED, Measure, Result
 
@@ -34,6 +35,8 @@ class Run(blocks.Shown):
         self.rows = {key: row for key, row in rows.items() if key in tried}
         for key in generated.keys() & tried:
             self.rows[key] |= generated[key]
+        self.data = Dataset(list(self.rows.values()), f"Run {self.name!r}", [], range(1, len(self.rows) + 1), "row")
+        self._ids = pd.Index(list(self.rows), name="row_id")
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -78,7 +81,7 @@ class Run(blocks.Shown):
     def to_wide(self, reasons: bool = False) -> pd.DataFrame:
         """One line per row: the input columns, then `evaluator.score` and `evaluator.outcome`."""
         parts = ["score", "outcome", "reason"] if reasons else ["score", "outcome"]
-        return frames.wide_frame(frames.rows_frame(self.rows), self.by_evaluator, parts)
+        return frames.wide_frame(self.data.to_frame().set_axis(self._ids), self.by_evaluator, parts)
 
     def export(self, path: AnyPath) -> Path:
         """Write the wide table, with reasons, as .csv or .xlsx for Excel."""
@@ -119,8 +122,7 @@ class Run(blocks.Shown):
 
     def with_thresholds(self, thresholds: Mapping[str, float] | None = None, /, **more: float) -> Self:
         """The same scores under other pass marks. It makes no call and leaves the folder as it is."""
-        wanted = {**(thresholds or {}), **more}
-        moved = {name: with_threshold(self.measure(name), threshold) for name, threshold in wanted.items()}
+        moved = with_thresholds(self.measures, {**(thresholds or {}), **more})
         if not moved:
             return self
         changed = copy.copy(self)
@@ -131,12 +133,7 @@ class Run(blocks.Shown):
 
     def measure(self, evaluator: str) -> Measure:
         """An evaluator's scale, pass mark and judge."""
-        if evaluator not in self.measures:
-            raise InputError(
-                f"Run {self.name!r} has no evaluator {evaluator!r}.{did_you_mean(evaluator, self.measures)} "
-                f"It has: {listed(list(self.measures))}."
-            )
-        return self.measures[evaluator]
+        return measure_named(evaluator, self.measures)
 
     def values(self, role: str) -> dict[str, Any]:
         """Each row's query, response, context or ground_truth, by row id; None where it has none."""
@@ -145,12 +142,12 @@ class Run(blocks.Shown):
 
     def slice_columns(self, cluster: str | None = None) -> list[str]:
         """The columns that hold categories."""
-        fields = categorical_fields(list(self.rows.values()), {*self.manifest.roles.values(), cluster or ""})
+        fields = categorical_fields(self.data.rows, {*self.manifest.roles.values(), cluster or ""})
         return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
-        return frames.groups_frame(self.rows, columns, self.name)
+        return frames.groups_frame(self.data, self._ids, columns)
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """A number for each row, which rows share if they share a value of the column."""
@@ -184,16 +181,17 @@ def load_run(path: AnyPath | Run) -> Run:
     return Run(folder, folder.existing_manifest())
 
 
-def with_threshold(measure: Measure, threshold: float) -> Measure:
-    if measure.yes_or_no or measure.low is None or measure.high is None:
-        raise InputError(
-            f"Evaluator {measure.name!r} answers yes or no, or has no known scale, so its threshold cannot move."
-        )
-    if not isinstance(threshold, int | float) or not measure.low <= threshold <= measure.high:
-        raise InputError(
-            f"The threshold of {measure.name!r} must be from {measure.low:g} to {measure.high:g}; found {threshold!r}."
-        )
-    return dataclasses.replace(measure, threshold=threshold)
+def with_thresholds(measures: Mapping[str, Measure], thresholds: Mapping[str, float]) -> dict[str, Measure]:
+    """The measures that `thresholds` names, with those pass marks."""
+    moved = {}
+    for name, threshold in thresholds.items():
+        m = measure_named(name, measures)
+        if m.yes_or_no or m.low is None or m.high is None:
+            raise InputError(f"{name!r} answers yes or no, or has no known scale, so its threshold cannot move.")
+        if not isinstance(threshold, int | float) or not m.low <= threshold <= m.high:
+            raise InputError(f"The threshold of {name!r} must be from {m.low:g} to {m.high:g}; found {threshold!r}.")
+        moved[name] = dataclasses.replace(m, threshold=threshold)
+    return moved
 
 
 def _rejudged(result: Result, measure: Measure) -> Result:

@@ -37,9 +37,8 @@ def weak_spots(
             lost = int(counted["outcome"][chosen].isin(LOST).sum())
             rate = estimate(counted[chosen], measure, "pass_rate", clusters)
             lines.append([name, column, value, int(chosen.sum()), lost, *rate, rest, p_value])
-    frame = pd.DataFrame(
-        lines, columns=[*KEYS, "rows", "incomplete", "pass_rate", "low", "high", "other_rows", "p_value"]
-    )
+    figures = ["rows", "incomplete", "pass_rate", "low", "high", "other_rows", "p_value"]
+    frame = pd.DataFrame(lines, columns=[*KEYS, *figures])
     frame["p_adjusted"] = benjamini_hochberg(frame["p_value"])
     frame["weak"] = frame["p_adjusted"] < ALPHA
     return frame.sort_values(["p_value", *KEYS], ignore_index=True)

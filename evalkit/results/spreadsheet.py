@@ -62,9 +62,9 @@ def _write_xlsx(lines: list[list[Any]], target: Path) -> None:
     def as_text(value: str) -> Any:
         value = UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
         notice = " … [cut to fit Excel; the run folder has it whole]"
-        cell = WriteOnlyCell(
-            sheet, value if len(value) <= MOST_CHARACTERS else value[: MOST_CHARACTERS - len(notice)] + notice
-        )
+        if len(value) > MOST_CHARACTERS:
+            value = value[: MOST_CHARACTERS - len(notice)] + notice
+        cell = WriteOnlyCell(sheet, value)
         cell.data_type = "s"  # or a leading = would make it a formula
         return cell
 

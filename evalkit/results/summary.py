@@ -6,11 +6,19 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from evalkit.display.wording import listed
+from evalkit.display.wording import did_you_mean, listed
+from evalkit.errors import InputError
 from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
 
 COUNTS = {"passed": "pass", "failed": "fail", "errored": "error", "skipped": "skipped", "missing": "missing"}
+
+
+def measure_named(name: str, measures: Mapping[str, Measure]) -> Measure:
+    if name not in measures:
+        near = did_you_mean(name, measures)
+        raise InputError(f"{name!r} names no evaluator of this run.{near} It has: {listed(list(measures))}.")
+    return measures[name]
 
 
 def scale_of(measure: Measure, statistic: str) -> tuple[float, float]:

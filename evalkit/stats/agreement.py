@@ -7,17 +7,13 @@ import pandas as pd
 
 from evalkit.stats.intervals import exact_interval
 
+VERDICTS = {True: "pass", False: "fail"}
+
 
 def confusion(judge: pd.Series, reference: pd.Series) -> pd.DataFrame:
     """Counts of pass (True) and fail verdicts: the judge's down the side, the reference's across."""
-    verdicts = {"pass": True, "fail": False}
-    counts = [
-        [int(((judge == ours) & (reference == theirs)).sum()) for theirs in verdicts.values()]
-        for ours in verdicts.values()
-    ]
-    return pd.DataFrame(
-        counts, index=pd.Index(list(verdicts), name="judge"), columns=pd.Index(list(verdicts), name="reference")
-    )
+    counts = pd.crosstab(judge, reference).reindex(index=[True, False], columns=[True, False], fill_value=0)
+    return counts.rename(index=VERDICTS, columns=VERDICTS).rename_axis(index="judge", columns="reference")
 
 
 def cohens_kappa(table: pd.DataFrame) -> float:

@@ -82,11 +82,10 @@ class Units:
             share = scipy.special.betaincinv(units.counts[above].sum(), units.counts[~above].sum(), tail)
             return float(bottom + share * (units.totals[above][0] - bottom))
         start, end = bottom + 1e-6 * (units.mean - bottom), units.mean - 0.01 * units.standard_error
-        if units._score(start) >= scipy.special.ndtri(tail):
+        wanted = scipy.special.ndtri(tail)
+        if units._score(start) >= wanted:
             return float(bottom)
-        return float(
-            scipy.optimize.brentq(lambda limit: units._score(limit) - scipy.special.ndtri(tail), start, end, xtol=1e-10)
-        )
+        return float(scipy.optimize.brentq(lambda limit: units._score(limit) - wanted, start, end, xtol=1e-10))
 
     def p_above_zero(self) -> float:
         """One-sided p-value that changes in -1..1 have a positive mean. Without clusters it is exact McNemar."""

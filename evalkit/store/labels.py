@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.dataset.values import is_blank, text
 from evalkit.display.wording import listed
 from evalkit.errors import InputError

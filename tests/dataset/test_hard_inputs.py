@@ -11,7 +11,7 @@ CASES = json.loads((INPUTS / "cases.json").read_text(encoding="utf-8"))["cases"]
 
 def cases(*keys):
     chosen = [case for case in CASES if all(key in case["expect"] for key in keys)]
-    chosen = [case for case in chosen if case["expect"]["outcome"] != "results"]
+    assert chosen, keys
     return pytest.mark.parametrize(
         ("file", "expect"), [pytest.param(c["file"], c["expect"], id=c["file"]) for c in chosen]
     )
@@ -22,7 +22,6 @@ def test_every_row_and_cell_arrives_as_written(file, expect):
     data = load(INPUTS / file)
 
     assert len(data) == expect["rows"]
-    assert data.columns == expect.get("columns", data.columns)
     for cell in expect.get("cells", []):
         value = data.value(cell["row"] - 1, cell["column"])
         assert (value, type(value)) == (cell["value"], type(cell["value"]))
@@ -37,6 +36,11 @@ def test_values_and_ids_survive_a_frame_and_an_export(file, expect):
 
     assert json.dumps(again.rows) == json.dumps([{name: row.get(name) for name in data.columns} for row in data.rows])
     assert again.row_ids() == data.row_ids()
+
+
+@cases("columns")
+def test_columns_keep_their_names_and_order(file, expect):
+    assert load(INPUTS / file).columns == expect["columns"]
 
 
 @cases("error_lines")

@@ -32,6 +32,7 @@ def own_folder(root, model, content):
     return str(root)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "tolerance"),
     [(models.ENTAILMENT, 0.3), (models.SECOND_OPINION, 0.5), (models.RANKER, 0.3), (models.EMBEDDER, 0.02)],
@@ -42,12 +43,14 @@ def test_the_int8_graph_gives_what_transformers_gives(model, tolerance):
         assert models.run(model, *case["texts"])[:24].tolist() == pytest.approx(case["output"], abs=tolerance)
 
 
+@pytest.mark.slow
 def test_threads_sharing_a_model_get_the_same_outputs():
     encoder, texts = models.load(models.ENTAILMENT), [f"Order {n} ships {'very ' * n}soon." for n in range(12)]
     with ThreadPoolExecutor(4) as pool:
         assert np.array_equal(list(pool.map(encoder, texts)), [encoder(text) for text in texts])
 
 
+@pytest.mark.slow
 def test_evidence_past_the_models_window_is_still_read():
     premise = f"{'X7-Q9/' * 110} The gate code is blue."
     assert not models.load(models.ENTAILMENT).fits(premise, "The gate code is blue.")
@@ -68,6 +71,7 @@ def test_no_network_and_no_model_says_what_to_do():
     assert "ServiceError" in stderr and "hf download" in stderr and "EVALKIT_MODEL_DIR" in stderr
 
 
+@pytest.mark.slow
 def test_a_local_folder_works_with_no_network(tmp_path):
     for model in (models.ENTAILMENT, models.SECOND_OPINION, models.EMBEDDER):
         (tmp_path / model.name).parent.mkdir(exist_ok=True)

@@ -4,6 +4,8 @@ import pytest
 
 from tests.embedded.judges import EVALUATORS, judge
 
+pytestmark = pytest.mark.slow
+
 CONTEXT = [
     "Unused items can be returned within 14 days. Clearance items cannot be returned. Return shipping costs $6.95.",
     "The Ridge tent weighs 2 kg. It has aluminium poles.",

@@ -43,6 +43,7 @@ def command(line):
     return done
 
 
+@pytest.mark.slow
 def test_500_rows_go_through_the_three_notebooks(fake):
     fake.judge = lambda criterion, inputs: "returns" not in inputs["context"] if "context" in inputs else 4
     data = ek.load("data/prompt_v1.jsonl").rows

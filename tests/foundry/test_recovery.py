@@ -236,6 +236,7 @@ for line in sys.stdin:
 STAGES = ["begin_upload", "put_blob", "commit_dataset", "create_eval", "create_run", "get_run", "list_items"]
 
 
+@pytest.mark.slow
 def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secret(foundry, evaluate):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}

@@ -1,5 +1,6 @@
 import functools
 import os
+import random
 import re
 import sqlite3
 import subprocess
@@ -83,6 +84,38 @@ def test_the_version_is_the_same_in_every_process():
     command = [sys.executable, "-c", CELL + "print(check.version)"]
     found = {subprocess.check_output(command, env=os.environ | {"PYTHONHASHSEED": seed}) for seed in "12"}
     assert len(found) == 1
+
+
+@pytest.mark.parametrize("options", ["", "version=1"])
+@pytest.mark.parametrize(
+    "made",
+    [
+        "from random import uniform as held",
+        "import random; held = random.Random()",
+        "import numpy; held = numpy.random.default_rng()",
+        "import time; held = time.time()",
+        "import datetime; held = datetime.datetime.now()",
+        "import uuid; held = uuid.uuid4()",
+        "import openai; held = openai.OpenAI(api_key=os.environ['ROTATED'], base_url='http://127.0.0.1:9')",
+        "held = os.environ['SEARCH_API_KEY']",
+        "held = {'Authorization': 'Bearer ' + os.environ['ROTATED']}",
+        "held = type('App', (), {})(); held.api_key = os.environ['ROTATED']",
+    ],
+)
+def test_the_version_ignores_generators_clocks_clients_and_keys(made, options, monkeypatch):
+    cell = f"import os, evalkit as ek\n{made}\ncheck = ek.evaluator(lambda response: bool(held), {options})"
+    versions = set()
+    for key in ("first-key-0123456789", "second-key-9876543210"):
+        monkeypatch.setenv("ROTATED", key.upper())
+        monkeypatch.setenv("SEARCH_API_KEY", key)
+        random.seed()
+        versions.add(version_of(cell))
+    assert len(versions) == 1
+
+
+def test_a_declared_version_does_not_hide_an_edited_constant():
+    versioned = CELL.replace("@ek.evaluator", "@ek.evaluator(version=1)")
+    assert version_of(versioned.replace("= 10,", "= 11,")) != version_of(versioned)
 
 
 def test_the_version_follows_an_array():

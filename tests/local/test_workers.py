@@ -15,6 +15,7 @@ ANSWERS = [
 ]
 
 
+@pytest.mark.slow
 def test_a_dask_cluster_gives_the_same_scores_and_survives_losing_a_worker(tmp_path):
     marker = str(tmp_path / "died")
 
@@ -51,6 +52,7 @@ def test_a_batch_that_the_executor_loses_is_sent_again(losses, outcome):
     assert outcomes(run) == {outcome: 1}
 
 
+@pytest.mark.slow
 def test_the_embedded_judge_is_the_default_and_is_cached():
     first, second = (ek.evaluate(ANSWERS, ["relevance"], out) for out in "ab")
     assert [(result.outcome, result.judge) for result in first.results] == [
@@ -78,6 +80,7 @@ def test_a_conversation_becomes_plain_text_with_tool_results_as_context():
     assert plain_inputs(row | {"context": "Given"})["context"] == ["Given"]
 
 
+@pytest.mark.slow
 def test_an_agents_answer_is_checked_against_the_call_that_each_result_answers():
     def row(answer):
         calls = [

@@ -1,5 +1,1 @@
 """Score in a Microsoft Foundry project."""
-
-from evalkit.backends.foundry.backend import Foundry
-
-__all__ = ["Foundry"]

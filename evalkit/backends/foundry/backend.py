@@ -109,12 +109,9 @@ class Foundry:
 
     def evaluators(self) -> pd.DataFrame:
         """The project's live catalogue, built-in and custom."""
-        lines = []
-        for name, entry in sorted(self._project.evaluators("builtin", "custom").items()):
-            spec = live_spec(entry, {})
-            lines.append((name, entry.get("version"), spec.about, spec.needs_text, spec.scale_text))
-        columns = ["evaluator", "version", "measures", "inputs", "scale"]
-        return pd.DataFrame(lines, columns=columns).set_index("evaluator")
+        live = self._project.evaluators("builtin", "custom")
+        lines = {name: {"version": live[name].get("version"), **live_spec(live[name], {}).described()} for name in live}
+        return pd.DataFrame.from_dict(lines, orient="index").rename_axis("evaluator").sort_index()
 
     def deployments(self) -> pd.DataFrame:
         """The project's model deployments."""
@@ -150,7 +147,7 @@ class Foundry:
         spec = Spec(
             name, "judge", description or name, scale=scale, higher_is_better=higher_is_better, threshold=threshold
         )
-        body = prompt_evaluator(name, prompt, inputs, spec)
+        body = prompt_evaluator(prompt, inputs, spec)
 
         def is_listed() -> bool:
             held = self._project.evaluators("custom").get(name, {"name": name})

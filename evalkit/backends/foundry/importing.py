@@ -10,8 +10,8 @@ from evalkit.backends.foundry.items import ROW_ID, Harvest, answer_column
 from evalkit.backends.foundry.ledger import CloudRun, Ledger
 from evalkit.backends.foundry.project import Json, Project
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.hashing import digest
 from evalkit.dataset.slots import references_in
+from evalkit.dataset.strict import digest
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.catalogue import Spec
 from evalkit.files import AnyPath
@@ -107,9 +107,5 @@ def _bind(body: Json, data: Dataset, generates: bool, assignment_of: Callable[[C
     needed = next((names for names in spec.needs if set(names) <= set(columns)), ())
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
     required = [name for name in needed if name in fields and name != "response"]
-    return Binding(
-        Step(criterion, measure_of(criterion, assigned), fields, generated),
-        required,
-        answers,
-        reference=fields.get("ground_truth"),
-    )
+    step = Step(criterion, measure_of(criterion, assigned), fields, generated)
+    return Binding(step, required, answers, reference=fields.get("ground_truth"))

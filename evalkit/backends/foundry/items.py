@@ -90,10 +90,6 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
             score = measure.best if outcome == "pass" else measure.worst
         if score is None:
             return step.result(row_id, "error", reason=f"Foundry gave a verdict but no score. {read['reason']}".strip())
-        if spec.scale and not spec.scale[0] <= score <= spec.scale[1]:
-            return step.result(
-                row_id, "error", reason=f"The score {score:g} is outside the scale of {spec.scale_text}."
-            )
     return step.result(
         row_id,
         outcome,

@@ -2,7 +2,6 @@
 
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
-from typing import Any
 
 from evalkit.backends.foundry.project import Json
 from evalkit.store.folder import RunFolder
@@ -75,19 +74,16 @@ class Ledger:
         for run in [run for run in started if run.status == "completed"]:
             for counts in [run.result_counts or {}, *run.per_testing_criteria_results]:
                 totals[counts.get("testing_criteria")].update({k: n for k, n in counts.items() if isinstance(n, int)})
+        shown = {run: {key: getattr(run, key) for key in SHOWN} for run in started}
         main = max(reversed(started), key=lambda run: (run.status == "completed" or not run.settled, len(run.rows)))
-        return _shown(main) | {
+        return shown[main] | {
             "status": next((run.status for run in started if run.status not in ENDED), main.status),
             "result_counts": dict(totals.pop(None, {})) or None,
             "per_testing_criteria_results": [{"testing_criteria": name, **n} for name, n in totals.items()],
-            "runs": [_shown(run) for run in started],
+            "runs": list(shown.values()),
             "uncollected": [f"{run.eval_id} {run.run_id}" for run in started if not run.settled],
         }
 
 
 def status_of(reply: Json) -> str:
     return str(reply.get("status")).lower().replace("cancelled", "canceled")
-
-
-def _shown(run: CloudRun) -> dict[str, Any]:
-    return {key: getattr(run, key) for key in SHOWN}

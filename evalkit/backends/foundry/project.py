@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
 from evalkit.chat.client import isolated
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.errors import InputError, ServiceError
 from evalkit.settings import setting
 
@@ -61,16 +61,14 @@ class Project:
         content = b"".join(lines)
         name = f"evalkit-{hashlib.sha256(content).hexdigest()[:32]}"
         with tempfile.TemporaryDirectory() as scratch, explained("upload the rows"):
-            path = Path(scratch, "rows.jsonl")
+            datasets, path = self.sdk.datasets, Path(scratch, "rows.jsonl")
             path.write_bytes(content)
             for version in "12345":  # an upload that was cut short can leave a version taken but unreadable
                 try:
-                    return self.sdk.datasets.upload_file(
-                        name=name, version=version, file_path=str(path), overwrite=True
-                    ).id
+                    return datasets.upload_file(name=name, version=version, file_path=str(path), overwrite=True).id
                 except ResourceExistsError:
                     with contextlib.suppress(ResourceNotFoundError):
-                        return self.sdk.datasets.get(name, version).id
+                        return datasets.get(name, version).id
         raise ServiceError(f"Foundry neither takes nor returns the dataset {name}. Delete it in the portal.")
 
     def ensure_eval(self, body: Json) -> str:

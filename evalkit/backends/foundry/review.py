@@ -40,9 +40,8 @@ def review(batches: Sequence[Batch], deployment_of: Callable[[Criterion], str | 
             f"Foundry's {name} does not split Japanese or Chinese into words, so its score means nothing on "
             f"{counted(len(places), 'row')} ({listed(places, 3)}). Run it locally, or use similarity."
         )
-    found.estimate = [
-        Usage(name, n, n * PROMPT_TOKENS + size[name] // 4, n * REPLY_TOKENS) for name, n in calls.items()
-    ]
+    for name, n in calls.items():
+        found.estimate.append(Usage(name, n, n * PROMPT_TOKENS + size[name] // 4, n * REPLY_TOKENS))
     if len(batches) > 1:
         found.notes.append(f"This takes {len(batches)} cloud runs, as rows differ in their inputs or are too many.")
     if generated := sum(len(batch.ids) for batch in batches if batch.target):

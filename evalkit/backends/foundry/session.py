@@ -184,10 +184,8 @@ class Session:
             raise Stopped
 
     def _goes_on(self) -> str:
-        return (
-            "The cloud run goes on. Repeat the same call to collect its results, "
-            f"or end it with: evalkit cancel {shlex.quote(str(self.job.folder.path))}"
-        )
+        command = f"evalkit cancel {shlex.quote(str(self.job.folder.path))}"
+        return f"The cloud run goes on. Repeat the same call to collect its results, or end it with: {command}"
 
 
 def cancel(project: Project, folder: RunFolder) -> list[str]:

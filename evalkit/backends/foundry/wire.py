@@ -78,7 +78,7 @@ def wire_criterion(step: Step, deployment: str | None, sources: Mapping[str, str
     return body
 
 
-def prompt_evaluator(name: str, prompt: str, inputs: list[str], spec: Spec) -> Json:
+def prompt_evaluator(prompt: str, inputs: list[str], spec: Spec) -> Json:
     """The body that registers a prompt as a custom evaluator."""
     assert spec.scale is not None
     metric = {
@@ -90,31 +90,22 @@ def prompt_evaluator(name: str, prompt: str, inputs: list[str], spec: Spec) -> J
     settings = {"deployment_name": {"type": "string"}, "threshold": {"type": "number", "default": spec.threshold}}
     reply = '{"reason": "WHY", "result": SCORE}'
     ask = f"Reply with JSON alone, where SCORE is from {spec.scale[0]} to {spec.scale[1]}: {reply}"
+    texts = {key: {"type": "string"} for key in inputs}
     definition = {
         "type": "prompt",
         "prompt_text": f"{prompt}\n\n{ask}",
         "init_parameters": {"type": "object", "properties": settings, "required": list(settings)},
-        "data_schema": {
-            "type": "object",
-            "properties": {key: {"type": "string"} for key in inputs},
-            "required": inputs,
-        },
-        "metrics": {name: metric},
+        "data_schema": {"type": "object", "properties": texts, "required": inputs},
+        "metrics": {spec.name: metric},
     }
-    return {
-        "name": name,
-        "display_name": name,
-        "description": spec.about,
-        "categories": ["quality"],
-        "definition": definition,
-    }
+    names = {"name": spec.name, "display_name": spec.name, "description": spec.about}
+    return names | {"categories": ["quality"], "definition": definition}
 
 
 def _rubric_grader(criterion: Criterion, deployment: str | None, mapping: Mapping[str, str]) -> Json:
     spec = criterion.spec
-    instruction = (
-        f"Score the material from {spec.scale_text} by this rubric. {MATERIAL}\n\n{criterion.parameters['rubric']}"
-    )
+    rubric = criterion.parameters["rubric"]
+    instruction = f"Score the material from {spec.scale_text} by this rubric. {MATERIAL}\n\n{rubric}"
     material = "\n".join(f"<{name}>\n{reference}\n</{name}>" for name, reference in mapping.items())
     return {
         "type": "score_model",

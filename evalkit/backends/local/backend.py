@@ -13,7 +13,7 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Limit, Pacer
 from evalkit.display.wording import counted, listed
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
 from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY, evaluator_for
@@ -67,15 +67,11 @@ class Local:
                 downloads[model] = f"The {evaluator.judge} will download {model} ({size:,} MB), once."
         review.notes += downloads.values()
         if self.judge and any(isinstance(task.step.evaluator, Rubric) for task in tasks):
-            prompts = [
-                call.evaluator.prompt_tokens(call.inputs) for call in calls if isinstance(call.evaluator, Rubric)
-            ]
-            review.estimate.append(self.judge.usage(len(prompts), sum(prompts), REPLY_TOKENS * len(prompts)))
-            try:
-                if prompts:
+            sizes = [call.evaluator.prompt_tokens(call.inputs) for call in calls if isinstance(call.evaluator, Rubric)]
+            review.estimate.append(self.judge.usage(len(sizes), sum(sizes), REPLY_TOKENS * len(sizes)))
+            with gathered(review.problems):
+                if sizes:
                     self.judge.key()
-            except InputError as error:
-                review.problems += error.problems
         return review
 
     def score(self, job: Job) -> None:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.errors import ServiceError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.planning.plan import Job, Task

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evalkit.dataset.conversation import plain_inputs
-from evalkit.dataset.hashing import digest
+from evalkit.dataset.strict import digest
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity

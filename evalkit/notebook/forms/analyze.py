@@ -33,16 +33,8 @@ class Form(BaseForm):
             "Write the report", lambda: self.in_background(self._write_report, [self._write]), primary=True
         )
         exports = [self.button(f"Export {kind}", lambda kind=kind: self._export(kind)) for kind in ("xlsx", "csv")]  # type: ignore[misc]
-        self._ready = w.VBox(
-            [
-                self._verdict,
-                heading("2. Read and label rows"),
-                *self._explorer.widgets,
-                heading("3. Share"),
-                row(self._write, self._row_text, *exports),
-                self._written,
-            ]
-        )
+        sharing = [heading("3. Share"), row(self._write, self._row_text, *exports), self._written]
+        self._ready = w.VBox([self._verdict, heading("2. Read and label rows"), *self._explorer.widgets, *sharing])
         return [
             heading("1. Runs and the bar to meet"),
             picker("Run", "run_dir", ("the latest", "latest")),

@@ -13,18 +13,6 @@ from evalkit.errors import EvalkitError
 from evalkit.notebook.parameters import Parameters
 from evalkit.planning.columns import UnmappedInput
 
-STYLE = """<style>
-.ek-form { padding: 4px 14px 12px; border: 1px solid var(--jp-border-color2); border-radius: 6px; }
-.ek-form > *, .ek-form .widget-vbox > * { flex-shrink: 0; }
-.ek-form .widget-html-content { line-height: 1.45; min-width: 0; }
-.ek-form .ek-heading { font-weight: 600; font-size: 15px; margin-top: 14px; }
-.ek-form .widget-inline-hbox > .widget-label { text-align: left; }
-.ek-form .widget-checkbox { height: auto; }
-.ek-form .widget-checkbox input { vertical-align: middle; }
-.ek-form .widget-checkbox .widget-label-basic { white-space: normal; }
-.ek-form .widget-text { margin-right: 16px; }
-.ek-form pre { white-space: pre-wrap; overflow-wrap: anywhere; }
-</style>"""
 LABEL = {"description_width": "110px"}
 
 
@@ -109,7 +97,8 @@ class BaseForm:
             self._quiet = before
 
     def _show(self) -> None:
-        self.box.children = [w.HTML(STYLE), *self.build(), row(self._edited, self._reset)]
+        style = w.HTML(f"<style>{blocks.render('form.css')}</style>")
+        self.box.children = [style, *self.build(), row(self._edited, self._reset)]
         self._note_edits()
         with self.errors_shown():
             self.refresh()

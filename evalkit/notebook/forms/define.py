@@ -35,10 +35,9 @@ class Form(BaseForm):
         self._preview, self._checked, self._python, self._json = (w.HTML() for _ in range(4))
         self._columns, self._schema = row(), w.VBox()
         self._save = self.button("Save definition", self._save_definition, primary=True)
-        local, cloud = (
-            [self._evaluator(spec) for spec in builtins().values() if bool(spec.code or spec.local_judges) is here]
-            for here in (True, False)
-        )
+        specs = builtins().values()
+        local = [self._evaluator(spec) for spec in specs if spec.code or spec.local_judges]
+        cloud = [self._evaluator(spec) for spec in specs if not (spec.code or spec.local_judges)]
         more = {
             f"{len(local) - 4} more that run on this machine": w.VBox(local[4:]),
             f"{len(cloud)} that run only on Foundry": w.VBox(cloud),
@@ -129,15 +128,12 @@ class Form(BaseForm):
     def _evaluator(self, spec: Spec) -> w.Widget:
         name = spec.name
         tick = checkbox(name, name in self.p.evaluators, "190px")
-        about = (
-            f'{escape(spec.about)}. <span style="opacity:.72">Scale {spec.scale_text}. Runs on: {spec.runs_on}.</span>'
-        )
+        facts = f'<span style="opacity:.72">Scale {spec.scale_text}. Runs on: {spec.runs_on}.</span>'
         usual = "" if spec.threshold is None else f"{spec.threshold:g}"
         threshold = text_field("Passes at", str(self.p.thresholds.get(name, usual)), width="130px")
         threshold.style = {"description_width": "62px"}
-        options = text_field(
-            "Parameters", json.dumps(self.p.options.get(name, spec.example or spec.defaults), ensure_ascii=False)
-        )
+        given = self.p.options.get(name, spec.example or spec.defaults)
+        options = text_field("Parameters", json.dumps(given, ensure_ascii=False))
 
         def show() -> None:
             visible(threshold, tick.value and bool(spec.threshold_parameter))
@@ -161,7 +157,7 @@ class Form(BaseForm):
         show()
         for control in (tick, threshold, options):
             self.watch(control, changed)
-        return row(tick, w.HTML(about, layout={"flex": "1 1 260px"}), threshold, options)
+        return row(tick, w.HTML(f"{escape(spec.about)}. {facts}", layout={"flex": "1 1 260px"}), threshold, options)
 
     def _show_columns(self, data: Dataset) -> None:
         def control(role: str) -> w.Widget:

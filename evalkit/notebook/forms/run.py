@@ -1,6 +1,5 @@
 """The form of 02_run.ipynb: judge, estimate, trial, run."""
 
-import dataclasses
 import threading
 import time
 from dataclasses import replace
@@ -30,8 +29,12 @@ PLACES = {
     "This machine: a chat model as judge": "chat",
     "Microsoft Foundry": "foundry",
 }
-CONTROLS = {
-    option.name: option.metadata["form"] for option in dataclasses.fields(RunOptions) if option.metadata["form"]
+CONTROLS = {  # for each option that has a text field: its label, its hint, and the places that use it
+    "judge": ("Judge", "a model or deployment, such as gpt-4.1-mini", ["chat", "foundry"]),
+    "judge_url": ("Server", "empty for OpenAI; or http://localhost:11434/v1", ["chat"]),
+    "prices": ("Prices", "optional, per million tokens: prompt, reply", ["chat"]),
+    "target": ("Answers from", "optional: a deployment, or agent:NAME", ["foundry"]),
+    "prompt_file": ("Prompt file", "optional: that deployment's system prompt", ["foundry"]),
 }
 TRIAL_ROWS = 5
 _running: list[tuple[threading.Event, threading.Thread]] = []
@@ -49,8 +52,8 @@ class Form(BaseForm):
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose_judge)
         self._fields = {
-            name: text_field(control.label, _as_typed(getattr(p, name)), control.hint)
-            for name, control in CONTROLS.items()
+            name: text_field(label, _as_typed(getattr(p, name)), hint)
+            for name, (label, hint, _) in CONTROLS.items()
             if name in p.to_dict()
         }
         for field in self._fields.values():
@@ -101,7 +104,7 @@ class Form(BaseForm):
         self._try.disabled = self._go.disabled = False
 
     def _is_used(self, name: str) -> bool:
-        return self._place.value in CONTROLS[name].judges
+        return self._place.value in CONTROLS[name][-1]
 
     def _choose_judge(self) -> None:
         self._try.disabled = self._go.disabled = True
@@ -193,7 +196,6 @@ def _outcome(run: Run, with_rows: bool) -> str:
         table, notes = rows.row_table([index.view(row_id) for row_id in index.worst_first[:TRIAL_ROWS]], 200_000)
         shown += blocks.card(parts=[table], notes=notes).html
     if run.report_url:
-        shown += (
-            f'<a href="{escape(run.report_url)}" target="_blank" rel="noreferrer">Open it in the Foundry portal</a>'
-        )
+        link = f'href="{escape(run.report_url)}" target="_blank" rel="noreferrer"'
+        shown += f"<a {link}>Open it in the Foundry portal</a>"
     return shown
