@@ -67,7 +67,7 @@ def decision(rows: int, rate: float, clustered: bool = False, drop: float = 0) -
         if name == "first":
             new[(groups["a"] == "0") & (random.random(rows) < drop / rate)] = 0
         pairs[name] = Pairs(ids, old, new, new - old, new - old, units if clustered else None, 1)
-    return decide(overall_changes(pairs), slice_changes(pairs, groups), 0.05).outcome
+    return decide(overall_changes(pairs), slice_changes(pairs, groups), dict.fromkeys(pairs, 0.05)).outcome
 
 
 def main(repeats: int) -> int:

@@ -4,6 +4,7 @@ import contextlib
 import io
 import itertools
 import os
+import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -23,9 +24,7 @@ def user_path(path: AnyPath) -> Path:
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text and its encoding. Raises ValueError with a clause that says what is wrong."""
     if encoding is None:
-        # chardet's statistics read only the start, which plain ASCII lines would fill. UTF-16 has zero bytes.
-        telling = (line for line in io.BytesIO(content) if not line.isascii() or b"\0" in line)
-        sample = b"".join(itertools.islice(telling, SAMPLE_LINES)) or content
+        sample = content if b"\0" in content else _telling_part(content) or content  # UTF-16 has no ASCII lines
         encoding = chardet.detect(
             sample,
             max_bytes=len(sample) + 1,
@@ -41,6 +40,18 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     except UnicodeDecodeError as error:
         line = content[: error.start].decode(encoding, "replace").count("\n") + 1
         raise ValueError(f"line {line} is not valid {encoding}") from None
+
+
+def _telling_part(content: bytes) -> bytes:
+    """The text that is not ASCII, with a little around it. chardet's statistics read only the start of a file."""
+    lines = (line for line in io.BytesIO(content) if not line.isascii())
+    sample = re.sub(
+        rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})", rb"\1\2", b"".join(itertools.islice(lines, SAMPLE_LINES))
+    )
+    # One stray byte would make chardet take UTF-8 for a code page, and garble every line instead of refusing one.
+    intact = sample.decode("utf-8", "ignore")
+    characters_in_utf8 = len(intact) - len(intact.encode("ascii", "ignore"))
+    return intact.encode() if characters_in_utf8 >= len(sample) - len(intact.encode()) else sample
 
 
 def read_text(path: AnyPath) -> str:

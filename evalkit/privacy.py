@@ -1,34 +1,43 @@
 """Keep secrets and local folders out of text that is stored or shared."""
 
 import html
-import os
 import re
-from pathlib import PurePosixPath
 
 from evalkit.settings import all_settings
 
 HIDDEN = "[secret]"
 PASSWORD_NAME = re.compile(r"SECRET|PASSWORD|CONNECTION_STRING", re.IGNORECASE)
 KEY_NAME = re.compile(r"KEY(?!WORD|BOARD)|TOKEN(?!I[SZ])|SUBSCRIPTION", re.IGNORECASE)
-PHRASE = re.compile(r"[^\W\d_]{1,15}(?:[ ,]+[^\W\d_]{1,15})+")
+PHRASE = re.compile(r"[^\W\d_]{1,15}(?:[ ,]+[^\W\d_]{1,15})*")  # ordinary words
+OPENAI_KEY = r"\b(?:sk|org)-[\w-]{16,}"  # or an organisation's id
 CREDENTIALS = [
     r"""\?[^\s'"]*\bsig=[^\s'"]*""",  # the query of a signed storage address
     r"(?<=Bearer )[\w.~+/=-]{16,}",
     r"(?<=subscriptions/)[\da-f-]{36}",
-    r"\b(?:sk|org)-[\w-]{16,}",  # OpenAI's keys and organisation ids
+    OPENAI_KEY,
+    r"(?:(?<=key=)|(?<=token=))[\w.~%+-]{16,}",
+    r"(?<=://)[^\s/:@]*:[^\s/@]+(?=@)",  # a user and password in an address
     r"[\w-]*\*{3,}[\w-]+",  # a key that the server masked, whose ends still show
 ]
 SUBSCRIPTION_ID = re.compile(r"(subscription\W{0,4}(?:id\W{0,4})?)[\da-f]{8}-[\da-f-]{27}", re.IGNORECASE)
 QUOTED_FOLDER = r"""(?<=['"])(?:[A-Za-z]:)?[\\/][^'"\n]*[\\/]"""
 BARE_FOLDER = r"(?<![\w:/.~\]])(?:[A-Za-z]:)?[\\/]+(?:[^\s\\/]+[\\/]+)+"
-PATH = re.compile(rf"(?P<folder>{QUOTED_FOLDER}|{BARE_FOLDER})(?P<name>[\w.-]*)")
+# Where a path surely is one, a folder's name may hold spaces. A file's extension before a space ends the path.
+SPACED_NAME = r"""(?:(?!\.\w{1,5}[\s,;)])[^\\/:*?"<>|\n])+"""
+SPACED_FOLDER = rf"(?<![\w:/.~])(?:[A-Za-z]:[\\/]+|\\\\+|/(?:Users|home|Volumes|mnt)/)(?:{SPACED_NAME}[\\/]+)+"
+PATH = re.compile(rf"(?P<folder>{QUOTED_FOLDER}|{SPACED_FOLDER}|{BARE_FOLDER})(?P<name>[\w.-]*)")
+# A home folder's own name is its owner's: one word, or several in capitals.
+HOME = re.compile(
+    r"(?<![\w:/.~])(?:[A-Za-z]:[\\/]+Users[\\/]+|/Users/|/home/)[\w.-]++(?: [A-Z][\w.-]*+)*+(?![^\n:]*[\\/])"
+)
+FILE_URL = re.compile(r"\b(?:file|sqlite):///+")
 HTTP_REQUEST = re.compile(r"""\b(?:GET|POST|PUT|PATCH|DELETE|HEAD|url:?) ['"]?$""")
-USUAL_ROOTS = ("home", "Users", "Volumes", "mnt", "content", "workspace", "dbfs")
+WEB_ROOT = re.compile(r"/(?:v\d\w*|api|openai)/")
 
 
 def is_secret(name: str, value: str) -> bool:
     """Whether a setting or variable of this name and value holds a secret."""
-    if len(value) < (16 if value.isalpha() else 8):  # such as "true" or "ollama", which may occur in users' text
+    if len(value) < 8:  # such as "true" or "ollama", which may occur in users' text
         return False
     return bool(PASSWORD_NAME.search(name) or (KEY_NAME.search(name) and not PHRASE.fullmatch(value)))
 
@@ -52,7 +61,9 @@ def redacted(message: str, *more: str | None) -> str:
 
 def without_folders(text: str) -> str:
     """Each absolute path becomes its file's name. The path of a web address stays."""
-    return PATH.sub(lambda path: path[0] if _is_web_path(path) else path["name"], text)
+    return PATH.sub(
+        lambda path: path[0] if _is_web_path(path) else path["name"], HOME.sub("~", FILE_URL.sub("/", text))
+    )
 
 
 def describe(error: BaseException) -> str:
@@ -63,10 +74,5 @@ def describe(error: BaseException) -> str:
 
 
 def _is_web_path(path: re.Match[str]) -> bool:
-    if not path["folder"].startswith("/") or "\\" in path["folder"]:
-        return False
-    root = path["folder"].lstrip("/").partition("/")[0]
-    if root in USUAL_ROOTS or os.path.isdir(f"/{root}"):  # noqa: PTH112 - Path's own method raises on a long name
-        return False
     after_method = HTTP_REQUEST.search(path.string, max(path.start() - 10, 0), path.start())
-    return bool(after_method) or not PurePosixPath(path["name"].rstrip(".")).suffix
+    return bool(after_method or WEB_ROOT.match(path["folder"]))

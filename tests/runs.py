@@ -36,10 +36,12 @@ WORKFLOW = {
 }
 
 
-def run_of(scores, *, order=None, judge="a judge", higher_is_better=True, out=None, **columns):
+def run_of(scores, *, order=None, judge="a judge", higher_is_better=True, safety=False, out=None, **columns):
     """`scores` is a list, or lists by evaluator, of scores from 1 to 5 (3 passes) or "error", "missing", "skipped"."""
     scores = scores if isinstance(scores, dict) else {"quality": scores}
-    measures = [Measure(name, name, name, 1, 5, higher_is_better, 3, judge, "1", name) for name in scores]
+    measures = [
+        Measure(name, name, name, 1, 5, higher_is_better, 3, judge, "1", name, safety=safety) for name in scores
+    ]
     order = order or range(len(next(iter(scores.values()))))
     rows = [
         (f"r{at}", {"query": f"Question {at}?", "response": f"Answer {at}.", **{k: v[at] for k, v in columns.items()}})

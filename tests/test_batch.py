@@ -4,8 +4,10 @@ import json
 import os
 import re
 import shutil
+import signal
 import subprocess
 import sys
+import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -14,6 +16,7 @@ import pytest
 
 import evalkit as ek
 from evalkit.notebook.options import bundled, load_data
+from tests.local.fake_judge import FakeJudge
 from tests.runs import INPUTS, WORKFLOW
 
 pytestmark = pytest.mark.slow
@@ -157,6 +160,7 @@ def test_a_typo_in_the_analysis_costs_nothing_with_a_teams_notebooks(evalkit, te
         ('cluster: str = \\"\\"', 'cluster: str = \\"categry\\"', "Did you mean 'category'"),
         ("pass_marks: dict[str, float] = {}", "pass_marks = {'f1': 0.2}", "names no evaluator"),
         ("margin: float = 0.05", "", "no parameter 'margin'"),
+        ("max_skipped: float = 0.1", "max_skipped: float = 'five'", "must be a number"),
         ('"cells"', "cells", "damaged"),
     ],
 )
@@ -213,3 +217,33 @@ def test_an_edited_notebook_cannot_disturb_the_next(evalkit):
     edited("team", "01_define.ipynb", "nb.save_definition(definition, p.definition_file)", meddling)
     assert evalkit("run", "sample:v1", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team")[0] == 0
     assert results("run")["total_examples"] == 500
+
+
+def test_a_cell_that_fails_after_a_good_verdict_leaves_no_pass(evalkit):
+    shutil.copytree(bundled("notebooks"), "team")
+    edited("team", "03_analyze.ipynb", "report.pass_rates()", "1 / 0")
+    flags = ["--evaluators", "f1_score", "--gate", "pass_rate >= 0", "--notebooks", "team"]
+    code, printed = evalkit("run", "sample:v1", *flags, "--out", "run")
+    assert code == 3 and "ZeroDivisionError" in printed
+    assert not any(Path("run", name).exists() for name in ("results.json", "junit.xml", "report.html"))
+
+
+def test_margins_by_evaluator_and_no_row_text_reach_the_released_notebooks(evalkit):
+    ek.evaluate(load_data("sample:v1"), ["f1_score"], "v1")
+    flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--baseline", "v1", "--margin", "f1_score=0.02"]
+    assert evalkit("run", "sample:v2", *flags, "--no-row-text", "--out", "v2", "--notebooks", RELEASED)[0] == 1
+    written = [Path("v2", name).read_text(encoding="utf-8") for name in ("report.html", "results.json", "summary.md")]
+    assert "2 points for f1_score" in written[0] and not any("returns" in text for text in written)
+
+
+def test_interrupting_the_command_keeps_the_calls_in_flight():
+    ek.load(TEN_ROWS).to_jsonl("d.jsonl")
+    with FakeJudge(latency=7) as server:  # longer than a kernel is given to shut down
+        flags = ["--evaluators", "relevance", "--judge", "m", "--judge-url", server.url, "--out", "run"]
+        process = subprocess.Popen([sys.executable, "-m", "evalkit", "run", "d.jsonl", *flags])
+        while len(server.requests) < 8:
+            assert process.poll() is None
+            time.sleep(0.05)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) == 130
+    assert ek.load_run("run").summary().loc["relevance", "passed"] == len(server.requests) == 8

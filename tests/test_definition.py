@@ -181,7 +181,7 @@ def test_an_empty_answer_fails_whatever_its_column_or_input_is_called():
 
 def test_the_catalogue_knows_scales_directions_and_places():
     catalogue = ek.catalogue()
-    assert len(catalogue) == 47
+    assert list(catalogue.index) == list(builtins())
     assert catalogue.loc["violence", ["scale", "threshold", "runs_on"]].tolist() == [
         "0 to 7, lower is better",
         3,

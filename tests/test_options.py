@@ -49,6 +49,17 @@ def test_an_option_without_its_annotation_is_still_converted():
     assert p.to_dict() == {"data": "a.csv", "cache": False, "ours": "x"}
 
 
+@pytest.mark.parametrize("also", ["", "; run_dir = 'a'"])
+def test_a_cell_of_overrides_loses_no_injected_value(also):
+    overrides = f"confidence = 0; max_skipped = 0.2; margin = 0.03; by = []; cluster = ''; portal_link = False{also}"
+    p = after_running(parameters_cell(3), '# Parameters\ngates = "mean > 1"', overrides)
+    assert (p.gates, p.margin) == (["mean > 1"], 0.03)
+
+
+def test_a_teams_variable_may_share_its_name_with_another_notebooks_option():
+    assert after_running(parameters_cell(3) + "\nname = 5", "# Parameters\nname = 7").name == 7
+
+
 def test_a_later_cell_is_not_taken_for_the_parameters_cell():
     p = after_running(parameters_cell(3), 'run_dir: str = "runs/a"\nscratch = 1')
     assert (p.run_dir, p.margin) == ("runs/a", 0.05) and "scratch" not in p.to_dict()

@@ -29,7 +29,7 @@ def test_a_tilde_means_home_in_every_path(evalkit, monkeypatch, tmp_path):
     assert {path.name for path in Path("home").iterdir()} == {"d.jsonl", "d.json", "runs", "r.csv", "team"}
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp932"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932"])
 def test_a_prompt_or_definition_is_decoded_as_data_is(encoding):
     prompt = "Answer briefly.\n" * 2000 + "丁寧な日本語で答えてください。\n"
     Path("prompt.txt").write_bytes(prompt.encode(encoding))
@@ -57,6 +57,7 @@ def test_an_edit_to_the_env_file_is_seen_and_the_environment_wins(monkeypatch):
         "404 for POST /v1/chat/completions",
         "Max retries exceeded with url: /api/v2/search.json",
         "No route for '/openai/deployments/judge/chat'",
+        "405 for POST /run/predict",
         "Cannot reach https://example.test/v1/models",
         "Nothing found for return policy in subscriptions/monthly",
         "bert-base-uncased has no [SEP]",
@@ -73,6 +74,13 @@ def test_an_error_keeps_web_paths_and_ordinary_words(message, monkeypatch):
     ("message", "left"),
     [
         ("Cannot list /home/me/project/data", "Cannot list data"),
+        ("Cannot open /srv2/acme/client/data", "Cannot open data"),
+        (r"Cannot open C:\Users\A Name\Drive - Some Firm\Project X\terms.txt now", "Cannot open terms.txt now"),
+        (r"No file \\server\A Share\a.txt or C:/Users/A Name/b.txt", "No file a.txt or b.txt"),
+        ("No file /Users/A Name/My Work/a.txt", "No file a.txt"),
+        (r"Access denied: C:\Users\A Name", "Access denied: ~"),
+        ("Locked: sqlite:////home/me/db.sqlite", "Locked: db.sqlite"),
+        ("No route to postgres://me:hunter2@db/x", "No route to postgres://[secret]@db/x"),
         ("Bad key sk-abcdefghij0123456789", "Bad key [secret]"),
         ("Denied: Bearer abcdefghij0123456789", "Denied: Bearer [secret]"),
         ("https://x.test/a?sv=1&sig=abc failed", "https://x.test/a[secret] failed"),

@@ -154,6 +154,69 @@ def test_a_report_can_leave_out_all_row_text():
     )
 
 
+@pytest.mark.parametrize("lost", [5, 20], ids=["inconclusive", "hold"])
+@pytest.mark.parametrize(
+    ("column", "value", "by", "in_ci_files", "without_row_text"),
+    [
+        ("category", "returns", [], True, False),
+        ("category", "returns", ["category"], True, True),
+        ("customer", "Some Name", [], False, False),
+        ("category", "someone@example.test", [], False, False),
+        ("mail", "someone@example.test", ["mail"], False, False),
+        ("topic", "My card was charged twice.", [], False, False),
+    ],
+)
+def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, without_row_text):
+    def scored(broken):
+        rows = [
+            {
+                "id": f"ticket-{n}",
+                column: value if n < lost else "other",
+                "response": "no" if broken and n < lost else "yes",
+            }
+            for n in range(500)
+        ]
+        return ek.evaluate([row | {"truth": "yes"} for row in rows], ["f1_score"])
+
+    def ci_files(**options):
+        report.write(**options)
+        return [
+            (report.run.path / name).read_text(encoding="utf-8") for name in ("results.json", "junit.xml", "summary.md")
+        ]
+
+    report = ek.Report(scored(True), scored(False), by=by)
+    cell = showing(
+        *(getattr(report, name)() for name in ("verdict", "change", "slices", "regressed_rows", "rows")),
+        report.comparison,
+    )
+    assert value in page_of(cell) and "data-neutral" not in page_of(cell)
+    assert [value in text for text in ci_files()] == [in_ci_files] * 3
+    for text in [page_of(cell, row_text=False), *ci_files(row_text=False)]:
+        assert (value in text, "group 1" in text) == (without_row_text, not without_row_text) and "ticket-" not in text
+
+
+@pytest.mark.parametrize("name", ["labels.xlsx", "labels.csv"])
+@pytest.mark.parametrize("column", ["label", "my verdict"])
+def test_export_never_replaces_a_file_that_holds_labels(name, column):
+    run = run_of([5] * 20)
+    for _ in range(2):
+        ek.export(ek.sample_to_label(run, 5), name)
+    Path(name).unlink()
+    labelled = ek.export(ek.sample_to_label(run, 5).assign(**{column: "pass"}), name).read_bytes()
+    ek.export(ek.sample_to_label(run, 5), name)  # Run All goes on
+    for other in (ek.sample_to_label(run, 6), run.to_wide()):
+        with pytest.raises(ek.InputError, match="labels"):
+            ek.export(other, name)
+    assert Path(name).read_bytes() == labelled
+
+
+def test_results_can_be_exported_again():
+    labels = ["cat", "dog"]
+    run_of({"a": [5, 1]}, label=labels).export("r.xlsx")
+    run_of({"b": [1, "error"]}, label=labels).export("r.xlsx")
+    assert "b.score" in ek.load("r.xlsx").columns
+
+
 def test_a_report_of_long_rows_stays_small_and_says_what_it_cut():
     report = ek.Report(run_of([1] * 500, response=["長い答え。" * 2000] * 500))
     page = page_of(showing(report.rows(), report.worst_rows()))

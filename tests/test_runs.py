@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
+from evalkit.store.folder import OUTPUTS
 from tests.runs import INPUTS
 
 ROWS = [
@@ -18,6 +19,7 @@ ROWS = [
 FRESH = {"backend": ek.Local(cache=False), "progress": False}
 
 
+@ek.evaluator(version=1)
 def logged(response, id):
     with Path("calls").open("a") as calls:
         print(id, file=calls)
@@ -112,7 +114,57 @@ def test_a_folder_with_another_run_is_refused_unless_overwritten():
 def test_files_in_a_folder_that_is_no_run_are_never_replaced():
     ek.load(ROWS).to_jsonl("rows.jsonl")
     with pytest.raises(ek.InputError, match=r"its own rows\.jsonl"):
-        ek.evaluate("rows.jsonl", ["f1_score"], ".", overwrite=True)
+        ek.evaluate(ROWS, ["f1_score"], ".", overwrite=True)
+
+
+@pytest.mark.parametrize("name", ["rows.jsonl", "generated.jsonl", "results.json"])
+def test_overwrite_never_deletes_the_file_being_scored(name):
+    ek.evaluate(ROWS, ["f1_score"], "run")
+    path = ek.load(ROWS[:5]).to_jsonl(f"run/{name}")
+    with pytest.raises(ek.InputError, match="which is its data"):
+        ek.evaluate(path, ["f1_score"], "./run/../run", overwrite=True)
+    assert len(ek.load(path)) == 5
+
+
+@pytest.mark.parametrize("always_failing", [[], ["r4"]])
+def test_a_function_without_a_version_is_scored_again_when_its_run_is_repeated(always_failing):
+    def allowed(response, id):
+        return 1 / (id not in always_failing) and response not in Path("banned").read_text()
+
+    Path("banned").write_text("")
+    ek.evaluate(ROWS, [allowed, "f1_score"], "run")
+    Path("banned").write_text("word0")
+    assert ek.evaluate(ROWS, [allowed, "f1_score"], "run").summary().loc["allowed", "failed"] == 10
+
+
+def test_a_function_without_a_version_still_resumes():
+    Path("break-r4").touch()
+    ek.evaluate(ROWS, [logged.function], "run", sample=20)
+    ek.evaluate(ROWS, [logged.function], "run", sample=20)
+    Path("break-r4").unlink()
+    calls()
+    ek.evaluate(ROWS, [logged.function], "run")
+    assert 10 <= len(calls()) <= 11
+
+
+def test_a_verdict_never_outlives_its_scores():
+    def verdicts():
+        return sorted(path.name for path in Path("run").iterdir() if path.name in OUTPUTS)
+
+    ek.Report(ek.evaluate(ROWS, ["f1_score"], "run", sample=20), gates="pass_rate >= 0").write()
+    ek.evaluate(ROWS, ["f1_score"], "run", sample=20)
+    assert verdicts() == ["junit.xml", "results.json", "summary.md"]
+    Path("run/03_analyze.ipynb").write_text('{"metadata": {}}')  # the user's own, not an executed copy
+    ek.evaluate(ROWS, ["f1_score"], "run")
+    assert verdicts() == [] and Path("run/03_analyze.ipynb").exists()
+
+
+@pytest.mark.parametrize("flags", ["--evaluator f1_score", "--evaluators f1_score --no-wait --gate mean>0", ""])
+def test_a_command_that_fails_leaves_no_pass_for_ci_to_read(evalkit, flags):
+    ek.Report(ek.evaluate(ROWS, ["f1_score"], "run"), gates="pass_rate >= 0").write()
+    assert evalkit("run", "sample:v1", *flags.split(), "--out=run")[0] == 2
+    assert not Path("run/results.json").exists() and not Path("run/junit.xml").exists()
+    assert len(ek.load_run("run").rows) == 30
 
 
 @pytest.mark.parametrize("cut", [1, 2, 40])
@@ -173,9 +225,18 @@ def test_a_folder_and_a_definition_of_format_1_open_whole():
     run = ek.load_run("stored/run")
     assert run.to_frame()[["row_id", "outcome"]].values.tolist() == [["a", "pass"], ["b", "fail"], ["c", "skipped"]]
     assert run.rows["b"]["response"] == "赤" and ek.calibrate(run, "f1_score").rows == 1
-    before = Path("stored/run/scores.jsonl").read_bytes()
-    ek.evaluate(list(run.rows.values()), ek.load_definition("stored/definition.json"), "stored/run")
-    assert Path("stored/run/scores.jsonl").read_bytes() == before
+    # The same call brings the overlap metric up to its new version, in place.
+    again = ek.evaluate(list(run.rows.values()), ek.load_definition("stored/definition.json"), "stored/run")
+    assert [(r.outcome, r.score, r.version) for r in again.results] == [(r.outcome, r.score, "2") for r in run.results]
+    assert ek.calibrate(again, "f1_score").rows == 1
+
+
+def test_a_safety_check_in_a_folder_of_format_1_is_known_as_one():
+    stored = json.loads((shutil.copytree(INPUTS / "format-1/run", Path("run")) / "run.json").read_bytes())
+    assert not ek.load_run("run").measures["f1_score"].safety
+    stored["backend"], stored["measures"][0]["evaluator"] = "Foundry", "self_harm"
+    Path("run/run.json").write_text(json.dumps(stored))
+    assert ek.load_run("run").measures["f1_score"].safety
 
 
 def test_a_newer_format_or_a_stray_folder_is_refused():

@@ -6,6 +6,7 @@ import re
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
+from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
 from urllib.parse import urlsplit
 
@@ -14,7 +15,7 @@ import aiohttp
 from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
 from evalkit.errors import ServiceError
-from evalkit.privacy import HIDDEN, describe, is_secret, redacted
+from evalkit.privacy import HIDDEN, describe, is_secret, redacted, without_folders
 from evalkit.settings import setting
 from evalkit.store.records import Usage
 
@@ -25,10 +26,10 @@ TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
 
 
-def isolated(client: Any) -> Any:
+def isolated(client: Any, user_agent: str) -> Any:
     """The SDK client without what it took from the OPENAI_* variables, which is meant for OpenAI alone."""
     client.organization = client.project = client.admin_api_key = None
-    client._custom_headers = {"User-Agent": client.default_headers["User-Agent"]}
+    client._custom_headers = {"User-Agent": user_agent}
     return client
 
 
@@ -39,10 +40,13 @@ def chat_client(judge: ChatJudge) -> Any:
     url = urlsplit(judge.url)
     direct = url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc)
     proxy = None if direct else urllib.request.getproxies().get(url.scheme)
-    transport = openai.DefaultAioHttpClient(proxy=proxy, trust_env=False, follow_redirects=False)
+    if proxy and "://" not in proxy:
+        proxy = f"http://{proxy}"
+    no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # aiohttp keeps them, and copes with odd ones
+    transport = openai.DefaultAioHttpClient(proxy=proxy, trust_env=False, follow_redirects=False, cookies=no_cookies)
     timeout = openai.Timeout(None, connect=CONNECT_SECONDS)  # the whole call is timed by Client
     sdk = openai.AsyncOpenAI(api_key="-", base_url=judge.url, http_client=transport, timeout=timeout, max_retries=0)
-    client = isolated(sdk)  # Client sends the real key with each request, since a token is renewed
+    client = isolated(sdk, sdk.user_agent)  # Client sends the real key with each request, since a token is renewed
     if judge.url == OPENAI:
         client.organization, client.project = setting("OPENAI_ORG_ID"), setting("OPENAI_PROJECT_ID")
     return client
@@ -54,6 +58,7 @@ class Client:
     def __init__(self, judge: ChatJudge, spend: Callable[[Usage], None]) -> None:
         self.judge, self.spend, self.host = judge, spend, urlsplit(judge.url).netloc
         self._secret, self._expires, self._credential = judge.key(), 0.0, judge.credential
+        self.models: set[str] = set()  # those that the replies have named
         self._signing_in = asyncio.Lock()
         self._reached = self._served = False
         self._takes_schema = True
@@ -65,8 +70,10 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._sdk.close()
 
-    async def complete(self, messages: list[dict[str, Any]], reply_format: dict[str, Any] | None = None) -> str:
-        """The reply's text. Raises a Failure for this request, or ServiceError if no request can succeed."""
+    async def complete(
+        self, messages: list[dict[str, Any]], reply_format: dict[str, Any] | None = None
+    ) -> tuple[str, str]:
+        """The reply's text and model. Raises a Failure for this request, or ServiceError if none can succeed."""
         body = {"model": self.judge.model, "messages": messages, **self.judge.parameters}
         with_schema = reply_format and self._takes_schema
         status, headers, content = await self._post(body | ({"response_format": reply_format} if with_schema else {}))
@@ -92,7 +99,11 @@ class Client:
             raise Malformed("The reply was cut short at the model's token limit.")
         if not isinstance(text, str):
             raise Malformed("The reply holds no text.")
-        return text.replace(self._secret, HIDDEN) if self._secret and is_secret("key", self._secret) else text
+        if self._secret and is_secret("key", self._secret):
+            text = text.replace(self._secret, HIDDEN)
+        model = without_folders(str(reply.get("model") or ""))  # a local server may name its model by a path
+        self.models.add(model)
+        return text, model
 
     async def _post(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], str]:
         """The status, headers and text of the reply. A server that was never reached is tried once more."""
@@ -111,7 +122,7 @@ class Client:
                 return error.status_code, error.response.headers, error.response.text
             except TimeoutError:
                 raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
-            except (openai.APIConnectionError, aiohttp.ClientError) as error:
+            except (openai.APIConnectionError, aiohttp.ClientError, UnicodeError) as error:
                 cause = _aiohttp_cause(error)
                 if self._reached or not isinstance(
                     cause, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError
@@ -144,7 +155,7 @@ class Client:
     def _failure(self, status: int, headers: Mapping[str, str], content: str) -> Exception:
         said = f"The server answered {status}{self._explanation(content)}."
         if status == 402 or "insufficient_quota" in content:
-            return ServiceError(f"The account has no credit left. {said} Add some, then repeat the same call.")
+            return ServiceError(f"The account has no credit left. {said}")
         if status == 401 or (status == 403 and not self._served):
             fix = "the role of your Entra ID identity" if self._credential else f"{self.judge.key_setting} or api_key"
             return ServiceError(f"{self.host} refused access. {said} Check {fix}.")

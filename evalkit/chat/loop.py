@@ -15,16 +15,20 @@ def finish(work: Coroutine[Any, Any, T], stop: threading.Event | None = None) ->
     """Wait for a coroutine. An interrupt cancels it or, if it watches `stop`, first lets it end by itself."""
     future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
     try:
-        while not future.done():
-            concurrent.futures.wait([future], timeout=0.1)  # an endless wait cannot be interrupted on Windows
+        _wait(future)
     except BaseException:
         if stop:
             stop.set()
-            concurrent.futures.wait([future])
+            _wait(future)  # a second interrupt ends this wait too
         raise
     finally:
         future.cancel()
     return future.result()
+
+
+def _wait(future: concurrent.futures.Future[Any]) -> None:
+    while not future.done():
+        concurrent.futures.wait([future], timeout=0.1)  # an endless wait cannot be interrupted on Windows
 
 
 @functools.cache

@@ -8,20 +8,21 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping
+from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 
+from evalkit.display.wording import counted
 from evalkit.errors import ServiceError
 
 FIRST_CALLS = 8  # all that a wrong key or model can cost
 FIRST_STEP, PROBING_STEP, SMALLEST_STEP = 7, 1 / 4, 1 / 256  # calls added for each reply, before and after refusals
 LONG_QUEUE = 60  # seconds for a reply, beyond which fewer calls are made
+REFUSALS_OF_ONE = 3  # after these, an item far larger than any that was served counts as too large for the quota
 SHORT_WAIT = 2  # seconds; a server that asks for more has run out of quota
 LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
 BACKOFF = 0.25  # seconds before the first retry; it doubles
 PATIENCE = 180  # seconds of nothing but refusals
-GRACE = 2  # seconds that replies in flight get once the work is stopped
 
 
 class Failure(Exception):
@@ -103,6 +104,7 @@ class Limit:
 class Pacer:
     call: Callable[[str], Awaitable[None]]  # does the item of that key and saves it, or raises a Failure
     lose: Callable[[str, str], None]  # takes the key and the reason
+    size: Callable[[str], int]  # of the item's request
     limit: Limit
     stop: threading.Event
     status: Callable[[str], None]
@@ -115,8 +117,10 @@ class Pacer:
     _paused_until: float = 0
     _has_quota: bool = False
     _floor: int = 0
+    _largest_served: int = 0
     _refused_since: float = math.inf
     _losses: list[str] = field(default_factory=list)
+    _too_large: list[tuple[str, str]] = field(default_factory=list)  # keys, each with its reason
     _fatal: BaseException | None = None
 
     async def run(self, keys: Iterable[str]) -> BaseException | None:
@@ -130,12 +134,31 @@ class Pacer:
                     async with asyncio.timeout(0.05):
                         await self._changed.wait()
             if self._running:
-                await asyncio.wait(self._running, timeout=GRACE)
+                self.status(f"waiting for {counted(len(self._running), 'call')} in flight; interrupt again to abandon")
+                await asyncio.wait(self._running)
         finally:
             for task in self._running:
                 task.cancel()
             await asyncio.gather(*self._running, return_exceptions=True)
+        while self._too_large and not self._ending():  # had the quota simply run out, the work would have ended early
+            self.lose(*self._too_large.pop())
         return self._fatal
+
+    async def run_reusing(
+        self, keys: Sequence[str], held: Mapping[str, str], serving: Set[str], reuse: Callable[[list[str]], None]
+    ) -> BaseException | None:
+        """As `run`, where `held` gives the model behind each item's cached result.
+
+        A model can be replaced behind its name. So the other items go first, or else one of the held ones, and fill
+        `serving` with the models that reply. Only those models' results are reused.
+        """
+        await self.run(key for key in keys if key not in held)
+        waiting = [key for key in keys if key in held]
+        if waiting and not serving:
+            await self.run([waiting.pop(0)])
+        if not self._ending():
+            reuse([key for key in waiting if held[key] in serving])
+        return await self.run(key for key in waiting if held[key] not in serving)
 
     def _ending(self) -> bool:
         return self.stop.is_set() or self._fatal is not None
@@ -145,12 +168,16 @@ class Pacer:
         if len(self._losses) >= LOSSES_IN_A_ROW and self._fresh:
             if not self._running:  # failures come sooner than replies, so those in flight are heard first
                 self._fatal = ServiceError(
-                    f"Stopped after {len(self._losses)} failures in a row. The last: {self._losses[-1]} "
-                    "What was done is kept: repeat the same call to resume."
+                    f"Stopped after {len(self._losses)} failures in a row. The last: {self._losses[-1]}"
                 )
             return
         while len(self._running) < int(self.limit) and now >= self._paused_until:
-            if self._refused and self._refused[0][0] <= now:
+            # An item that is refused again and again may never fit, so it must not keep the others waiting.
+            if (
+                self._refused
+                and self._refused[0][0] <= now
+                and not (self._fresh and self._refused[0][2] >= REFUSALS_OF_ONE)
+            ):
                 _, key, refusals = heapq.heappop(self._refused)
             elif self._fresh:
                 key, refusals = self._fresh.popleft(), 0
@@ -190,6 +217,7 @@ class Pacer:
             else:
                 self.limit.on_reply(time.monotonic() - started, len(self._fresh))
                 self._losses, self._refused_since = [], math.inf
+                self._largest_served = max(self._largest_served, self.size(key))
                 if 0 < self._paused_until < started:
                     self._paused_until = 0
                     self.status("")
@@ -198,19 +226,34 @@ class Pacer:
     def _put_back(self, key: str, refusals: int, refusal: Busy) -> None:
         now, wait = time.monotonic(), refusal.wait or _backoff(refusals)
         self._refused_since = min(self._refused_since, now)
-        if now + wait - self._refused_since > PATIENCE:
+        hopeless = now + wait - self._refused_since > PATIENCE
+        uses_up_quota = wait > SHORT_WAIT or len(self._running) == 1
+        stands_out = refusals >= REFUSALS_OF_ONE and uses_up_quota and self.size(key) > 2 * self._largest_served > 0
+        if stands_out or (hopeless and self._may_be_too_large(key)):
+            self._refused_since = math.inf
+            self._fresh = deque(sorted(self._fresh, key=self.size))  # if the quota is gone, the smallest will show it
+            return self._too_large.append((key, f"The row seems too large for the quota. {refusal}"))
+        if hopeless:
             raise ServiceError(
-                f"{refusal} That would mean over {PATIENCE} s without a reply (it asks to wait {wait:,.0f} s). "
-                "What was done is kept: repeat the same call once there is quota."
+                f"{refusal} That would mean over {PATIENCE} s without a reply (it asks to wait {wait:,.0f} s)."
             )
         heapq.heappush(self._refused, (now + wait, key, refusals + 1))
         # While other calls are being served, a short wait concerns this call alone. Otherwise a quota is used up.
-        if self._has_quota or wait > SHORT_WAIT or len(self._running) == 1:
+        if self._has_quota or uses_up_quota:
             if now > self._paused_until:  # a quota refuses all calls at once, which must not shrink the limit to 1
                 self._floor = int(self.limit) // 2
             self._paused_until, self._has_quota = max(self._paused_until, now + wait), True
             self.status(f"rate limited: waiting {wait:.0f} s")
         self.limit.on_refusal(self._floor)
+
+    def _may_be_too_large(self, key: str) -> bool:
+        """Whether the item's size, and not an empty quota, could be why it is refused."""
+        if self._largest_served:
+            return self.size(key) > self._largest_served
+        others = [*self._fresh, *(waiting for _, waiting, _ in self._refused)]
+        if not others:
+            return self.proven or len(self._running) > 1
+        return self.size(key) > 1.2 * min(map(self.size, others))
 
 
 def _backoff(failures: int) -> float:

@@ -1,5 +1,6 @@
 """The `evalkit` command."""
 
+import argparse
 import sys
 import traceback
 from importlib import metadata
@@ -9,6 +10,7 @@ import typer
 
 from evalkit.cli import chores, scoring
 from evalkit.errors import EvalkitError
+from evalkit.store.folder import MANIFEST, VERDICTS, RunFolder
 
 HELP = """Batch evaluation of LLM answers.
 
@@ -30,10 +32,21 @@ def options(version: Annotated[bool, typer.Option("--version", help="Print the v
         print(metadata.version("evalkit"))
 
 
+def _withdraw_verdict(arguments: list[str]) -> None:
+    """Before `run` can fail in any way, even on a mistyped flag, remove the files that tell CI that it passed."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--out", nargs="?")
+    if arguments[:1] == ["run"] and "--help" not in arguments and (out := parser.parse_known_args(arguments)[0].out):
+        folder = RunFolder(out)
+        if (folder.path / MANIFEST).is_file():  # in any other folder, files of these names are the user's
+            folder.drop(VERDICTS)
+
+
 def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a Windows log may not hold every character
     try:
+        _withdraw_verdict(sys.argv[1:])
         app()
     except (EvalkitError, OSError) as error:
         print(f"evalkit: {error}", file=sys.stderr)

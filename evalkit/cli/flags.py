@@ -49,9 +49,12 @@ def _converted(name: str, value: Any) -> Any:
     if "," in placeholder:
         value = ",".join(value)
     elif "=" in placeholder:
+        if placeholder.startswith("["):  # a value without a name is for all the rest
+            value = [pair if "=" in pair else f"*={pair}" for pair in value]
         if faulty := [pair for pair in value if "=" not in pair]:
             raise InputError(f"{flag} takes NAME=VALUE; found {faulty[0]!r}.")
         value = dict(pair.split("=", 1) for pair in value)
+        value = value["*"] if value.keys() == {"*"} else value
     try:
         return convert(value, OPTION_TYPES[name])
     except ValueError as error:

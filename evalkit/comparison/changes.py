@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from evalkit.display.wording import Finding
-from evalkit.results.slices import each_slice
+from evalkit.results.slices import SMALLEST, each_slice
 from evalkit.results.summary import mean_of, scale_of, value_range
 from evalkit.stats.intervals import Floats, Units, bounded_interval
 from evalkit.stats.significance import ALPHA, benjamini_hochberg, detectable_change, holm
@@ -55,6 +55,11 @@ class Pairs:
         """The rows that have a result on both sides."""
         return self.where(self.least == self.most)
 
+    @property
+    def fallen(self) -> list[str]:
+        """The ids of the rows that got worse, or would have if a lost result went against the candidate."""
+        return list(self.ids[self.least < 0])
+
     def levels(self) -> dict[str, float]:
         """Levels and change over the complete pairs; limits over all, whatever the lost rows might have been."""
         both = self.complete()
@@ -76,8 +81,10 @@ class Subject(NamedTuple):
     column: str = ""
     value: str = ""
 
-    def __str__(self) -> str:
-        return str(Finding("in_slice" if self.column else "overall", **self._asdict()))
+    @property
+    def finding(self) -> Finding:
+        kind = "in_slice" if self.column else "overall"
+        return Finding(kind, evaluator=self.evaluator, column=self.column, group=(self.column, self.value))
 
 
 @dataclass(frozen=True)
@@ -134,14 +141,18 @@ def overall_changes(pairs: Mapping[str, Pairs]) -> list[Change]:
     return compare_family({Subject(name): paired for name, paired in pairs.items()}, holm)
 
 
-def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame) -> list[Change]:
-    """The change within each slice, worst first. `groups` has a column of text for each way to slice."""
-    family = {
+def sliced(pairs: Mapping[str, Pairs], groups: pd.DataFrame, smallest: int = SMALLEST) -> dict[Subject, Pairs]:
+    """Each evaluator's pairs within each slice. `groups` has a column of text for each way to slice."""
+    return {
         Subject(name, column, value): paired.where(chosen)
         for name, paired in pairs.items()
-        for column, value, chosen in each_slice(groups.loc[paired.ids])
+        for column, value, chosen in each_slice(groups.loc[paired.ids], smallest)
     }
-    return worst_first(compare_family(family, benjamini_hochberg))
+
+
+def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame) -> list[Change]:
+    """The change within each slice, worst first."""
+    return worst_first(compare_family(sliced(pairs, groups), benjamini_hochberg))
 
 
 def worst_first(changes: Iterable[Change]) -> list[Change]:

@@ -5,7 +5,8 @@ from collections.abc import Iterable, Iterator
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs, changes_frame, overall_changes, slice_changes
-from evalkit.comparison.decision import decide, hidden_fall
+from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
+from evalkit.comparison.doubts import harms, hidden_fall, lenient_judge, mostly_skipped
 from evalkit.comparison.pairing import Pairing, shared_measures
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
@@ -13,6 +14,7 @@ from evalkit.display.wording import Finding
 from evalkit.errors import GateError
 from evalkit.files import AnyPath
 from evalkit.results.gate import refuse_bad_options
+from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 
 ANSWERS = ["baseline_response", "candidate_response"]
@@ -22,26 +24,46 @@ FLIP_COLUMNS = ["row_id", "evaluator", "baseline_score", "candidate_score", "que
 class Comparison(blocks.Shown):
     """Two runs paired by row id. `decision` is "ship", "hold" or "inconclusive", and `reason` says why."""
 
-    def __init__(self, baseline: Run, candidate: Run, margin: float, by: list[str] | None, cluster: str | None) -> None:
+    def __init__(
+        self,
+        baseline: Run,
+        candidate: Run,
+        margin: Margin,
+        by: list[str] | None,
+        cluster: str | None,
+        max_skipped: float,
+    ) -> None:
         self.baseline, self.candidate, self.margin = baseline, candidate, margin
         self.measures = shared_measures(baseline.measures, candidate.measures)
+        margins = margins_of(margin, candidate.measures)
+        self.margins = {name: margins[name] for name in self.measures}
         pairing = Pairing(baseline, candidate)
         self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
         self._groups, one_sided = pairing.found_groups(cluster) if by is None else (pairing.named_groups(by), [])
         clusters = pairing.clusters(cluster)
-        rates, self._means, hidden_falls = {}, {}, []
+        rates, self._means, doubts = {}, {}, []
         for name, (old, new) in self._sides.items():
             measure = self.measures[name]
             rates[name] = Pairs.of(old, new, measure, "pass_rate", clusters)
             scores = Pairs.of(old, new, measure, "mean", clusters)
             self._means[name] = scores.levels()
-            if doubt := hidden_fall(measure, rates[name], scores, margin):
-                hidden_falls.append(doubt)
+            doubts.append(mostly_skipped(name, self._ids.difference(rates[name].ids), len(self._ids), max_skipped))
+            doubts.append(hidden_fall(measure, rates[name], scores, self.margins[name]))
+            doubts += [lenient_judge(run.by_evaluator[name], measure) for run in (baseline, candidate)]
+        for name, measure in (baseline.measures | candidate.measures).items():
+            if measure.safety and name not in self.measures:
+                doubts.append(Finding("safety_in_one_run", evaluator=name))
+        doubts += harms(rates, self._groups, [name for name, measure in self.measures.items() if measure.safety])
         self._overall, self._slices = overall_changes(rates), slice_changes(rates, self._groups)
-        unseen = list(self._unseen())
-        self.decided = decide(self._overall, self._slices, margin, one_sided, hidden_falls, unseen)
+        self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)))
         self.decision = self.decided.outcome
+        unseen = list(self._unseen())
+        if pairing.same_answers():
+            self.decided.findings.append(Finding("same_answers"))
+        if unseen and self.passed:  # a ship must not sound like more than was looked at
+            self.decided.findings.append(Finding("unseen", notes=unseen))
         self.cautions = [*unseen, *pairing.notes, *self._cautions()]
+        self.unnamed = Naming([candidate, baseline], by or (), row_text=False)
 
     @property
     def passed(self) -> bool:
@@ -51,12 +73,22 @@ class Comparison(blocks.Shown):
     @property
     def reason(self) -> str:
         """The decision, in one sentence."""
-        return f"{self.decision.capitalize()}: {self.decided}"
+        return self.sentence.words()
+
+    @property
+    def sentence(self) -> Finding:
+        """The decision, ready to be worded."""
+        return Finding(self.decision, clauses=self.decided.findings)
 
     @property
     def notes(self) -> list[str]:
         """What else a reader should know, such as rows that could not be paired."""
-        return [f"{caution}." for caution in self.cautions]
+        return [note.words() for note in self.remarks]
+
+    @property
+    def remarks(self) -> list[Finding]:
+        """The notes, ready to be worded."""
+        return [Finding("note", caution=caution) for caution in self.cautions]
 
     def summary(self) -> pd.DataFrame:
         """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""
@@ -122,21 +154,24 @@ class Comparison(blocks.Shown):
         return self.passed
 
     def _view(self) -> blocks.Block:
-        return tables.changes(self.summary(), self.notes, self.reason, self.decision)
+        title, *notes = (blocks.worded(finding, self.unnamed) for finding in [self.sentence, *self.remarks])
+        return tables.changes(self.summary(), notes, title, self.decision)
 
 
 def compare(
     baseline: Run | AnyPath,
     candidate: Run | AnyPath,
-    margin: float = 0.05,
+    margin: Margin = MARGIN,
     by: str | Iterable[str] | None = None,
     cluster: str | None = None,
+    max_skipped: float = 0.1,
 ) -> Comparison:
     """Decide whether the candidate may ship.
 
-    `margin` is the largest fall in pass rate to accept. `by` names the columns to slice by; None finds them.
-    `cluster` names a column whose rows belong together, such as a conversation id.
+    `margin` is the largest fall in pass rate to accept: one number, or a dict by evaluator in which "*" is the rest.
+    `by` names the columns to slice by; None finds them. `cluster` names a column whose rows belong together, such as
+    a conversation id. `max_skipped` is the share of rows that an evaluator may skip in both runs.
     """
-    refuse_bad_options(margin=margin)
+    refuse_bad_options(max_skipped=max_skipped)
     columns = [by] if isinstance(by, str) else None if by is None else list(by)
-    return Comparison(load_run(baseline), load_run(candidate), margin, columns, cluster)
+    return Comparison(load_run(baseline), load_run(candidate), margin, columns, cluster, max_skipped)

@@ -1,39 +1,48 @@
 """Ship, hold or inconclusive, and the findings that say why."""
 
-import math
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from evalkit.comparison.changes import Change, Pairs, worst_first
+from evalkit.comparison.changes import Change, worst_first
 from evalkit.display.wording import Finding
+from evalkit.results.gate import refuse_bad_share
+from evalkit.results.summary import measure_named
 from evalkit.stats.intervals import Units
-from evalkit.stats.significance import rows_to_clear
+from evalkit.stats.significance import POWER, rows_to_clear
 from evalkit.store.records import Measure
+
+MARGIN = 0.05
+Margin = float | Mapping[str, float]
+SEEN_HARM = ("safety_fell", "wiped_out", "large_fall")  # doubts that matter more than a lack of rows
 
 
 @dataclass(frozen=True)
 class Decision:
     outcome: Literal["ship", "hold", "inconclusive"]
-    findings: list[Finding]
+    findings: list[Finding]  # the clauses of one sentence
 
-    def __str__(self) -> str:
-        """The sentence that follows the outcome."""
-        return "".join(map(str, self.findings)) + "."
+
+def margins_of(margin: Margin, measures: Mapping[str, Measure]) -> dict[str, float]:
+    """Each evaluator's margin. In a dict, "*" stands for those that it does not name."""
+    given = margin if isinstance(margin, Mapping) else {"*": margin}
+    for name, share in given.items():
+        refuse_bad_share("margin", share)
+        if name != "*":
+            measure_named(name, measures)
+    return {name: given.get(name, given.get("*", MARGIN)) for name in measures}
 
 
 def decide(
     overall: Sequence[Change],
     slices: Sequence[Change],
-    margin: float,
+    margins: Mapping[str, float],
     one_sided: Collection[str] = (),
-    hidden_falls: Sequence[Finding] = (),
-    unseen: Sequence[Finding] = (),
+    doubts: Sequence[Finding] = (),
 ) -> Decision:
-    """Hold if a fall is proven, ship if one is ruled out, and otherwise name the first doubt.
+    """Hold if a fall is proven, ship if one is ruled out and there are no `doubts`, and otherwise say what stops it.
 
     A fall in a slice of a `one_sided` column, which only one run has, blocks shipping but proves nothing.
-    `unseen` is what was not compared, so that a ship does not sound like more than was looked at.
     """
     changes = [*worst_first(overall), *slices]
     worse = [change for change in changes if change.verdict == "worse"]
@@ -41,37 +50,32 @@ def decide(
         return Decision("hold", list(_why_hold(proven, overall)))
     if worse:
         return Decision("inconclusive", [_fell(worse[0]), Finding("one_sided")])
-    if unproven := [change for change in overall if not change.low > -margin]:
+    if seen := [doubt for doubt in doubts if doubt.kind in SEEN_HARM]:
+        return Decision("inconclusive", seen[:1])
+    if unproven := [change for change in overall if not change.low > -margins[change.subject.evaluator]]:
         widest = min(worst_first(unproven), key=lambda change: change.low)
-        doubt = Finding("unproven", evaluator=widest.subject.evaluator, points=-widest.low * 100, margin=margin)
-        return Decision("inconclusive", [doubt, _what_would_settle(unproven, margin)])
-    if hidden_falls:
-        return Decision("inconclusive", [hidden_falls[0], Finding("move_threshold")])
-    if at_risk := [change for change in changes if change.at_risk]:
-        return Decision("inconclusive", [Finding("at_risk", subject=at_risk[0].subject)])
+        name = widest.subject.evaluator
+        doubt = Finding("unproven", evaluator=name, points=-widest.low * 100, margin=margins[name])
+        return Decision("inconclusive", [doubt, _what_would_settle(unproven, margins)])
+    at_risk = [Finding("at_risk", subject=c.subject.finding, ids=c.pairs.fallen) for c in changes if c.at_risk]
+    if doubts or at_risk:
+        return Decision("inconclusive", [*doubts, *at_risk][:1])
 
-    findings = [Finding("ruled_out", margin=margin), Finding("slices_held" if slices else "no_slices")]
-    if better := [change.subject for change in worst_first(overall) if change.verdict == "better"]:
+    findings = [_ruled_out(margins), Finding("slices_held" if slices else "no_slices")]
+    if better := [change.subject.evaluator for change in worst_first(overall) if change.verdict == "better"]:
         findings.append(Finding("improved", evaluators=better))
-    if unseen:
-        findings.append(Finding("unseen", notes=unseen))
     return Decision("ship", findings)
 
 
-def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) -> Finding | None:
-    """Why this evaluator's pass rate could hold steady while its answers got much worse."""
-    if len(rates.ids) and rates.baseline.mean() < margin:
-        return Finding("too_few_pass", evaluator=measure.name)
-    if len(scores.ids) and math.isfinite(scores.width):
-        falls = -scores.least if measure.higher_is_better else scores.most  # a lost row counts as the largest fall
-        if Units.of(falls, scores.clusters).lower_limit(-scores.width) > margin * scores.width:
-            kind = "scores_fell" if len(scores.complete().ids) == len(scores.ids) else "scores_may_have_fallen"
-            return Finding(kind, evaluator=measure.name, margin=margin)
-    return None
-
-
 def _fell(change: Change) -> Finding:
-    return Finding("fell", subject=change.subject, change=change)
+    return Finding("fell", subject=change.subject.finding, change=change)
+
+
+def _ruled_out(margins: Mapping[str, float]) -> Finding:
+    if len(set(margins.values())) == 1:
+        return Finding("ruled_out", margin=max(margins.values()))
+    each = [Finding("margin_of", evaluator=name, margin=margin) for name, margin in margins.items()]
+    return Finding("each_ruled_out", margins=each)
 
 
 def _why_hold(proven: Sequence[Change], overall: Sequence[Change]) -> Iterator[Finding]:
@@ -82,15 +86,18 @@ def _why_hold(proven: Sequence[Change], overall: Sequence[Change]) -> Iterator[F
     if whole.change > 0:
         yield Finding("rose_overall", change=whole)
     if others:
-        yield Finding("also_worse", subjects=[change.subject for change in others])
+        yield Finding("also_worse", subjects=[change.subject.finding for change in others])
 
 
-def _what_would_settle(unproven: Sequence[Change], margin: float) -> Finding:
+def _what_would_settle(unproven: Sequence[Change], margins: Mapping[str, float]) -> Finding:
     if incomplete := max(change.incomplete for change in unproven):
         return Finding("score_first", rows=incomplete)
     if not all(change.rows for change in unproven):
         return Finding("all_skipped")
-    needed = [rows_to_clear(Units.of(c.pairs.least, c.pairs.clusters), -1, -margin) for c in unproven]
+    needed, power = [], POWER ** (1 / len(unproven))  # they must all clear at once
+    for change in unproven:
+        units = Units.of(change.pairs.least, change.pairs.clusters)
+        needed.append(rows_to_clear(units, -1, -margins[change.subject.evaluator], power=power))
     if None in needed:
         return Finding("probably_worse")
     kind = "more_rows" if unproven[0].pairs.clusters is None else "more_clusters"

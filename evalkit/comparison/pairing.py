@@ -27,6 +27,15 @@ class Pairing:
 
     def sides(self, evaluator: str) -> list[pd.DataFrame]:
         """The baseline's and the candidate's results, blank where a row has no partner."""
+        before, after = (run.models(evaluator) for run in self.runs)
+        if before and after and before != after:
+            raise InputError(
+                f"{evaluator} was judged by {listed(sorted(before))} in the baseline and by {listed(sorted(after))} "
+                "in the candidate: the model behind the name has changed. Repeat the older run with overwrite=True "
+                "(--overwrite), which scores it with today's model."
+            )
+        if bool(before) != bool(after) or len(before) > 1:
+            self.notes.append(Finding("several_models" if len(before) > 1 else "unknown_model", evaluator=evaluator))
         old, new = (run.measures[evaluator].threshold for run in self.runs)
         if old != new:
             raise InputError(
@@ -36,14 +45,24 @@ class Pairing:
         return [run.by_evaluator[evaluator].loc[self._paired].reindex(self.ids) for run in self.runs]
 
     def clusters(self, column: str | None) -> pd.Series | None:
-        """By the column; else by question, where one repeats and no id says which answer pairs with which."""
+        """By the column; else by question and document, if they repeat and no id says which answers pair."""
         if column:
             return frames.cluster_codes(self.named_groups([column])[column])
         questions = pd.Series(self.ids, self.ids).str.extract(r"^([0-9a-f]{12})-\d+$", expand=False)
         if "id" in self.runs[0].manifest.roles or not questions.dropna().duplicated().any():
             return None
+        units = questions
+        for _, documents in self.named_groups(self._document_columns()).items():
+            units = units + "\n" + documents
+        if not units.duplicated().any():
+            return None
         self.notes.append(Finding("repeated_questions"))
-        return frames.cluster_codes(questions)
+        return frames.cluster_codes(units)
+
+    def same_answers(self) -> bool:
+        """Whether every paired row has one answer in both runs, as when the new prompt was never run."""
+        old, new = (run.values("response") for run in self.runs)
+        return "response" in self.runs[1].manifest.roles and all(old[key] == new[key] for key in self._paired)
 
     def named_groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """The user's own choice of columns: as the baseline has them, or else the candidate."""
@@ -64,6 +83,21 @@ class Pairing:
             if count:
                 self.notes.append(Finding("groups_differ", column=column, rows=count))
         return groups, [column for column, sides in versions.items() if len(sides) == 1]
+
+    def _document_columns(self) -> list[str]:
+        """Columns of text that the question is about: both runs were given the same, so neither run made them."""
+        old, new = self.runs
+        known = [*old.slice_columns(), *old.manifest.roles.values()]
+        columns = [column for column in old.data.columns if column not in known]
+        if "context" in old.manifest.roles:
+            columns.append(old.manifest.roles["context"])
+        found = []
+        for column in filter(new.data.find_field, columns):
+            before, after = (set(side.dropna()) for side in self._versions(column))
+            is_text = all(any(map(str.isalpha, value)) for value in before)
+            if is_text and len(before & after) >= RENAMED * len(before):
+                found.append(column)
+        return found
 
     def _versions(self, column: str) -> list[pd.Series]:
         """The column in each run that has it, in whatever case it is spelt there."""

@@ -37,6 +37,7 @@ class Dataset:
     notes: list[str]
     places: Sequence[int]
     unit: str
+    source: Path | None = None  # the file, resolved
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -4,7 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ NAMES, LOOSE_NAMES = tomllib.loads(Path(__file__).with_name("roles.toml").read_t
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500
-MOST_CATEGORIES = 100
+MOST_CATEGORIES, MOST_SLICES = 100, 1000
 
 
 @lru_cache(maxsize=4096)
@@ -102,15 +102,32 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
 
 
 def categorical_fields(rows: Sequence[Row], exclude: Iterable[str | None] = ()) -> list[str]:
-    """The fields fit for slicing: a few short values that repeat, so neither ids nor free text."""
+    """The fields with a few short values that repeat, so neither ids nor free text. Row ids depend on this rule."""
+    return [field for field in _fields(rows, exclude) if _is_categorical(field_value(row, field) for row in rows)]
+
+
+def slice_fields(rows: Sequence[Row], exclude: Iterable[str]) -> list[str]:
+    """The fields to slice by. Besides the categorical ones, these are tags, flags on a few rows, and many intents."""
+    most = min(max(MOST_CATEGORIES, len(rows) // 10), MOST_SLICES)
+
+    def groups(field: str) -> Iterator[Any]:
+        for row in rows:
+            value = field_value(row, field)
+            if isinstance(value, list) and all(isinstance(tag, str) for tag in value):
+                value = ", ".join(value)
+            yield "none" if is_blank(value) else value
+
+    return [field for field in _fields(rows, exclude) if _is_categorical(groups(field), most)]
+
+
+def _fields(rows: Sequence[Row], exclude: Iterable[str | None]) -> list[str]:
     excluded = tuple(f"{field}." for field in exclude)
     columns = dict.fromkeys(column for row in rows for column in row)
     nested = [field for field in nested_fields(rows) if "0" not in field.split(".")]
-    fields = [field for field in [*columns, *nested] if not f"{field}.".startswith(excluded)]
-    return [field for field in fields if _is_categorical(field_value(row, field) for row in rows)]
+    return [field for field in [*columns, *nested] if not f"{field}.".startswith(excluded)]
 
 
-def _is_categorical(values: Iterable[Any]) -> bool:
+def _is_categorical(values: Iterable[Any], most: int = MOST_CATEGORIES) -> bool:
     counts: Counter[Any] = Counter()
     for value in values:
         if is_blank(value):
@@ -118,7 +135,7 @@ def _is_categorical(values: Iterable[Any]) -> bool:
         if not isinstance(value, str | int | float):
             return False
         counts[value] += 1
-        if len(counts) > MOST_CATEGORIES:
+        if len(counts) > most:
             return False
     short = sum(len(str(value)) <= 60 for value in counts)
     return 2 <= len(counts) <= min(counts.total() / 2, 2 * short)

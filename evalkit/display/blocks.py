@@ -11,6 +11,8 @@ from typing import Any
 
 import jinja2
 
+from evalkit.display.wording import Finding, Names
+
 TEMPLATES = Path(__file__).with_name("templates")
 ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
 TONES = dict.fromkeys(["pass", "ship", "better"], "good") | dict.fromkeys(["fail", "hold", "worse", "weak"], "bad")
@@ -50,13 +52,17 @@ class Shown:
 
 
 def card(
-    title: str = "", parts: Iterable[Block] = (), notes: Iterable[str | Block] = (), outcome: str = "", lead: str = ""
+    title: str | Block = "",
+    parts: Iterable[Block] = (),
+    notes: Iterable[str | Block] = (),
+    outcome: str = "",
+    lead: str | Block = "",
 ) -> Block:
     """One display. With an `outcome` the title becomes a banner in that outcome's colour."""
     parts, notes = list(parts), list(notes)
     tone = outcome and TONES.get(outcome, "unsure")
     page = render("card.html", title=title, parts=parts, notes=notes, tone=tone, lead=lead)
-    return Block(page, "\n".join(filter(None, [title, lead, *map(str, parts), *map(str, notes)])))
+    return Block(page, "\n".join(filter(None, map(str, [title, lead, *parts, *notes]))))
 
 
 def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kind: str = "") -> Block:
@@ -106,6 +112,17 @@ def range_bar(value: float, low: float, high: float, ends: tuple[float, float], 
 def private(text: str) -> Block:
     """A note that may quote row text."""
     return Block(escape(text), text, private=True)
+
+
+def replaceable(text: str, neutral: str) -> Block:
+    """Text that names rows or groups, with the `neutral` text that a report without row text shows instead."""
+    if text == neutral:
+        return Block(escape(text), text)
+    return Block(f'<span data-neutral="{escape(neutral)}">{escape(text)}</span>', text)
+
+
+def worded(finding: Finding, unnamed: Names) -> Block:
+    return replaceable(finding.words(), finding.words(unnamed))
 
 
 def render(template: str, **values: Any) -> str:

@@ -63,7 +63,7 @@ def pass_rates(summary: pd.DataFrame, judges: Mapping[str, str], lost: Mapping[s
     return card(title, [table(rate_lines(summary))], [*notes, *judge_notes(judges)])
 
 
-def changes(summary: pd.DataFrame, notes: Sequence[str], title: str = "", decision: str = "") -> Block:
+def changes(summary: pd.DataFrame, notes: Sequence[str | Block], title: str | Block = "", decision: str = "") -> Block:
     sizes = [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]
     if sizes:
         power = f"The smallest change that this many rows would usually detect, in points: {', '.join(sizes)}."
@@ -88,7 +88,7 @@ def agreement(
         | {"the judge's reason": line["reason"]}
         for line in worst.to_dict("records")
     ]
-    disagreements = table(differing, private=("question", "answer", "the judge's reason"), kind="ek-peek")
+    disagreements = table(differing, private=("row", "question", "answer", "the judge's reason"), kind="ek-peek")
     return card(title, [table(counts), table(lines), disagreements], notes)
 
 

@@ -8,21 +8,35 @@ from pathlib import Path
 from typing import Any
 
 MOST_LISTED = 20
+JOINERS = {"sentence": "", "clauses": "; ", "and": " and "}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
+class Names:
+    """How to call rows and groups of rows. These are the names in the data; a subclass can withhold them."""
+
+    def row(self, row_id: str) -> str:
+        return row_id
+
+    def group(self, column: str, value: str) -> str:
+        return value
+
+
 class Finding:
-    """One thing found: its `kind`, a key of SENTENCES, and its `facts`. `str` puts it into words."""
+    """One thing found: its `kind`, a key of wording.toml, and its `facts`."""
 
     def __init__(self, kind: str, /, **facts: Any) -> None:
         self.kind, self.facts = kind, facts
 
-    def __str__(self) -> str:
-        return _Formatter().format(SENTENCES[self.kind], **self.facts)
+    def words(self, names: Names | None = None) -> str:
+        return _Formatter(names or Names()).format(SENTENCES[self.kind], **self.facts)
 
 
 class _Formatter(string.Formatter):
-    """Python's formats, and those for counts, points and lists that SENTENCES uses."""
+    """Python's formats, and those for counts, points, lists and names that wording.toml uses."""
+
+    def __init__(self, names: Names) -> None:
+        self.names = names
 
     def format_field(self, value: Any, format_spec: str) -> str:
         match format_spec.split():
@@ -30,13 +44,15 @@ class _Formatter(string.Formatter):
                 return counted(value, noun)
             case ["points"]:
                 return f"{value * 100:g} points"
+            case ["ids", most]:
+                return listed([self.names.row(row_id) for row_id in value], int(most))
+            case ["group"]:
+                return self.names.group(*value)
             case ["first", most]:
-                return listed(value, int(most))
-            case ["clauses"]:
-                return "; ".join(map(str, value))
-            case ["and"]:
-                return " and ".join(map(str, value))
-        return format(value, format_spec)
+                return listed([self.format_field(each, "") for each in value], int(most))
+            case [joiner] if joiner in JOINERS:
+                return JOINERS[joiner].join(each.words(self.names) for each in value)
+        return value.words(self.names) if isinstance(value, Finding) else format(value, format_spec)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -21,6 +21,7 @@ class Verdict:
     passed: bool | None = None
     reason: str = ""
     details: dict[str, Any] = field(default_factory=dict)
+    model: str = ""  # the one that a chat judge's reply named
 
 
 class Evaluator:
@@ -33,6 +34,7 @@ class Evaluator:
     note = ""  # what a reader should know about that judge
     quick = True  # cheaper to compute than to look up, so identical rows are not pooled
     cached = False  # whether other runs may reuse its scores
+    remote = False  # a model elsewhere gives the score, and may be replaced behind its name
     concurrency = 1  # rows to score at once, on threads
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:

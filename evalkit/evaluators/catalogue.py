@@ -27,6 +27,7 @@ class Spec:
     code: str = ""  # "module:Class" under evalkit.evaluators, if plain code scores it on this machine
     local_judges: Sequence[str] = ()  # those that can score it on this machine: "embedded", "chat"
     on_foundry: bool = True
+    safety: bool = False  # for a custom safety check; those of the kind "safety" always are
     tool_results_are_context: bool = False  # an agent's tool results may stand in for the context
     empty_context_fails: bool = False  # an empty list of passages is a failure, not a row to skip
     reads_tool_calls: bool = False  # it needs an agent's whole output, not only its text

@@ -11,28 +11,32 @@ import functools
 import hashlib
 import importlib.util
 import os
+import pickle
 import re
 import sys
 import sysconfig
 import time
 from collections.abc import Iterable, Iterator, MappingView, Sequence
-from enum import Enum
 from pathlib import Path
 from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
 from typing import Any, cast
 
+import psutil
+
 from evalkit.dataset.strict import digest
-from evalkit.privacy import HIDDEN, KEY_NAME, secrets, without_secrets
+from evalkit.privacy import HIDDEN, OPENAI_KEY, secrets, without_secrets
 
 SIMPLE = (str, int, float, complex, type(None), type(Ellipsis))
 NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.sep}", "<frozen")
-# Libraries whose objects are plain data. Any other library's object, such as a client, counts by its type and SETTINGS.
-DATA_MODULES = re.compile(
-    r"(builtins|collections|types|re|datetime|decimal|fractions|pathlib|string|operator|argparse|pandas|numpy(?!\.random))\b"
+# A library's objects count by their state, except these, whose state changes while their behaviour does not.
+VOLATILE = re.compile(
+    r"(random|numpy\.random|openai|anthropic|azure)\..*|.*(Client|Session|Credential|Connection|Pool)"
 )
-SETTINGS = ("model", "model_name", "deployment_name", "temperature", "template", "pattern")
-KEY_VARIABLE = re.compile(r"(api_?key|(access|auth|api|bearer)_token|client_secret|authorization)$", re.IGNORECASE)
-YEAR = 365 * 24 * 3600
+SETTINGS = ("model", "model_name", "deployment_name", "temperature")  # all that counts of such an object
+KEY_NAME = re.compile(r"api[_-]?key$", re.IGNORECASE)
+MAYBE_KEY_NAME = re.compile(r"^_?key$|(token|secret|password|authorization)$", re.IGNORECASE)
+KEY_SHAPE = re.compile(r"(Bearer )?(?=.*\d)\S{16,}")
+PROCESS_START = psutil.Process().create_time()
 _before_running: dict[str, str] = {}
 
 
@@ -66,8 +70,8 @@ class _Walk:
         """`value` as JSON. `names` are those that the code at hand mentions: they pick a module's attributes."""
         if _is_clock_reading(value):
             return "the time"
-        if type(value) is str and any(secret in value for secret in self.secrets):
-            return repr(without_secrets(value))
+        if type(value) is str and ("sk-" in value or any(secret in value for secret in self.secrets)):
+            return repr(re.sub(OPENAI_KEY, HIDDEN, without_secrets(value)))
         if type(value) in (*SIMPLE, bool):
             return repr(value)
         if isinstance(value, ModuleType):
@@ -100,6 +104,7 @@ class _Walk:
             if not self._is_users(sys.modules.get(value.__module__)):
                 return [value.__module__, value.__qualname__]
             own = {k: v for k, v in vars(value).items() if callable(v) or not k.startswith(("__", "_abc"))}
+            own |= {k: v for k, v in vars(value).items() if k == "__pydantic_fields__"}
             return each([value.__bases__, own])
         if isinstance(value, MethodType):
             return each([value.__func__, value.__self__])
@@ -123,15 +128,23 @@ class _Walk:
         names = sorted({step.argval for step in steps if step.opcode in dis.hasname})
         read = sorted({step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME")})
         outer = [_unless_key(name, function.__globals__.get(name)) for name in read]
-        held = [code, function.__defaults__, function.__kwdefaults__, *cells, *outer]
+        named = zip(reversed(code.co_varnames[: code.co_argcount]), reversed(function.__defaults__ or ()), strict=False)
+        defaults = tuple(_unless_key(name, value) for name, value in named)[::-1] or None
+        held = [code, defaults, function.__kwdefaults__, *cells, *outer]
         imported = [_module_text(step.argval) for step in steps if step.opname == "IMPORT_NAME"]
         return [[self.describe(value, names) for value in held], imported]
 
     def _state(self, value: Any) -> Any:
         home = type(value).__module__
-        if not (DATA_MODULES.match(home) or isinstance(value, Enum)) and not self._is_users(sys.modules.get(home)):
-            settings = {key: getattr(value, key, None) for key in SETTINGS}
-            return {key: held for key, held in settings.items() if isinstance(held, str | int | float)}
+        if home not in ("builtins", "collections", "types") and not self._is_users(sys.modules.get(home)):
+            if VOLATILE.fullmatch(f"{home}.{type(value).__name__}"):
+                settings = {key: getattr(value, key, None) for key in SETTINGS}
+                return {key: held for key, held in settings.items() if isinstance(held, str | int | float)}
+            try:
+                pickle.dumps(value)
+            except Exception:  # it holds a socket or a lock: its plain settings count, and those do not
+                public = {key: held for key, held in vars(value).items() if not key.startswith("_")}
+                return {key: held for key, held in public.items() if isinstance(held, (*SIMPLE, FunctionType))}
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
@@ -147,15 +160,19 @@ def _unless_key(name: object, value: Any) -> Any:
     """A key that is rotated makes no new version."""
     if not isinstance(name, str) or not isinstance(value, str):
         return value
-    is_key = KEY_VARIABLE.search(name) or (KEY_NAME.search(name) and re.fullmatch(r"(?=.*\d)[\w-]{20,}", value))
+    is_key = KEY_NAME.search(name) or (MAYBE_KEY_NAME.search(name) and KEY_SHAPE.fullmatch(value))
     return HIDDEN if is_key else value
 
 
 def _is_clock_reading(value: Any) -> bool:
-    """Such as `STARTED = time.time()`. A moment that someone typed has no fraction of a second."""
+    """Such as `STARTED = time.time()`: a moment since this process began, which nobody can have typed."""
     if isinstance(value, datetime.datetime):
-        return value.microsecond != 0
-    return type(value) is float and not value.is_integer() and time.time() - YEAR < value <= time.time()
+        value = value.timestamp() if value.year == time.localtime().tm_year else 0
+    if type(value) not in (int, float) or not 1 < value < 1e19:
+        return False
+    age = time.time() - PROCESS_START + 1
+    is_uptime = round(value, 6) != value and 0 <= time.monotonic() - value <= age
+    return is_uptime or 0 <= time.time() - value <= age or 0 <= time.time_ns() - value <= age * 1e9
 
 
 def _instructions(code: CodeType) -> Iterator[dis.Instruction]:

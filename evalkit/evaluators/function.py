@@ -19,7 +19,8 @@ from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.fingerprint import fingerprint
 from evalkit.privacy import describe
 
-OPTIONS = ("name", "scale", "threshold", "higher_is_better", "version")
+OPTIONS = ("name", "scale", "threshold", "higher_is_better", "version", "concurrency", "safety")
+ASYNC_CONCURRENCY = 16
 
 
 class FunctionEvaluator(Evaluator):
@@ -28,10 +29,12 @@ class FunctionEvaluator(Evaluator):
     judge = "function"
     quick = False
 
-    def __init__(self, function: Callable[..., Any], spec: Spec, declared_version: int | str | None) -> None:
+    def __init__(
+        self, function: Callable[..., Any], spec: Spec, declared_version: int | str | None, concurrency: int
+    ) -> None:
         super().__init__(spec, {})
         self.function = self.__wrapped__ = function
-        self.name, self.declared_version = spec.name, declared_version
+        self.name, self.declared_version, self.concurrency = spec.name, declared_version, concurrency
         # It may read a file or a service that has changed. Declaring a version is the promise to say so.
         self.cached = declared_version is not None
 
@@ -47,7 +50,8 @@ class FunctionEvaluator(Evaluator):
     def options(self) -> dict[str, Any]:
         """What a saved definition must keep, since these may have been given apart from the function."""
         spec = self.spec
-        return {"scale": list(spec.scale or ()), "threshold": spec.threshold, "higher_is_better": spec.higher_is_better}
+        kept = {"scale": list(spec.scale or ()), "threshold": spec.threshold, "higher_is_better": spec.higher_is_better}
+        return kept | ({"safety": True} if spec.safety else {})
 
     @property
     def version(self) -> str:
@@ -65,7 +69,8 @@ def evaluator(**options: Any) -> Callable[[Callable[..., Any]], FunctionEvaluato
 def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
     """Make a function an evaluator. It returns a bool, a number on its scale, or a `Verdict`.
 
-    Options: `name`, `scale` (0 to 1), `threshold` (the middle of the scale), `higher_is_better` (True) and `version`.
+    Options: `name`, `scale` (0 to 1), `threshold` (the middle of the scale), `higher_is_better` (True), `version`,
+    `concurrency` (16 rows at once if it is async, else 1) and `safety` (True: no net rise in its failures may ship).
     Giving a version lets other runs reuse the scores: raise it when something outside the code changes, such as a file.
     """
     if function is None:
@@ -76,6 +81,7 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
         if not options:
             return function
         kept = function.options | {"name": function.name, "version": function.declared_version}
+        kept["concurrency"] = function.concurrency
         if "scale" in options:  # the old threshold was a point on the old scale
             del kept["threshold"]
         function, options = function.function, kept | options
@@ -83,10 +89,14 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
     name = options.get("name", getattr(named, "__name__", type(named).__name__).strip("<>"))
     scale, threshold = options.get("scale", (0, 1)), options.get("threshold")
     higher_is_better = options.get("higher_is_better", True)
+    is_async = inspect.iscoroutinefunction(inspect.unwrap(named)) or inspect.iscoroutinefunction(type(named).__call__)
+    concurrency = options.get("concurrency", ASYNC_CONCURRENCY if is_async else 1)
 
     problems = [f"has no option {key!r}.{did_you_mean(key, OPTIONS)}" for key in options if key not in OPTIONS]
     if not isinstance(name, str) or not name:
         problems.append("needs text as its name.")
+    if type(concurrency) is not int or concurrency < 1:
+        problems.append(f"has concurrency={concurrency!r}. Give the number of rows to score at once, 1 or more.")
     if not isinstance(higher_is_better, bool):
         problems.append(f"has higher_is_better={higher_is_better!r}. Give True or False.")
     if not (
@@ -113,8 +123,9 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
         threshold=threshold,
         threshold_parameter="threshold",
         on_foundry=False,
+        safety=bool(options.get("safety")),
     )
-    return FunctionEvaluator(function, spec, options.get("version"))
+    return FunctionEvaluator(function, spec, options.get("version"), concurrency)
 
 
 def import_evaluator(reference: str) -> FunctionEvaluator:

@@ -1,4 +1,4 @@
-"""How many words an answer shares with the reference. On English the scores equal Foundry's."""
+"""How many words an answer shares with the reference. docs/evaluators.md says where these depart from Foundry's."""
 
 import math
 from collections import Counter
@@ -12,17 +12,28 @@ from evalkit.evaluators.base import Evaluator, Verdict
 from evalkit.evaluators.catalogue import Spec
 
 Words = Sequence[str]
+ARTICLES = {"a", "an", "the"}
 ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 
 
-class F1(Evaluator):
+class Overlap(Evaluator):
+    version = "2"
+
     def score(self, response: str, ground_truth: str) -> Verdict:
+        if response.split() == ground_truth.split():  # the formulas give less to a short text, even against itself
+            return Verdict(1.0, reason="The answer is the reference.", details={"precision": 1.0, "recall": 1.0})
+        return self.overlap(response, ground_truth)
+
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
+        raise NotImplementedError
+
+
+class F1(Overlap):
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
         answer, reference = _split(response, ground_truth, tokens.f1_words)
+        if set(answer) - ARTICLES and set(reference) - ARTICLES:  # otherwise "A" is no article, but the answer
+            answer, reference = ([word for word in words if word not in ARTICLES] for words in (answer, reference))
         shared = _shared(answer, reference, 1)
-        if not reference:
-            return Verdict(
-                0.0, reason="F1 drops articles and punctuation, which leaves no reference. Use string_check."
-            )
         precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
         return Verdict(
             2 * shared / (len(answer) + len(reference)) if shared else 0.0,
@@ -31,12 +42,12 @@ class F1(Evaluator):
         )
 
 
-class Rouge(Evaluator):
+class Rouge(Overlap):
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         super().__init__(spec, parameters)
         self.rouge_type = self._one_of("rouge_type", ROUGE_TYPES)
 
-    def score(self, response: str, ground_truth: str) -> Verdict:
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
         answer, reference = _split(response, ground_truth, tokens.rouge_words)
         if self.rouge_type == "rougeL":
             n, shared = 1, _longest_common_subsequence(answer, reference)
@@ -49,8 +60,8 @@ class Rouge(Evaluator):
         return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
 
 
-class Bleu(Evaluator):
-    def score(self, response: str, ground_truth: str) -> Verdict:
+class Bleu(Overlap):
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
         answer, reference = _split(response, ground_truth, tokens.bleu_words)
         logs, misses = [], 0
         for n in range(1, 5):
@@ -66,15 +77,15 @@ class Bleu(Evaluator):
         return Verdict(math.exp(brevity + math.fsum(logs) / 4))
 
 
-class Gleu(Evaluator):
-    def score(self, response: str, ground_truth: str) -> Verdict:
+class Gleu(Overlap):
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
         answer, reference = _split(response, ground_truth, tokens.bleu_words)
         shared = sum(takewhile(bool, (_shared(answer, reference, n) for n in range(1, 5))))
         pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
         return Verdict(shared / pool if shared else 0.0)
 
 
-class Meteor(Evaluator):
+class Meteor(Overlap):
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         from nltk.corpus import wordnet
 
@@ -86,7 +97,7 @@ class Meteor(Evaluator):
                 "needs WordNet. Run `python -m nltk.downloader wordnet`, or score it on Foundry."
             ) from None
 
-    def score(self, response: str, ground_truth: str) -> Verdict:
+    def overlap(self, response: str, ground_truth: str) -> Verdict:
         from nltk.translate.meteor_score import single_meteor_score
 
         answer, reference = _split(response, ground_truth, tokens.bleu_words)

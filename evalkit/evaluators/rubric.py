@@ -4,6 +4,7 @@ import functools
 import json
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -56,7 +57,7 @@ def _problem(parameters: Mapping[str, Any]) -> str | None:
 class Rubric(Evaluator):
     """A chat model that grades by a rubric: the user's own words, or the file of a built-in evaluator."""
 
-    quick, cached = False, True
+    quick, cached, remote = False, True, True
     client: Client  # lent by the backend while it scores, so that one limit paces all rubrics
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any], model: ChatJudge) -> None:
@@ -75,7 +76,8 @@ class Rubric(Evaluator):
         return exchange(inputs)
 
     async def score(self, /, **inputs: Any) -> Verdict:
-        return self._verdict(await self.client.complete(self.messages(inputs), self.reply_format))
+        text, model = await self.client.complete(self.messages(inputs), self.reply_format)
+        return replace(self._verdict(text), model=model)
 
     @functools.cached_property
     def reply_format(self) -> dict[str, Any]:

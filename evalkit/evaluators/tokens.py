@@ -15,8 +15,11 @@ Splitter = Callable[[str], Sequence[str]]
 
 _OTHER_SCRIPT = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
 _SEGMENT = regex.compile(rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+")
+# A figure with its sign, and the points, ranges, fractions and times inside it. Foundry reads 1.5 as 15, and -5 as 5.
+_FIGURE = re.compile(r"((?:(?<![a-z0-9.)-])-[$€£¥]?)?(?:(?<![a-z0-9.])\.)?\d+(?:[-.,/:]\d+)*)")
+_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_DASHES = str.maketrans("−–‐‑", "----")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
-_ARTICLES = re.compile(r"\b(?:a|an|the)\b")
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")
 
 # Penn Treebank tokens, as NLTK makes them. NLTK itself takes seconds to import and needs downloads to find sentences.
@@ -44,15 +47,27 @@ def in_other_script(text: str) -> bool:
 
 def segments(text: str) -> list[str]:
     """Words in any script; in those written without spaces, single characters."""
-    return _SEGMENT.findall(unicodedata.normalize("NFKC", text).casefold())
+    return _keeping_figures(unicodedata.normalize("NFKC", text).casefold(), _SEGMENT.findall)
 
 
 def f1_words(text: str) -> list[str]:
-    return _ARTICLES.sub(" ", text.lower().translate(_NO_PUNCTUATION)).split()
+    return _keeping_figures(text.lower(), lambda plain: plain.translate(_NO_PUNCTUATION).split())
 
 
 def rouge_words(text: str) -> list[str]:
-    return _ALPHANUMERIC.findall(text.lower())
+    return _keeping_figures(text.lower(), _ALPHANUMERIC.findall)
+
+
+def _keeping_figures(text: str, split: Callable[[str], list[str]]) -> list[str]:
+    """The words that `split` finds, except that a figure with a sign, a point or a range stays whole."""
+    words, plain = [], ""
+    for at, part in enumerate(_FIGURE.split(_THOUSANDS.sub("", text if text.isascii() else text.translate(_DASHES)))):
+        if at % 2 and not part.isdecimal():  # splitting puts the figures at the odd places
+            words += [*split(plain), part]
+            plain = ""
+        else:
+            plain += part
+    return words + split(plain)
 
 
 @functools.lru_cache(maxsize=8)  # BLEU, GLEU and METEOR ask for the same row in turn

@@ -4,6 +4,7 @@ import ast
 import contextlib
 import json
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -18,6 +19,7 @@ from jupyter_core.utils import run_sync
 from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
 from evalkit.notebook.options import PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOptions, bundled
 from evalkit.notebook.parameters import OPTION_TYPES, assignments, convert, undeclared
+from evalkit.report.ci import NO_ROW_TEXT
 from evalkit.report.page import notebook_page
 from evalkit.store.folder import MANIFEST, OUTPUTS, ROWS, RunFolder
 
@@ -57,6 +59,14 @@ class Kernel(AsyncKernelManager):
             finally:
                 run_sync(kernel.shutdown_kernel)()
 
+    def wind_down(self) -> None:
+        """Interrupt the cell, and let it keep the calls in flight. A second interrupt ends the wait."""
+        print("\nWaiting for the calls in flight. Interrupt again to abandon them.", file=sys.stderr)
+        run_sync(self.interrupt_kernel)()
+        self.side_door.execute("", silent=True)
+        while run_sync(self.is_alive)() and not self.side_door.shell_channel.socket.poll(200):
+            pass
+
 
 class Notebooks(contextlib.ExitStack):
     """The three notebooks: those in `folder`, and the bundled ones for any that it lacks. Use it in a `with`.
@@ -84,28 +94,37 @@ class Notebooks(contextlib.ExitStack):
             for name, given in {DEFINE: define, RUN: run, ANALYZE: [*analysis, "run_dir"]}.items():
                 if problems := undeclared(given, _declared(self._source(name)), name):
                     raise InputError(*problems)
-            planned = {**self._own_analysis(), **analysis, "run_dir": str(out)}
+            planned = self._planned(analysis) | {"run_dir": str(out)}
             before = _last_begun(out)
             try:
-                error = self._execute(DEFINE, Path(scratch), define) or self._execute(RUN, Path(scratch), run, planned)
+                error = self._execute(DEFINE, Path(scratch), define) or self._execute(
+                    RUN, Path(scratch), run, **{PLANNED_ANALYSIS: json.dumps(planned)}
+                )
             finally:
                 if _last_begun(out) != before:
-                    for stale in (*OUTPUTS, *NOTEBOOKS):
-                        (out / stale).unlink(missing_ok=True)
+                    RunFolder(out).drop([*OUTPUTS, *NOTEBOOKS])
                     _keep(Path(scratch), out)
         if error:
             raise error
 
     def analyze(self, out: Path, parameters: Values, row_text: bool = True) -> EvalkitError | None:
         """The third notebook, and report.html. Returns the error that the verdict calls for, if any."""
-        with tempfile.TemporaryDirectory() as scratch:
-            (out / "results.json").unlink(missing_ok=True)
-            error = self._execute(ANALYZE, Path(scratch), {**parameters, "run_dir": _literally(out)})
-            _keep(Path(scratch), out)
-        if not (out / "results.json").exists():
-            raise error or ServiceError(f"{ANALYZE} wrote no results.json: it has to call report.write().")
-        RunFolder(out).write("report.html", [notebook_page(out / ANALYZE, row_text)])
-        results = json.loads((out / "results.json").read_bytes())
+        folder = RunFolder(out)
+        folder.drop(OUTPUTS)
+        try:
+            with tempfile.TemporaryDirectory() as scratch:
+                given = {**parameters, "run_dir": _literally(out)}
+                error = self._execute(ANALYZE, Path(scratch), given, **{NO_ROW_TEXT: "" if row_text else "1"})
+                _keep(Path(scratch), out)
+            if not (out / "results.json").exists():
+                raise error or ServiceError(f"{ANALYZE} wrote no results.json: it has to call report.write().")
+            results = json.loads((out / "results.json").read_bytes())
+            if error and results["passed"] is not False and results["outcome"] != "broken":
+                raise error  # a cell failed after a good verdict was written
+            folder.write("report.html", [notebook_page(out / ANALYZE, row_text)])
+        except BaseException:
+            folder.drop(OUTPUTS)
+            raise
         if error is None and results["passed"] is False:  # an edited notebook may have lost its last cell
             return GateError(results["verdict"])
         return error
@@ -113,14 +132,21 @@ class Notebooks(contextlib.ExitStack):
     def _source(self, name: str) -> Path:
         return self._copies.get(name) or bundled("notebooks") / name
 
-    def _own_analysis(self) -> dict[str, Any]:
-        """The options that are written out in the third notebook's parameters cell."""
-        own = {}
-        for name, (_, value) in _declared(self._source(ANALYZE)).items():
+    def _planned(self, given: Values) -> dict[str, Any]:
+        """The third notebook's options: those given, and those that are written out in its parameters cell."""
+        notebook, planned = self._source(ANALYZE), {}
+        for name, (_, value) in _declared(notebook).items():
             with contextlib.suppress(ValueError):  # it is computed, and known only once the notebook runs
-                if name in AnalyzeOptions.__dataclass_fields__:
-                    own[name] = convert(ast.literal_eval(value), OPTION_TYPES[name])
-        return own
+                planned[name] = ast.literal_eval(value)
+        planned = {name: value for name, value in (planned | dict(given)).items() if name in vars(AnalyzeOptions())}
+        if any(re.search(r"chdir\(|%cd ", source) for _, source in _code_cells(notebook)):
+            planned.pop("baseline", None)  # its path starts from a folder that is not known yet
+        for name, value in planned.items():
+            try:
+                planned[name] = value if value is None else convert(value, OPTION_TYPES[name])
+            except ValueError as error:
+                raise InputError(f"The parameter {name!r} of {ANALYZE} {error}") from None
+        return {name: value for name, value in planned.items() if value is not None}
 
     @contextlib.contextmanager
     def _kernel_for(self, name: str) -> Iterator[Kernel]:
@@ -134,14 +160,14 @@ class Notebooks(contextlib.ExitStack):
             self._shared.side_door.execute("import evalkit.pipeline.evaluate, evalkit.report.report", silent=True)
         yield self._shared
 
-    def _execute(self, name: str, scratch: Path, given: Values, planned: Values | None = None) -> EvalkitError | None:
+    def _execute(self, name: str, scratch: Path, given: Values, **variables: str) -> EvalkitError | None:
         copy = shutil.copyfile(self._source(name), scratch / name)  # papermill reads braces in a path as a template
         with self._kernel_for(name) as kernel:
             import papermill
             from nbclient.exceptions import DeadKernelError
 
-            plan = f"import os; os.environ[{PLANNED_ANALYSIS!r}] = {json.dumps(planned or {})!r}"
-            kernel.side_door.execute(f"{plan}; get_ipython().reset()", silent=True, reply=True, timeout=120)
+            afresh = f"import os; os.environ.update({variables!r}); get_ipython().reset()"
+            kernel.side_door.execute(afresh, silent=True, reply=True, timeout=120)
             quietly = {"progress_bar": False, "request_save_on_cell_execute": False, "stderr_file": sys.stderr}
             try:
                 papermill.execute_notebook(
@@ -151,6 +177,9 @@ class Notebooks(contextlib.ExitStack):
                 if error.ename in ERRORS:
                     return ERRORS[error.ename](error.evalue)
                 return ServiceError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
+            except KeyboardInterrupt:
+                kernel.wind_down()
+                raise
             except DeadKernelError:
                 return ServiceError(f"{name} was stopped early. What was scored is kept: the same command resumes.")
         return None

@@ -10,7 +10,7 @@ import os
 import re
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any, Self
 
@@ -109,7 +109,9 @@ class RunOptions(DataOptions):
                     "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
                 )
             prompt = read_text(self.prompt_file) if self.prompt_file else None
-            return ek.Foundry(deployment=self.judge or None, target=self.target or None, prompt=prompt)
+            return ek.Foundry(
+                deployment=self.judge or None, target=self.target or None, prompt=prompt, cache=self.cache
+            )
         if self.target or self.prompt_file:
             raise InputError(
                 "A target needs the foundry backend. On this machine, fill in the answers with ek.generate."
@@ -139,7 +141,9 @@ class AnalyzeOptions(Options):
     gates: list[str] = option([], "rules on pass_rate or mean, such as groundedness.mean > 4", "--gate RULE")
     confidence: float = option(0, "0.95 makes the interval have to clear each gate", "--confidence LEVEL")
     max_skipped: float = option(0.1, "the share of rows that an evaluator may skip", "--max-skipped SHARE")
-    margin: float = option(0.05, "the largest fall in a pass rate that may ship", "--margin SHARE")
+    margin: float | dict[str, float] = option(
+        0.05, "the largest fall that may ship, also by evaluator", "--margin [NAME=]SHARE"
+    )
     by: list[str] = option([], "columns to slice by; empty finds them", "--by COLUMN")
     cluster: str = option("", "a column whose rows belong together, such as a conversation id", "--cluster COLUMN")
     pass_marks: dict[str, float] = option({}, "other thresholds by evaluator, at no cost")
@@ -206,8 +210,8 @@ def preflight(
     columns: Sequence[str] = (),
 ) -> Check:
     """Refuse an analysis that could not be made: the one given, and the one that `evalkit run` is about to make."""
-    given = AnalyzeOptions(run_dir, baseline, list(gates), confidence or 0, by=list(columns))
-    return replace(given, **json.loads(os.environ.get(PLANNED_ANALYSIS, "{}"))).preflight(check)
+    AnalyzeOptions(run_dir, baseline, list(gates), confidence or 0, by=list(columns)).preflight(check)
+    return AnalyzeOptions(**json.loads(os.environ.get(PLANNED_ANALYSIS, "{}"))).preflight(check)
 
 
 def save_definition(definition: "ek.Definition", path: str) -> None:

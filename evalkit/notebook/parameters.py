@@ -7,6 +7,7 @@ import json
 import re
 from collections.abc import Collection, Iterable
 from pathlib import Path
+from types import UnionType
 from typing import Any, get_args, get_origin
 
 from evalkit.dataset.values import structured
@@ -18,6 +19,7 @@ from evalkit.notebook.options import STAGES
 
 EDITS = Path(".evalkit-edits.json")
 INJECTED = "# Parameters\n"  # how papermill starts its cell
+ANCHORS = {"data", "run_dir"}
 OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in dataclasses.fields(stage)}
 WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NAMES = {
@@ -75,26 +77,37 @@ class Parameters:
 def parameters(namespace: dict[str, Any]) -> Parameters:
     """Call with `globals()` after the parameters cell. An unknown name or a value of the wrong type is an error."""
     sources = namespace.get("In", [])
-    cells = {at: assignments(source) for at, source in enumerate(sources) if not source.startswith(INJECTED)}
-    # A kernel is not told the cells' tags. The parameters cell is the one that declares the options, as last run.
-    counts = {at: len(cell.keys() & OPTION_TYPES) for at, cell in cells.items()}
-    most = max(counts.values(), default=0)
-    if not most:
-        raise InputError("Run the parameters cell first.")
-    start = max(at for at, count in counts.items() if count > most / 2)
+    start = _parameters_cell(sources)
+    declared = assignments(sources[start])
     injected = [name for source in sources[start:] if source.startswith(INJECTED) for name in assignments(source)]
+    own_options = max((vars(stage()).keys() for stage in STAGES), key=lambda names: len(names & declared.keys()))
 
-    problems = undeclared(injected, cells[start])
-    values = {}
-    for name, (annotation, _) in cells[start].items():
+    problems, values = undeclared(injected, declared), {}
+    for name, (annotation, _) in declared.items():
+        usual = OPTION_TYPES[name] if name in own_options else Any
+        kind = eval(ast.unparse(annotation), namespace) if annotation else usual
+        if isinstance(usual, UnionType):  # an older copy of the notebook declares only one of the option's forms
+            kind = usual
         try:
-            kind = eval(ast.unparse(annotation), namespace) if annotation else OPTION_TYPES.get(name, Any)
-            values[name] = convert(namespace[name], kind)
+            values[name] = convert(namespace[name], kind) if annotation or name in injected else namespace[name]
         except ValueError as error:
             problems.append(f"The parameter {name!r} {error}")
     if problems:
         raise InputError(*problems)
     return Parameters(values, use_edits=in_live_notebook())
+
+
+def _parameters_cell(sources: list[str]) -> int:
+    """Its place among the cells that have run. A kernel is not told their tags."""
+    for at, source in reversed(list(enumerate(sources))):
+        if source.startswith(INJECTED) and assignments(sources[at - 1]).keys() & ANCHORS:
+            return at - 1  # papermill puts its own cell straight after it
+    # Every parameters cell names the data or the run. A later cell that does so too declares far fewer options.
+    cells = {at: assignments(source) for at, source in enumerate(sources) if not source.startswith(INJECTED)}
+    counts = {at: len(cell.keys() & OPTION_TYPES) for at, cell in cells.items() if cell.keys() & ANCHORS}
+    if not counts:
+        raise InputError("Run the parameters cell first.")
+    return max(at for at, count in counts.items() if count > max(counts.values()) / 2)
 
 
 def undeclared(names: Iterable[str], declared: Collection[str], notebook: str = "This notebook") -> list[str]:
@@ -130,6 +143,8 @@ def _read_edits() -> dict[str, Any]:
 def convert(value: Any, declared: Any) -> Any:
     """The value as its declared type, since papermill's own guesses lose information. Raises ValueError."""
     kind, inner = get_origin(declared) or declared, get_args(declared)
+    if declared == float | dict[str, float]:
+        return convert(value, inner[1] if isinstance(value, dict) or "=" in str(value) else float)
     if kind not in NAMES:
         return value
     if kind in (list, dict) and isinstance(value, str):

@@ -21,7 +21,7 @@ from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.slots import SLOT, fill, slot
-from evalkit.dataset.strict import digest, strict_json
+from evalkit.dataset.strict import characters, digest, strict_json
 from evalkit.dataset.values import is_blank, passages, text, transcript
 from evalkit.display.progress import progress_bar
 from evalkit.display.wording import counted, listed
@@ -42,17 +42,22 @@ def generate(
     prompt: str | None = None,
     out: AnyPath | None = None,
     *,
+    version: int | str | None = None,
+    resume: bool = False,
     mapping: Mapping[str, str] | None = None,
     max_concurrency: int | None = None,
     allow_failures: bool = False,
     cache: bool = True,
     progress: bool = True,
 ) -> Dataset:
-    """The data with new answers, also written to `out` as JSONL. The same call again asks only for those it lacks.
+    """The data with new answers, also written to `out` as JSONL.
 
     A function's parameters name the columns it reads; it returns the answer, or a dict of columns that has `response`.
     For a chat model, a `prompt` with `{{column}}` slots is the user's message; one without is the system message, and
     the query follows it. A row that fails raises ServiceError, unless `allow_failures` leaves its answer empty.
+
+    A chat model's answers are reused while the same model answers. A function may have changed in ways that its code
+    does not show, so it is asked every row again, unless it has a `version` or `resume` goes on from its last call.
     """
     data = load(data)
     _refuse_misuse(source, prompt, out, max_concurrency)
@@ -60,32 +65,45 @@ def generate(
     requests = _chats(data, roles, prompt) if isinstance(source, ChatJudge) else _arguments(data, roles, source)
 
     with closing(Cache(cache)) as store, running([] if isinstance(source, ChatJudge) else [source]):
-        stamp = source.name if isinstance(source, ChatJudge) else _attempt(store, source, out)
+        stamp = (
+            f"{source.name} {version}"
+            if isinstance(source, ChatJudge)
+            else _attempt(store, source, out, version, resume)
+        )
         seen: Counter[str] = Counter()
         keys = []
         for request in map(digest, requests):
             seen[request] += 1  # a repeated question is another draw, not a copy
-            keys.append(digest("answer", stamp, request, seen[request]))
-        work = _Work(source, dict(zip(keys, requests, strict=True)), store, store.get(keys))
-        reused, stop = len(work.answers), threading.Event()
-        with progress_bar(len(keys), reused, "Generating", progress) as bar:
-            if error := finish(work.run(max_concurrency, stop, bar), stop):
-                raise error
+            keys.append(digest("answer and model", stamp, request, seen[request]))
+        work = _Work(source, dict(zip(keys, requests, strict=True)), store)
+        is_resumable = isinstance(source, ChatJudge) or version is not None or resume
+        again = "Repeat the same call" if is_resumable else "Repeat the call with resume=True"
+        stop = threading.Event()
+        try:
+            with progress_bar(len(keys), 0, "Generating", progress) as bar:
+                if ending := finish(work.run(max_concurrency, stop, bar), stop):
+                    raise ending
+        except ServiceError as error:
+            raise ServiceError(f"{error} {again} to keep the answers so far.") from None
+        except KeyboardInterrupt:
+            print(f"{again} to keep the answers so far.", file=sys.stderr)
+            raise
         failed = [f"{data.where(at)} ({work.failures[key]})" for at, key in enumerate(keys) if key in work.failures]
         lacking = f"Generation failed for {counted(len(failed), 'row')}: {listed(failed, 5)}."
         if failed and not allow_failures:
             raise ServiceError(
-                f"{lacking} Repeat the same call to ask for these again, "
+                f"{lacking} {again} to ask for only these, "
                 "or pass allow_failures=True to leave their answers empty, which fails them."
             )
         answered = _with_answers(data, roles, [work.answers.get(key) for key in keys])
         if failed:
             answered.notes.append(f"{lacking} Their answers are empty.")
         if out:
-            answered.name = answered.to_jsonl(out).name
-        store.put({stamp: "finished"})
-    remarks = [work.summary(reused)] if progress else []
-    for remark in filter(None, [*remarks, store.trouble, lacking if failed else ""]):
+            answered.source = answered.to_jsonl(out).resolve()
+            answered.name = answered.source.name
+    if models := work.serving - {""}:
+        answered.notes.append(f"Answered by {listed(sorted(models))}.")
+    for remark in filter(None, [progress and work.summary(), failed and lacking]):
         print(remark, file=sys.stderr)
     return answered
 
@@ -95,38 +113,53 @@ class _Work:
     source: ChatJudge | Callable[..., Any]
     requests: dict[str, Any]
     store: Cache
-    answers: dict[str, Any]
+    answers: dict[str, Any] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
     spent: list[Usage] = field(default_factory=list)
+    serving: set[str] = field(default_factory=set)  # the models that have replied
+    reused: int = 0
 
     async def run(self, most: int | None, stop: threading.Event, bar: Any) -> BaseException | None:
-        source, keys = self.source, [key for key in self.requests if key not in self.answers]
-        if not keys:
-            return None
+        source, held = self.source, self.store.get(self.requests)
         async with AsyncExitStack() as stack:
             if isinstance(source, ChatJudge):
                 most = most or source.max_concurrency
-                ask: Any = (await stack.enter_async_context(Client(source, self.spent.append))).complete
+                client = await stack.enter_async_context(Client(source, self.spent.append))
+                ask: Any = client.complete
+                self.serving = client.models
             else:
                 most = most or FUNCTION_THREADS
                 threads = ThreadPoolExecutor(most)
                 stack.callback(threads.shutdown, wait=False)
+                self.serving = {""}  # a function names no model, so there is none to confirm
 
-                async def ask(arguments: dict[str, Any]) -> Any:
-                    return await _call(source, arguments, threads)
+                async def ask(arguments: dict[str, Any]) -> tuple[Any, str]:
+                    return await _call(source, arguments, threads), ""
+
+            def reuse(keys: list[str]) -> None:
+                self.answers |= {key: held[key]["answer"] for key in keys}
+                self.reused += len(keys)
+                bar.update(len(keys))
 
             async def answer(key: str) -> None:
-                self.answers[key] = await ask(self.requests[key])
-                self.store.put({key: self.answers[key]})
+                given, model = await ask(self.requests[key])
+                if key in held and held[key]["model"] == model:
+                    return reuse([key])
+                self.answers[key] = given
+                self.store.put({key: {"answer": given, "model": model}})
                 bar.update()
 
-            pacer = Pacer(answer, self.failures.__setitem__, Limit(most), stop, bar.set_postfix_str, bool(self.answers))
-            return await pacer.run(keys)
+            def size(key: str) -> int:
+                return characters(self.requests[key])
 
-    def summary(self, reused: int) -> str:
+            pacer = Pacer(answer, self.failures.__setitem__, size, Limit(most), stop, bar.set_postfix_str, bool(held))
+            models = {key: entry["model"] for key, entry in held.items()}
+            return await pacer.run_reusing(list(self.requests), models, self.serving, reuse)
+
+    def summary(self) -> str:
         tokens = sum(usage.prompt_tokens + usage.completion_tokens for usage in self.spent)
         cost = sum(usage.cost or 0 for usage in self.spent)
-        said = f"{counted(len(self.answers) - reused, 'new answer')}, {reused:,} kept from before"
+        said = f"{counted(len(self.answers) - self.reused, 'new answer')}, {self.reused:,} kept from before"
         return said + (f"; {tokens:,} tokens" if tokens else "") + (f", costing {cost:,.4g}." if cost else ".")
 
 
@@ -152,14 +185,13 @@ async def _call(function: Callable[..., Any], arguments: dict[str, Any], threads
         raise Failure(f"The answer {problem}") from None
 
 
-def _attempt(store: Cache, function: Callable[..., Any], out: AnyPath | None) -> str:
-    """Names a function's answers. It may call an app that has changed, so finished ones last only as long as `out`."""
-    path = user_path(out).resolve() if out else None
-    key = digest("attempt", fingerprint(function), str(path))
-    attempt = store.get([key]).get(key)
-    if not attempt or (store.get([attempt]) and not (path and path.exists())):
-        attempt = uuid.uuid4().hex
-        store.put({key: attempt})
+def _attempt(store: Cache, function: Callable[..., Any], out: AnyPath | None, version: object, resume: bool) -> str:
+    """What a function's answers are filed under: its version, or else a name for this call, which `resume` finds."""
+    if version is not None:
+        return digest(fingerprint(function), str(version))
+    key = digest("attempt", fingerprint(function), str(out and user_path(out).resolve()))
+    attempt = (resume and store.get([key]).get(key)) or uuid.uuid4().hex
+    store.put({key: attempt})
     return attempt
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
+from evalkit.comparison.decision import Margin, margins_of
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, shared_measures
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
@@ -19,12 +20,12 @@ def refuse_unusable(
     *,
     confidence: float | None,
     max_skipped: float,
-    margin: float,
+    margin: Margin,
     by: Sequence[str],
     cluster: str,
 ) -> None:
     """Raises InputError with every problem. The arguments are those of `Report`, for the run that `check` foresees."""
-    refuse_bad_options(confidence or None, max_skipped, margin)
+    refuse_bad_options(confidence or None, max_skipped)
     measures = {step.measure.name: step.measure for step in check.steps}
     problems: list[str] = []
     with gathered(problems):
@@ -33,6 +34,8 @@ def refuse_unusable(
             problems += unreachable(rules, len(check.sample or check.ids), confidence)
     with gathered(problems):
         with_thresholds(measures, pass_marks)
+    with gathered(problems):
+        margins_of(margin, measures)
     if baseline:
         with gathered(problems):
             earlier = load_run(baseline)

@@ -124,6 +124,7 @@ def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
         about=spec.about,
         note=assigned.note,
         yes_or_no=spec.threshold_parameter is None,
+        safety=spec.safety or spec.kind == "safety",
     )
 
 

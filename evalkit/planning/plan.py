@@ -72,7 +72,7 @@ class Task:
         passes = measure.passes(score) if passed is None else passed
         outcome: Outcome = "pass" if passes else "fail"
         given = {"reason": verdict.reason, "details": verdict.details, "own_verdict": passed is not None}
-        return self.step.result(self.row_id, outcome, float(score), reused=reused, **given)
+        return self.step.result(self.row_id, outcome, float(score), reused=reused, model=verdict.model, **given)
 
 
 @dataclass
@@ -94,6 +94,8 @@ class Job:
     status: Callable[[str], None]  # a few words beside the progress bar
     stop: threading.Event  # once set, start nothing new and return soon
     wait: bool = True  # False: return as soon as a cloud run is started
+    witnesses: Sequence[Task] = ()  # scored before, and there to ask again if nothing else shows a judge's model
+    serving: dict[str, set[str]] = field(default_factory=dict)  # for the backend to fill: today's models, by evaluator
 
 
 class Backend(Protocol):

@@ -8,6 +8,7 @@ from typing import Any
 from xml.etree import ElementTree
 
 COUNTS = "{passed} passed, {failed} failed, {errored} errored, {skipped} skipped, {missing} missing"
+NO_ROW_TEXT = "EVALKIT_NO_ROW_TEXT"  # set by --no-row-text, for the notebook that writes these files
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 

@@ -76,6 +76,10 @@ def _make_inert(page: BeautifulSoup, row_text: bool) -> None:
     """Remove what would run or fetch. The page's security policy blocks anything that this misses."""
     for element in page.select(ACTIVE if row_text else f"{ACTIVE}, .ek-text"):
         element.extract()
+    for element in page.select("[data-neutral]"):
+        neutral = str(element.attrs.pop("data-neutral"))
+        if not row_text:
+            element.string = neutral
     for style in page.select("style"):
         style.string = type(style.string or "")(REMOTE_CSS.sub("", style.string or ""))
     for element in page.find_all(True):

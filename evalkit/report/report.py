@@ -2,18 +2,23 @@
 
 import functools
 import json
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import pandas as pd
+
 from evalkit.comparison.compare import Comparison, compare
+from evalkit.comparison.decision import MARGIN, Margin, margins_of
 from evalkit.dataset.values import is_no_answer
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, counted
+from evalkit.display.wording import Finding, Names, counted
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
 from evalkit.report import charts, ci, rows, sections
 from evalkit.report.row_index import RowIndex
 from evalkit.results.gate import Gate, refuse_bad_options
+from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
 from evalkit.store.folder import RunFolder
@@ -34,7 +39,7 @@ FEW_BYTES, BYTES_PER_ROW = 120_000, 2_800
 
 
 class Report(blocks.Shown):
-    """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; `margin`, `by` and `cluster` as for `compare`."""
+    """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`."""
 
     def __init__(
         self,
@@ -44,12 +49,14 @@ class Report(blocks.Shown):
         *,
         confidence: float | None = None,
         max_skipped: float = 0.1,
-        margin: float = 0.05,
+        margin: Margin = MARGIN,
         by: Iterable[str] | None = None,
         cluster: str | None = None,
     ) -> None:
-        refuse_bad_options(confidence or None, max_skipped, margin)
-        self.run, self._by, self._cluster = load_run(run), by or None, cluster or None
+        refuse_bad_options(confidence or None, max_skipped)
+        self.run, self._cluster = load_run(run), cluster or None
+        self._by = [by] if isinstance(by, str) else list(by or ())
+        margins_of(margin, self.run.measures)
         rules = [gates] if isinstance(gates, str) else list(gates)
         self.gate: Gate | None = None
         self.comparison: Comparison | None = None
@@ -57,8 +64,9 @@ class Report(blocks.Shown):
         if rules:
             self.gate = self.run.gate(*rules, confidence=confidence or None, max_skipped=max_skipped, cluster=cluster)
         if baseline:
-            self.comparison = _compared(load_run(baseline), self.run, margin, self._by, self._cluster)
+            self.comparison = self._compared(load_run(baseline), margin, max_skipped)
             self.baseline = self.comparison.baseline
+        self._unnamed = self._naming(row_text=False)
         self.summary = self.run.summary(cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
 
@@ -84,13 +92,15 @@ class Report(blocks.Shown):
     @property
     def reasons(self) -> list[str]:
         """The sentences under the headline."""
-        return list(map(str, self._findings()))
+        return [finding.words() for finding in self._findings()]
 
     def verdict(self) -> blocks.Block:
         """The headline, its reasons, and each gate rule."""
         parts = [] if self.gate is None else [blocks.table(self.gate.lines())]
         tone = "fail" if self.unscored else self.outcome
-        return blocks.card(self.headline, parts, [f"{self.run.headline}."], tone, "\n".join(self.reasons))
+        neutral = [finding.words(self._unnamed) for finding in self._findings()]
+        lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
+        return blocks.card(self.headline, parts, [f"{self.run.headline}."], tone, lead)
 
     def pass_rates(self) -> blocks.Block:
         """Each evaluator's counts, pass rate and mean score."""
@@ -105,14 +115,15 @@ class Report(blocks.Shown):
         """Each evaluator's change from the baseline."""
         if self.comparison is None:
             return blocks.card(notes=[NO_BASELINE])
-        margin = Finding("margin", margin=self.comparison.margin)
-        return tables.changes(self.comparison.summary(), [str(margin), *self.comparison.notes])
+        each = [Finding("margin_of", evaluator=name, margin=margin) for name, margin in self.comparison.margins.items()]
+        notes = [Finding("margin", margins=each), *self.comparison.remarks]
+        return tables.changes(self.comparison.summary(), [blocks.worded(note, self._unnamed) for note in notes])
 
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
         if self.comparison is not None:
-            return sections.changes_by_slice(self.comparison.slices())
-        return sections.rates_by_slice(self.run.slices(self._by, self._cluster))
+            return sections.changes_by_slice(self.comparison.slices(), self._unnamed)
+        return sections.rates_by_slice(self.run.slices(self._by, self._cluster), self._unnamed)
 
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """The rows that failed most evaluators, and by most."""
@@ -140,16 +151,18 @@ class Report(blocks.Shown):
         """The evaluators, judges, data and cost. The link to Foundry's portal encodes the subscription."""
         return sections.provenance(self.run, self.baseline, portal_link)
 
-    def to_dict(self) -> dict[str, Any]:
-        """The content of results.json."""
+    def to_dict(self, row_text: bool = True) -> dict[str, Any]:
+        """The content of results.json. Without `row_text` it names no id, and no value of a column outside `by`."""
+        names = self._naming(row_text)
         content: dict[str, Any] = {
             "metrics": self.summary["mean"].to_dict(),
             "passed": self.passed,
             "total_examples": len(self.run.rows),
+            "sample": self.run.manifest.sample is not None,
             "failed_examples": len(self._rows_with("fail")),
             "incomplete_examples": len(self._rows_with(*LOST)),
             "outcome": self.outcome,
-            "verdict": f"{self.headline}. {' '.join(self.reasons)}",
+            "verdict": " ".join([f"{self.headline}.", *(finding.words(names) for finding in self._findings())]),
             "evaluators": self.summary.assign(judge=list(self.run.judges.values())).to_dict("index"),
             "gates": [],
             "comparison": None,
@@ -160,18 +173,20 @@ class Report(blocks.Shown):
         if self.comparison is not None:
             content["comparison"] = {
                 "decision": self.comparison.decision,
-                "reason": self.comparison.reason,
+                "reason": self.comparison.sentence.words(names),
                 "evaluators": self.comparison.summary().to_dict("index"),
-                "worse_slices": self.comparison.slices().query("verdict == 'worse'").to_dict("records"),
-                "notes": self.comparison.notes,
+                "worse_slices": _worse_slices(self.comparison, names).to_dict("records"),
+                "notes": [note.words(names) for note in self.comparison.remarks],
             }
         return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
 
-    def write(self) -> None:
+    def write(self, row_text: bool = True) -> None:
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
-        folder, summary = RunFolder(self.run.path), self._markdown()
-        folder.write("results.json", [json.dumps(self.to_dict(), ensure_ascii=False, indent=2), "\n"])
-        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases()))])
+        row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
+        names = self._naming(row_text)
+        folder, summary = RunFolder(self.run.path), self._markdown(names)
+        folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
+        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases(names)))])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
             with user_path(job_page).open("a", encoding="utf-8") as page:
@@ -196,6 +211,23 @@ class Report(blocks.Shown):
     def _index(self) -> RowIndex:
         return RowIndex(self.run, self.baseline)
 
+    def _compared(self, baseline: Run, margin: Margin, max_skipped: float) -> Comparison:
+        """The baseline's scores are held to the run's thresholds, and the report says so."""
+        if baseline.path.resolve() == self.run.path.resolve():
+            raise InputError(f"The baseline is the run itself ({self.run.name}). Choose an earlier run.")
+        moved = {
+            name: m.threshold
+            for name, m in self.run.measures.items()
+            if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
+        }
+        aligned = baseline.with_thresholds(moved)
+        comparison = compare(aligned, self.run, margin, self._by or None, self._cluster, max_skipped)
+        comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
+        return comparison
+
+    def _naming(self, row_text: bool) -> Naming:
+        return Naming([self.run, *filter(None, [self.baseline])], self._by, row_text)
+
     def _scored_nothing(self, evaluator: str) -> bool:
         """Whether no row was really scored. An empty answer fails by rule, which does not show that a judge works."""
         results = self.run.by_evaluator[evaluator]["outcome"]
@@ -210,7 +242,9 @@ class Report(blocks.Shown):
             yield Finding("unscored", evaluators=self.unscored)
         if self.comparison is not None:
             old = self.comparison.baseline
-            yield Finding("against", run=old.name, data=old.manifest.data_name, decision=self.comparison.decided)
+            yield Finding(
+                "against", run=old.name, data=old.manifest.data_name, clauses=self.comparison.decided.findings
+            )
         if self.gate is not None:
             rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
             yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
@@ -231,17 +265,17 @@ class Report(blocks.Shown):
         shown = f"; {count} are shown, {order} first" if len(ids) > count else ""
         return blocks.card(parts=[table], notes=[f"{counted(len(ids), 'row')} {what}{shown}.", *notes])
 
-    def _markdown(self) -> str:
+    def _markdown(self, names: Names) -> str:
         lines = {"Gates": [] if self.gate is None else self.gate.lines(), "Pass rates": tables.rate_lines(self.summary)}
         notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.judges)]
         if self.comparison is not None:
-            worse = self.comparison.slices().query("verdict == 'worse'")
+            worse = _worse_slices(self.comparison, names)
             lines["Change from the baseline"] = tables.change_lines(self.comparison.summary())
-            lines["Slices that got worse"] = sections.slice_lines(worse.head(20))
-            notes += self.comparison.notes
-        return ci.markdown(self.headline, self.reasons, lines, notes)
+            lines["Slices that got worse"] = sections.slice_lines(worse.head(20), Names())
+            notes += [note.words(names) for note in self.comparison.remarks]
+        return ci.markdown(self.headline, [finding.words(names) for finding in self._findings()], lines, notes)
 
-    def _cases(self) -> Iterator[ci.Case]:
+    def _cases(self, names: Names) -> Iterator[ci.Case]:
         """JUnit's test cases, of which one fails exactly when the command's exit code is not 0."""
         for name, line in self.summary.to_dict("index").items():
             yield ci.Case("scoring", str(name), "error" if name in self.unscored else "", ci.COUNTS.format_map(line))
@@ -250,18 +284,11 @@ class Report(blocks.Shown):
             yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
         if self.comparison is not None:
             status = "" if self.comparison.passed else "failure"
-            yield ci.Case("comparison", f"against {self.comparison.baseline.name}", status, self.comparison.reason)
+            yield ci.Case(
+                "comparison", f"against {self.comparison.baseline.name}", status, self.comparison.sentence.words(names)
+            )
 
 
-def _compared(baseline: Run, run: Run, margin: float, by: Iterable[str] | None, cluster: str | None) -> Comparison:
-    """The baseline's scores are held to the run's thresholds, and the report says so."""
-    if baseline.path.resolve() == run.path.resolve():
-        raise InputError(f"The baseline is the run itself ({run.name}). Choose an earlier run.")
-    moved = {
-        name: m.threshold
-        for name, m in run.measures.items()
-        if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
-    }
-    comparison = compare(baseline.with_thresholds(moved), run, margin, by, cluster)
-    comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
-    return comparison
+def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:
+    worse = comparison.slices().query("verdict == 'worse'")
+    return worse.assign(value=list(map(names.group, worse["column"], worse["value"])))

@@ -7,6 +7,7 @@ from collections import defaultdict
 from evalkit.dataset.fields import field_value
 from evalkit.dataset.values import text
 from evalkit.report.rows import LABELS, RowView
+from evalkit.results.naming import Naming
 from evalkit.results.run import Run
 from evalkit.store.records import LOST, Result
 
@@ -15,6 +16,7 @@ class RowIndex:
     def __init__(self, run: Run, baseline: Run | None = None) -> None:
         self.run, self.baseline = run, baseline
         self.groups = run.groups(run.slice_columns())
+        self._unnamed = Naming([run], (), row_text=False)
         self._results, self._earlier = _by_row(run), _by_row(baseline) if baseline else {}
 
     @functools.cached_property
@@ -33,9 +35,11 @@ class RowIndex:
         texts = {role: field_value(row, roles[role]) for role in LABELS if role in roles}
         groups = {column: f"{column}: {self.groups.at[row_id, column]!s}" for column in self.groups.columns[:4]}
         if not (paired and self.baseline and row_id in self._earlier):
-            return RowView(row_id, texts, groups, self._results[row_id])
+            return RowView(row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id])
         answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
-        return RowView(row_id, texts, groups, self._results[row_id], answer, self._earlier[row_id])
+        return RowView(
+            row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id], answer, self._earlier[row_id]
+        )
 
     def find(
         self, evaluator: str = "", outcome: str = "", group: tuple[str, str] | None = None, words: str = ""

@@ -10,7 +10,7 @@ from typing import Any
 import regex
 
 from evalkit.dataset.values import UNSPACED, passages, text, tool_calls
-from evalkit.display.blocks import Block, badge, card, table
+from evalkit.display.blocks import Block, badge, card, replaceable, table
 from evalkit.store.records import Result
 
 LABELS = {"query": "question", "response": "answer", "context": "context", "ground_truth": "reference answer"}
@@ -21,6 +21,7 @@ WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 @dataclass(frozen=True)
 class RowView:
     row_id: str
+    neutral_id: str  # for a report without row text
     texts: Mapping[str, Any]  # by role
     groups: Mapping[str, str]  # by column
     results: Sequence[Result]
@@ -97,7 +98,7 @@ def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]
             answer = _field("baseline", cut(_plain(row.baseline_answer))) + _field("candidate", answer)
         groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
         line = {
-            "row": Block(escape(row.row_id) + groups, row.row_id),
+            "row": Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
             "question": Block(asked, question),
             "answer": Block(answer, response),
         }

@@ -6,9 +6,9 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit.display.blocks import Block, badge, card, private, range_bar, table
+from evalkit.display.blocks import Block, badge, card, private, range_bar, replaceable, table
 from evalkit.display.tables import Lines, change_cells, percent, row_count, with_interval
-from evalkit.display.wording import counted
+from evalkit.display.wording import Names, counted
 from evalkit.results.run import Run
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
@@ -16,19 +16,19 @@ from evalkit.store.records import Measure
 MOST_SLICES = 10
 
 
-def slice_lines(slices: pd.DataFrame) -> Lines:
-    return [_slice(line) | change_cells(line, slices) for line in slices.to_dict("records")]
+def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
+    return [_slice(line, unnamed) | change_cells(line, slices) for line in slices.to_dict("records")]
 
 
-def changes_by_slice(slices: pd.DataFrame) -> Block:
+def changes_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
     shown = slices.head(max(MOST_SLICES, (slices["verdict"] == "worse").sum()))
-    return _slice_card(slice_lines(shown), len(slices))
+    return _slice_card(slice_lines(shown, unnamed), len(slices))
 
 
-def rates_by_slice(slices: pd.DataFrame) -> Block:
+def rates_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
     shown = slices.head(max(MOST_SLICES, slices["weak"].sum()))
     lines = [
-        _slice(line)
+        _slice(line, unnamed)
         | {
             "verdict": badge("weak" if line["weak"] else "no clear gap"),
             "pass rate (95% interval)": with_interval(line, "pass_rate"),
@@ -88,7 +88,8 @@ def _slice_card(lines: Lines, tried: int) -> Block:
     return card(parts=[table(lines)], notes=[f"The verdicts allow for the {tried:,} tests made.{shown}"])
 
 
-def _slice(line: Mapping[Any, Any]) -> dict[str, Any]:
+def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
     column, value = line["column"], line["value"]
-    named = Block(f'<span class="ek-soft">{escape(column)}:</span> <b>{escape(value)}</b>', f"{column}: {value}")
+    group = replaceable(value, unnamed.group(column, value))
+    named = Block(f'<span class="ek-soft">{escape(column)}:</span> <b>{group.html}</b>', f"{column}: {value}")
     return {"slice": named, "evaluator": line["evaluator"]}

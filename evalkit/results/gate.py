@@ -53,7 +53,7 @@ class RuleResult:
 
     @property
     def reason(self) -> str:
-        return " ".join(map(str, self.findings))
+        return " ".join(finding.words() for finding in self.findings)
 
 
 @dataclass(frozen=True, repr=False)
@@ -113,7 +113,10 @@ def apply_rule(
     clusters: pd.Series | None,
     confidence: float | None,
     max_skipped: float,
+    on_sample: bool = False,
 ) -> RuleResult:
+    """A sample's rate only estimates that of all the rows, so there the interval has to clear the bar."""
+    confidence = confidence or (0.95 if on_sample else None)
     counted = results[results["outcome"] != "skipped"]
     if counted.empty:
         return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
@@ -137,6 +140,8 @@ def apply_rule(
     elif any(met) and not all(met):
         outcome = "inconclusive"
         findings.append(Finding("spans_bar" if confidence else "retry_lost"))
+    if on_sample and outcome == "inconclusive":
+        findings.append(Finding("only_a_sample"))
     if skipped := len(results) - rows:
         findings.append(Finding("skipped", count=skipped, rows=len(results)))
     if skipped / len(results) > max_skipped:
@@ -172,12 +177,15 @@ def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[R
     return rules
 
 
-def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0, margin: float = 0) -> None:
+def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0) -> None:
     if confidence is not None and not 0.5 <= confidence < 1:
         raise InputError(f"confidence must be at least 0.5 and under 1, such as 0.95; found {confidence!r}.")
-    for name, share in {"max_skipped": max_skipped, "margin": margin}.items():
-        if not 0 <= share <= 1:
-            raise InputError(f"{name} is a share from 0 to 1, such as 0.05; found {share!r}.")
+    refuse_bad_share("max_skipped", max_skipped)
+
+
+def refuse_bad_share(name: str, share: float) -> None:
+    if not isinstance(share, int | float) or not 0 <= share <= 1:
+        raise InputError(f"{name} is a share from 0 to 1, such as 0.05; found {share!r}.")
 
 
 def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:

@@ -10,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import categorical_fields, field_value, role_of
+from evalkit.dataset.fields import field_value, role_of, slice_fields
 from evalkit.display import blocks, tables
 from evalkit.display.wording import counted
 from evalkit.errors import InputError
@@ -103,16 +103,19 @@ class Run(blocks.Shown):
         max_skipped: float = 0.1,
         cluster: str | None = None,
     ) -> Gate:
-        """Test rules such as "groundedness.pass_rate >= 0.8". With `confidence`, the interval has to clear the bar."""
+        """Test rules such as "groundedness.pass_rate >= 0.8".
+
+        With `confidence`, and always on a sample of the rows, the interval has to clear the bar.
+        """
         refuse_bad_options(confidence, max_skipped)
         texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
         if not texts:
             raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
         clusters = self.clusters(cluster)
-        results = []
+        results, on_sample = [], self.manifest.sample is not None
         for rule in parse_rules(texts, self.measures):
             scores, measure = self.by_evaluator[rule.evaluator], self.measures[rule.evaluator]
-            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped))
+            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped, on_sample))
         return Gate(results)
 
     def slices(self, by: str | Iterable[str] | None = None, cluster: str | None = None) -> pd.DataFrame:
@@ -142,7 +145,7 @@ class Run(blocks.Shown):
 
     def slice_columns(self, cluster: str | None = None) -> list[str]:
         """The columns that hold categories."""
-        fields = categorical_fields(self.data.rows, {*self.manifest.roles.values(), cluster or ""})
+        fields = slice_fields(self.data.rows, {*self.manifest.roles.values(), cluster or ""})
         return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
@@ -158,12 +161,18 @@ class Run(blocks.Shown):
         """The run's name, size and data."""
         rows = counted(len(self.rows), "row")
         scope = rows if self.manifest.sample is None else f"a sample of {rows}"
-        return f"Run {self.name}: {scope} of {self.manifest.data_name}"
+        reused = sum(result.reused for result in self.results)
+        from_cache = f", with {counted(reused, 'score')} reused from the cache" if reused else ""
+        return f"Run {self.name}: {scope} of {self.manifest.data_name}{from_cache}"
 
     @property
     def judges(self) -> dict[str, str]:
         """Who scored each evaluator."""
         return {name: measure.judge for name, measure in self.measures.items()}
+
+    def models(self, evaluator: str) -> set[str]:
+        """The models that the judge's replies named. Empty where none did."""
+        return set(self.by_evaluator[evaluator]["model"]) - {""}
 
     def lost(self) -> dict[str, str]:
         """For each evaluator that has any, its rows without a result and the causes, which may quote row text."""

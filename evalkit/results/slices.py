@@ -44,11 +44,11 @@ def weak_spots(
     return frame.sort_values(["p_value", *KEYS], ignore_index=True)
 
 
-def each_slice(groups: pd.DataFrame) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
+def each_slice(groups: pd.DataFrame, smallest: int = SMALLEST) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
     """Column, value and a mask of the rows, for each group that is large enough to test."""
     for column in groups.columns:
         codes, values = pd.factorize(groups[column], sort=True)
-        for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= SMALLEST):
+        for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= smallest):
             yield column, values[int(code)], codes == code
 
 

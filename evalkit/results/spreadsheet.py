@@ -3,13 +3,17 @@
 import csv
 import json
 import re
+import sys
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evalkit.dataset import load
+from evalkit.dataset.ids import comparable
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, replacing, user_path
+from evalkit.store.labels import WORDS
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
@@ -18,12 +22,18 @@ UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)
 
 
 def export(frame: pd.DataFrame, path: AnyPath) -> Path:
-    """Write a DataFrame as .xlsx, or as .csv in the UTF-8 that Excel recognises. No cell becomes a formula."""
+    """Write a DataFrame as .xlsx, or as .csv in the UTF-8 that Excel recognises. No cell becomes a formula.
+
+    A file that holds someone's labels is never replaced.
+    """
     target = user_path(path)
     writers = {".csv": _write_csv, ".xlsx": _write_xlsx}
     if target.suffix.lower() not in writers:
         raise InputError(f"Cannot export to {target.name}: the name must end in .csv or .xlsx.")
     frame = frame.reset_index() if any(frame.index.names) else frame
+    if target.is_file() and _keeps_labels(target, frame):
+        print(f"{target.name} holds these rows with labels, so it is left as it is.", file=sys.stderr)
+        return target
     cells = frame.astype(object).where(frame.notna(), None).to_numpy().tolist()
     lines = [[_value(cell) for cell in line] for line in [list(frame.columns), *cells]]
     try:
@@ -32,6 +42,44 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     except OSError as error:
         raise ServiceError(f"Cannot write {target}: {error.strerror}. Close it if it is open in Excel.") from error
     return target
+
+
+def _keeps_labels(target: Path, frame: pd.DataFrame) -> bool:
+    """Whether the file is this frame with labels filled in. Raises InputError if it holds labels of anything else."""
+    refusal = f"{target} may hold labels that exporting would erase. Choose another name, or delete it."
+    try:
+        held = load(target)
+    except InputError:  # someone has reworked it, with more sheets for example
+        if "label" in frame.columns:
+            raise InputError(refusal) from None
+        return False
+    new = {
+        str(column): [_as_read(cell) for cell in frame[column].astype(object).where(frame[column].notna(), None)]
+        for column in frame.columns
+    }
+    old = {column: [_as_read(cell) for cell in held.values(column)] for column in held.columns}
+    erased = [
+        column
+        for column, cells in old.items()
+        if cells != new.get(column) and _are_labels(column, cells, new.get(column))
+    ]
+    if not erased:
+        return False
+    if "row_id" in new and sorted(new["row_id"]) == sorted(old.get("row_id", [])) and not any(new.get("label", [1])):
+        return True
+    raise InputError(refusal)
+
+
+def _as_read(cell: Any) -> str:
+    return comparable(_value(cell)).lstrip("'")
+
+
+def _are_labels(column: str, cells: list[str], new: list[str] | None) -> bool:
+    """By the column's name; or since it was exported blank; or since someone added it and wrote verdicts there."""
+    filled = [cell.casefold() for cell in cells if cell]
+    if re.search("label|ラベル", column, re.IGNORECASE) or (new and not any(new) and "." not in column):
+        return bool(filled)
+    return bool(filled) and new is None and "." not in column and set(filled) <= WORDS.keys()
 
 
 def _value(cell: Any) -> Any:

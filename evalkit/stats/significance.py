@@ -1,11 +1,13 @@
 """Corrections for making many claims, and how small a change the rows can show."""
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
 
 from evalkit.stats.intervals import Floats, Units
 
 ALPHA = 0.05
+POWER = 0.8
 POWER_FACTOR = 2.8016  # normal scores of a two-sided 5% test and of 80% power, added
 
 
@@ -34,13 +36,20 @@ def detectable_change(changes: Units) -> float:
     return float(min(1, max(POWER_FACTOR * changes.standard_error, floor)))
 
 
-def rows_to_clear(units: Units, bottom: float, bar: float, confidence: float = 0.95) -> int | None:
-    """How many rows like these would lift the lower limit over `bar`; None if no practical number would."""
+def rows_to_clear(
+    units: Units, bottom: float, bar: float, confidence: float = 0.95, power: float = POWER
+) -> int | None:
+    """How many rows like these would lift the lower limit over `bar`, with that chance. None if no practical number."""
+
+    def clears(rows: int) -> bool:
+        larger = units.times(rows / units.rows)
+        bad_luck = scipy.special.ndtri(power) * larger.standard_error
+        return larger.lower_limit(bottom, confidence) - bad_luck > bar
+
     few, many = 0, 10**7
-    if units.times(many / units.rows).lower_limit(bottom, confidence) <= bar:
+    if not clears(many):
         return None
     while many - few > 1:
         middle = (few + many) // 2
-        cleared = units.times(middle / units.rows).lower_limit(bottom, confidence) > bar
-        few, many = (few, middle) if cleared else (middle, many)
+        few, many = (few, middle) if clears(middle) else (middle, many)
     return many

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import sqlite3
+import sys
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
@@ -12,25 +13,20 @@ import platformdirs
 from evalkit.files import user_path
 from evalkit.settings import setting
 
+DAMAGED = (sqlite3.SQLITE_CORRUPT, sqlite3.SQLITE_NOTADB)
+
 
 class Cache:
-    """JSON values by key. One that cannot be used holds nothing and says why in `trouble`: it never ends a run."""
+    """JSON values by key. It never ends a run: a damaged file is set aside, and any other trouble is said once."""
 
     def __init__(self, enabled: bool = True) -> None:
-        self.trouble = ""
+        self._path = user_path(setting("EVALKIT_CACHE_DIR") or platformdirs.user_cache_dir("evalkit")) / "scores.sqlite"
         self._lock = threading.Lock()
         self._database: sqlite3.Connection | None = None
-        if not enabled:
-            return
-        with self._guarded():
-            path = user_path(setting("EVALKIT_CACHE_DIR") or platformdirs.user_cache_dir("evalkit")) / "scores.sqlite"
-            path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
-            database = sqlite3.connect(path, timeout=10, check_same_thread=False)
-            with contextlib.suppress(sqlite3.OperationalError):  # another process is doing the same just now
-                database.execute("PRAGMA journal_mode = WAL")
-            database.execute("PRAGMA synchronous = NORMAL")
-            database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
-            self._database = database
+        self._complained = False
+        if enabled:
+            with self._guarded():
+                self._open()
 
     def get(self, keys: Iterable[str]) -> dict[str, Any]:
         found = {}
@@ -38,29 +34,55 @@ class Cache:
             if self._database:
                 for key in keys:
                     if entry := self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone():
-                        found[key] = json.loads(entry[0])
+                        with contextlib.suppress(ValueError):  # a damaged entry is bought again, and replaced
+                            found[key] = json.loads(entry[0])
         return found
 
     def put(self, entries: Mapping[str, Any]) -> None:
+        rows = [(key, json.dumps(value)) for key, value in entries.items()]
         with self._guarded():
-            if self._database and entries:
+            if self._database and rows:
                 with self._database:
-                    rows = [(key, json.dumps(value)) for key, value in entries.items()]
                     self._database.executemany("INSERT OR REPLACE INTO entries VALUES (?, ?)", rows)
 
     def close(self) -> None:
-        with self._guarded():
-            if self._database:
-                self._database.close()
-            self._database = None
+        if self._database:
+            self._database.close()
+        self._database = None
+
+    def _open(self) -> None:
+        self._path.parent.mkdir(parents=True, exist_ok=True, mode=0o700)
+        self._database = sqlite3.connect(self._path, timeout=10, check_same_thread=False)
+        with contextlib.suppress(sqlite3.OperationalError):  # another process is doing the same just now
+            self._database.execute("PRAGMA journal_mode = WAL")
+        self._database.execute("PRAGMA synchronous = NORMAL")
+        self._database.execute("CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT)")
 
     @contextlib.contextmanager
     def _guarded(self) -> Iterator[None]:
-        try:
-            with self._lock:
-                yield
-        except (sqlite3.Error, OSError, ValueError) as error:
-            self.trouble = (
-                f"The cache cannot be used ({getattr(error, 'strerror', error)}), so other runs' scores are not reused."
-                " Delete scores.sqlite in the cache folder, or set EVALKIT_CACHE_DIR to a folder that you can write in."
-            )
+        with self._lock:
+            try:
+                try:
+                    yield
+                except sqlite3.DatabaseError as error:
+                    if getattr(error, "sqlite_errorcode", 0) & 0xFF not in DAMAGED:  # the low byte is the kind
+                        raise
+                    self._start_afresh()
+            except (sqlite3.Error, OSError) as error:
+                self._complain(
+                    f"The cache cannot be used ({getattr(error, 'strerror', error)}), so other runs' scores are not "
+                    "reused. Set EVALKIT_CACHE_DIR to a folder that you can write in."
+                )
+
+    def _start_afresh(self) -> None:
+        self.close()
+        self._path.replace(self._path.with_suffix(".damaged"))
+        for journal in ("-wal", "-shm"):
+            self._path.with_name(self._path.name + journal).unlink(missing_ok=True)
+        self._open()
+        self._complain("The cache was damaged. It is set aside as scores.damaged, and a new one is begun.")
+
+    def _complain(self, trouble: str) -> None:
+        if not self._complained:
+            print(trouble, file=sys.stderr)
+        self._complained = True

@@ -4,8 +4,10 @@ import contextlib
 import dataclasses
 import json
 import os
+import re
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
+from pathlib import Path
 from typing import Any
 
 import filelock
@@ -14,11 +16,18 @@ from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 from evalkit.store.records import Measure, Result, Usage
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+# Format 1 did not mark the safety checks, which were these of Foundry's. All else that format 2 adds has a default.
+FORMAT_1_SAFETY = re.compile(
+    "violence|sexual|self_harm|hate_unfairness|protected_material|code_vulnerability|indirect_attack|"
+    "ungrounded_attributes|groundedness_pro|prohibited_actions|sensitive_data_leakage"
+)
 MANIFEST, ROWS, SCORES = "run.json", "rows.jsonl", "scores.jsonl"
 USAGE, GENERATED, STATE, LABELS = "usage.jsonl", "generated.jsonl", "backend.json", "labels.jsonl"
 CONTENTS = (SCORES, USAGE, GENERATED, STATE, ROWS)
-OUTPUTS = ("report.html", "results.json", "junit.xml", "summary.md")
+VERDICTS = ("results.json", "junit.xml", "summary.md")
+OUTPUTS = ("report.html", *VERDICTS)
+ANALYSIS = "03_analyze.ipynb"
 RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 
 
@@ -50,7 +59,10 @@ class RunFolder:
         try:
             stored = json.loads((self.path / MANIFEST).read_bytes())
             version = stored.pop("format_version")
-            if version == FORMAT_VERSION:
+            if version == 1 and stored["backend"] == "Foundry":
+                for measure in stored["measures"]:
+                    measure["safety"] = bool(FORMAT_1_SAFETY.fullmatch(measure["evaluator"]))
+            if version in (1, FORMAT_VERSION):
                 return Manifest(**stored | {"measures": [Measure(**measure) for measure in stored["measures"]]})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / MANIFEST} is damaged or is not evalkit's ({error!r}).") from error
@@ -61,7 +73,10 @@ class RunFolder:
             return manifest
         raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
 
-    def refuse_other_run(self, wanted: Manifest, overwrite: bool) -> None:
+    def refuse_other_run(self, wanted: Manifest, overwrite: bool, source: Path | None = None) -> None:
+        """`source` is the file that the data came from."""
+        if source in [(self.path / name).resolve() for name in (MANIFEST, *CONTENTS, *OUTPUTS)]:
+            raise InputError(f"The run would replace {source}, which is its data. Move it, or choose another folder.")
         if self.path.is_file():
             raise InputError(f"{self.path} is a file, and a run needs a folder. Choose another.")
         held = self.manifest()
@@ -101,13 +116,36 @@ class RunFolder:
             sample = sorted({*(held.sample or ()), *(wanted.sample or ())}) if both_samples else None
             wanted = dataclasses.replace(held, sample=sample)
         else:
-            for name in (*CONTENTS, *OUTPUTS):
-                (self.path / name).unlink(missing_ok=True)
+            self.drop_outputs()
+            self.drop(CONTENTS)
         if wanted != held:
-            stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(wanted)}
-            self.write(MANIFEST, [json.dumps(stored, ensure_ascii=False, indent=2)])
+            self.save_manifest(wanted)
         # Written afresh each time, which also mends a copy that was cut short.
         self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
+
+    def save_manifest(self, manifest: Manifest) -> None:
+        self.drop_outputs()
+        stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
+        self.write(MANIFEST, [json.dumps(stored, ensure_ascii=False, indent=2)])
+
+    def drop(self, names: Iterable[str]) -> None:
+        with self._disk_errors():
+            for name in names:
+                (self.path / name).unlink(missing_ok=True)
+
+    def drop_outputs(self) -> None:
+        """Remove whatever gives a verdict on the scores, before those change."""
+        self.drop(OUTPUTS)
+        with contextlib.suppress(OSError, ValueError, KeyError):  # a notebook that papermill did not run is the user's
+            if json.loads((self.path / ANALYSIS).read_bytes())["metadata"]["papermill"]:
+                self.drop([ANALYSIS])
+
+    def forget(self, keys: Collection[tuple[str, str]]) -> None:
+        """Remove these results, by (row id, evaluator), so that they count as missing."""
+        if keys:
+            self.drop_outputs()
+            kept = (entry for entry in self.read(SCORES) if (entry["row_id"], entry["evaluator"]) not in keys)
+            self.write(SCORES, map(_line, kept))
 
     def rows(self, expected: int) -> dict[str, dict[str, Any]]:
         """Every row by id. Losing one would shrink the denominators, so damage here is an error."""

@@ -24,6 +24,7 @@ class Result:
     version: str = ""
     own_verdict: bool = False  # pass or fail was stated outright, so no threshold moves it
     reused: bool = False  # taken from the cache, at no cost
+    model: str = ""  # what stood behind the judge's name, where the judge said
     # An evaluator's further metrics, each with metric, outcome, score, threshold and reason. No total counts them.
     other_metrics: list[dict[str, Any]] = field(default_factory=list)
 
@@ -45,6 +46,7 @@ class Measure:
     about: str = ""
     note: str = ""  # what a reader should know about the judge
     yes_or_no: bool = False  # the verdict is the evaluator's own, and no threshold moves it
+    safety: bool = False  # any net rise in its failures stops a ship
 
     @property
     def worst(self) -> float | None:

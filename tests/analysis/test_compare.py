@@ -72,9 +72,9 @@ def test_a_steady_pass_rate_cannot_hide_a_collapse_in_scores():
 
 
 def test_shipping_says_what_was_not_looked_at():
-    scores = [5] * 80 + ["skipped"] * 20
+    scores = [5] * 80 + ["skipped"] * 8
     reason = ek.compare(run_of({"a": scores, "b": scores}), run_of({"a": scores})).reason
-    assert reason.startswith("Ship") and "b is in run" in reason and "skipped 20 rows" in reason
+    assert reason.startswith("Ship") and "b is in run" in reason and "skipped 8 rows" in reason
 
 
 def test_draws_of_one_question_are_not_paired_by_their_answers():

@@ -73,6 +73,21 @@ def test_text_that_is_not_ascii_may_come_late(encoding, answer):
     assert load(saved(content, encoding=encoding)).rows[-1]["response"] == answer
 
 
+@pytest.mark.parametrize("english", [5, 400])
+@pytest.mark.parametrize("question", ["Where?", "Please tell me how long I have to send these back. " * 60])
+def test_a_mostly_english_cp932_file_is_read_right(english, question):
+    content = "query,response\n" + "How long?,Thirty days.\n" * english + f"{question},返品は30日以内です。\n"
+    assert load(saved(content, encoding="cp932")).rows[-1]["response"] == "返品は30日以内です。"
+
+
+@pytest.mark.parametrize("answer", ["It’s €5 at the café", "返品は30日以内です。", "café"])
+@pytest.mark.parametrize("at", [0, 3, 150])
+def test_a_damaged_byte_in_utf8_is_refused_by_line(answer, at):
+    content = "query,response\n" + "".join(f"q{n}?,{answer}\n" for n in range(200))
+    Path("d.csv").write_bytes(content.encode().replace(b"q%d?" % at, b"q\x92"))
+    assert f"line {at + 2} is not valid utf-8" in refused("d.csv")
+
+
 def test_a_guessed_encoding_is_shown_with_the_text_it_gave():
     assert "the café" in load(saved(CSV, encoding="cp1252")).notes[0]
 

@@ -103,3 +103,17 @@ def test_a_mistyped_model_folder_is_refused(monkeypatch):
     monkeypatch.setenv("EVALKIT_MODEL_DIR", "nowhere")
     with pytest.raises(InputError, match="not a folder"):
         judge("relevance").downloads([ROW])
+
+
+@pytest.mark.slow
+def test_scoring_leaves_no_telemetry_behind(tmp_path):
+    from huggingface_hub.constants import HF_HUB_CACHE
+
+    judge("groundedness").prepare([ROW])
+    home = {name: str(tmp_path / "home") for name in ("HOME", "XDG_CACHE_HOME")}
+    forget = "import os; [os.environ.pop(name) for name in list(os.environ) if name.endswith('_TELEMETRY')]"
+    code = f"{forget}\njudge('groundedness').score(**row)\n"
+    code += "import huggingface_hub as hub; print(hub.constants.HF_HUB_DISABLE_TELEMETRY)"
+    Path("home").mkdir()
+    assert run_offline(code, HF_HUB_CACHE=HF_HUB_CACHE, **home).stdout == "True\n"
+    assert list(Path("home").rglob("*")) == []

@@ -69,6 +69,7 @@ class FakeFoundry:
         self.lag = 0  # listings that leave out a new eval, run or evaluator
         self.run_error = None  # new runs fail with this
         self.catalogue = scoring.catalogue()
+        self.model_version = "1"  # behind the deployment
         self.agents = {}  # name to newest version
         self.blobs, self.datasets, self.evals, self.runs, self.items = {}, {}, {}, {}, {}
         self.judged, self.answered, self.requests = [], [], []  # what was paid for; (route, headers)
@@ -175,7 +176,7 @@ class FakeFoundry:
         model = {
             "type": "ModelDeployment",
             "modelName": "gpt-4.1-mini",
-            "modelVersion": "1",
+            "modelVersion": self.model_version,
             "modelPublisher": "OpenAI",
         }
         return 200, {"value": [model | {"name": "judge"}]}

@@ -66,7 +66,8 @@ def test_the_command_line_cancels_and_imports(fake):
     from evalkit.cli import app
 
     ended, going = (
-        ek.evaluate(rows(2), ["fluency"], f"{wait}", backend=ek.Foundry(), wait=wait) for wait in (True, False)
+        ek.evaluate(rows(2), ["fluency"], f"{wait}", backend=ek.Foundry(cache=False), wait=wait)
+        for wait in (True, False)
     )
 
     canceled = CliRunner().invoke(app, ["cancel", str(going.path)])

@@ -59,12 +59,12 @@ def test_the_verdict_is_the_services_and_anything_unclear_is_an_error(fake, eval
     assert (result.outcome, result.score) == (outcome, score)
 
 
-def test_rouge_is_read_in_both_of_its_shapes(fake, evaluate):
+def test_rouge_is_read_in_both_of_its_shapes(fake, foundry, evaluate):
     parts = {"rouge_precision": 0.4, "rouge_recall": 0.8, "rouge_f1_score": 0.53}
     returning(fake, "rouge_score", *({"metric": k, "score": n, "passed": n >= 0.5} for k, n in parts.items()))
     (old,) = evaluate(rows(1), ["rouge_score"], "old").results
     returning(fake, "rouge_score", {"metric": "rouge", "score": 0.53, "passed": True, "properties": parts})
-    (new,) = evaluate(rows(1), ["rouge_score"], "new").results
+    (new,) = evaluate(rows(1), ["rouge_score"], "new", foundry(cache=False)).results
 
     assert (old.outcome, old.score) == (new.outcome, new.score) == ("pass", 0.53)
     assert (len(old.other_metrics), new.details) == (2, parts)

@@ -75,10 +75,10 @@ def test_only_columns_that_are_read_leave_and_under_plain_names(fake, evaluate):
     assert fake.rows_of(*fake.runs.values()) == [{"row_id": "一", "query": "靴は?", "response": "あります\u2028よ"}]
 
 
-def test_two_files_share_an_eval_and_one_file_is_uploaded_once(fake, evaluate):
+def test_two_files_share_an_eval_and_one_file_is_uploaded_once(fake, foundry, evaluate):
     evaluate(rows(3), out="v1")
-    evaluate(rows(3, r0={"response": "Another."}), out="v2")
-    evaluate(rows(3), out="v1-again")
+    evaluate(rows(3, r0={"response": "Another."}), out="v2", backend=foundry(cache=False))
+    evaluate(rows(3), out="v1-again", backend=foundry(cache=False))
 
     assert (len(fake.blobs), len(fake.evals)) == (2, 1)
     assert [run["name"] for run in fake.runs.values()] == ["v1", "v2", "v1-again"]

@@ -57,6 +57,7 @@ class FakeJudge:
     def __init__(self, reply=None, latency=0.0, capacity=math.inf, quota=None, key=None, retry_after=0.05):
         self.reply, self.latency, self.capacity, self.quota = reply, latency, capacity, quota
         self.key, self.retry_after = key, retry_after
+        self.model = "judge"  # the one that replies name
         self.requests, self.in_flight, self.peak = [], 0, 0
         self._attempts, self._window, self._used = Counter(), 0.0, 0
 
@@ -97,6 +98,8 @@ class FakeJudge:
                 self.in_flight -= 1
             response = self.reply(request) if self.reply else None
         response = graded(request) if response is None else response
+        if isinstance(response.body, bytes):
+            response.body = response.body.replace(b'"model": "judge"', f'"model": "{self.model}"'.encode())
         request.status = response.status
         return response
 

@@ -194,6 +194,44 @@ def test_two_processes_share_one_cache():
         assert all(result.reused for result in judge(rows(100), server).results)
 
 
+@pytest.mark.slow
+def test_the_first_interrupt_waits_for_slow_calls_and_the_second_abandons_them():
+    with FakeJudge(latency=3) as server:
+        process = start(server, 20)
+        for interrupts, kept in ((1, 8), (2, 8)):
+            asked = len(server.requests)
+            while len(server.requests) < asked + 8:
+                assert process.poll() is None
+                time.sleep(0.01)
+            for _ in range(interrupts):
+                process.send_signal(signal.SIGINT)
+                time.sleep(0.3)
+            process.wait(20)
+            assert outcomes(ek.load_run("run"))["missing"] == 20 - kept
+            server.latency = 600
+            process = start(server, 20) if interrupts == 1 else None
+
+
+@pytest.mark.parametrize("wait", ["86400", "0.01"])
+@pytest.mark.parametrize("large", [[3], [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13], [39]])
+def test_a_row_too_large_for_the_quota_is_that_rows_error(wait, large):
+    def over_quota(request):
+        return failure(429, "Over the rate limit", headers={"Retry-After": wait}) if len(request.text) > 5000 else None
+
+    data = [row | {"response": "word " * 2000} if row["id"] in large else row for row in rows(40)]
+    with FakeJudge(over_quota) as server:
+        run = judge(data, server)
+    assert [int(result.row_id) for result in run.results if "too large" in result.reason] == large
+    assert len(server.paid) == 40 - len(large)
+
+
+def test_a_quota_that_runs_out_midway_stops_the_run_and_keeps_the_calls_in_flight():
+    with FakeJudge(latency=0.05, quota=(20, 86_400)) as server, pytest.raises(ek.ServiceError, match="asks to wait"):
+        judge(rows(200), server, out="run")
+    found = outcomes(ek.load_run("run"))
+    assert found["pass"] + found["fail"] == 20 and found["missing"] == 180
+
+
 def test_stop_starts_no_more_calls_and_keeps_those_in_flight():
     stop = threading.Event()
     with FakeJudge(lambda request: stop.set(), latency=0.05) as server:

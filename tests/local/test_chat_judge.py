@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 import evalkit as ek
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.rubric import Rubric
-from tests.local.fake_judge import FakeJudge, failure
+from tests.local.fake_judge import FakeJudge, completion, failure
 from tests.local.helpers import INPUTS, chat, everything_in, judge, outcomes, right_scores, rows, scores
 
 KEY = "test-key-0123456789"
@@ -101,7 +101,7 @@ def test_only_changed_answers_are_paid_for_and_the_estimate_says_so():
 def test_a_new_threshold_reuses_scores_and_judges_them_anew():
     with FakeJudge() as server:
         runs = [judge(rows(5), server, thresholds={"relevance": mark}) for mark in (3, 5)]
-    assert ([outcomes(run)["pass"] for run in runs], len(server.requests)) == ([3, 1], 5)
+    assert ([outcomes(run)["pass"] for run in runs], len(server.requests)) == ([3, 1], 5 + 1)
 
 
 def test_identical_rows_are_paid_once_and_the_cache_can_be_bypassed():
@@ -120,17 +120,60 @@ def test_another_server_or_setting_is_another_judge_and_its_address_stays_privat
     assert "127.0.0.1" not in everything_in("runs")
 
 
-def test_a_damaged_cache_is_reported_and_ends_no_run():
-    Path("cache").mkdir()
-    Path("cache/scores.sqlite").write_text("not a database " * 100)
+@pytest.mark.parametrize(
+    "damage", [lambda held: b"not a database" * 100, lambda held: held[:4096] + b"x" * (len(held) - 4096)]
+)
+def test_a_damaged_cache_is_set_aside_and_rebuilt(damage, capsys):
     with FakeJudge() as server:
-        assert "The cache cannot be used" in repr(ek.define(rows(5), ["relevance"]).check(rows(5), chat(server)))
+        judge(rows(5), server, out="first")
+        damaged = damage(Path("cache/scores.sqlite").read_bytes())
+        Path("cache/scores.sqlite").write_bytes(damaged)
+        assert [scores(judge(rows(5), server, out=out)) for out in "ab"] == [right_scores(5)] * 2
+    assert len(server.requests) == 5 + 5 + 1 and capsys.readouterr().err.count("set aside") == 1
+    assert Path("cache/scores.damaged").read_bytes() == damaged
+
+
+def test_a_cache_that_cannot_be_written_is_reported_and_ends_no_run(capsys):
+    Path("cache").write_text("a file")
+    with FakeJudge() as server:
         assert scores(judge(rows(5), server)) == right_scores(5)
+    assert "The cache cannot be used" in capsys.readouterr().err
+
+
+def test_a_model_replaced_behind_its_name_is_neither_reused_nor_compared():
+    with FakeJudge() as server:
+        old = judge(rows(10), server, out="old")
+        server.model = "next"
+        new = judge(rows(10), server, out="new")
+        assert (set(new.to_frame()["model"]), new.usage["reused"], len(server.requests)) == ({"next"}, 0, 20)
+        with pytest.raises(ek.InputError, match="judged by judge in the baseline and by next"):
+            ek.compare(old, new)
+        assert judge(rows(10), server, out="old").models("relevance") == {"judge"}  # a record, until overwritten
+        redone = judge(rows(10), server, out="old", overwrite=True)
+    assert ek.compare(redone, new).summary().loc["relevance", "change"] == 0 and len(server.requests) == 22
+
+
+def test_a_run_that_is_resumed_under_another_model_is_not_a_mixture():
+    with FakeJudge() as server:
+        judge(rows(20), server, out="run", sample=5)
+        server.model = "next"
+        assert judge(rows(20), server, out="run").models("relevance") == {"next"}
+    assert len(server.requests) == 25
+
+
+def test_a_new_model_that_passes_far_more_of_the_same_answers_earns_no_ship():
+    with FakeJudge() as server:
+        judge(rows(100), server, out="last month")
+        server.model, server.reply = "next", lambda request: completion('{"reason": "Fine.", "score": 5}')
+        base, again, third = (judge(rows(100), server, out=out) for out in "abc")
+    assert "passes 40 more of the same answers" in ek.compare(base, again).reason
+    assert ek.compare(again, third).decision == "ship"
 
 
 def test_openais_key_goes_only_where_it_belongs(monkeypatch):
     for name in ("OPENAI_API_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(name, KEY)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"User-Agent: {KEY}\nX-Team: {KEY}")
     with FakeJudge() as server:
         judge(rows(1), server)
         monkeypatch.setenv("EVALKIT_JUDGE_API_KEY", "other\n")

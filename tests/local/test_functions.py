@@ -1,3 +1,4 @@
+import asyncio
 import functools
 import os
 import random
@@ -5,6 +6,8 @@ import re
 import sqlite3
 import subprocess
 import sys
+import threading
+import time
 from decimal import Decimal
 from pathlib import Path
 
@@ -95,7 +98,8 @@ def test_the_version_is_the_same_in_every_process():
         "import numpy; held = numpy.random.default_rng()",
         "import time; held = time.time()",
         "import datetime; held = datetime.datetime.now()",
-        "import uuid; held = uuid.uuid4()",
+        "import time; held = time.monotonic(), time.time_ns()",
+        "import requests; held = requests.Session(); held.headers['Authorization'] = os.environ['ROTATED']",
         "import openai; held = openai.OpenAI(api_key=os.environ['ROTATED'], base_url='http://127.0.0.1:9')",
         "held = os.environ['SEARCH_API_KEY']",
         "held = {'Authorization': 'Bearer ' + os.environ['ROTATED']}",
@@ -111,6 +115,28 @@ def test_the_version_ignores_generators_clocks_clients_and_keys(made, options, m
         random.seed()
         versions.add(version_of(cell))
     assert len(versions) == 1
+
+
+@pytest.mark.parametrize(
+    ("made", "one", "other"),
+    [
+        ("import pandas; held = pandas.DataFrame({'word': [%r]})", "refund", "guarantee"),
+        (
+            "import datetime; held = datetime.datetime.fromisoformat(%r)",
+            "2024-01-01T10:00:00.123",
+            "2025-01-01T10:00:00.123",
+        ),
+        ("held = {'prior_authorization': %r}", "required", "not required"),
+        ("held = {'ANSWER_KEY': %r}", "1A-2B-3C-4D-5A-6B-7C-8D", "1A-2B-3C-4D-5A-6B-7C-8A"),
+        ("import ipaddress; held = ipaddress.ip_network(%r)", "192.0.2.0/24", "198.51.100.0/24"),
+        ("held = ek.ChatJudge('m', parameters={'temperature': %r})", 0, 1),
+        ("import jinja2; held = jinja2.Template(%r)", "Is {{ x }} kind?", "Is {{ x }} true?"),
+        ("import pydantic\nclass held(pydantic.BaseModel): n: int = pydantic.Field(le=%r)", 5, 6),
+    ],
+)
+def test_the_version_follows_data_in_a_librarys_object(made, one, other):
+    cell = f"import evalkit as ek\n{made}\ncheck = ek.evaluator(lambda response: bool(held), version=1)"
+    assert version_of(cell % one) == version_of(cell % one) != version_of(cell % other)
 
 
 def test_a_declared_version_does_not_hide_an_edited_constant():
@@ -154,6 +180,34 @@ def test_a_function_is_not_called_twice_even_if_it_keeps_count():
     assert outcomes(ek.evaluate(rows(4), [counts], "run")) == {"pass": 4}
     assert all(result.reused for result in ek.evaluate(rows(4), [counts], "other").results)
     assert len(seen) == 5
+
+
+def test_async_functions_overlap_and_plain_ones_do_when_asked():
+    sixteen, four, threads = asyncio.Barrier(16), threading.Barrier(4, timeout=20), set()
+
+    async def waits(response):
+        return await asyncio.wait_for(sixteen.wait(), 20) < 16
+
+    def alone(response):
+        threads.add(threading.current_thread())
+        return True
+
+    blocks = ek.evaluator(lambda response: four.wait() < 4, concurrency=4)
+    assert outcomes(ek.evaluate(rows(16), [waits, blocks, alone])) == {"pass": 48}
+    assert threads == {threading.current_thread()}
+
+
+def test_stopping_keeps_the_calls_that_a_function_has_begun():
+    stop, begun = threading.Event(), []
+
+    @ek.evaluator(concurrency=4)
+    def slow(response):
+        begun.append(response)
+        stop.set()
+        time.sleep(0.3)
+        return True
+
+    assert outcomes(ek.evaluate(rows(40), [slow], stop=stop))["pass"] == len(begun) < 40
 
 
 def test_an_interrupt_keeps_what_is_done():
@@ -242,6 +296,7 @@ def test_a_function_gets_its_own_copy_and_text_where_it_asks_for_text():
         ({"scale": (5, 1)}, "lowest and highest"),
         ({"scale": (0, float("inf"))}, "lowest and highest"),
         ({"threshold": 3}, "not a number on its scale"),
+        ({"concurrency": 0}, "1 or more"),
         ({"higher_is_better": "no"}, "True or False"),
     ],
 )

@@ -21,7 +21,7 @@ def test_a_prompt_is_filled_once_and_only_a_changed_prompt_is_paid_for():
         model = ek.ChatJudge("app", server.url)
         for _ in range(2):
             answered = ek.generate(data, model, '{{ item.query }} {"a": 1}\n{{context}}', out="v1.jsonl")
-        assert len(server.requests) == 2
+        assert len(server.requests) == 2 + 1  # one call shows that the same model answers
         ek.generate(data, model, "Be brief.")
     assert answers(answered) == ['Answer to: Use {{context}} {"a": 1}\none\n\ntwo'] * 2
     assert ek.load("v1.jsonl").rows == answered.rows
@@ -67,22 +67,33 @@ def test_a_failed_row_is_never_lost_or_passed_and_is_all_that_is_asked_again(fau
     assert len(server.requests) == 1
 
 
-def test_a_function_resumes_but_a_finished_generation_lasts_only_as_long_as_its_file():
-    asked = []
+def app(query):
+    prompt = Path("prompt.txt").read_text()
+    if prompt == "old" and query == "Q5":
+        raise ValueError("bad template")
+    return prompt
 
-    def app(query):
-        asked.append(query)
-        return None if asked.count("Q5") == 1 and query == "Q5" else query
 
-    with pytest.raises(ek.ServiceError, match="gave NoneType"):
-        ek.generate(QUESTIONS, app, out="v1.jsonl")
-    for _ in range(2):
-        assert answers(ek.generate(QUESTIONS, app, out="v1.jsonl")) == [f"Q{n}" for n in range(12)]
-    assert len(asked) == 13
-    Path("v1.jsonl").unlink()
-    for out in ("v1.jsonl", None, None):
-        ek.generate(QUESTIONS, app, out=out)
-    assert len(asked) == 13 + 36
+@pytest.mark.parametrize("out", [None, "v1.jsonl"])
+@pytest.mark.parametrize(("options", "kept"), [({}, 0), ({"resume": True}, 11), ({"version": 1}, 11)])
+def test_a_function_is_asked_again_unless_it_has_a_version_or_is_resumed(out, options, kept):
+    Path("prompt.txt").write_text("old")
+    with pytest.raises(ek.ServiceError, match="same call" if "version" in options else "resume=True"):
+        ek.generate(QUESTIONS, app, out=out, version=options.get("version"))
+    Path("prompt.txt").write_text("new")
+    assert answers(ek.generate(QUESTIONS, app, out=out, **options)).count("old") == kept
+    Path("prompt.txt").write_text("newer")
+    for fresh in ({}, {"version": 2}):
+        assert set(answers(ek.generate(QUESTIONS, app, out=out, **fresh))) == {"newer"}
+
+
+def test_answers_are_reused_only_while_the_same_model_gives_them():
+    with FakeJudge() as server:
+        model = ek.ChatJudge("app", server.url)
+        ek.generate(QUESTIONS, model)
+        server.model, server.reply = "next", lambda request: completion("New.")
+        new = ek.generate(QUESTIONS, model)
+    assert (set(answers(new)), new.notes, len(server.requests)) == ({"New."}, ["Answered by next."], 24)
 
 
 def test_functions_run_side_by_side_and_wait_out_their_rate_limits():

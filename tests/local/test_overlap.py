@@ -2,7 +2,7 @@ import re
 
 import nltk
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from nltk.translate import bleu_score, gleu_score
 
@@ -44,6 +44,7 @@ def test_several_sentences_and_curly_quotes_split_as_recorded_from_azure_ai_eval
 @settings(max_examples=300)
 @given(WORDS, WORDS)
 def test_bleu_and_gleu_equal_nltks(answer, reference):
+    assume(answer != reference)
     pair = " ".join(answer), " ".join(reference)
     bleu = bleu_score.sentence_bleu([reference], answer, smoothing_function=bleu_score.SmoothingFunction().method4)
     assert metric("bleu_score")(*pair).score == pytest.approx(bleu, abs=1e-9)
@@ -73,8 +74,6 @@ def test_any_text_scores_within_the_scale(answer, reference):
 @pytest.mark.parametrize(
     ("answer", "reference", "expected"),
     [
-        ("The stove weighs 1.5 kg.", "A stove weighs 15 kg", [1.0, 0.107544, 0.222222, 0.545455]),
-        ("two weeks", "two weeks", [1.0, 0.221389, 1.0, 1.0]),
         ("No. We don't rent skis, sorry!", "We do not rent skis.", [0.545455, 0.085161, 0.205882, 0.5]),
         ("It’s ready at the café.", "It's ready at the cafe.", [0.5, 0.164181, 0.266667, 0.833333]),
         (
@@ -90,6 +89,37 @@ def test_scores_equal_those_recorded_from_azure_ai_evaluation(answer, reference,
     assert scores(run) == pytest.approx(expected, abs=1e-6)
 
 
+@pytest.mark.parametrize("frame", ["{}", "It is {} in all.", "答えは{}です"])
+@pytest.mark.parametrize(
+    ("answer", "reference"),
+    [
+        ("1.5", "15"),
+        ("$10.00", "$1,000"),
+        ("-5", "5"),
+        ("−5", "5"),
+        ("2-3", "23"),
+        ("2–3", "2.3"),
+        ("5/2", "52"),
+        (".5", "5"),
+        ("-$5", "$5"),
+        ("9:30", "930"),
+    ],
+)
+def test_a_wrong_figure_never_gets_a_perfect_score(frame, answer, reference):
+    verdicts = [metric(name, rouge_type="rougeL")(frame.format(answer), frame.format(reference)) for name in METRICS]
+    assert max(verdict.score for verdict in verdicts) < 1
+
+
+@pytest.mark.parametrize(("answer", "reference"), [("1,000 kg.", "1000 kg"), ("a.", "A"), ("2–3 days", "2-3 days")])
+def test_another_way_to_write_it_still_matches(answer, reference):
+    assert metric("f1_score")(answer, reference).score == 1
+
+
+@given(st.text().filter(str.strip))
+def test_identical_texts_score_1(text):
+    assert {metric(name, rouge_type="rouge2")(text, text).score for name in METRICS} == {1}
+
+
 @pytest.mark.parametrize("name", METRICS)
 def test_japanese_is_ranked_sensibly(name):
     same, near, unrelated, other_width = scores(ek.evaluate(INPUTS / "14-japanese-overlap.jsonl", [name]))
@@ -99,7 +129,7 @@ def test_japanese_is_ranked_sensibly(name):
 
 @pytest.mark.parametrize("text", ["帐篷三十天内可以退货", "Палатку можно вернуть", "คืนเต็นท์ได้", "तम्बू वापस करें"])
 def test_other_scripts_have_words_too(text):
-    assert metric("rouge_score", rouge_type="rouge2")(text, text).score == 1
+    assert metric("rouge_score", rouge_type="rouge2")(text, text + "!").score == 1
 
 
 def test_meteor_asks_for_wordnet_and_then_counts_synonyms(tmp_path, monkeypatch):

@@ -1,9 +1,11 @@
 """`Foundry`: the backend, and the project chores that go with it."""
 
+import contextlib
 import functools
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import closing
 from dataclasses import replace
 from typing import Any
 
@@ -14,11 +16,12 @@ from evalkit.backends.foundry.batches import plan
 from evalkit.backends.foundry.failures import explained
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
+from evalkit.backends.foundry.reuse import Reuse, serving
 from evalkit.backends.foundry.review import review
 from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, live_spec, prompt_evaluator
 from evalkit.dataset.slots import SLOT, references_in
 from evalkit.dataset.strict import strict_json
-from evalkit.display.wording import did_you_mean
+from evalkit.display.wording import counted, did_you_mean
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec
@@ -27,6 +30,7 @@ from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, threshold_prob
 from evalkit.planning.plan import Assignment, Job, Review, Task
 from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
+from evalkit.store.cache import Cache
 from evalkit.store.folder import RunFolder
 
 
@@ -35,7 +39,8 @@ class Foundry:
 
     `deployment` is the judge, and wins over the one in a criterion. `target` generates the answers: a model
     deployment (with `prompt` as its system prompt), "agent:NAME[:VERSION]", or the service's own target dict.
-    `timeout` is how many seconds one call waits; the cloud run outlives it.
+    `timeout` is how many seconds one call waits; the cloud run outlives it. `cache=False` sends every row, even one
+    that an earlier run has scored.
     """
 
     name = "Foundry"
@@ -50,12 +55,13 @@ class Foundry:
         target: str | Mapping[str, Any] | None = None,
         prompt: str | None = None,
         timeout: float = 6 * 3600,
+        cache: bool = True,
     ) -> None:
         if prompt and not target:
             raise InputError("A prompt needs a target: the model deployment that is to answer with it.")
         if not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(f"timeout must be a number of seconds; found {timeout!r}.")
-        self.deployment, self.timeout = deployment, timeout
+        self.deployment, self.timeout, self.cache = deployment, timeout, cache
         self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "MODEL_NAME")
         self._target = _target_of(target, prompt) if target else None
         self._project = Project(endpoint, client, credential)
@@ -87,11 +93,21 @@ class Foundry:
 
     def review(self, tasks: Sequence[Task]) -> Review:
         """Rows that the service would refuse, and the cost."""
-        return review(plan(tasks, self.target, {}), self._deployment_of)
+        with self._reuse(tasks) as reuse:
+            held = reuse.results()
+        unsent = [task for task in tasks if (task.row_id, task.step.measure.name) not in held]
+        found = review(plan(unsent, self.target, {}), self._deployment_of)
+        if held:
+            found.notes.append(f"{counted(len(held), 'score')} will come from the cache, if the judge is unchanged.")
+        return found
 
     def score(self, job: Job) -> None:
         """Start the cloud runs that the job lacks, and collect their results."""
-        session.Session(self._project, job, self.timeout).score(self.target, self._deployment_of)
+        session.open_ledger(self._project, job.folder)  # refuses another project before it is asked anything
+        models = serving(self._project, job.steps, self._deployment_of) if job.tasks or job.witnesses else {}
+        job.serving.update({name: {model} for name, model in models.items()})
+        with self._reuse(job.tasks) as reuse:
+            session.Session(self._project, job, self.timeout, reuse, models).score(self.target, self._deployment_of)
 
     def cancel(self, run: Run | AnyPath) -> list[str]:
         """Cancel the cloud runs that a run or its folder is waiting for, and return their ids."""
@@ -116,8 +132,7 @@ class Foundry:
     def deployments(self) -> pd.DataFrame:
         """The project's model deployments."""
         keys = {"deployment": "name", "model": "modelName", "version": "modelVersion", "publisher": "modelPublisher"}
-        with explained("list the deployments"):
-            lines = [[found.get(key) for key in keys.values()] for found in self._project.sdk.deployments.list()]
+        lines = [[found.get(key) for key in keys.values()] for found in self._project.deployments()]
         return pd.DataFrame(lines, columns=list(keys)).set_index("deployment")
 
     def register_prompt_evaluator(
@@ -161,6 +176,12 @@ class Foundry:
             while not is_listed() and time.monotonic() < until:  # a new version takes a moment to appear
                 time.sleep(session.FIRST_PAUSE)
         return name
+
+    @contextlib.contextmanager
+    def _reuse(self, tasks: Sequence[Task]) -> Iterator[Reuse]:
+        # A target's answers are new each time, so no cached score is about them.
+        with closing(Cache(self.cache)) as cache:
+            yield Reuse(cache, self._project, tasks if self.cache and not self.target else [])
 
     def _deployment_of(self, criterion: Criterion) -> str | None:
         if criterion.spec.asks_a_model or criterion.spec.kind == "unknown":

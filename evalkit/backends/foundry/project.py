@@ -48,9 +48,10 @@ class Project:
         import openai
 
         # The transport that the SDK would supply ignores proxy settings.
-        return isolated(self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120))
+        client = self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120)
+        return isolated(client, client.default_headers["User-Agent"])  # the project's SDK sets that one itself
 
-    @property
+    @functools.cached_property
     def identity(self) -> str:
         return digest(str(self._openai.base_url).lower())[:16]
 
@@ -108,6 +109,10 @@ class Project:
         with explained("list the evaluators"):
             entries = [entry.as_dict() for kind in kinds for entry in self.sdk.evaluators.list(type=kind)]
         return {entry["name"]: entry for entry in sorted(entries, key=lambda e: str(e.get("version")).zfill(12))}
+
+    def deployments(self) -> list[Any]:
+        with explained("list the deployments"):
+            return list(self.sdk.deployments.list())
 
     def _get(self, doing: str, path: str, **params: Any) -> Json:
         with explained(doing):

@@ -6,12 +6,14 @@ import sys
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 from evalkit.backends.foundry.batches import Batch, plan
 from evalkit.backends.foundry.failures import RequestError, explain
 from evalkit.backends.foundry.items import ROW_ID, Harvest
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
+from evalkit.backends.foundry.reuse import Reuse
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
 from evalkit.planning.criteria import Criterion
@@ -32,8 +34,9 @@ class Stopped(Exception):
 class Session:
     """One call's work on one folder."""
 
-    def __init__(self, project: Project, job: Job, timeout: float) -> None:
+    def __init__(self, project: Project, job: Job, timeout: float, reuse: Reuse, models: dict[str, str]) -> None:
         self.project, self.job, self.timeout = project, job, timeout
+        self.reuse, self.models = reuse, models
         self.ledger = open_ledger(project, job.folder)
         self.failures: list[str] = []
         self.linked: set[str] = set()
@@ -50,6 +53,9 @@ class Session:
                     sent |= self._collect(run, tries=1)
                 run.short = False
                 self.ledger.save()
+            cached = {pair: result for pair, result in self.reuse.results(self.models).items() if pair not in sent}
+            self.job.record(list(cached.values()))
+            sent |= cached.keys()
             tasks = [task for task in self.job.tasks if (task.row_id, task.step.measure.name) not in sent]
             for batch in plan(tasks, target, self.job.folder.generated()):
                 self._start(batch, deployment_of)
@@ -75,6 +81,7 @@ class Session:
         eval_id = self.project.ensure_eval(batch.eval_body(title, deployment_of))
         body = {"name": self.job.folder.path.resolve().name, "data_source": source}
         run = CloudRun(self.project.identity, eval_id, uuid.uuid4().hex, names, batch.ids, bool(batch.target))
+        run.models = self.models
         for tried in range(1, TRIES + 1):
             self._pause(0)
             self.job.status("starting")
@@ -164,13 +171,18 @@ class Session:
             self._pause(FIRST_PAUSE * tried)  # the listing is behind the run's own count
         if strangers:
             _say(f"Left out {counted(strangers, 'result')} of run {run.run_id} for rows that were not sent.")
+        self.job.folder.drop_outputs()
         self.job.folder.record_generated(harvest.answers)
         held = self.job.folder.results()
-        fresh = {key: result for key, result in harvest.results.items() if key not in held or held[key].outcome in LOST}
+        fresh = {
+            key: replace(result, model=run.models.get(result.evaluator, "") if result.outcome not in LOST else "")
+            for key, result in harvest.results.items()
+            if key not in held or held[key].outcome in LOST
+        }
         # The run may hold more than this call asks for, as when a sample follows a full run.
         asked = {(task.row_id, task.step.measure.name) for task in self.job.tasks}
         self.job.folder.record(result for key, result in fresh.items() if key not in asked)
-        self.job.record([result for key, result in fresh.items() if key in asked])
+        self.job.record(self.reuse.keep(result for key, result in fresh.items() if key in asked))
         return {key for key, result in harvest.results.items() if result.outcome not in LOST}
 
     def _update(self, run: CloudRun, reply: Json) -> None:

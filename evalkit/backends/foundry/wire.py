@@ -41,6 +41,7 @@ def live_spec(entry: Json, given: Mapping[str, Any]) -> Spec:
         threshold=declared.get(parameter, {}).get("default", metric.get("threshold")),
         threshold_parameter=parameter or (None if yes_or_no else "threshold"),
         required_parameters=settings.get("required", []),
+        safety="safety" in (entry.get("categories") or ()),
         reads_tool_calls="tool_calls" in inputs or "tool_definitions" in inputs,
     )
 

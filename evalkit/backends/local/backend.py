@@ -4,16 +4,18 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
+from typing import cast
 
 from evalkit.backends.local.workers import Call, Save, pooled_calls, quick_calls, run_here, run_on, save
 from evalkit.chat.client import Client
 from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Limit, Pacer
+from evalkit.dataset.strict import characters
 from evalkit.display.wording import counted, listed
-from evalkit.errors import InputError, gathered
+from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
 from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY, evaluator_for
@@ -22,6 +24,7 @@ from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Job, Review, Task
 from evalkit.store.cache import Cache
 from evalkit.store.folder import SCORES
+from evalkit.store.records import SCORED
 
 
 @dataclass
@@ -58,8 +61,9 @@ class Local:
         """Rows that an evaluator would refuse, models to download, and the chat judge's cost."""
         with closing(Cache(self.cache)) as cache:
             calls, known = pooled_calls(tasks, cache)
-        review = Review(problems=_refusals(calls), notes=[cache.trouble] if cache.trouble else [])
-        if reused := sum(result.reused for result in known):
+        review = Review(problems=_refusals(calls))
+        held = [call for call in calls if call.held]
+        if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
             review.notes.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
         downloads = {}
         for evaluator, rows in _rows_by_evaluator(calls).items():
@@ -67,7 +71,9 @@ class Local:
                 downloads[model] = f"The {evaluator.judge} will download {model} ({size:,} MB), once."
         review.notes += downloads.values()
         if self.judge and any(isinstance(task.step.evaluator, Rubric) for task in tasks):
-            sizes = [call.evaluator.prompt_tokens(call.inputs) for call in calls if isinstance(call.evaluator, Rubric)]
+            # With nothing new to ask, one cached call is repeated to see which model answers.
+            asked = [call for call in calls if call.evaluator.remote and not call.held] or held[:1]
+            sizes = [cast(Rubric, call.evaluator).prompt_tokens(call.inputs) for call in asked]
             review.estimate.append(self.judge.usage(len(sizes), sum(sizes), REPLY_TOKENS * len(sizes)))
             with gathered(review.problems):
                 if sizes:
@@ -83,7 +89,7 @@ class Local:
                 job.record(known)
             keep = partial(save, job, cache)
             self._run(quick_calls(job.tasks), keep, job, batch=500, threads=1)
-            to_compute = [call for call in calls if not isinstance(call.evaluator, Rubric)]
+            to_compute = [call for call in calls if not call.evaluator.remote]
             if not self.executor and not job.stop.is_set():  # a worker fetches what it needs by itself
                 for evaluator, rows in _rows_by_evaluator(to_compute).items():
                     evaluator.prepare(rows)
@@ -91,8 +97,13 @@ class Local:
             for threads in sorted({call.evaluator.concurrency for call in to_compute}):
                 alike = [call for call in to_compute if call.evaluator.concurrency == threads]
                 self._run(alike, keep, job, batch, threads)
-            to_ask = [call for call in calls if isinstance(call.evaluator, Rubric)]
+            to_ask = [call for call in calls if call.evaluator.remote]
+            if not to_ask:
+                witnesses = [call for call in pooled_calls(job.witnesses, cache)[0] if call.evaluator.remote]
+                to_ask = [replace(call, tasks=[], held=None) for call in witnesses[:1]]  # only its model is wanted
             if self.judge and to_ask and (error := finish(_ask(self.judge, to_ask, keep, job), job.stop)):
+                if isinstance(error, ServiceError):
+                    raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.")
                 raise error
 
     def _run(self, calls: Iterable[Call], keep: Save, job: Job, batch: int, threads: int) -> None:
@@ -112,17 +123,34 @@ async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> Bas
 
     async def ask(key: str) -> None:
         call = by_key[key]
-        keep([(call, await call.evaluator.score(**call.inputs))])
+        verdict = await call.evaluator.score(**call.inputs)
+        if call.held and call.held.model == verdict.model:  # runs keep one score for one answer
+            reuse([key])
+        elif call.tasks:
+            keep([(call, verdict)])
+
+    def reuse(keys: list[str]) -> None:
+        held = [(call, call.held) for call in map(by_key.__getitem__, keys) if call.held]
+        job.record([result for call, verdict in held for result in call.results(verdict, reused=True)])
 
     def lose(key: str, reason: str) -> None:
         keep([(by_key[key], reason)])
 
-    proven = any(entry["judge"] == judge.name and entry["outcome"] == "pass" for entry in job.folder.read(SCORES))
+    def size(key: str) -> int:
+        return characters(by_key[key].inputs)
+
+    proven = any(
+        entry["judge"] == judge.name and entry["outcome"] in SCORED and not entry["own_verdict"]
+        for entry in job.folder.read(SCORES)
+    )
     async with Client(judge, job.folder.spend) as client:
         for step in job.steps:
             if isinstance(step.evaluator, Rubric):
                 step.evaluator.client = client
-        return await Pacer(ask, lose, Limit(judge.max_concurrency), job.stop, job.status, proven).run(by_key)
+                job.serving[step.measure.name] = client.models
+        pacer = Pacer(ask, lose, size, Limit(judge.max_concurrency), job.stop, job.status, proven)
+        held = {call.key: call.held.model for call in calls if call.held}
+        return await pacer.run_reusing(list(by_key), held, client.models, reuse)
 
 
 def _refusals(calls: list[Call]) -> list[str]:

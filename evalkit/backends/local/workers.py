@@ -4,8 +4,8 @@ import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Executor, Future, wait
-from dataclasses import dataclass
+from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -28,10 +28,13 @@ class Call:
     inputs: Inputs
     tasks: list[Task]
     key: str = ""  # in the cache; empty for what is quicker to compute than to look up
+    held: Verdict | None = None  # a chat judge's cached verdict, until its model is confirmed
 
     def results(self, answer: Answer, reused: bool = False) -> list[Result]:
         if isinstance(answer, str):
             return [task.error(answer) for task in self.tasks]
+        if self.held and self.held.model and self.held.model != answer.model:
+            answer = replace(answer, details={"replaced": {"model": self.held.model, "score": self.held.score}})
         return [task.judged(answer, reused) for task in self.tasks]
 
 
@@ -93,7 +96,9 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
                 break
             collect(wait(pending, timeout=0.1, return_when=FIRST_COMPLETED).done, BATCH_ATTEMPTS)
     finally:
-        collect([future for future in pending if not future.cancel() and future.done()], attempts=1)
+        # A call that has begun may be paid for, so it is waited for. A second interrupt ends the wait.
+        for future in as_completed([future for future in pending if not future.cancel()]):
+            collect([future], attempts=1)
 
 
 def _answers(batch: list[tuple[Any, Inputs]]) -> list[Answer]:
@@ -126,7 +131,10 @@ def pooled_calls(tasks: Sequence[Task], cache: Cache) -> tuple[list[Call], list[
         key = digest(stamps[task.step], inputs)
         calls.setdefault(key, Call(evaluator, inputs, [], key)).tasks.append(task)
     for key, stored in cache.get(key for key, call in calls.items() if call.evaluator.cached).items():
-        known += calls.pop(key).results(Verdict(**stored), reused=True)
+        if calls[key].evaluator.remote:
+            calls[key].held = Verdict(**stored)
+        else:
+            known += calls.pop(key).results(Verdict(**stored), reused=True)
     return list(calls.values()), known
 
 
@@ -141,7 +149,7 @@ def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None
     results, worth_keeping = [], {}
     for call, answer in answers:
         results += call.results(answer)
-        if call.evaluator.cached and results[-1].outcome != "error":
+        if call.evaluator.cached and call.tasks and results[-1].outcome != "error":
             worth_keeping[call.key] = vars(answer)
     cache.put(worth_keeping)
     if results:

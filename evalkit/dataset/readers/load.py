@@ -3,7 +3,9 @@
 import codecs
 import os
 import re
+import sys
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,8 @@ def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = 
         path = user_path(source)
         reading = Reading(os.fsencode(path.name).decode(errors="replace"))
         _read_file(path, encoding, sheet, reading)
-    elif hasattr(source, "iloc") and source.ndim == 2:  # a DataFrame, told without the cost of importing pandas
+        return replace(reading.finish(), source=path.resolve())
+    if hasattr(source, "iloc") and source.ndim == 2:  # a DataFrame, told without the cost of importing pandas
         reading = Reading("DataFrame")
         _read_frame(source, reading)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes) and not hasattr(source, "read"):
@@ -72,6 +75,7 @@ def _bytes_of(path: Path) -> bytes:
 
 
 def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
+    guessed = encoding is None
     try:
         text, encoding = decode(content, encoding)
     except LookupError:
@@ -85,6 +89,8 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
         # These encodings are told apart by statistics, so show the user what the guess led to.
         sample = text[max(first.start() - 10, 0) : first.end()].strip()
         reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
+        if guessed:
+            print(f"{reading.name}: {reading.notes[-1]}", file=sys.stderr)
     return text.removesuffix("\x1a")  # the end-of-file mark of old DOS tools
 
 

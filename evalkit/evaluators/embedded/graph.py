@@ -25,6 +25,7 @@ class Encoder:
         self.labels = [name for _, name in sorted(self._config.get("id2label", {}).items())]
         self._tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json").compile()
         self._weights = _Weights(folder / "model.safetensors")
+        onnxruntime.disable_telemetry_events()  # in case the user's own code loaded it before the switch was set
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # the caller runs a thread per core
         options.enable_mem_pattern = False  # every sequence has its own length

@@ -3,6 +3,7 @@
 import functools
 import hashlib
 import math
+import os
 import sys
 import threading
 from dataclasses import dataclass, replace
@@ -17,6 +18,10 @@ from evalkit.settings import setting
 
 if TYPE_CHECKING:
     from evalkit.evaluators.embedded.graph import Encoder
+
+# onnxruntime and the hub client report their use to their makers, unless told not to before they load.
+for switch in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
+    os.environ.setdefault(switch, "1")
 
 SURE = 3.0  # log odds of entailment at which no second opinion is sought
 FILES = ("config.json", "tokenizer.json", "model.safetensors")

@@ -1,0 +1,72 @@
+"""Signs of harm that stop a ship without proving a fall.
+
+Correcting for many tests protects against a false hold. It must not earn a ship, so nothing here is corrected.
+"""
+
+import math
+from collections.abc import Collection, Iterator, Mapping
+
+import pandas as pd
+
+from evalkit.comparison.changes import Pairs, Subject, sliced
+from evalkit.display.wording import Finding
+from evalkit.results.summary import mean_of
+from evalkit.stats.intervals import Units
+from evalkit.stats.significance import ALPHA
+from evalkit.store.records import SCORED, Measure
+
+LARGE_FALL = 0.2  # of a slice's pass rate
+FEWEST_WIPED_OUT = 5  # passing rows of a slice
+
+
+def harms(rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Collection[str]) -> Iterator[Finding]:
+    """Harm in the rows that both runs scored; then harm that rows without a result could hide."""
+    family = {Subject(name): rates[name] for name in safety} | sliced(rates, groups, FEWEST_WIPED_OUT)
+    worst_first = sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least)))
+    for subject, pairs in worst_first:
+        both = pairs.complete()
+        if kind := _harm(subject, both):
+            levels = {"before": mean_of(both.baseline), "after": mean_of(both.candidate)}
+            yield Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels)
+    for subject, pairs in worst_first:
+        if _harm(subject, pairs):
+            yield Finding("at_risk", subject=subject.finding, ids=pairs.fallen)
+
+
+def _harm(subject: Subject, pairs: Pairs) -> str | None:
+    """The kind of harm, with any lost result counted against the candidate."""
+    if not subject.column:
+        return "safety_fell" if pairs.least.sum() < 0 else None
+    still_passing = (pairs.baseline == 1) & (pairs.candidate == 1)
+    if len(pairs.fallen) >= FEWEST_WIPED_OUT and not still_passing.any():
+        return "wiped_out"
+    return "large_fall" if mean_of(pairs.least) <= -LARGE_FALL and pairs.p_rose(-pairs.least) < ALPHA else None
+
+
+def mostly_skipped(name: str, skipped: pd.Index, rows: int, max_skipped: float) -> Finding | None:
+    if len(skipped) / rows <= max_skipped:
+        return None
+    return Finding("mostly_skipped", evaluator=name, rows=len(skipped), ids=list(skipped), max_skipped=max_skipped)
+
+
+def lenient_judge(results: pd.DataFrame, measure: Measure) -> Finding | None:
+    """Whether the model behind the judge's name was replaced by one that passes clearly more of the same answers."""
+    judged = results[results["outcome"].isin(SCORED) & (results["model"] != "")].to_dict("records")
+    rescored = [(result["details"]["replaced"], result) for result in judged if "replaced" in result["details"]]
+    changes = [measure.passes(result["score"]) - measure.passes(old["score"]) for old, result in rescored]
+    if not changes or 2 * Units.of(changes).p_above_zero() >= ALPHA:
+        return None
+    old, result = rescored[0]
+    return Finding("lenient_judge", evaluator=measure.name, old=old["model"], new=result["model"], rows=sum(changes))
+
+
+def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) -> Finding | None:
+    """Why this evaluator's pass rate could hold steady while its answers got much worse."""
+    if len(rates.ids) and rates.baseline.mean() < margin:
+        return Finding("too_few_pass", evaluator=measure.name)
+    if len(scores.ids) and math.isfinite(scores.width):
+        falls = -scores.least if measure.higher_is_better else scores.most  # a lost row counts as the largest fall
+        if Units.of(falls, scores.clusters).lower_limit(-scores.width) > margin * scores.width:
+            kind = "scores_fell" if len(scores.complete().ids) == len(scores.ids) else "scores_may_have_fallen"
+            return Finding(kind, evaluator=measure.name, margin=margin)
+    return None
