@@ -49,31 +49,9 @@ def compare(title: str, rows: list[dict[str, str]], metrics: list[str]) -> None:
 
 
 def main() -> None:
-    words = [
-        "the",
-        "a",
-        "tent",
-        "pack",
-        "ships",
-        "returns",
-        "within",
-        "30",
-        "days",
-        "free,",
-        "order",
-        "isn't",
-        "your",
-        "boots",
-        "size",
-        "we",
-        "refund",
-        "$15",
-        "and",
-        "in",
-    ]
     choose = random.Random(0).choices
     rows = [
-        {name: " ".join(choose(words, k=14)).capitalize() + "." for name in ("response", "ground_truth")}
+        {name: " ".join(choose(WORDS.split(), k=14)).capitalize() + "." for name in ("response", "ground_truth")}
         for _ in range(ROWS)
     ]
     compare("Made-up sentences", rows, ["f1", "bleu", "gleu", "rouge"])
