@@ -7,6 +7,7 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from papermill.translators import PythonTranslator
 
 import evalkit as ek
 from evalkit import notebook as nb
@@ -34,8 +35,10 @@ def test_each_parameters_cell_is_its_class_of_options(number):
         kind = option.type.__name__ if isinstance(option.type, type) else option.type
         default = option.default_factory()
         written = default if isinstance(default, bool) else json.dumps(default)
-        expected.append(f"{option.name}: {kind} = {written}  # {option.metadata['help']}")
+        declared = option.name if "|" in str(kind) else f"{option.name}: {kind}"  # papermill cannot read a union
+        expected.append(f"{declared} = {written}  # {option.metadata['help']}")
     assert parameters_cell(number).splitlines() == expected
+    assert len(PythonTranslator.inspect({"source": parameters_cell(number)})) == len(expected)
 
 
 @pytest.mark.parametrize("number", [1, 2, 3])

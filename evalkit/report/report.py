@@ -25,7 +25,7 @@ from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
 HEADLINES = {
-    "ship": "Ship: the new version is shown to be no worse",
+    "ship": "Ship: the new version is no worse than the margin allows",
     "hold": "Hold: the new version is worse where it matters",
     "inconclusive": "Inconclusive: not enough evidence to ship",
     "pass": "Passed: every quality bar is met",
