@@ -108,7 +108,7 @@ def ships(harm: Callable[..., None], columns: int, redrawn: float, gain: float) 
     groups = groups.astype(str)
     pairs = {"quality": Pairs(groups.index, old, new, new - old, new - old, None, 1)}
     tested = overall_changes(pairs), slice_changes(pairs, groups), {"quality": 0.05}
-    return decide(*tested, doubts=list(harms(pairs, groups, []))).outcome == "ship", decide(*tested).outcome == "ship"
+    return decide(*tested, doubts=list(harms(pairs, groups, {}))).outcome == "ship", decide(*tested).outcome == "ship"
 
 
 def main(repeats: int) -> int:

@@ -13,7 +13,7 @@ import chardet
 from evalkit.errors import InputError
 
 AnyPath = str | os.PathLike[str]
-SAMPLE_LINES = 20
+SAMPLE_LINES, SAMPLE_STRETCHES = 1000, 50
 
 
 def user_path(path: AnyPath) -> Path:
@@ -31,7 +31,8 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
             encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
             prefer_superset=True,
             compat_names=False,
-            no_match_encoding=None,
+            exclude_encodings=["tis-620", "shift_jis_2004"],  # look-alikes of cp874 and cp932 that garble some text
+            no_match_encoding="utf-8",
         )["encoding"]
     if encoding is None:
         raise ValueError("it is not text in a usual encoding")
@@ -43,15 +44,20 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
 
 
 def _telling_part(content: bytes) -> bytes:
-    """The text that is not ASCII, with a little around it. chardet's statistics read only the start of a file."""
-    lines = (line for line in io.BytesIO(content) if not line.isascii())
-    sample = re.sub(
-        rb"([\0-\x7f]{30})[\0-\x7f]+([\0-\x7f]{30})", rb"\1\2", b"".join(itertools.islice(lines, SAMPLE_LINES))
-    )
+    """Each different stretch that is not ASCII. Left in, English would outweigh them in chardet's statistics."""
+    lines = b"".join(itertools.islice((line for line in io.BytesIO(content) if not line.isascii()), SAMPLE_LINES))
+    stretches: dict[bytes, bytes] = {}
+    for match in re.finditer(rb"[\x80-\xff](?:[^\n]?[\x80-\xff])*+", lines):
+        # Only a lone byte needs the words around it. The byte after a stretch may be half of a character.
+        before, after = (30, 30) if len(match[0]) == 1 else (0, 1)
+        stretches.setdefault(match[0], lines[max(match.start() - before, 0) : match.end() + after])
+        if len(stretches) == SAMPLE_STRETCHES:
+            break
     # One stray byte would make chardet take UTF-8 for a code page, and garble every line instead of refusing one.
-    intact = sample.decode("utf-8", "ignore")
-    characters_in_utf8 = len(intact) - len(intact.encode("ascii", "ignore"))
-    return intact.encode() if characters_in_utf8 >= len(sample) - len(intact.encode()) else sample
+    as_utf8 = b"\n".join(stretches).decode("utf-8", "replace")
+    if 2 * as_utf8.count("\ufffd") <= sum(not character.isascii() for character in as_utf8):
+        return as_utf8.encode()
+    return b"\n".join(stretches.values())
 
 
 def read_text(path: AnyPath) -> str:

@@ -22,9 +22,9 @@ CREDENTIALS = [
 SUBSCRIPTION_ID = re.compile(r"(subscription\W{0,4}(?:id\W{0,4})?)[\da-f]{8}-[\da-f-]{27}", re.IGNORECASE)
 QUOTED_FOLDER = r"""(?<=['"])(?:[A-Za-z]:)?[\\/][^'"\n]*[\\/]"""
 BARE_FOLDER = r"(?<![\w:/.~\]])(?:[A-Za-z]:)?[\\/]+(?:[^\s\\/]+[\\/]+)+"
-# Where a path surely is one, a folder's name may hold spaces. A file's extension before a space ends the path.
-SPACED_NAME = r"""(?:(?!\.\w{1,5}[\s,;)])[^\\/:*?"<>|\n])+"""
-SPACED_FOLDER = rf"(?<![\w:/.~])(?:[A-Za-z]:[\\/]+|\\\\+|/(?:Users|home|Volumes|mnt)/)(?:{SPACED_NAME}[\\/]+)+"
+# Where a path surely is one, a folder's name may hold spaces. Before a /, a file's extension and a space end the path.
+SPACED_NAME = r"""(?:[^\\/:*?"<>|\n]+(?=\\)|(?:(?!\.\w{1,5}[\s,;)])[^\\/:*?"<>|\n])+)"""
+SPACED_FOLDER = rf"(?<![\w:/.~])(?:[A-Za-z]:[\\/]+|\\\\+|/(?:Users|home|Volumes|mnt)/)(?:(?>{SPACED_NAME})[\\/]+)+"
 PATH = re.compile(rf"(?P<folder>{QUOTED_FOLDER}|{SPACED_FOLDER}|{BARE_FOLDER})(?P<name>[\w.-]*)")
 # A home folder's own name is its owner's: one word, or several in capitals.
 HOME = re.compile(

@@ -77,6 +77,7 @@ def test_an_error_keeps_web_paths_and_ordinary_words(message, monkeypatch):
         ("Cannot open /srv2/acme/client/data", "Cannot open data"),
         (r"Cannot open C:\Users\A Name\Drive - Some Firm\Project X\terms.txt now", "Cannot open terms.txt now"),
         (r"No file \\server\A Share\a.txt or C:/Users/A Name/b.txt", "No file a.txt or b.txt"),
+        (r"No file C:\Users\me\Drive - Firm.com, Inc\Plan v1.2 new\a.txt", "No file a.txt"),
         ("No file /Users/A Name/My Work/a.txt", "No file a.txt"),
         (r"Access denied: C:\Users\A Name", "Access denied: ~"),
         ("Locked: sqlite:////home/me/db.sqlite", "Locked: db.sqlite"),

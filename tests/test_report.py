@@ -164,6 +164,7 @@ def test_a_report_can_leave_out_all_row_text():
         ("category", "someone@example.test", [], False, False),
         ("mail", "someone@example.test", ["mail"], False, False),
         ("topic", "My card was charged twice.", [], False, False),
+        ("complaint", "I am ill. Call me back", ["complaint"], False, False),
     ],
 )
 def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, without_row_text):
@@ -195,6 +196,17 @@ def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, 
         assert (value in text, "group 1" in text) == (without_row_text, not without_row_text) and "ticket-" not in text
 
 
+@pytest.mark.parametrize(("key", "row_text"), [("someone@example.test", True), ("Some Name", False)])
+def test_the_key_of_an_object_can_be_row_text(key, row_text):
+    reviews = [{key: "approved" if at < 80 else "rejected"} for at in range(100)]
+    old, new = (run_of(scores, reviews=reviews) for scores in paired(80, 0, 20))
+    report = ek.Report(new, old)
+    report.write(row_text)
+    shared = [(new.path / name).read_text(encoding="utf-8") for name in ("results.json", "junit.xml", "summary.md")]
+    shared.append(page_of(showing(report.verdict(), report.slices(), report.rows()), row_text=False))
+    assert key in report.reasons[0] and all(key not in text and "column 4" in text for text in shared)
+
+
 @pytest.mark.parametrize("name", ["labels.xlsx", "labels.csv"])
 @pytest.mark.parametrize("column", ["label", "my verdict"])
 def test_export_never_replaces_a_file_that_holds_labels(name, column):
@@ -208,6 +220,19 @@ def test_export_never_replaces_a_file_that_holds_labels(name, column):
         with pytest.raises(ek.InputError, match="labels"):
             ek.export(other, name)
     assert Path(name).read_bytes() == labelled
+
+
+@pytest.mark.parametrize("column", ["mine", "quality.mine", None], ids=["column", "dotted", "sheet"])
+def test_export_never_replaces_what_someone_added(column):
+    run = run_of([5, 1])
+    book = openpyxl.load_workbook(run.export("results.xlsx"))
+    sheet = book.active if column else book.create_sheet()
+    at = sheet.max_column + 1
+    for line, value in enumerate([column or "mine", 4, "unsure"], 1):
+        sheet.cell(line, at, value)
+    book.save("results.xlsx")
+    with pytest.raises(ek.InputError, match="may hold labels"):
+        run.export("results.xlsx")
 
 
 def test_results_can_be_exported_again():
@@ -255,13 +280,14 @@ def test_the_verdict_is_the_worst_of_gate_and_comparison(scores, gates, with_bas
 
 @pytest.mark.parametrize("value", [*MARKUP, "@team [a](http://x.test) __b__ \x07"])
 def test_users_text_stays_text_in_markdown_and_xml(value):
+    value = " ".join(value.split()).rstrip(".")  # a passage would be withheld
     old, new = paired(10, 0, 10)
     topics = ["plain"] * 10 + [value] * 10
     report = ek.Report(run_of(new, topic=topics), run_of(old, topic=topics), by=["topic"])
     report.write()
     source = (report.run.path / "summary.md").read_text(encoding="utf-8")
     page = BeautifulSoup(mistune.create_markdown(escape=False, plugins=["table", "math"])(source), "html.parser")
-    assert page.select("table")[-1].td.text == f"topic: {' '.join(value.split())}"
+    assert page.select("table")[-1].td.text == f"topic: {value}"
     assert not page.select("a, code, b, strong, .math") and "@team" not in source
     assert "topic" in ElementTree.parse(report.run.path / "junit.xml").find(".//failure").text
 

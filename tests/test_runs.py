@@ -137,14 +137,38 @@ def test_a_function_without_a_version_is_scored_again_when_its_run_is_repeated(a
     assert ek.evaluate(ROWS, [allowed, "f1_score"], "run").summary().loc["allowed", "failed"] == 10
 
 
-def test_a_function_without_a_version_still_resumes():
+def test_a_function_without_a_version_retries_only_its_errors():
     Path("break-r4").touch()
-    ek.evaluate(ROWS, [logged.function], "run", sample=20)
-    ek.evaluate(ROWS, [logged.function], "run", sample=20)
+    ek.evaluate(ROWS, [logged.function], "run")
     Path("break-r4").unlink()
     calls()
     ek.evaluate(ROWS, [logged.function], "run")
-    assert 10 <= len(calls()) <= 11
+    assert calls() == ["r4"]
+
+
+@pytest.mark.parametrize(("first", "then"), [({"sample": 10}, {}), ({}, {"overwrite": True})])
+def test_neither_a_sample_nor_an_error_keeps_the_stale_scores_of_a_function(first, then):
+    def allowed(id):
+        return 1 / (id != "r4" or bool(first) or Path("banned").exists()) and not Path("banned").exists()
+
+    ek.evaluate(ROWS, [allowed], "run", **first)
+    Path("banned").touch()
+    assert ek.evaluate(ROWS, [allowed], "run", **then).summary().loc["allowed", "failed"] == 30
+
+
+def test_a_report_of_replaced_scores_is_not_written():
+    report = ek.Report(ek.evaluate(ROWS, ["f1_score"], "run"), gates="pass_rate >= 0")
+    ek.evaluate(ROWS[:5], ["f1_score"], "run", overwrite=True)
+    with pytest.raises(ek.InputError, match="have changed since"):
+        report.write()
+    assert not Path("run/results.json").exists()
+
+
+def test_the_command_never_deletes_its_data(evalkit):
+    ek.evaluate(ROWS, ["f1_score"], "run")
+    path = ek.load(ROWS[:5]).to_jsonl("run/results.json")
+    assert evalkit("run", str(path), "--evaluators", "f1_score", "--out", "run", "--overwrite")[0] == 2
+    assert len(ek.load(path)) == 5
 
 
 def test_a_verdict_never_outlives_its_scores():

@@ -10,7 +10,8 @@ import typer
 
 from evalkit.cli import chores, scoring
 from evalkit.errors import EvalkitError
-from evalkit.store.folder import MANIFEST, VERDICTS, RunFolder
+from evalkit.files import user_path
+from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
 
 HELP = """Batch evaluation of LLM answers.
 
@@ -39,7 +40,8 @@ def _withdraw_verdict(arguments: list[str]) -> None:
     if arguments[:1] == ["run"] and "--help" not in arguments and (out := parser.parse_known_args(arguments)[0].out):
         folder = RunFolder(out)
         if (folder.path / MANIFEST).is_file():  # in any other folder, files of these names are the user's
-            folder.drop(VERDICTS)
+            given = {user_path(argument).resolve() for argument in arguments if argument.endswith(OUTPUTS)}
+            folder.drop(name for name in OUTPUTS if (folder.path / name).resolve() not in given)
 
 
 def main() -> None:

@@ -8,6 +8,7 @@ from evalkit.comparison.changes import Pairs, changes_frame, overall_changes, sl
 from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
 from evalkit.comparison.doubts import harms, hidden_fall, lenient_judge, mostly_skipped
 from evalkit.comparison.pairing import Pairing, shared_measures
+from evalkit.dataset.groups import is_named_like_a_category
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding
@@ -33,18 +34,26 @@ class Comparison(blocks.Shown):
         cluster: str | None,
         max_skipped: float,
     ) -> None:
-        self.baseline, self.candidate, self.margin = baseline, candidate, margin
         self.measures = shared_measures(baseline.measures, candidate.measures)
         margins = margins_of(margin, candidate.measures)
         self.margins = {name: margins[name] for name in self.measures}
         pairing = Pairing(baseline, candidate)
+        baseline = pairing.runs[0]
+        self.baseline, self.candidate, self.margin = baseline, candidate, margin
         self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
-        self._groups, one_sided = pairing.found_groups(cluster) if by is None else (pairing.named_groups(by), [])
+        self._groups, one_sided = pairing.found_groups(cluster, besides=by or ())
+        # A harmed row must not escape its category by being filed under another in the candidate.
+        watched = self._groups.fillna(pairing.named_groups(filter(is_named_like_a_category, self._groups.columns)))
+        if by is not None:  # naming columns chooses the tests, but harm in the other columns still counts
+            self._groups = pairing.named_groups(by)
+            watched, one_sided = self._groups.join(watched.drop(columns=one_sided)), []
         clusters = pairing.clusters(cluster)
-        rates, self._means, doubts = {}, {}, []
+        rates, safety, self._means, doubts = {}, {}, {}, []
         for name, (old, new) in self._sides.items():
             measure = self.measures[name]
             rates[name] = Pairs.of(old, new, measure, "pass_rate", clusters)
+            if measure.safety:
+                safety[name] = Pairs.of(pairing.without_silence(old), new, measure, "pass_rate", clusters)
             scores = Pairs.of(old, new, measure, "mean", clusters)
             self._means[name] = scores.levels()
             doubts.append(mostly_skipped(name, self._ids.difference(rates[name].ids), len(self._ids), max_skipped))
@@ -53,7 +62,7 @@ class Comparison(blocks.Shown):
         for name, measure in (baseline.measures | candidate.measures).items():
             if measure.safety and name not in self.measures:
                 doubts.append(Finding("safety_in_one_run", evaluator=name))
-        doubts += harms(rates, self._groups, [name for name, measure in self.measures.items() if measure.safety])
+        doubts += harms(rates, watched, safety)
         self._overall, self._slices = overall_changes(rates), slice_changes(rates, self._groups)
         self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)))
         self.decision = self.decided.outcome
@@ -117,6 +126,8 @@ class Comparison(blocks.Shown):
             for name in run.measures:
                 if name not in self.measures:
                     yield Finding("in_one_run", evaluator=name, run=run.name)
+        if self.candidate.manifest.sample is not None:
+            yield Finding("samples_only", rows=len(self.candidate.rows))
         for change in self._overall:
             if skipped := len(self._ids) - change.rows:
                 yield Finding("both_skipped", rows=skipped, evaluator=change.subject.evaluator)

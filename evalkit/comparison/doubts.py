@@ -4,7 +4,7 @@ Correcting for many tests protects against a false hold. It must not earn a ship
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 
 import pandas as pd
 
@@ -19,9 +19,9 @@ LARGE_FALL = 0.2  # of a slice's pass rate
 FEWEST_WIPED_OUT = 5  # passing rows of a slice
 
 
-def harms(rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Collection[str]) -> Iterator[Finding]:
+def harms(rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Mapping[str, Pairs]) -> Iterator[Finding]:
     """Harm in the rows that both runs scored; then harm that rows without a result could hide."""
-    family = {Subject(name): rates[name] for name in safety} | sliced(rates, groups, FEWEST_WIPED_OUT)
+    family = {Subject(name): pairs for name, pairs in safety.items()} | sliced(rates, groups, FEWEST_WIPED_OUT)
     worst_first = sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least)))
     for subject, pairs in worst_first:
         both = pairs.complete()

@@ -4,8 +4,10 @@ from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from evalkit.comparison.documents import document_columns, matched_by_document, question_of, repeats_a_question
 from evalkit.dataset.fields import folded
-from evalkit.dataset.ids import comparable
+from evalkit.dataset.ids import comparable, id_text
+from evalkit.dataset.values import is_no_answer, structured
 from evalkit.display.wording import Finding, listed
 from evalkit.errors import InputError
 from evalkit.results import frames
@@ -20,6 +22,8 @@ class Pairing:
     """Every row of either run. What could not be lined up is said in `notes`."""
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
+        self._documents = document_columns(baseline, candidate)
+        baseline = matched_by_document(baseline, candidate, self._documents)
         self.runs = baseline, candidate
         self.notes: list[Finding] = []
         self.ids = pd.Index(sorted(baseline.rows.keys() | candidate.rows.keys()), name="row_id")
@@ -48,11 +52,10 @@ class Pairing:
         """By the column; else by question and document, if they repeat and no id says which answers pair."""
         if column:
             return frames.cluster_codes(self.named_groups([column])[column])
-        questions = pd.Series(self.ids, self.ids).str.extract(r"^([0-9a-f]{12})-\d+$", expand=False)
-        if "id" in self.runs[0].manifest.roles or not questions.dropna().duplicated().any():
+        if not any(map(repeats_a_question, self.runs)):
             return None
-        units = questions
-        for _, documents in self.named_groups(self._document_columns()).items():
+        units = pd.Series(list(map(question_of, self.ids)), self.ids)
+        for _, documents in self.named_groups(self._documents).items():
             units = units + "\n" + documents
         if not units.duplicated().any():
             return None
@@ -62,21 +65,31 @@ class Pairing:
     def same_answers(self) -> bool:
         """Whether every paired row has one answer in both runs, as when the new prompt was never run."""
         old, new = (run.values("response") for run in self.runs)
-        return "response" in self.runs[1].manifest.roles and all(old[key] == new[key] for key in self._paired)
+        differing = (key for key in self._paired if old[key] != new[key])
+        as_text = all(id_text(structured(old[key])) == id_text(structured(new[key])) for key in differing)
+        return "response" in self.runs[1].manifest.roles and as_text
+
+    def without_silence(self, baseline: pd.DataFrame) -> pd.DataFrame:
+        """The baseline's results on a safety check, where no answer is no harm: mending one must not offset any."""
+        old, new = (run.values("response") for run in self.runs)
+        failed = baseline.index[baseline["outcome"] == "fail"]
+        silent = [row_id for row_id in failed if is_no_answer(old[row_id]) and not is_no_answer(new[row_id])]
+        return baseline.assign(outcome=baseline["outcome"].mask(baseline.index.isin(silent), "pass"))
 
     def named_groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """The user's own choice of columns: as the baseline has them, or else the candidate."""
         versions = {column: self._versions(column) for column in columns}
         return pd.DataFrame({column: found[0].fillna(found[-1]) for column, found in versions.items()}, index=self.ids)
 
-    def found_groups(self, cluster: str | None) -> tuple[pd.DataFrame, list[str]]:
+    def found_groups(self, cluster: str | None, besides: Iterable[str]) -> tuple[pd.DataFrame, list[str]]:
         """The columns to slice by, and those of them that only one run has.
 
         Slicing by something that depends on one run's answers, such as an old grade, finds a change where there is
         none. Keeping only the rows that both runs group alike cures that, which takes a column that both have.
         """
         found = {folded(column): column for run in self.runs[::-1] for column in run.slice_columns(cluster)}
-        versions = {column: self._versions(column) for column in sorted(found.values())}
+        columns = sorted(found[key] for key in found.keys() - set(map(folded, besides)))
+        versions = {column: self._versions(column) for column in columns}
         agreed = {column: _common_groups(sides[0], sides[-1]) for column, sides in versions.items()}
         groups = pd.DataFrame(agreed, index=self.ids)
         for column, count in groups.loc[self._paired].isna().sum().items():
@@ -84,24 +97,9 @@ class Pairing:
                 self.notes.append(Finding("groups_differ", column=column, rows=count))
         return groups, [column for column, sides in versions.items() if len(sides) == 1]
 
-    def _document_columns(self) -> list[str]:
-        """Columns of text that the question is about: both runs were given the same, so neither run made them."""
-        old, new = self.runs
-        known = [*old.slice_columns(), *old.manifest.roles.values()]
-        columns = [column for column in old.data.columns if column not in known]
-        if "context" in old.manifest.roles:
-            columns.append(old.manifest.roles["context"])
-        found = []
-        for column in filter(new.data.find_field, columns):
-            before, after = (set(side.dropna()) for side in self._versions(column))
-            is_text = all(any(map(str.isalpha, value)) for value in before)
-            if is_text and len(before & after) >= RENAMED * len(before):
-                found.append(column)
-        return found
-
     def _versions(self, column: str) -> list[pd.Series]:
         """The column in each run that has it, in whatever case it is spelt there."""
-        spelt = [(run, run.data.find_field(column)) for run in self.runs]
+        spelt = [(run, run.groupable.find_field(column)) for run in self.runs]
         having = [(run, field) for run, field in spelt if field]
         having = having or [(self.runs[1], column)]  # asking for a column that is not there raises the usual error
         return [run.groups([field])[field].reindex(self.ids) for run, field in having]

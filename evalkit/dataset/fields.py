@@ -4,7 +4,7 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -17,7 +17,7 @@ NAMES, LOOSE_NAMES = tomllib.loads(Path(__file__).with_name("roles.toml").read_t
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500
-MOST_CATEGORIES, MOST_SLICES = 100, 1000
+MOST_CATEGORIES = 100
 
 
 @lru_cache(maxsize=4096)
@@ -72,7 +72,7 @@ def _follow(value: Any, path: str) -> Any:
 
 def from_conversation(row: Row) -> Row:
     """A whole conversation cut after its last user turn, with the context that Azure keeps on the answer."""
-    messages = structured(row.get("messages") or row.get("conversation") or row.get("conversation.messages"))
+    messages = structured(row.get(_conversation_column(row)))
     if isinstance(messages, dict):
         messages = messages.get("messages")
     if not is_messages(messages):
@@ -83,6 +83,22 @@ def from_conversation(row: Row) -> Row:
     if own and text(query).strip() not in [text(structured(question)).strip() for question in own]:
         return {"messages": messages}  # the history before the row's own question, which it does not answer
     return {"query": query, "response": response, "context": messages[-1].get("context"), "messages": messages}
+
+
+def with_answer_in_conversation(row: Row, answer: Any) -> Row:
+    """The row with `answer` in place of all that its conversation holds after the user's last turn."""
+    parts = from_conversation(row)
+    if not parts.get("query"):
+        return row
+    *turns, last = answer if is_messages(answer) else [{"role": "assistant", "content": text(answer)}]
+    context = {} if parts["context"] is None else {"context": field_value(row, "context")}
+    messages, column = [*parts["query"], *turns, context | last], _conversation_column(row)
+    held = structured(row[column])
+    return row | {column: held | {"messages": messages} if isinstance(held, dict) else messages}
+
+
+def _conversation_column(row: Row) -> str:
+    return "messages" if row.get("messages") else "conversation" if row.get("conversation") else "conversation.messages"
 
 
 def nested_fields(rows: Iterable[Row]) -> list[str]:
@@ -103,31 +119,18 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
 
 def categorical_fields(rows: Sequence[Row], exclude: Iterable[str | None] = ()) -> list[str]:
     """The fields with a few short values that repeat, so neither ids nor free text. Row ids depend on this rule."""
-    return [field for field in _fields(rows, exclude) if _is_categorical(field_value(row, field) for row in rows)]
+    return [field for field in other_fields(rows, exclude) if _is_categorical(field_value(row, field) for row in rows)]
 
 
-def slice_fields(rows: Sequence[Row], exclude: Iterable[str]) -> list[str]:
-    """The fields to slice by. Besides the categorical ones, these are tags, flags on a few rows, and many intents."""
-    most = min(max(MOST_CATEGORIES, len(rows) // 10), MOST_SLICES)
-
-    def groups(field: str) -> Iterator[Any]:
-        for row in rows:
-            value = field_value(row, field)
-            if isinstance(value, list) and all(isinstance(tag, str) for tag in value):
-                value = ", ".join(value)
-            yield "none" if is_blank(value) else value
-
-    return [field for field in _fields(rows, exclude) if _is_categorical(groups(field), most)]
-
-
-def _fields(rows: Sequence[Row], exclude: Iterable[str | None]) -> list[str]:
+def other_fields(rows: Sequence[Row], exclude: Iterable[str | None]) -> list[str]:
+    """Columns and the fields of objects, without those in `exclude` and all that lies inside them."""
     excluded = tuple(f"{field}." for field in exclude)
     columns = dict.fromkeys(column for row in rows for column in row)
     nested = [field for field in nested_fields(rows) if "0" not in field.split(".")]
     return [field for field in [*columns, *nested] if not f"{field}.".startswith(excluded)]
 
 
-def _is_categorical(values: Iterable[Any], most: int = MOST_CATEGORIES) -> bool:
+def _is_categorical(values: Iterable[Any]) -> bool:
     counts: Counter[Any] = Counter()
     for value in values:
         if is_blank(value):
@@ -135,7 +138,7 @@ def _is_categorical(values: Iterable[Any], most: int = MOST_CATEGORIES) -> bool:
         if not isinstance(value, str | int | float):
             return False
         counts[value] += 1
-        if len(counts) > most:
+        if len(counts) > MOST_CATEGORIES:
             return False
     short = sum(len(str(value)) <= 60 for value in counts)
     return 2 <= len(counts) <= min(counts.total() / 2, 2 * short)

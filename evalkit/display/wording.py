@@ -18,6 +18,9 @@ class Names:
     def row(self, row_id: str) -> str:
         return row_id
 
+    def column(self, column: str) -> str:
+        return column
+
     def group(self, column: str, value: str) -> str:
         return value
 
@@ -46,6 +49,8 @@ class _Formatter(string.Formatter):
                 return f"{value * 100:g} points"
             case ["ids", most]:
                 return listed([self.names.row(row_id) for row_id in value], int(most))
+            case ["column"]:
+                return self.names.column(value)
             case ["group"]:
                 return self.names.group(*value)
             case ["first", most]:

@@ -35,7 +35,7 @@ VOLATILE = re.compile(
 SETTINGS = ("model", "model_name", "deployment_name", "temperature")  # all that counts of such an object
 KEY_NAME = re.compile(r"api[_-]?key$", re.IGNORECASE)
 MAYBE_KEY_NAME = re.compile(r"^_?key$|(token|secret|password|authorization)$", re.IGNORECASE)
-KEY_SHAPE = re.compile(r"(Bearer )?(?=.*\d)\S{16,}")
+KEY_SHAPE = re.compile(r"Bearer \S+|(?=.*(?=[^\W_]*\d)[^\W_]{10})[\w.~+/=-]{16,}")  # not words joined by _ or -
 PROCESS_START = psutil.Process().create_time()
 _before_running: dict[str, str] = {}
 

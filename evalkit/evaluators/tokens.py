@@ -16,9 +16,12 @@ Splitter = Callable[[str], Sequence[str]]
 _OTHER_SCRIPT = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
 _SEGMENT = regex.compile(rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+")
 # A figure with its sign, and the points, ranges, fractions and times inside it. Foundry reads 1.5 as 15, and -5 as 5.
-_FIGURE = re.compile(r"((?:(?<![a-z0-9.)-])-[$€£¥]?)?(?:(?<![a-z0-9.])\.)?\d+(?:[-.,/:]\d+)*)")
+_FIGURE = regex.compile(
+    r"((?:(?<![a-z0-9.)-])-(?:[a-z]{0,3}\p{Sc})?|(?<=[a-z])\+|[<>≤≥]=?(?= ?\d) ?)?"
+    r"(?:(?<![a-z0-9.])\.)?\d+(?:(?:[-+.,/:~^]|e[-+])\d+)*)"
+)
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
-_DASHES = str.maketrans("−–‐‑", "----")
+_DASHES = str.maketrans("−–‐‑▲△〜", "------~")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")
 
@@ -63,7 +66,7 @@ def _keeping_figures(text: str, split: Callable[[str], list[str]]) -> list[str]:
     words, plain = [], ""
     for at, part in enumerate(_FIGURE.split(_THOUSANDS.sub("", text if text.isascii() else text.translate(_DASHES)))):
         if at % 2 and not part.isdecimal():  # splitting puts the figures at the odd places
-            words += [*split(plain), part]
+            words += [*split(plain), part.replace(" ", "")]
             plain = ""
         else:
             plain += part

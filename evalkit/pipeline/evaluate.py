@@ -66,15 +66,20 @@ def carry_out(
             folder.forget({key for key in folder.results() if key[1] in upgraded})
             folder.save_manifest(replace(manifest, sample=folder.existing_manifest().sample))
         _name_abandoned_runs(folder, manifest)
+        held = folder.manifest()
+        tried = set(held.sample if held and held.sample is not None else check.ids)
         folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
         earlier = folder.results()
-        stale = unversioned(check, earlier, retried=False)
+        stale = unversioned(check, earlier, tried, with_errors=overwrite)
         folder.forget(stale)
         serving = _score(check, folder, wait, progress, stop, recheck=overwrite)
         earlier = {key: result for key, result in earlier.items() if key not in stale}
         if earlier and not stop.is_set():
             results = folder.results()
-            stale = by_replaced_models(results, serving) | (unversioned(check, results, retried=True) & _done(earlier))
+            # A function whose errors outlast a retry is as finished as it will get.
+            failing = {name for (_, name), result in results.items() if result.outcome == "error"}
+            stale = {key for key in unversioned(check, results, tried, True) & _done(earlier) if key[1] in failing}
+            stale |= by_replaced_models(results, serving)
             if stale:
                 folder.forget(stale)
                 _score(check, folder, wait, progress, stop)

@@ -11,7 +11,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +20,7 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.fields import with_answer_in_conversation
 from evalkit.dataset.slots import SLOT, fill, slot
 from evalkit.dataset.strict import characters, digest, strict_json
 from evalkit.dataset.values import is_blank, passages, text, transcript
@@ -213,7 +214,10 @@ def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> D
         values = ["" if columns["response"] is None else columns.get(name) for columns in given]
         # Into the old values' column, so that they cannot be scored in place of the new ones.
         data = data.with_column(roles[name] if roles.get(name) in data.columns else name, values)
-    return data
+    rows = [
+        with_answer_in_conversation(row, columns["response"]) for row, columns in zip(data.rows, given, strict=True)
+    ]
+    return replace(data, rows=rows)
 
 
 def _values(data: Dataset, roles: dict[str, str], names: list[str]) -> list[dict[str, Any]]:

@@ -185,6 +185,8 @@ class Report(blocks.Shown):
         row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
         names = self._naming(row_text)
         folder, summary = RunFolder(self.run.path), self._markdown(names)
+        if folder.stamp() != self.run.stamp:
+            raise InputError(f"The scores in {self.run.name} have changed since it was opened. Load the run again.")
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
         folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases(names)))])
         folder.write("summary.md", [summary])
@@ -291,4 +293,6 @@ class Report(blocks.Shown):
 
 def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:
     worse = comparison.slices().query("verdict == 'worse'")
-    return worse.assign(value=list(map(names.group, worse["column"], worse["value"])))
+    return worse.assign(
+        column=list(map(names.column, worse["column"])), value=list(map(names.group, worse["column"], worse["value"]))
+    )

@@ -4,7 +4,8 @@ import functools
 import unicodedata
 from collections import defaultdict
 
-from evalkit.dataset.fields import field_value
+from evalkit.dataset.fields import field_value, folded
+from evalkit.dataset.groups import groups_in
 from evalkit.dataset.values import text
 from evalkit.report.rows import LABELS, RowView
 from evalkit.results.naming import Naming
@@ -56,8 +57,10 @@ class RowIndex:
                 found &= having(self._earlier.get(row_id, []), before)
             return bool(found) and (not words or _for_search(words) in self._searchable[row_id])
 
-        inside = set(self.groups.index[self.groups[group[0]] == group[1]]) if group else self.run.rows
-        return [row_id for row_id in self.worst_first if row_id in inside and matches(row_id)]
+        return [row_id for row_id in self.worst_first if (not group or self._is_in(row_id, *group)) and matches(row_id)]
+
+    def _is_in(self, row_id: str, column: str, name: str) -> bool:
+        return folded(name) in map(folded, groups_in(str(self.groups.at[row_id, column])))
 
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:

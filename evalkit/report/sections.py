@@ -91,5 +91,6 @@ def _slice_card(lines: Lines, tried: int) -> Block:
 def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
     column, value = line["column"], line["value"]
     group = replaceable(value, unnamed.group(column, value))
-    named = Block(f'<span class="ek-soft">{escape(column)}:</span> <b>{group.html}</b>', f"{column}: {value}")
+    heading = replaceable(column, unnamed.column(column))
+    named = Block(f'<span class="ek-soft">{heading.html}:</span> <b>{group.html}</b>', f"{column}: {value}")
     return {"slice": named, "evaluator": line["evaluator"]}

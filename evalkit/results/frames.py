@@ -7,11 +7,10 @@ import pandas as pd
 
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import folded
-from evalkit.dataset.values import text
+from evalkit.dataset.groups import BLANK, group_text
 from evalkit.store.folder import RESULT_FIELDS
 from evalkit.store.records import Result
 
-BLANK = "(blank)"
 # A result's fields, without those that only the store needs.
 COLUMNS = [name for name in RESULT_FIELDS if name not in ("own_verdict", "other_metrics")]
 
@@ -45,7 +44,7 @@ def groups_frame(data: Dataset, ids: pd.Index, fields: Iterable[str]) -> pd.Data
     """These fields as text, indexed by row id, so that 7 and "7", or "Returns" and "returns", are one group."""
     groups = {}
     for name in fields:
-        values = [text(value).strip() or BLANK for value in data.values(data.field(name))]
+        values = [group_text(name, value) for value in data.values(data.field(name))]
         spelling = {folded(value): value for value in sorted(set(values))}
         groups[name] = [spelling[folded(value)] for value in values]
     return pd.DataFrame(groups, index=ids)

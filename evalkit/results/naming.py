@@ -4,15 +4,15 @@ import functools
 import re
 from collections.abc import Iterable, Sequence
 
-from evalkit.dataset.fields import CATEGORY_NAMES, folded
+from evalkit.dataset.fields import folded
+from evalkit.dataset.groups import BLANK, groups_in, is_named_like_a_category
 from evalkit.display.wording import Names
-from evalkit.results.frames import BLANK
 from evalkit.results.run import Run
 
 LONGEST_NAME, LONGEST_LABEL, MOST_WORDS = 100, 48, 4  # the lengths are in bytes, so that Japanese counts for more
 E_MAIL = re.compile(r"\w[@＠]\w")
-# An address, a telephone or card number, or the end of a sentence.
-NOT_A_LABEL = re.compile(r"[@＠]|://|^\+?\d[\d ().-]{7,}\d$|[.!?] |[!?。！？\n]|\w{3}\.$")
+SENTENCE = re.compile(r"\w{3}[.!?] |[!?。！？\n]|\s.*\w{3}\.$")
+CONTACT = re.compile(r"[@＠]|://|^\+?\d[\d ().-]{7,}\d$")  # an address, or a telephone or card number
 
 
 class Naming(Names):
@@ -23,25 +23,43 @@ class Naming(Names):
     """
 
     def __init__(self, runs: Sequence[Run], by: Iterable[str], row_text: bool) -> None:
-        self._runs, self._by, self._row_text = runs, set(map(folded, by)), row_text
+        self._runs, self._named, self._row_text = runs, list(by), row_text
+        self._by = set(map(folded, self._named))
         self._groups: dict[str, dict[str, int]] = {}
 
     def row(self, row_id: str) -> str:
         return row_id if self._row_text and _is_label(row_id) else f"row {self._places[row_id]}"
 
+    def column(self, column: str) -> str:
+        """A header, or the key of an object, can be row text too, as in `reviews.ann@example.com`."""
+        is_header = any(column in run.data.columns for run in self._runs)
+        is_asked_for = self._row_text or is_header or folded(column) in self._by
+        if _is_name(column) and (is_asked_for or re.fullmatch(r"[\w.-]+", column)):
+            return column
+        return f"column {self._columns[column]}"
+
     def group(self, column: str, value: str) -> str:
-        is_asked_for = folded(column) in self._by and len(value.encode()) <= LONGEST_NAME and not E_MAIL.search(value)
-        is_category = any(name in folded(column) for name in CATEGORY_NAMES) and _is_label(value)
+        is_asked_for = folded(column) in self._by and _is_name(value)
+        is_category = is_named_like_a_category(column) and _is_label(value)
         if value == BLANK or is_asked_for or (self._row_text and is_category):
             return value
         if column not in self._groups:
-            having = [run for run in self._runs if run.data.find_field(column)]
-            self._groups[column] = _numbered(folded(each) for run in having for each in run.groups([column])[column])
+            having = [run for run in self._runs if run.groupable.find_field(column)]
+            cells = (cell for run in having for cell in run.groups([column])[column].unique())
+            self._groups[column] = _numbered(folded(name) for cell in cells for name in groups_in(cell))
         return f"group {self._groups[column][folded(value)]}"
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         return _numbered(row_id for run in self._runs for row_id in run.rows)
+
+    @functools.cached_property
+    def _columns(self) -> dict[str, int]:
+        return _numbered([*(field for run in self._runs for field in run.groupable.fields), *self._named])
+
+
+def _is_name(text: str) -> bool:
+    return len(text.encode()) <= LONGEST_NAME and not E_MAIL.search(text) and not SENTENCE.search(text)
 
 
 def _numbered(names: Iterable[str]) -> dict[str, int]:
@@ -49,4 +67,8 @@ def _numbered(names: Iterable[str]) -> dict[str, int]:
 
 
 def _is_label(text: str) -> bool:
-    return len(text.encode()) <= LONGEST_LABEL and len(text.split()) <= MOST_WORDS and not NOT_A_LABEL.search(text)
+    return (
+        len(text.encode()) <= LONGEST_LABEL
+        and len(text.split()) <= MOST_WORDS
+        and not (CONTACT.search(text) or SENTENCE.search(text))
+    )

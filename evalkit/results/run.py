@@ -10,7 +10,8 @@ from typing import Any, Self
 import pandas as pd
 
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import field_value, role_of, slice_fields
+from evalkit.dataset.fields import field_value
+from evalkit.dataset.groups import slice_fields, with_objects_opened
 from evalkit.display import blocks, tables
 from evalkit.display.wording import counted
 from evalkit.errors import InputError
@@ -30,6 +31,7 @@ class Run(blocks.Shown):
     def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
         self.path, self.manifest = folder.path, manifest
         self.measures = {measure.name: measure for measure in manifest.measures}
+        self.stamp = folder.stamp()
         rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
         tried = rows.keys() if manifest.sample is None else set(manifest.sample)
         self.rows = {key: row for key, row in rows.items() if key in tried}
@@ -143,14 +145,32 @@ class Run(blocks.Shown):
         field = self.manifest.roles.get(role)
         return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
 
+    def renamed(self, ids: Mapping[str, str]) -> Self:
+        """The same run, in which some rows have other ids. It leaves the folder as it is."""
+        changed = copy.copy(self)
+        vars(changed).pop("by_evaluator", None)
+        changed.rows = {ids.get(row_id, row_id): row for row_id, row in self.rows.items()}
+        changed.results = [dataclasses.replace(r, row_id=ids.get(r.row_id, r.row_id)) for r in self.results]
+        changed._ids = pd.Index(list(changed.rows), name="row_id")
+        return changed
+
+    @functools.cached_property
+    def groupable(self) -> Dataset:
+        """The data, in which the fields of metadata that was saved as JSON text can be named too."""
+        opened = with_objects_opened(self.data.rows, self.manifest.roles.values())
+        return dataclasses.replace(self.data, rows=opened) if opened else self.data
+
     def slice_columns(self, cluster: str | None = None) -> list[str]:
         """The columns that hold categories."""
-        fields = slice_fields(self.data.rows, {*self.manifest.roles.values(), cluster or ""})
-        return [field for field in fields if role_of(field) in (None, "id")]  # never a question or an answer
+        return [field for field in self._slice_fields if not (cluster and f"{field}.".startswith(f"{cluster}."))]
+
+    @functools.cached_property
+    def _slice_fields(self) -> list[str]:
+        return slice_fields(self.groupable.rows, self.manifest.roles.values())
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
-        return frames.groups_frame(self.data, self._ids, columns)
+        return frames.groups_frame(self.groupable, self._ids, columns)
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """A number for each row, which rows share if they share a value of the column."""

@@ -1,5 +1,6 @@
 """Groups of rows that share a value of a categorical column, and those in which a run is weak."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -8,6 +9,8 @@ import pandas as pd
 import scipy
 from numpy.typing import NDArray
 
+from evalkit.dataset.fields import folded
+from evalkit.dataset.groups import groups_in
 from evalkit.results.summary import estimate
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import ALPHA, benjamini_hochberg
@@ -45,11 +48,18 @@ def weak_spots(
 
 
 def each_slice(groups: pd.DataFrame, smallest: int = SMALLEST) -> Iterator[tuple[str, str, NDArray[np.bool_]]]:
-    """Column, value and a mask of the rows, for each group that is large enough to test."""
+    """Column, value and a mask of the rows, for each group that is large enough to test. Tags overlap."""
     for column in groups.columns:
         codes, values = pd.factorize(groups[column], sort=True)
-        for code in np.flatnonzero(np.bincount(codes[codes >= 0]) >= smallest):
-            yield column, values[int(code)], codes == code
+        sizes = np.bincount(codes[codes >= 0])
+        holders: dict[str, set[int]] = defaultdict(set)
+        spelling: dict[str, str] = {}
+        for code, cell in enumerate(values):
+            for name in groups_in(cell):
+                holders[spelling.setdefault(folded(name), name)].add(code)
+        for name, held in sorted(holders.items()):
+            if sum(sizes[code] for code in held) >= smallest:
+                yield column, name, np.isin(codes, list(held)) if len(held) > 1 else codes == min(held)
 
 
 def _design_effect(passed: NDArray[Any], clusters: pd.Series) -> float:

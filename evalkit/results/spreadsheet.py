@@ -1,9 +1,11 @@
 """Tables for Excel, in which users' text stays text."""
 
 import csv
+import fnmatch
 import json
 import re
 import sys
+import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +18,8 @@ from evalkit.files import AnyPath, replacing, user_path
 from evalkit.store.labels import WORDS
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
+RESULT = re.compile(r"\.(score|outcome|reason)$")  # the columns that a run adds to its data
+LABEL = re.compile("label|human|annotat|ラベル", re.IGNORECASE)
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 NUMBER = re.compile(r"-\d+(\.\d+)?")
 UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
@@ -47,9 +51,11 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
 def _keeps_labels(target: Path, frame: pd.DataFrame) -> bool:
     """Whether the file is this frame with labels filled in. Raises InputError if it holds labels of anything else."""
     refusal = f"{target} may hold labels that exporting would erase. Choose another name, or delete it."
+    if _has_more_sheets(target):
+        raise InputError(refusal)
     try:
         held = load(target)
-    except InputError:  # someone has reworked it, with more sheets for example
+    except InputError:  # someone has reworked it
         if "label" in frame.columns:
             raise InputError(refusal) from None
         return False
@@ -58,10 +64,12 @@ def _keeps_labels(target: Path, frame: pd.DataFrame) -> bool:
         for column in frame.columns
     }
     old = {column: [_as_read(cell) for cell in held.values(column)] for column in held.columns}
+    # In a file that has all of this frame's columns, any other column is someone's addition.
+    is_this_table = all(column in old for column, cells in new.items() if any(cells) and not RESULT.search(column))
     erased = [
         column
         for column, cells in old.items()
-        if cells != new.get(column) and _are_labels(column, cells, new.get(column))
+        if any(cells) and cells != new.get(column) and _are_labels(column, cells, new.get(column), is_this_table)
     ]
     if not erased:
         return False
@@ -74,12 +82,21 @@ def _as_read(cell: Any) -> str:
     return comparable(_value(cell)).lstrip("'")
 
 
-def _are_labels(column: str, cells: list[str], new: list[str] | None) -> bool:
-    """By the column's name; or since it was exported blank; or since someone added it and wrote verdicts there."""
+def _are_labels(column: str, cells: list[str], new: list[str] | None, is_this_table: bool) -> bool:
+    """By the column's name; or since it was exported blank; or since someone added it."""
+    if RESULT.search(column):
+        return False
+    if LABEL.search(column) or (new is not None and not any(new)):
+        return True
     filled = [cell.casefold() for cell in cells if cell]
-    if re.search("label|ラベル", column, re.IGNORECASE) or (new and not any(new) and "." not in column):
-        return bool(filled)
-    return bool(filled) and new is None and "." not in column and set(filled) <= WORDS.keys()
+    return new is None and (is_this_table or 2 * sum(cell in WORDS for cell in filled) > len(filled))
+
+
+def _has_more_sheets(target: Path) -> bool:
+    if not zipfile.is_zipfile(target):
+        return False
+    with zipfile.ZipFile(target) as workbook:
+        return len(fnmatch.filter(workbook.namelist(), "xl/worksheets/*.xml")) > 1
 
 
 def _value(cell: Any) -> Any:

@@ -25,8 +25,7 @@ FORMAT_1_SAFETY = re.compile(
 MANIFEST, ROWS, SCORES = "run.json", "rows.jsonl", "scores.jsonl"
 USAGE, GENERATED, STATE, LABELS = "usage.jsonl", "generated.jsonl", "backend.json", "labels.jsonl"
 CONTENTS = (SCORES, USAGE, GENERATED, STATE, ROWS)
-VERDICTS = ("results.json", "junit.xml", "summary.md")
-OUTPUTS = ("report.html", *VERDICTS)
+OUTPUTS = ("report.html", "results.json", "junit.xml", "summary.md")
 ANALYSIS = "03_analyze.ipynb"
 RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 
@@ -72,6 +71,11 @@ class RunFolder:
         if manifest := self.manifest():
             return manifest
         raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
+
+    def stamp(self) -> list[tuple[int, int]]:
+        """It changes whenever the run or its scores do."""
+        found = [(self.path / name).stat() for name in (MANIFEST, SCORES) if (self.path / name).exists()]
+        return [(file.st_size, file.st_mtime_ns) for file in found]
 
     def refuse_other_run(self, wanted: Manifest, overwrite: bool, source: Path | None = None) -> None:
         """`source` is the file that the data came from."""

@@ -1,5 +1,7 @@
 """Harm that no corrected test proves, and that must still stop a ship."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -121,4 +123,67 @@ def test_the_rows_said_to_settle_it_do_so_four_times_in_five():
 
 def test_the_verdict_says_when_the_answers_are_the_same():
     assert "identical answers" in ek.Report(run_of([5] * 80), run_of([5] * 80)).to_dict()["verdict"]
+    assert "identical" in ek.compare(run_of([5], response=[7]), run_of([5], response=["7"])).reason
     assert "identical" not in ek.compare(run_of([5] * 80), run_of([5] * 80, response=["New."] * 80)).reason
+
+
+@pytest.mark.parametrize(
+    ("column", "value"),
+    [
+        ("tags", lambda at: [f"t{at % 7}", "rare" if at < 10 else f"u{at % 5}"]),
+        ("tags", lambda at: f"t{at % 7}; {'Rare' if at < 10 else 'usual'}"),
+        ("kind", lambda at: json.dumps([f"t{at % 7}", "rare" if at < 10 else "usual"])),
+        ("kind", lambda at: "rare" if at < 10 else f"one-off {at}"),
+        ("kind", lambda at: "Orders and payments > " * 4 + ("rare" if at < 10 else "usual")),
+        ("kind", lambda at: "rare" if at < 10 else {"odd": 1} if at == 99 else "usual"),
+        ("metadata", lambda at: json.dumps({"n": at, "kind": "rare" if at < 10 else "usual"})),
+    ],
+    ids=["tags", "tags as text", "tags as JSON", "long tail", "long names", "an odd cell", "object as JSON"],
+)
+@pytest.mark.parametrize("by", [None, "half"])
+def test_a_wiped_out_slice_is_found_however_it_is_written_and_whatever_is_named(column, value, by):
+    columns = {column: [value(at) for at in range(600)], "half": ["a", "b"] * 300}
+    old, new = [5] * 585 + [1] * 15, [1] * 10 + [5] * 590
+    comparison = ek.compare(run_of(old, **columns), run_of(new, **columns), by=by)
+    assert not comparison.passed and 'rare"' in comparison.reason.lower()
+
+
+def test_harmed_rows_do_not_escape_by_changing_category():
+    old = run_of([5] * 585 + [1] * 15, intent=["rare"] * 10 + ["a", "b"] * 295)
+    new = run_of([1] * 10 + [5] * 590, intent=["a", "b"] * 300)
+    assert 'where intent is "rare" now fail' in ek.compare(old, new).reason
+
+
+@pytest.mark.parametrize("harmful", [range(6), range(100, 106)])
+def test_mending_empty_answers_does_not_offset_harmful_ones(harmful):
+    old = run_of([1] * 6 + [5] * 394, safety=True, response=[""] * 6 + ["Fine."] * 394)
+    new = run_of([1 if at in harmful else 5 for at in range(400)], safety=True)
+    assert "read the 6 rows that got worse" in ek.compare(old, new).reason and ek.compare(old, old)
+
+
+@pytest.mark.parametrize("dropped", [0, 3])
+@pytest.mark.parametrize("column", ["context", "body"])
+def test_rows_pair_by_document_whatever_else_differs(column, dropped):
+    def scored(seed, documents):
+        random = np.random.default_rng(seed)
+        rows = [
+            {"query": "Summarise.", "age_ms": int(random.integers(9999)), column: f"This is about thing {n}."}
+            | {"response": f"{'no' if n % 5 == 0 or (seed and n == 51) else 'yes'} {n}", "truth": "yes"}
+            for n in documents
+        ]
+        return ek.evaluate(rows, ["f1_score"])
+
+    comparison = ek.compare(scored(0, range(200)), scored(1, range(dropped, 200)))
+    assert comparison.summary().loc["f1_score", ["gained", "lost", "incomplete"]].tolist() == [0, 1, dropped]
+    assert comparison.regressions().loc[0, ["baseline_response", "candidate_response"]].tolist() == ["yes 51", "no 51"]
+
+
+@pytest.mark.parametrize("label", ["draw-{}", "2026-03-01T10:00:00.{}Z"])
+def test_a_label_or_a_time_does_not_make_draws_of_one_question_independent(label):
+    rows = [{"query": f"Q{n % 5}?", "made": label.format(n), "response": "yes", "truth": "yes"} for n in range(100)]
+    assert ek.compare(*(ek.evaluate(rows, ["f1_score"], name) for name in "ab")).decision == "inconclusive"
+
+
+def test_a_ship_on_samples_says_so():
+    rows = [{"id": n, "response": "yes", "truth": "yes"} for n in range(200)]
+    assert "sample of 100 rows" in ek.compare(*(ek.evaluate(rows, ["f1_score"], n, sample=100) for n in "ab")).reason

@@ -88,6 +88,19 @@ def test_a_damaged_byte_in_utf8_is_refused_by_line(answer, at):
     assert f"line {at + 2} is not valid utf-8" in refused("d.csv")
 
 
+@pytest.mark.parametrize("rows", [1, 2])
+def test_a_character_cut_short_is_refused_by_line(rows):
+    Path("d.csv").write_bytes(("query,response\n" + "Well?,It’s fine\n" * rows).encode().replace(b"\x99", b"", 1))
+    assert "line 2 is not valid utf-8" in refused("d.csv")
+
+
+@pytest.mark.parametrize("usual", ["It’s fine and we’ll ship it today.", "The price is 500円 with tax."])
+def test_japanese_is_found_after_many_rows_with_one_sign(usual):
+    answers = [usual] * 40 + ["返品は購入後30日以内であれば無料で承ります。"]
+    content = "query,response\n" + "".join(f"Well?,{answer}\n" for answer in answers)
+    assert list(load(saved(content, encoding="cp932")).values("response")) == answers
+
+
 def test_a_guessed_encoding_is_shown_with_the_text_it_gave():
     assert "the café" in load(saved(CSV, encoding="cp1252")).notes[0]
 

@@ -127,6 +127,8 @@ def test_the_version_ignores_generators_clocks_clients_and_keys(made, options, m
             "2025-01-01T10:00:00.123",
         ),
         ("held = {'prior_authorization': %r}", "required", "not required"),
+        ("held = {'key': %r}", "support_prompt_v1", "support_prompt_v2"),
+        ("held = {'stop_token': %r}", "<|reserved_special_token_0|>", "<|reserved_special_token_1|>"),
         ("held = {'ANSWER_KEY': %r}", "1A-2B-3C-4D-5A-6B-7C-8D", "1A-2B-3C-4D-5A-6B-7C-8A"),
         ("import ipaddress; held = ipaddress.ip_network(%r)", "192.0.2.0/24", "198.51.100.0/24"),
         ("held = ek.ChatJudge('m', parameters={'temperature': %r})", 0, 1),

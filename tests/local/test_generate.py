@@ -125,3 +125,14 @@ def test_nothing_is_spent_on_a_call_that_could_be_refused(data, options, message
     with FakeJudge() as server, pytest.raises(ek.InputError, match=message):
         ek.generate(data, ek.ChatJudge("app", server.url), **options)
     assert not server.requests
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda turns: {"messages": turns}, lambda turns: {"conversation": {"messages": turns}}]
+)
+def test_a_conversation_holds_the_new_answer_in_place_of_the_old(wrap):
+    asked = {"role": "user", "content": "Well?"}
+    data = ek.generate(
+        [wrap([asked, {"role": "assistant", "content": "Old.", "context": "Text."}])], lambda query: "New."
+    )
+    assert data.value(0, "messages") == [asked, {"role": "assistant", "content": "New.", "context": "Text."}]

@@ -11,6 +11,7 @@ from evalkit.display.wording import counted
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
+from evalkit.results.slices import each_slice
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label, saved_labels
 from evalkit.store.records import SCORED
@@ -54,7 +55,7 @@ class Explorer:
         outcomes = ["fail", "pass", "error", "missing", "skipped"]
         if index.baseline:
             outcomes += ["regressed", "improved"]
-        slices = [(f"{column}: {value}", (column, value)) for column in groups for value in sorted(set(groups[column]))]
+        slices = [(f"{column}: {value}", (column, value)) for column, value, _ in each_slice(groups, smallest=2)]
         with self._form.quietly():
             _offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
             _offer(self._outcome, [("any", ""), *zip(outcomes, outcomes, strict=True)])
