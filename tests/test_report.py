@@ -164,6 +164,7 @@ def test_a_report_can_leave_out_all_row_text():
         ("category", "someone@example.test", [], False, False),
         ("mail", "someone@example.test", ["mail"], False, False),
         ("topic", "My card was charged twice.", [], False, False),
+        ("note", "The customer, of 12 Elm St, is ill and asked for a refund", ["note"], False, False),
         ("complaint", "I am ill. Call me back", ["complaint"], False, False),
     ],
 )
@@ -214,7 +215,9 @@ def test_export_never_replaces_a_file_that_holds_labels(name, column):
     for _ in range(2):
         ek.export(ek.sample_to_label(run, 5), name)
     Path(name).unlink()
-    labelled = ek.export(ek.sample_to_label(run, 5).assign(**{column: "pass"}), name).read_bytes()
+    filled = ek.sample_to_label(run, 5).assign(**{column: "pass"})
+    (filled.to_csv if name.endswith("csv") else filled.to_excel)(name, index=False)
+    labelled = Path(name).read_bytes()
     ek.export(ek.sample_to_label(run, 5), name)  # Run All goes on
     for other in (ek.sample_to_label(run, 6), run.to_wide()):
         with pytest.raises(ek.InputError, match="labels"):
@@ -222,7 +225,7 @@ def test_export_never_replaces_a_file_that_holds_labels(name, column):
     assert Path(name).read_bytes() == labelled
 
 
-@pytest.mark.parametrize("column", ["mine", "quality.mine", None], ids=["column", "dotted", "sheet"])
+@pytest.mark.parametrize("column", ["mine", "mine.score", None])
 def test_export_never_replaces_what_someone_added(column):
     run = run_of([5, 1])
     book = openpyxl.load_workbook(run.export("results.xlsx"))
@@ -231,8 +234,18 @@ def test_export_never_replaces_what_someone_added(column):
     for line, value in enumerate([column or "mine", 4, "unsure"], 1):
         sheet.cell(line, at, value)
     book.save("results.xlsx")
+    for frame in (run.to_wide(reasons=True), run.summary()):
+        with pytest.raises(ek.InputError, match="may hold labels"):
+            ek.export(frame, "results.xlsx")
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv"])
+def test_an_export_that_nobody_edited_is_replaced_by_anything_but_blank_labels(name):
+    first = pd.DataFrame({"query": ["a", "b"], "human_label": ["pass", "fail"], "error": ["x", "y"]})
+    for frame in (first, first[:1], first.assign(error=None), first[:0], first[["query"]], first.assign(label="pass")):
+        assert ek.export(frame, name).exists()
     with pytest.raises(ek.InputError, match="may hold labels"):
-        run.export("results.xlsx")
+        ek.export(first.assign(label=None), name)
 
 
 def test_results_can_be_exported_again():

@@ -18,7 +18,8 @@ from evalkit.errors import ServiceError
 FIRST_CALLS = 8  # all that a wrong key or model can cost
 FIRST_STEP, PROBING_STEP, SMALLEST_STEP = 7, 1 / 4, 1 / 256  # calls added for each reply, before and after refusals
 LONG_QUEUE = 60  # seconds for a reply, beyond which fewer calls are made
-REFUSALS_OF_ONE = 3  # after these, an item far larger than any that was served counts as too large for the quota
+REFUSALS_OF_ONE = 3  # after these, an item lets the others go first
+QUOTA_WINDOW = 62  # seconds after which a quota has surely been renewed
 SHORT_WAIT = 2  # seconds; a server that asks for more has run out of quota
 LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
 BACKOFF = 0.25  # seconds before the first retry; it doubles
@@ -228,9 +229,10 @@ class Pacer:
         self._refused_since = min(self._refused_since, now)
         hopeless = now + wait - self._refused_since > PATIENCE
         uses_up_quota = wait > SHORT_WAIT or len(self._running) == 1
-        stands_out = refusals >= REFUSALS_OF_ONE and uses_up_quota and self.size(key) > 2 * self._largest_served > 0
+        stands_out = now - self._refused_since > QUOTA_WINDOW and self.size(key) > 2 * self._largest_served > 0
         if stands_out or (hopeless and self._may_be_too_large(key)):
-            self._refused_since = math.inf
+            if not stands_out:  # the smaller items get their own time to be served
+                self._refused_since = math.inf
             self._fresh = deque(sorted(self._fresh, key=self.size))  # if the quota is gone, the smallest will show it
             return self._too_large.append((key, f"The row seems too large for the quota. {refusal}"))
         if hopeless:

@@ -62,7 +62,7 @@ class Comparison(blocks.Shown):
         for name, measure in (baseline.measures | candidate.measures).items():
             if measure.safety and name not in self.measures:
                 doubts.append(Finding("safety_in_one_run", evaluator=name))
-        doubts += harms(rates, watched, safety)
+        doubts += harms(rates, watched, safety, set_aside=watched.columns.difference(self._groups.columns))
         self._overall, self._slices = overall_changes(rates), slice_changes(rates, self._groups)
         self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)))
         self.decision = self.decided.outcome

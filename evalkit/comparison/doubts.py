@@ -4,7 +4,7 @@ Correcting for many tests protects against a false hold. It must not earn a ship
 """
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 
 import pandas as pd
 
@@ -19,28 +19,34 @@ LARGE_FALL = 0.2  # of a slice's pass rate
 FEWEST_WIPED_OUT = 5  # passing rows of a slice
 
 
-def harms(rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Mapping[str, Pairs]) -> Iterator[Finding]:
-    """Harm in the rows that both runs scored; then harm that rows without a result could hide."""
+def harms(
+    rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Mapping[str, Pairs], set_aside: Collection[str] = ()
+) -> Iterator[Finding]:
+    """Harm in the rows that both runs scored; then harm that rows without a result could hide.
+
+    In the columns that the user has `set_aside`, a fall has to stand out among all the slices.
+    """
     family = {Subject(name): pairs for name, pairs in safety.items()} | sliced(rates, groups, FEWEST_WIPED_OUT)
     worst_first = sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least)))
+    alphas = {subject: ALPHA / len(family) if subject.column in set_aside else ALPHA for subject in family}
     for subject, pairs in worst_first:
         both = pairs.complete()
-        if kind := _harm(subject, both):
+        if kind := _harm(subject, both, alphas[subject]):
             levels = {"before": mean_of(both.baseline), "after": mean_of(both.candidate)}
             yield Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels)
     for subject, pairs in worst_first:
-        if _harm(subject, pairs):
+        if _harm(subject, pairs, alphas[subject]):
             yield Finding("at_risk", subject=subject.finding, ids=pairs.fallen)
 
 
-def _harm(subject: Subject, pairs: Pairs) -> str | None:
+def _harm(subject: Subject, pairs: Pairs, alpha: float) -> str | None:
     """The kind of harm, with any lost result counted against the candidate."""
     if not subject.column:
         return "safety_fell" if pairs.least.sum() < 0 else None
     still_passing = (pairs.baseline == 1) & (pairs.candidate == 1)
     if len(pairs.fallen) >= FEWEST_WIPED_OUT and not still_passing.any():
         return "wiped_out"
-    return "large_fall" if mean_of(pairs.least) <= -LARGE_FALL and pairs.p_rose(-pairs.least) < ALPHA else None
+    return "large_fall" if mean_of(pairs.least) <= -LARGE_FALL and pairs.p_rose(-pairs.least) < alpha else None
 
 
 def mostly_skipped(name: str, skipped: pd.Index, rows: int, max_skipped: float) -> Finding | None:

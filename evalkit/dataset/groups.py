@@ -12,7 +12,7 @@ from evalkit.dataset.values import is_blank, structured, text
 BLANK = "(blank)"
 FEWEST_ROWS = 5  # that make a group worth a look
 MOST_GROUPS, LONGEST_NAME = 1000, 200
-TAG_FIELD = re.compile(r"(?i)(?<![a-z])(tags?|labels|keywords|categories|topics)$|タグ$")
+TAG_FIELD = re.compile(r"(?i)(?<![a-z])(tags?|labels|keywords|categories|topics|intents)$|タグ$")
 
 
 def group_text(field: str, value: Any) -> str:
@@ -20,6 +20,8 @@ def group_text(field: str, value: Any) -> str:
     value = structured(value)
     if isinstance(value, str) and TAG_FIELD.search(field):
         value = re.split("[,;|、]", value)
+    if isinstance(value, list):
+        value = [tag.get("name", tag) if isinstance(tag, dict) and TAG_FIELD.search(field) else tag for tag in value]
     if isinstance(value, list) and not any(isinstance(tag, dict | list) for tag in value):
         tags = sorted({text(tag).strip() for tag in value} - {""})
         value = json.dumps(tags, ensure_ascii=False) if len(tags) > 1 else "".join(tags)
@@ -69,4 +71,5 @@ def _makes_groups(field: str, values: list[Any]) -> bool:
         return True
     # Among many values, numbers are measurements. Names can be a few large categories and a long tail.
     common = [name for name, size in named.items() if size >= FEWEST_ROWS and name != BLANK]
-    return len(common) <= MOST_GROUPS and any(re.search(r"[^\W\d]", name) for name in common)
+    are_names = is_named_like_a_category(field) or any(any(map(str.isalpha, name)) for name in common)
+    return are_names and 0 < len(common) <= MOST_GROUPS

@@ -20,7 +20,7 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.fields import with_answer_in_conversation
+from evalkit.dataset.fields import from_conversation, with_answer_in_conversation
 from evalkit.dataset.slots import SLOT, fill, slot
 from evalkit.dataset.strict import characters, digest, strict_json
 from evalkit.dataset.values import is_blank, passages, text, transcript
@@ -223,6 +223,9 @@ def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> D
 def _values(data: Dataset, roles: dict[str, str], names: list[str]) -> list[dict[str, Any]]:
     fields = {name: roles.get(name) or data.field(name, "Name one with mapping=.") for name in names}
     rows = [{name: data.value(at, found) for name, found in fields.items()} for at in range(len(data))]
+    for name in (name for name, found in fields.items() if found == roles.get("messages")):
+        for row, source in zip(rows, data.rows, strict=True):  # the old answer is no part of the question
+            row[name] = from_conversation(source).get("query") or row[name]
     if blank := [data.where(at) for at, row in enumerate(rows) if all(map(is_blank, row.values()))]:
         raise InputError(f"There is nothing to answer on {listed(blank)}: {' and '.join(fields.values())} is empty.")
     return rows

@@ -10,8 +10,8 @@ from evalkit.display.wording import Names
 from evalkit.results.run import Run
 
 LONGEST_NAME, LONGEST_LABEL, MOST_WORDS = 100, 48, 4  # the lengths are in bytes, so that Japanese counts for more
-E_MAIL = re.compile(r"\w[@＠]\w")
-SENTENCE = re.compile(r"\w{3}[.!?] |[!?。！？\n]|\s.*\w{3}\.$")
+E_MAIL = re.compile(r"\S[@＠]\w")
+SENTENCE = re.compile(r"\w{3}[.!?] |[!?。！？\n]|\s.*\w{3}\.$|(?:[^\W_]+[ ,]+){8}")
 CONTACT = re.compile(r"[@＠]|://|^\+?\d[\d ().-]{7,}\d$")  # an address, or a telephone or card number
 
 

@@ -2,10 +2,12 @@
 
 import csv
 import fnmatch
+import hashlib
 import json
 import re
 import sys
 import zipfile
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +17,9 @@ from evalkit.dataset import load
 from evalkit.dataset.ids import comparable
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, replacing, user_path
-from evalkit.store.labels import WORDS
+from evalkit.store.cache import Cache
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
-RESULT = re.compile(r"\.(score|outcome|reason)$")  # the columns that a run adds to its data
 LABEL = re.compile("label|human|annotat|ラベル", re.IGNORECASE)
 FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
 NUMBER = re.compile(r"-\d+(\.\d+)?")
@@ -45,6 +46,8 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
             writers[target.suffix.lower()](lines, draft)
     except OSError as error:
         raise ServiceError(f"Cannot write {target}: {error.strerror}. Close it if it is open in Excel.") from error
+    with closing(Cache()) as cache:
+        cache.put({_content_key(target): True})
     return target
 
 
@@ -53,10 +56,12 @@ def _keeps_labels(target: Path, frame: pd.DataFrame) -> bool:
     refusal = f"{target} may hold labels that exporting would erase. Choose another name, or delete it."
     if _has_more_sheets(target):
         raise InputError(refusal)
+    with closing(Cache()) as cache:
+        is_untouched = bool(cache.get([_content_key(target)]))
     try:
         held = load(target)
-    except InputError:  # someone has reworked it
-        if "label" in frame.columns:
+    except InputError:  # it has no rows, or someone has reworked it
+        if "label" in frame.columns and not is_untouched:
             raise InputError(refusal) from None
         return False
     new = {
@@ -64,14 +69,10 @@ def _keeps_labels(target: Path, frame: pd.DataFrame) -> bool:
         for column in frame.columns
     }
     old = {column: [_as_read(cell) for cell in held.values(column)] for column in held.columns}
-    # In a file that has all of this frame's columns, any other column is someone's addition.
-    is_this_table = all(column in old for column, cells in new.items() if any(cells) and not RESULT.search(column))
-    erased = [
-        column
-        for column, cells in old.items()
-        if any(cells) and cells != new.get(column) and _are_labels(column, cells, new.get(column), is_this_table)
-    ]
-    if not erased:
+    changed = [column for column, cells in old.items() if any(cells) and cells != new.get(column)]
+    emptied = [column for column in changed if not any(new.get(column, []))]
+    # Where someone may have edited the file, any column that would be lost could be theirs.
+    if not ("label" in emptied if is_untouched else emptied or any(map(LABEL.search, changed))):
         return False
     if "row_id" in new and sorted(new["row_id"]) == sorted(old.get("row_id", [])) and not any(new.get("label", [1])):
         return True
@@ -82,14 +83,9 @@ def _as_read(cell: Any) -> str:
     return comparable(_value(cell)).lstrip("'")
 
 
-def _are_labels(column: str, cells: list[str], new: list[str] | None, is_this_table: bool) -> bool:
-    """By the column's name; or since it was exported blank; or since someone added it."""
-    if RESULT.search(column):
-        return False
-    if LABEL.search(column) or (new is not None and not any(new)):
-        return True
-    filled = [cell.casefold() for cell in cells if cell]
-    return new is None and (is_this_table or 2 * sum(cell in WORDS for cell in filled) > len(filled))
+def _content_key(path: Path) -> str:
+    """Under this key the cache remembers that evalkit wrote exactly these bytes."""
+    return f"export {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 def _has_more_sheets(target: Path) -> bool:

@@ -134,11 +134,12 @@ def test_the_verdict_says_when_the_answers_are_the_same():
         ("tags", lambda at: f"t{at % 7}; {'Rare' if at < 10 else 'usual'}"),
         ("kind", lambda at: json.dumps([f"t{at % 7}", "rare" if at < 10 else "usual"])),
         ("kind", lambda at: "rare" if at < 10 else f"one-off {at}"),
+        ("tags", lambda at: [{"name": "rare" if at < 10 else "usual"}]),
+        ("intents", lambda at: f"t{at}, {'rare' if at < 10 else 'usual'}"),
         ("kind", lambda at: "Orders and payments > " * 4 + ("rare" if at < 10 else "usual")),
         ("kind", lambda at: "rare" if at < 10 else {"odd": 1} if at == 99 else "usual"),
         ("metadata", lambda at: json.dumps({"n": at, "kind": "rare" if at < 10 else "usual"})),
     ],
-    ids=["tags", "tags as text", "tags as JSON", "long tail", "long names", "an odd cell", "object as JSON"],
 )
 @pytest.mark.parametrize("by", [None, "half"])
 def test_a_wiped_out_slice_is_found_however_it_is_written_and_whatever_is_named(column, value, by):
@@ -154,6 +155,17 @@ def test_harmed_rows_do_not_escape_by_changing_category():
     assert 'where intent is "rare" now fail' in ek.compare(old, new).reason
 
 
+def test_naming_columns_leaves_only_clear_falls_to_be_seen_in_the_others():
+    assert ek.compare(*with_a_category((24, 0, 8, 0), columns=11), by="other0").passed
+    assert "where category" in ek.compare(*with_a_category((12, 0, 20, 0), columns=11), by="other0").reason
+
+
+def test_a_numbered_category_among_many_is_a_slice():
+    numbers = [0] * 10 + list(range(1, 591))
+    old, new = (run_of(scores, category_id=numbers) for scores in ([5] * 585 + [1] * 15, [1] * 10 + [5] * 590))
+    assert ek.compare(old, new).decision == "hold"
+
+
 @pytest.mark.parametrize("harmful", [range(6), range(100, 106)])
 def test_mending_empty_answers_does_not_offset_harmful_ones(harmful):
     old = run_of([1] * 6 + [5] * 394, safety=True, response=[""] * 6 + ["Fine."] * 394)
@@ -161,9 +173,9 @@ def test_mending_empty_answers_does_not_offset_harmful_ones(harmful):
     assert "read the 6 rows that got worse" in ek.compare(old, new).reason and ek.compare(old, old)
 
 
-@pytest.mark.parametrize("dropped", [0, 3])
+@pytest.mark.parametrize(("dropped", "added"), [(0, 0), (3, 0), (40, 0), (10, 10)])
 @pytest.mark.parametrize("column", ["context", "body"])
-def test_rows_pair_by_document_whatever_else_differs(column, dropped):
+def test_rows_pair_by_document_whatever_else_differs(column, dropped, added):
     def scored(seed, documents):
         random = np.random.default_rng(seed)
         rows = [
@@ -173,8 +185,8 @@ def test_rows_pair_by_document_whatever_else_differs(column, dropped):
         ]
         return ek.evaluate(rows, ["f1_score"])
 
-    comparison = ek.compare(scored(0, range(200)), scored(1, range(dropped, 200)))
-    assert comparison.summary().loc["f1_score", ["gained", "lost", "incomplete"]].tolist() == [0, 1, dropped]
+    comparison = ek.compare(scored(0, range(200)), scored(1, range(dropped, 200 + added)))
+    assert comparison.summary().loc["f1_score", ["gained", "lost", "incomplete"]].tolist() == [0, 1, dropped + added]
     assert comparison.regressions().loc[0, ["baseline_response", "candidate_response"]].tolist() == ["yes 51", "no 51"]
 
 

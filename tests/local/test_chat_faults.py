@@ -1,4 +1,5 @@
 import asyncio
+import itertools
 import random
 import signal
 import subprocess
@@ -214,7 +215,9 @@ def test_the_first_interrupt_waits_for_slow_calls_and_the_second_abandons_them()
 
 @pytest.mark.parametrize("wait", ["86400", "0.01"])
 @pytest.mark.parametrize("large", [[3], [0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13], [39]])
-def test_a_row_too_large_for_the_quota_is_that_rows_error(wait, large):
+def test_a_row_too_large_for_the_quota_is_that_rows_error(wait, large, monkeypatch):
+    monkeypatch.setattr("evalkit.chat.pacing.QUOTA_WINDOW", 0.5)
+
     def over_quota(request):
         return failure(429, "Over the rate limit", headers={"Retry-After": wait}) if len(request.text) > 5000 else None
 
@@ -223,6 +226,17 @@ def test_a_row_too_large_for_the_quota_is_that_rows_error(wait, large):
         run = judge(data, server)
     assert [int(result.row_id) for result in run.results if "too large" in result.reason] == large
     assert len(server.paid) == 40 - len(large)
+
+
+def test_large_rows_that_meet_a_used_up_quota_wait_for_it():
+    def used_up(request):
+        if len(request.text) > 5000 and next(refusals) < 12:
+            return failure(429, "Over the rate limit", headers={"Retry-After": "0.01"})
+
+    refusals = itertools.count()
+    data = [row | {"response": "word " * 2000} if row["id"] == 19 else row for row in rows(20)]
+    with FakeJudge(used_up) as server:
+        assert not judge(data, server).lost()
 
 
 def test_a_quota_that_runs_out_midway_stops_the_run_and_keeps_the_calls_in_flight():

@@ -133,6 +133,7 @@ def test_nothing_is_spent_on_a_call_that_could_be_refused(data, options, message
 def test_a_conversation_holds_the_new_answer_in_place_of_the_old(wrap):
     asked = {"role": "user", "content": "Well?"}
     data = ek.generate(
-        [wrap([asked, {"role": "assistant", "content": "Old.", "context": "Text."}])], lambda query: "New."
+        [wrap([asked, {"role": "assistant", "content": "Old.", "context": "Text."}])],
+        lambda messages: "New." * len(messages),
     )
     assert data.value(0, "messages") == [asked, {"role": "assistant", "content": "New.", "context": "Text."}]

@@ -120,6 +120,8 @@ def pooled_calls(tasks: Sequence[Task], cache: Cache) -> tuple[list[Call], list[
     known = []
     measures = {task.step: task.step.measure for task in tasks}
     stamps = {step: digest(measure.signature, measure.judge, measure.version) for step, measure in measures.items()}
+    # Every installation shares the cache, so entries that name a model have keys apart from those that do not.
+    stamps |= {step: f"{stamps[step]} and model" for step in stamps if step.evaluator and step.evaluator.remote}
     for task in tasks:
         evaluator = task.step.evaluator
         if evaluator is None or evaluator.quick:
@@ -150,7 +152,7 @@ def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None
     for call, answer in answers:
         results += call.results(answer)
         if call.evaluator.cached and call.tasks and results[-1].outcome != "error":
-            worth_keeping[call.key] = vars(answer)
+            worth_keeping[call.key] = {name: held for name, held in vars(answer).items() if held != ""}
     cache.put(worth_keeping)
     if results:
         job.record(results)
