@@ -41,7 +41,8 @@ def _withdraw_verdict(arguments: list[str]) -> None:
         folder = RunFolder(out)
         if (folder.path / MANIFEST).is_file():  # in any other folder, files of these names are the user's
             given = {user_path(argument).resolve() for argument in arguments if argument.endswith(OUTPUTS)}
-            folder.drop(name for name in OUTPUTS if (folder.path / name).resolve() not in given)
+            for_ci = [name for name in OUTPUTS if name != "report.html"]  # the report stands as long as its scores do
+            folder.drop(name for name in for_ci if (folder.path / name).resolve() not in given)
 
 
 def main() -> None:
