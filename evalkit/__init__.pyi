@@ -15,6 +15,7 @@ from .errors import ServiceError as ServiceError
 from .evaluators.base import Verdict as Verdict
 from .evaluators.catalogue import catalogue as catalogue
 from .evaluators.function import evaluator as evaluator
+from .evaluators.recorded import recorded as recorded
 from .evaluators.rubric import rubric as rubric
 from .pipeline.define import Definition as Definition
 from .pipeline.define import define as define

@@ -164,10 +164,10 @@ def test_an_evaluator_that_no_row_can_feed_is_refused():
     assert "can score no row" in problems(lambda: ek.evaluate([ROW | {"ground_truth": ""}], ["f1_score"]))[0]
 
 
-def test_an_empty_list_of_passages_is_no_context():
+def test_an_empty_list_of_passages_is_scored_as_nothing_retrieved():
     check = ek.define(INPUTS / "08-lists-in-cells.csv", ["groundedness"]).check(INPUTS / "08-lists-in-cells.csv")
-    assert (len(check.tasks), [result.outcome for result in check.decided]) == (3, ["skipped"])
-    assert "skips 1 row (line 5)" in repr(check)
+    assert (len(check.tasks), [result.outcome for result in check.decided]) == (4, [])
+    assert check.tasks[3].step.evaluator.read(check.tasks[3].inputs)["context"] == []
 
 
 def test_an_empty_answer_fails_whatever_its_column_or_input_is_called():

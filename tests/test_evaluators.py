@@ -17,13 +17,15 @@ FACTS = {
     "response_completeness retrieval similarity tool_call_accuracy",
     (1, 5, True, None): "coherence_audio",
     (0, 7, False, 3): "hate_unfairness self_harm sexual violence",
-    (0, 1, True, 0.5): "bleu_score document_retrieval f1_score gleu_score meteor_score rouge_score",
+    (0, 1, True, 0.5): "bleu_score document_retrieval f1_score gleu_score meteor_score rouge_score "
+    "ndcg_at_k recall_at_k recorded",
     (0, 1, True, None): "score_model text_similarity",
     # The rest answer yes or no, and pass at their best score.
     (0, 1, False, 0): "code_vulnerability deflection_rate indirect_attack protected_material ungrounded_attributes",
     (0, 1, True, 1): "bbeh groundedness_pro ifeval label_model output_quality prohibited_actions quality_grader "
     "regex_match sensitive_data_leakage string_check task_adherence task_completion task_navigation_efficiency "
-    "tool_call_success tool_input_accuracy tool_output_utilization tool_selection tool_use_quality",
+    "tool_call_success tool_input_accuracy tool_output_utilization tool_selection tool_use_quality "
+    "json_match label_match tool_calls_match",
 }
 
 
@@ -47,7 +49,7 @@ def test_a_functions_name_changes_nothing(name):
     assert [result.outcome for result in run.results] == ["pass", "fail", "fail"]
     assert not run.gate("pass_rate >= 1")
     needing = ek.evaluate(rows, [ek.evaluator(lambda response, context: True, name=name)], "required")
-    assert [result.outcome for result in needing.results] == ["pass", "skipped", "skipped"]
+    assert [result.outcome for result in needing.results] == ["pass", "skipped", "pass"]
     assert ek.evaluate(rows, [ek.evaluator(answers, name=name)], "bare").gate("pass_rate >= 1")
 
 

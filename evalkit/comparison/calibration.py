@@ -8,6 +8,7 @@ import pandas as pd
 
 from evalkit.dataset import load
 from evalkit.dataset.ids import comparable
+from evalkit.dataset.inputs import words
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
@@ -86,7 +87,7 @@ class Agreement(blocks.Shown):
         ranked = ranked[opposite | (gap > 0)].sort_values(["opposite", "gap"], ascending=False).drop(columns="opposite")
         for role in ("query", "response"):
             values = self.run.values(role)
-            ranked[role] = [text(values[row_id]) for row_id in ranked.index]
+            ranked[role] = [words(values[row_id], role) for row_id in ranked.index]
         return ranked.reset_index()
 
     def _view(self) -> blocks.Block:

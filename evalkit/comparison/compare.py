@@ -9,7 +9,7 @@ from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
 from evalkit.comparison.doubts import harms, hidden_fall, lenient_judge, mostly_skipped
 from evalkit.comparison.pairing import Pairing, shared_measures
 from evalkit.dataset.groups import is_named_like_a_category
-from evalkit.dataset.values import text
+from evalkit.dataset.inputs import words
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding
 from evalkit.errors import GateError
@@ -154,8 +154,17 @@ class Comparison(blocks.Shown):
                 self._ids[flipped], old["score"][flipped], new["score"][flipped], new["reason"][flipped], strict=True
             ):
                 in_worse_slice = any((name, column, value) in worse for column, value in groups[row_id].items())
-                answers = text(old_answers[row_id]), text(new_answers[row_id])
-                line = [row_id, name, was, now, text(queries[row_id]), *answers, reason, *groups[row_id].values()]
+                answers = words(old_answers[row_id]), words(new_answers[row_id])
+                line = [
+                    row_id,
+                    name,
+                    was,
+                    now,
+                    words(queries[row_id], "query"),
+                    *answers,
+                    reason,
+                    *groups[row_id].values(),
+                ]
                 ranked.append((in_worse_slice, abs(now - was) / width, line))
         ranked.sort(key=lambda entry: entry[:2], reverse=True)
         columns = [*FLIP_COLUMNS, *(f"input.{c}" if c in FLIP_COLUMNS else c for c in self._groups.columns)]

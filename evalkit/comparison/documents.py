@@ -5,7 +5,7 @@ import statistics
 from collections.abc import Iterable, Mapping
 from itertools import chain, count
 
-from evalkit.dataset.fields import categorical_fields, folded, role_of
+from evalkit.dataset.fields import categorical_fields, folded, sure_role_of
 from evalkit.results.run import Run
 
 # The share of one run's documents that the other must have too. A context may have been retrieved, and recur by chance.
@@ -30,7 +30,7 @@ def document_columns(baseline: Run, candidate: Run) -> dict[str, str]:
     if "id" in candidate.manifest.roles or not repeats_a_question(baseline):
         return {}
     roles, context = baseline.manifest.roles, baseline.manifest.roles.get("context")
-    others = [column for column in baseline.data.columns if column not in roles.values() and not role_of(column)]
+    others = [column for column in baseline.data.columns if column not in roles.values() and not sure_role_of(column)]
     labels = categorical_fields(baseline.data.rows, set(baseline.data.columns) - set(others))
     found = {}
     for column in [*others, *filter(None, [context])]:

@@ -7,7 +7,8 @@ import pandas as pd
 from evalkit.comparison.documents import document_columns, matched_by_document, question_of, repeats_a_question
 from evalkit.dataset.fields import folded
 from evalkit.dataset.ids import comparable, id_text
-from evalkit.dataset.values import is_no_answer, structured
+from evalkit.dataset.inputs import GRADED, is_no_answer, reads_as_written
+from evalkit.dataset.values import structured
 from evalkit.display.wording import Finding, listed
 from evalkit.errors import InputError
 from evalkit.results import frames
@@ -22,6 +23,7 @@ class Pairing:
     """Every row of either run. What could not be lined up is said in `notes`."""
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
+        _refuse_other_reading(baseline, candidate)
         self._documents = document_columns(baseline, candidate)
         baseline = matched_by_document(baseline, candidate, self._documents)
         self.runs = baseline, candidate
@@ -50,7 +52,7 @@ class Pairing:
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """By the column; else by question and document, if they repeat and no id says which answers pair."""
-        if column:
+        if column := column or self.runs[1].manifest.roles.get("cluster"):
             return frames.cluster_codes(self.named_groups([column])[column])
         if not any(map(repeats_a_question, self.runs)):
             return None
@@ -120,6 +122,15 @@ class Pairing:
             if extra := len(run.rows) - len(shared):
                 self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
         return [row_id for row_id in shared if row_id not in changed]
+
+
+def _refuse_other_reading(*runs: Run) -> None:
+    older = [run for run in runs if run.manifest.graded_as_written]
+    if len(older) == 1 and not all(reads_as_written(v) for role in GRADED for v in older[0].values(role).values()):
+        raise InputError(
+            f"Run {older[0].name!r} graded reasoning, lists or wrappers as text, and the other run does not. "
+            "Repeat its call, which scores only those rows again."
+        )
 
 
 def _common_groups(old: pd.Series, new: pd.Series) -> pd.Series:

@@ -1,95 +1,156 @@
-"""A row's inputs as the judges read them, whether they came as text or as message lists."""
+"""A conversation's question, answer and tool use, and the shapes in which it is sent on."""
 
 import itertools
-import re
+import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from evalkit.dataset.values import (
-    answer_start,
-    is_messages,
-    passages,
-    structured,
-    text,
-    tool_calls,
-    tool_results,
-    transcript,
-)
+from evalkit.dataset.shapes import Message, Part, call_of, messages_in, parts_of
+from evalkit.dataset.values import is_blank, structured, text
 
-FOLLOW_UP = re.compile(r"(?:and|or|also|(?:what|how) about)\b", re.IGNORECASE)
-Turns = list[dict[str, Any]]
+Json = dict[str, Any]
 
 
-def exchange(inputs: dict[str, Any]) -> dict[str, Any]:
-    """The inputs with message lists as turns, and `messages` split into query and response at the user's last turn."""
-    found = {name: transcript(value) or value for name, value in inputs.items()}
-    if is_messages(messages := structured(inputs.get("messages"))):
-        del found["messages"]
-        cut = answer_start(messages)
-        found = {"query": transcript(messages[:cut]), "response": transcript(messages[cut:])} | found
-    if "context" in inputs:
-        found["context"] = passages(inputs["context"])
-    return found
+def read(value: Any, role: str = "assistant") -> list[Part]:
+    """The conversation that a cell holds; empty if it holds none. `role` is the speaker of bare blocks."""
+    return parts_of(messages_in(value), role)
 
 
-def said(value: Any, role: str = "assistant") -> str:
-    """Text as it is; from a message list, the last thing that `role` said."""
-    turns = transcript(value)
-    return _last_words(turns, role) if turns else text(value)
+def is_question(message: Message) -> bool:
+    """Whether the user speaks in it. Anthropic, Gemini and Bedrock put tool results in user messages too."""
+    return any(part.role == "user" for part in parts_of([message]))
 
 
-def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
-    """Query, response and ground truth as text, and context as passages, which an agent's tool results stand in for."""
-    whole = inputs.get("messages")
-    found: dict[str, Any] = {}
-    for name, role in (("query", "user"), ("response", "assistant"), ("ground_truth", "assistant")):
-        if name in inputs:
-            found[name] = said(inputs[name], role)
-        elif whole and name != "ground_truth":
-            found[name] = _last_words(exchange({"messages": whole}).get(name, []), role)
-    turns = transcript(inputs.get("query") or whole)
-    asked = [turn["text"] for turn in turns if turn["role"] == "user" and "text" in turn]
-    if len(asked) > 1 and FOLLOW_UP.match(asked[-1]):  # it has no topic without the question before
-        found["query"] = " ".join(asked[-2:])
-    evidence = _tool_evidence([inputs.get(name) for name in ("query", "response", "messages")])
-    if context := passages(inputs.get("context")) or evidence:
-        found["context"] = context
-    return found
+def answer_starts(messages: list[Message]) -> list[int]:
+    """For each of the user's turns, where its answer begins. Messages of the user's in a row are one turn."""
+    asks = list(map(is_question, messages))
+    return [at + 1 for at, is_user in enumerate(asks) if is_user and not any(asks[at + 1 : at + 2])]
 
 
-def _tool_evidence(conversations: list[Any]) -> list[str]:
-    """Each tool result in words, with the call that it answers: "Cloudy" alone does not say where."""
-    calls: dict[str, dict[str, Any]] = {}
-    evidence = []
-    for message in (message for each in map(structured, conversations) if is_messages(each) for message in each):
-        lists = [message[key] for key in ("content", "tool_calls") if isinstance(message.get(key), list)]
-        parts = [part for part in itertools.chain([message], *lists) if isinstance(part, dict)]
-        if results := tool_results([message]):
-            answered = [calls[key] for key in dict.fromkeys(map(_call_id, parts)) if key in calls]
-            for at, result in enumerate(results):
-                call = answered[at] if len(answered) == len(results) else {}
-                source = filter(None, [str(call.get("name", "")).replace("_", " "), _in_words(call.get("arguments"))])
-                evidence.append(": ".join(filter(None, [", where ".join(source), _in_words(structured(result))])))
-        else:
-            calls |= {_call_id(part): call for part in parts if _call_id(part) for call in tool_calls([part])[:1]}
-    return [passage for passage in evidence if passage.strip()]
+def answer_start(messages: list[Message]) -> int:
+    """Where the answer begins: after the user's last turn."""
+    return next((at + 1 for at in reversed(range(len(messages))) if is_question(messages[at])), 0)
 
 
-def _call_id(part: dict[str, Any]) -> str:
-    return next((str(part[key]) for key in ("tool_call_id", "tool_use_id", "call_id", "id") if part.get(key)), "")
+def holds_its_question(parts: list[Part]) -> bool:
+    return bool(parts) and parts[0].role in ("system", "user")
 
 
-def _in_words(value: Any) -> str:
-    """JSON as prose, which is what the models learnt from."""
-    if isinstance(value, dict):
-        named = {key.replace("_", " "): inner for key, inner in value.items()}
-        return ", ".join(
-            f"it is {'' if inner else 'not '}{key}" if isinstance(inner, bool) else f"the {key} is {_in_words(inner)}"
-            for key, inner in named.items()
-        )
-    if isinstance(value, list):
-        return (". " if any(isinstance(inner, dict) for inner in value) else ", ").join(map(_in_words, value))
-    return text(value)
+def ends_unanswered(parts: list[Part]) -> bool:
+    """Whether the assistant did answer, and then the user had the last word."""
+    return holds_its_question(parts) and parts[-1].role == "user" and any(part.role == "assistant" for part in parts)
 
 
-def _last_words(turns: Turns, role: str) -> str:
-    return next((turn["text"] for turn in reversed(turns) if turn["role"] == role and "text" in turn), "")
+def answer_parts(value: Any) -> list[Part]:
+    """A response without the question and history that it may repeat."""
+    parts = read(value)
+    if not holds_its_question(parts):
+        return parts
+    return list(itertools.takewhile(lambda part: part.role not in ("system", "user"), reversed(parts)))[::-1]
+
+
+def spoken(parts: Iterable[Part], role: str = "assistant") -> str:
+    """All that `role` said. A vendor may break a sentence into blocks, at a citation."""
+    said = ""
+    for words in (part.content for part in parts if part.role == role and part.kind == "text"):
+        runs_on = not said or said[-1].isspace() or words[:1] in " \n.,;:!?)。、"
+        said += words if runs_on else f"\n{words}"
+    return said
+
+
+def questions(parts: list[Part]) -> list[str]:
+    """What the user said in each turn."""
+    turns = itertools.groupby(parts, key=lambda part: part.role == "user")
+    return [spoken(turn, "user") for is_user, turn in turns if is_user]
+
+
+def tool_calls(value: Any) -> list[Part]:
+    """The calls in a response, or in a bare list of calls or of tools' names."""
+    parsed = structured(value)
+    if messages_in(parsed):
+        parts = (call_of(part.content) if part.kind == "unknown" else part for part in answer_parts(parsed))
+        return [part for part in parts if part and part.kind == "call"]
+    if isinstance(parsed, list):
+        return [call for item in parsed if (call := call_of({"name": item} if isinstance(item, str) else item))]
+    return list(filter(None, [call_of(parsed)]))
+
+
+def has_tool_results(value: Any) -> bool:
+    return any(part.kind == "result" for part in read(value))
+
+
+def with_calls_matched(parts: Iterable[Part]) -> Iterator[tuple[Part, Part | None]]:
+    """Each part, and for a result the call that it answers. Calls and results get an id where they have none."""
+    waiting: list[Part] = []
+    for number, part in enumerate(parts):
+        call = None
+        if part.kind == "call":
+            part = part._replace(call_id=part.call_id or f"call_{number}", content=part.content or {})
+            waiting.append(part)
+        elif part.kind == "result":
+            by_id = (call for call in waiting if call.call_id == part.call_id)
+            by_name = (call for call in waiting if part.name in ("", call.name))
+            if call := next(by_id, None) or next(by_name, None):
+                waiting.remove(call)
+            part = part._replace(call_id=call.call_id if call else part.call_id or f"call_{number}")
+        yield part, call
+
+
+def as_turns(parts: list[Part]) -> list[Json]:
+    """For a judge to read: `role`, with `text`, `tool_calls` or `tool_result`."""
+    turns: list[Json] = []
+    for role, group in _by_message(parts):
+        calls = [{"name": part.name, "arguments": part.content} for part in group if part.kind == "call"]
+        turn = {"text": spoken(group, role), "tool_calls": calls}
+        turn = {"tool_result": text(group[0].content)} if role == "tool" else turn
+        turns.append({"role": role} | {key: held for key, held in turn.items() if not is_blank(held)})
+    return turns
+
+
+def as_chat(parts: list[Part]) -> list[Json]:
+    """As Chat Completions takes it."""
+    messages: list[Json] = []
+    groups = _by_message(parts)
+    answered = {group[0].call_id for role, group in groups if role == "tool"}
+    for role, group in groups:
+        calls = [_chat_call(part) for part in group if part.kind == "call" and part.call_id in answered]
+        if role == "tool":
+            messages.append({"role": role, "tool_call_id": group[0].call_id, "content": text(group[0].content)})
+        elif calls:  # servers refuse a call that has no result, such as a hosted tool's
+            messages.append({"role": role, "content": spoken(group) or None, "tool_calls": calls})
+        elif said := spoken(group, role):
+            messages.append({"role": role, "content": said})
+    return messages
+
+
+def as_azure(parts: list[Part]) -> list[Json]:
+    """As Foundry's evaluators take it."""
+    messages = []
+    for role, group in _by_message(parts):
+        ids = {"tool_call_id": group[0].call_id} if role == "tool" else {}
+        content = spoken(group, role) if role == "system" else list(map(azure_block, group))
+        messages.append({"role": role, **ids, "content": content})
+    return messages
+
+
+def azure_block(part: Part) -> Json:
+    if part.kind == "call":
+        return {"type": "tool_call", "tool_call_id": part.call_id, "name": part.name, "arguments": part.content}
+    if part.kind == "result":
+        return {"type": "tool_result", "tool_result": part.content}
+    return {"type": "text", "text": part.content} if part.kind == "text" else part.content
+
+
+def _chat_call(call: Part) -> Json:
+    arguments = call.content if isinstance(call.content, str) else json.dumps(call.content, ensure_ascii=False)
+    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+
+
+def _by_message(parts: list[Part]) -> list[tuple[str, list[Part]]]:
+    """What is sent on, by speaker, with each result alone. Reasoning is never sent."""
+    groups: list[tuple[str, list[Part]]] = []
+    for part, _ in with_calls_matched(part for part in parts if part.kind not in ("reasoning", "unknown")):
+        if not groups or groups[-1][0] != part.role or part.role == "tool":
+            groups.append((part.role, []))
+        groups[-1][1].append(part)
+    return groups

@@ -11,10 +11,14 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.dataset import fields as names
-from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of
+from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of, sure_role_of
+from evalkit.dataset.groups import with_objects_opened
 from evalkit.dataset.ids import hashed_ids, id_text, positions
+from evalkit.dataset.inputs import words
+from evalkit.dataset.roles import candidates, has_values
+from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.strict import digest, strict_json
-from evalkit.dataset.values import is_blank, text
+from evalkit.dataset.values import text
 from evalkit.display import blocks
 from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
 from evalkit.errors import InputError, ServiceError
@@ -38,6 +42,8 @@ class Dataset:
     places: Sequence[int]
     unit: str
     source: Path | None = None  # the file, resolved
+    turns: str | None = None  # which turns of a conversation to score; see `turns.py`
+    uncut: "Dataset | None" = None  # the data before that choice, since a mapping may yet name another conversation
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -76,8 +82,9 @@ class Dataset:
     @cached_property
     def fields(self) -> list[str]:
         """All that a mapping can name: columns, parts of a conversation, and dotted paths."""
-        derived = [field for field in names.DERIVED if self._has_values(field)]
-        return list(dict.fromkeys([*self.columns, *derived, *names.nested_fields(self.rows)]))
+        derived = [field for field in names.DERIVED if has_values(self.rows, field)]
+        in_json_text = names.nested_fields(with_objects_opened(self.rows[:100], ()) or [])
+        return list(dict.fromkeys([*self.columns, *derived, *names.nested_fields(self.rows), *in_json_text]))
 
     @cached_property
     def fingerprint(self) -> str:
@@ -90,7 +97,7 @@ class Dataset:
     def find_field(self, name: str) -> str | None:
         """The field of that name, else the only one that differs from it by case or spaces."""
         for path in (name, re.sub(r"\[(\d+)\]", r".\1", name)):
-            if path in self.columns or self._has_values(path) or path in self.fields:
+            if path in self.columns or has_values(self.rows, path) or path in self.fields:
                 return path
         near = [field for field in self.fields if folded(field) == folded(name)]
         return near[0] if len(near) == 1 else None
@@ -109,33 +116,25 @@ class Dataset:
     @cached_property
     def candidates(self) -> dict[str, list[str]]:
         """For each role that was found, the fields that could play it."""
-        found = {}
-        for role in names.NAMES:
-            named = [field for field in self.fields if role_of(field) == role]
-            named = [field for field in named if not any(other.startswith(f"{field}.") for other in named)]
-            filled = [field for field in named if self._has_values(field)]
-            if role == "id":
-                named = [field for field in filled if folded(field) == "id" or self._identifies(field)]
-            elif role == "messages":
-                named = [role] if any(map(names.from_conversation, self.rows)) else []
-            else:
-                named = filled or named
-            if role not in self.columns and any(all(row.get(field) for row in self.rows) for field in named):
-                named = [field for field in named if field != role]  # a full column beats a derived field
-            if named:
-                found[role] = names.contenders(role, named)
-        return found
+        return candidates(self.rows, self.columns, self.fields)
 
     @cached_property
     def roles(self) -> dict[str, str]:
         """The roles that exactly one field could play."""
         return {role: found[0] for role, found in self.candidates.items() if len(found) == 1}
 
+    @property
+    def sure_roles(self) -> dict[str, str]:
+        """The roles, without a reference whose name, such as `target`, means that only once an evaluator reads it."""
+        return {role: field for role, field in self.roles.items() if role != "ground_truth" or sure_role_of(field)}
+
     def row_ids(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """The id column as text, else a hash of query and ground truth and an occurrence number."""
         roles = self.roles_with(mapping)
         if "id" in roles:
             return self._given_ids(self.field(roles["id"]))
+        if "ground_truth" not in self.sure_roles.keys() | (mapping or {}).keys():
+            roles.pop("ground_truth", None)
         answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
         outputs = [*answers, *(field for field in self.fields if role_of(field) in ("messages", "tool_calls"))]
         others = sorted((column for column in self.columns if not _holds_any(column, outputs)), key=folded)
@@ -171,7 +170,7 @@ class Dataset:
         for row in rows:
             if row[name] is None and field_value(row, name) is not None:
                 row[name] = ""  # or the conversation's old answer would stand in for the missing one
-        return replace(self, rows=rows, notes=list(self.notes))
+        return replace(self, rows=rows, notes=list(self.notes), turns=None if self.uncut else self.turns, uncut=None)
 
     def to_frame(self) -> Any:
         """The rows as an object-typed DataFrame, so that pandas retypes nothing."""
@@ -188,15 +187,11 @@ class Dataset:
             raise ServiceError(f"Could not write {target}: {error.strerror}.") from error
         return target
 
-    def _has_values(self, field: str) -> bool:
-        return not all(map(is_blank, self.values(field)))
-
-    def _identifies(self, field: str) -> bool:
-        return len(set(map(id_text, self.values(field))) - {""}) == len(self)
-
     def roles_with(self, mapping: Mapping[str, str] | None) -> dict[str, str]:
         """The roles found, overridden by `mapping`. A name that matches no field is kept, for the check to report."""
-        return self.roles | {role: self.find_field(name) or name for role, name in (mapping or {}).items()}
+        mapped = {role: self.find_field(name) or name for role, name in (mapping or {}).items()}
+        answers = [field for field in self.candidates.get("response", []) if field not in mapped.values()]
+        return self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
 
     def _given_ids(self, field: str) -> list[str]:
         ids = list(map(id_text, self.values(field)))
@@ -213,7 +208,7 @@ class Dataset:
 
 
 def _glimpse(value: Any) -> str:
-    whole = text(value)
+    whole = (words(value) or words(value, "query") or text(value)) if messages_in(value) else text(value)
     return whole if len(whole) <= 80 else f"{whole[:80]} …"
 
 

@@ -9,11 +9,14 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.values import answer_start, is_blank, is_messages, structured, text
+from evalkit.dataset.conversation import answer_start, questions, read
+from evalkit.dataset.shapes import is_messages, messages_in
+from evalkit.dataset.values import follow, is_blank, structured, text
 
 Row = dict[str, Any]
 
-NAMES, LOOSE_NAMES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text(encoding="utf-8")).values()
+ROLES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text(encoding="utf-8"))
+PREFIX = re.compile(rf"^({'|'.join(ROLES['prefixes'])})\.".lower())
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
 MOST_NESTED_FIELDS = 500
@@ -26,63 +29,56 @@ def folded(name: str) -> str:
     return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
-def _spelling(name: str) -> str:
-    return re.sub(r"^(item|inputs)\.|[_-]", "", folded(name))
+def spelling(name: str) -> str:
+    return re.sub(r"[_-]", "", PREFIX.sub("", folded(name)))
 
 
-_LOOSE = {_spelling(name): role for role, names in LOOSE_NAMES.items() for name in names.split()}
-_ROLES = {_spelling(name): role for role, names in NAMES.items() for name in names.split()} | _LOOSE
+USUAL, LOOSE, LAST_RESORT = (
+    {spelling(name): role for role, names in ROLES[tier].items() for name in names.split()}
+    for tier in ("usual", "loose", "last_resort")
+)
 
 
+@lru_cache(maxsize=4096, typed=True)
 def role_of(name: object) -> str | None:
-    return _ROLES.get(_spelling(name)) if isinstance(name, str) and len(name) < 60 else None
+    if not isinstance(name, str) or len(name) >= 60:
+        return None
+    return next((names[spelling(name)] for names in (USUAL, LOOSE, LAST_RESORT) if spelling(name) in names), None)
+
+
+def sure_role_of(name: str) -> str | None:
+    """As `role_of`, without the names that are as likely to be a category's, such as `target`."""
+    return None if spelling(name) in LAST_RESORT else role_of(name)
 
 
 def names_an_exchange(names: Iterable[object]) -> bool:
-    return any(role_of(name) in ("query", "response", "messages") for name in names)
-
-
-def contenders(role: str, fields: list[str]) -> list[str]:
-    """Of the fields that could play a role, those left once loose names have given way."""
-    if any(_spelling(field) == _spelling(role) for field in fields):
-        return [field for field in fields if _spelling(field) not in _LOOSE]
-    return fields
+    """Whether these are a row's names. One like `answers` alone could be a list of rows, so it takes two."""
+    roles = {name: role for name in names if (role := role_of(name)) in ("query", "response", "messages")}
+    return len(set(roles.values())) > 1 or any(sure_role_of(str(name)) for name in roles)
 
 
 def field_value(row: Row, field: str) -> Any:
     value = row.get(field)
     if value is None and field in DERIVED:
         return from_conversation(row).get(field)
-    return value if field in row else _follow(row, field)
-
-
-def _follow(value: Any, path: str) -> Any:
-    if isinstance(value, dict) and path in value:
-        return value[path]
-    step, _, rest = path.partition(".")
-    if isinstance(value, list) and step.isdecimal() and int(step) < len(value):
-        return _follow(value[int(step)], rest) if rest else value[int(step)]
-    while isinstance(value, dict) and rest:
-        if step in value:
-            return _follow(value[step], rest)
-        more, _, rest = rest.partition(".")  # a key may hold dots itself
-        step = f"{step}.{more}"
-    return None
+    return value if field in row else follow(row, field)
 
 
 def from_conversation(row: Row) -> Row:
     """A whole conversation cut after its last user turn, with the context that Azure keeps on the answer."""
-    messages = structured(row.get(_conversation_column(row)))
-    if isinstance(messages, dict):
-        messages = messages.get("messages")
-    if not is_messages(messages):
+    messages = messages_in(row.get(conversation_column(row)))
+    if not messages:
         return {}
     cut = answer_start(messages)
     query, response = messages[:cut] or None, messages[cut:] or None
-    own = [row[name] for name in row if role_of(name) == "query" and _spelling(name) not in _LOOSE and row[name]]
-    if own and text(query).strip() not in [text(structured(question)).strip() for question in own]:
+    own = [value for name, value in row.items() if value and USUAL.get(spelling(name)) == "query"]
+    if own and _last_question(query) not in map(_last_question, own):
         return {"messages": messages}  # the history before the row's own question, which it does not answer
-    return {"query": query, "response": response, "context": messages[-1].get("context"), "messages": messages}
+    return {"query": query, "response": response, "context": follow(messages[-1], "context"), "messages": messages}
+
+
+def _last_question(value: Any) -> str:
+    return (questions(read(value, "user")) or [text(value)])[-1].strip()
 
 
 def with_answer_in_conversation(row: Row, answer: Any) -> Row:
@@ -90,14 +86,15 @@ def with_answer_in_conversation(row: Row, answer: Any) -> Row:
     parts = from_conversation(row)
     if not parts.get("query"):
         return row
-    *turns, last = answer if is_messages(answer) else [{"role": "assistant", "content": text(answer)}]
+    answer = "" if answer is None else answer
+    *turns, last = answer if is_messages(answer) else [{"role": "assistant", "content": messages_in(answer) or answer}]
     context = {} if parts["context"] is None else {"context": field_value(row, "context")}
-    messages, column = [*parts["query"], *turns, context | last], _conversation_column(row)
+    messages, column = [*parts["query"], *turns, context | last], conversation_column(row)
     held = structured(row[column])
-    return row | {column: held | {"messages": messages} if isinstance(held, dict) else messages}
+    return row | {column: held | {"messages": messages} if follow(held, "messages") else messages}
 
 
-def _conversation_column(row: Row) -> str:
+def conversation_column(row: Row) -> str:
     return "messages" if row.get("messages") else "conversation" if row.get("conversation") else "conversation.messages"
 
 

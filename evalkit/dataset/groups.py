@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from evalkit.dataset.fields import CATEGORY_NAMES, Row, field_value, folded, other_fields, role_of
+from evalkit.dataset.fields import CATEGORY_NAMES, ROLES, Row, field_value, folded, other_fields, sure_role_of
 from evalkit.dataset.values import is_blank, structured, text
 
 BLANK = "(blank)"
@@ -47,7 +47,8 @@ def with_objects_opened(rows: Sequence[Row], inputs: Iterable[str]) -> list[Row]
 
 def slice_fields(rows: Sequence[Row], exclude: Iterable[str]) -> list[str]:
     """The fields to slice by: categories, tags, or a flag on a few rows. Never a question or an answer."""
-    fields = (field for field in other_fields(rows, exclude) if role_of(field) in (None, "id"))
+    fields = (field for field in other_fields(rows, exclude) if sure_role_of(field) in (None, "id"))
+    fields = (field for field in fields if not re.match(ROLES["grades"], field))
     return [field for field in fields if _makes_groups(field, [field_value(row, field) for row in rows])]
 
 

@@ -6,9 +6,10 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
+from evalkit.dataset.conversation import questions, read, spoken
 from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.strict import digest
-from evalkit.dataset.values import is_blank, structured, text, transcript
+from evalkit.dataset.values import is_blank, structured, text
 
 
 def id_text(value: Any) -> str:
@@ -28,13 +29,13 @@ def positions(keys: Iterable[Hashable]) -> dict[Any, list[int]]:
 def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers: Sequence[str]) -> list[str]:
     """A hash of the `identity` fields, then the row's number among those that share it, in `tie_breakers` order."""
 
-    def read(index: int, fields: Sequence[str | None]) -> list[str]:
+    def cells(index: int, fields: Sequence[str | None]) -> list[str]:
         return [comparable(field_value(rows[index], field)) if field else "" for field in fields]
 
     ids = [""] * len(rows)
-    for key, indexes in positions(digest(*read(index, identity))[:12] for index in range(len(rows))).items():
+    for key, indexes in positions(digest(*cells(index, identity))[:12] for index in range(len(rows))).items():
         if len(indexes) > 1:
-            indexes.sort(key=lambda index: read(index, tie_breakers))
+            indexes.sort(key=lambda index: cells(index, tie_breakers))
         for occurrence, index in enumerate(indexes, 1):
             ids[index] = f"{key}-{occurrence}"
     return ids
@@ -43,8 +44,8 @@ def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers
 def comparable(value: Any) -> str:
     """A value without what a change of container, or of system prompt, does to it."""
     value = structured(value)
-    if asked := [turn.get("text", "") for turn in transcript(value) if turn["role"] == "user"]:
-        value = "\n".join(asked)
+    if parts := read(value):
+        value = "\n".join(questions(parts)) or spoken(parts)
     if isinstance(value, dict):
         value = {key: item for key, item in sorted(value.items()) if item is not None}
     words = " ".join(unicodedata.normalize("NFC", id_text(value)).split())

@@ -2,15 +2,28 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from evalkit.dataset.conversation import said
+from evalkit.dataset.inputs import as_list, as_text, references, with_spellings
+from evalkit.dataset.values import structured
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec
 
 Inputs = dict[str, Any]
+# What an annotation asks for. It is read as text, since `from __future__ import annotations` leaves it so.
+ANNOTATIONS = {
+    "text": re.compile(r"str"),
+    "list": re.compile(r"(?i)(list|sequence|iterable|collection|set|tuple)(\[.*\])?"),
+    "dict": re.compile(r"(?i)(dict|mapping)(\[.*\])?"),
+}
+ANNOTATION_NOISE = re.compile(r"<class '|'>|typing\.|collections\.abc\.|^None \| | \| None$|['\"]")
+
+
+class Alternatives(list[str]):
+    """Acceptable answers, of which the response has to match any one."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,7 @@ class Evaluator:
     quick = True  # cheaper to compute than to look up, so identical rows are not pooled
     cached = False  # whether other runs may reuse its scores
     remote = False  # a model elsewhere gives the score, and may be replaced behind its name
+    verbatim = False  # an answer that is JSON text is graded as written, and not opened to find its words
     concurrency = 1  # rows to score at once, on threads
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
@@ -45,21 +59,29 @@ class Evaluator:
         """Changes whenever the scores would. The cache, resuming and comparisons all go by it."""
         return "1"
 
+    def wants(self, name: str) -> str:
+        """How it takes an input: as "text", a "list" or a "dict", or else as it is in the data."""
+        return self._signature[0].get(name, "")
+
     def read(self, inputs: Inputs) -> Inputs:
-        """A row's values as `score` takes them: as in the data, except that a parameter annotated `str` gets text."""
+        """A row's values as `score` takes them, which is as its parameters are annotated, whatever the file's type."""
         wanted, takes_any = self._signature
-        return {
-            name: said(value, "user" if name == "query" else "assistant") if wanted.get(name) else value
-            for name, value in inputs.items()
-            if name in wanted or takes_any
-        }
+        return {name: self._converted(name, value) for name, value in inputs.items() if name in wanted or takes_any}
+
+    def grade(self, /, **inputs: Any) -> Verdict:
+        """The row's Verdict: against several references, the best."""
+        if not isinstance(inputs.get("ground_truth"), Alternatives):
+            return self.score(**inputs)
+        verdicts = (self.score(**inputs | {"ground_truth": each}) for each in inputs["ground_truth"])
+        sign = 1 if self.spec.higher_is_better else -1
+        return max(verdicts, key=lambda verdict: (verdict.passed is not False, sign * (verdict.score or 0)))
 
     def score(self, *args: Any, **inputs: Any) -> Any:
         """The row's Verdict. An exception makes the row an error."""
         raise NotImplementedError
 
     def refusal(self, inputs: Inputs) -> str | None:
-        """Why this row cannot be scored, if that can be told before the run."""
+        """Why this row cannot be scored and what to do, if that can be told before the run."""
         return None
 
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
@@ -70,10 +92,24 @@ class Evaluator:
         """Fetch what these rows need, before any is scored."""
 
     @functools.cached_property
-    def _signature(self) -> tuple[dict[str, bool], bool]:
-        """Whether each named input is wanted as text, and whether inputs of other names are taken too."""
+    def _signature(self) -> tuple[dict[str, str], bool]:
+        """How each named input is wanted, and whether inputs of other names are taken too."""
         found = inspect.signature(self if callable(self) else self.score).parameters.values()
-        return {p.name: p.annotation in (str, "str") for p in found}, any(p.kind is p.VAR_KEYWORD for p in found)
+        return {p.name: _wanted(p.annotation) for p in found}, any(p.kind is p.VAR_KEYWORD for p in found)
+
+    def _converted(self, name: str, value: Any) -> Any:
+        match self.wants(name), name:
+            case "text", "ground_truth":
+                acceptable = references(value, self.verbatim)
+                acceptable = with_spellings(acceptable) if self.quick else acceptable
+                return Alternatives(acceptable) if len(acceptable) > 1 else "".join(acceptable)
+            case "text", _:
+                return as_text(name, value, self.verbatim)
+            case "list", _:
+                return [value] if (listed := as_list(value)) is None else listed
+            case "dict", _:
+                return structured(value)
+        return value
 
     def _one_of(self, key: str, allowed: Collection[str]) -> str:
         if self.parameters[key] not in list(allowed):
@@ -84,3 +120,8 @@ class Evaluator:
 def faulty(name: str, clauses: Iterable[str]) -> InputError:
     """One error for an evaluator, from clauses such as "needs a rubric."."""
     return InputError(*(f"Evaluator {name!r} {clause}" for clause in clauses))
+
+
+def _wanted(annotation: Any) -> str:
+    written = re.sub(r"^Optional\[(.*)\]$", r"\1", ANNOTATION_NOISE.sub("", str(annotation)))
+    return next((kind for kind, pattern in ANNOTATIONS.items() if pattern.fullmatch(written)), "")

@@ -22,6 +22,7 @@ class Spec:
     threshold: float | None = None  # the default pass mark, which itself passes
     threshold_parameter: str | None = None  # None where the verdict is yes or no
     required_parameters: Sequence[str] = ()
+    other_parameters: Sequence[str] = ()  # optional, and with no default
     defaults: Mapping[str, Any] = field(default_factory=dict)  # parameters that `define` fills in
     example: Mapping[str, Any] = field(default_factory=dict)  # parameters that the form offers, where none is usual
     code: str = ""  # "module:Class" under evalkit.evaluators, if plain code scores it on this machine
@@ -31,6 +32,10 @@ class Spec:
     tool_results_are_context: bool = False  # an agent's tool results may stand in for the context
     empty_context_fails: bool = False  # an empty list of passages is a failure, not a row to skip
     reads_tool_calls: bool = False  # it needs an agent's whole output, not only its text
+    needs_recorded_calls: bool = False  # it would take plain text for an answer that called no tool
+    reads_whole_exchange: bool = False  # it sees the system prompt, history and tool calls of other columns too
+    may_be_empty: Sequence[str] = ()  # inputs for which an empty list is something to judge
+    may_be_blank: Sequence[str] = ()  # inputs without which a row is the evaluator's error, and is not skipped
     reads_source: bool = False  # its inputs are the columns that its `source` parameter names
     counts_words: bool = False  # Foundry finds its words at spaces, which Japanese and Chinese lack
 

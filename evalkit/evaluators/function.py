@@ -27,7 +27,7 @@ class FunctionEvaluator(Evaluator):
     """The user's function as an evaluator. It can still be called as the function itself."""
 
     judge = "function"
-    quick = False
+    quick, verbatim = False, True
 
     def __init__(
         self, function: Callable[..., Any], spec: Spec, declared_version: int | str | None, concurrency: int

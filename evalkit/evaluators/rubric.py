@@ -2,7 +2,6 @@
 
 import functools
 import json
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -11,7 +10,9 @@ from typing import Any
 from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Malformed
-from evalkit.dataset.conversation import exchange
+from evalkit.dataset.conversation import answer_parts, as_turns, read, tool_calls
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_messages_split
+from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.errors import InputError
@@ -57,7 +58,7 @@ def _problem(parameters: Mapping[str, Any]) -> str | None:
 class Rubric(Evaluator):
     """A chat model that grades by a rubric: the user's own words, or the file of a built-in evaluator."""
 
-    quick, cached, remote = False, True, True
+    quick, cached, remote, verbatim = False, True, True, True
     client: Client  # lent by the backend while it scores, so that one limit paces all rubrics
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any], model: ChatJudge) -> None:
@@ -72,8 +73,11 @@ class Rubric(Evaluator):
         self.low, self.high = map(int, spec.scale or ())
         self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
 
+    def wants(self, name: str) -> str:
+        return "text"
+
     def read(self, inputs: Inputs) -> Inputs:
-        return exchange(inputs)
+        return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
 
     async def score(self, /, **inputs: Any) -> Verdict:
         text, model = await self.client.complete(self.messages(inputs), self.reply_format)
@@ -105,7 +109,7 @@ class Rubric(Evaluator):
 
     def _verdict(self, reply: str) -> Verdict:
         """Only a whole reply counts: JSON picked out of prose could be the judge quoting the row."""
-        bare = re.sub(r"\A\s*<think>.*?</think>", "", reply, flags=re.S).strip()
+        bare = reply.strip() if reply.lstrip().startswith(("{", "`")) else split_reasoning(reply)[1].strip()
         try:
             found = json.loads(bare.removeprefix("```json").strip("`"), strict=False)
             reason, score = found["reason"], found["score"]
@@ -114,6 +118,18 @@ class Rubric(Evaluator):
         if isinstance(score, bool) or score not in range(self.low, self.high + 1) or not isinstance(reason, str):
             raise Malformed(f"The judge gave {score!r:.40}, not a score from {self.low} to {self.high} with a reason.")
         return Verdict(float(score), reason=reason)
+
+
+def _for_the_judge(name: str, value: Any) -> Any:
+    if name == "context":
+        return passages(value) or [NOTHING_RETRIEVED]
+    if name == "tool_calls" and not read(value) and (calls := tool_calls(value)):
+        return as_turns(calls)
+    parts = answer_parts(value) if name == "response" else read(value, "user" if name == "query" else "assistant")
+    turns = as_turns(parts)
+    if name != "ground_truth" and (len(turns) > 1 or any("tool_calls" in turn for turn in turns)):
+        return turns
+    return as_text(name, value, verbatim=True) if parts or name in ("query", "response", "ground_truth") else value
 
 
 def _parts(name: str, value: Any) -> list[str]:

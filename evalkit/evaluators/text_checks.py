@@ -1,13 +1,14 @@
-"""Yes-or-no checks on text: `regex_match` and the `string_check` grader."""
+"""Yes-or-no checks on text: `regex_match`, `label_match` and the `string_check` grader."""
 
+import itertools
 import operator
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from evalkit.dataset.conversation import said
-from evalkit.dataset.slots import fill
+from evalkit.dataset.inputs import as_text, label, references, with_spellings
+from evalkit.dataset.slots import fill, references_in
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
@@ -22,22 +23,38 @@ OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
 
 
 class StringCheck(Evaluator):
+    verbatim = True
+
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         super().__init__(spec, parameters)
         self.operation = self._one_of("operation", OPERATIONS)
 
-    def read(self, inputs: Inputs) -> Inputs:
-        """The two templates, filled from the row."""
-        texts = {reference: said(value) for reference, value in inputs.items()}
-        return {name: fill(str(self.parameters[name]), texts) for name in ("input", "reference")}
+    def wants(self, name: str) -> str:
+        return "text"
 
-    def score(self, input: str, reference: str) -> Verdict:
+    def read(self, inputs: Inputs) -> Inputs:
+        """The two templates, filled from the row: the reference once for each acceptable answer."""
+        texts = {slot: as_text(slot, value, verbatim=True) for slot, value in inputs.items()}
+        text, template = fill(str(self.parameters["input"]), texts), str(self.parameters["reference"])
+        slots = [slot for slot in dict.fromkeys(references_in(template)) if slot in inputs]
+        choices = [with_spellings(references(inputs[slot], verbatim=True)) or [texts[slot]] for slot in slots]
+        if text.lstrip().startswith("["):  # the answer is a list itself
+            choices = [
+                [*each, inputs[slot]] if isinstance(inputs[slot], str) else each
+                for slot, each in zip(slots, choices, strict=True)
+            ]
+        filled = [fill(template, dict(zip(slots, each, strict=True))) for each in itertools.product(*choices)]
+        return {"input": text, "acceptable": filled}
+
+    def score(self, input: str, acceptable: list[str]) -> Verdict:
         holds, yes, no = OPERATIONS[self.operation]
-        passed = holds(input, reference)
+        passed = (all if self.operation == "ne" else any)(holds(input, reference) for reference in acceptable)
         return Verdict(passed=passed, reason=f"The text {yes if passed else no} the reference.")
 
 
 class RegexMatch(Evaluator):
+    verbatim = True
+
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         super().__init__(spec, parameters)
         given = parameters["patterns"]
@@ -57,3 +74,12 @@ class RegexMatch(Evaluator):
             if re.search(pattern.replace(REFERENCE, re.escape(ground_truth)), response):
                 return Verdict(passed=True, reason=f"The answer matches {pattern}")
         return Verdict(passed=False, reason="No pattern matches the answer.")
+
+
+class LabelMatch(Evaluator):
+    def score(self, response: str, ground_truth: str) -> Verdict:
+        given, expected = label(response), label(ground_truth)
+        passed = given.replace(" ", "") == expected.replace(" ", "")
+        reason = f"The label is {given!r:.80}" + ("." if passed else f", and not {expected!r:.80}.")
+        labels = {"expected_label": expected, "given_label": expected if passed else given[:80]}
+        return Verdict(passed=passed, reason=reason, details=labels)

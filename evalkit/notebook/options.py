@@ -48,11 +48,12 @@ class DataOptions(Options):
     data: str = option("sample:v2", "a file of questions and answers, or the bundled sample:v1 or sample:v2")
     encoding: str = option("", "the file's encoding; empty detects it", "--encoding NAME")
     sheet: str = option("", "the sheet of a workbook", "--sheet NAME")
+    turns: str = option("", "of a conversation, score the last answered turn, each, or the whole", "--turns WHICH")
 
     def dataset(self) -> "ek.Dataset":
         """The data, read from its file."""
         load = _load_once if SHARED_KERNEL in os.environ else load_data
-        return load(self.data, self.encoding, self.sheet)
+        return load(self.data, self.encoding, self.sheet, self.turns)
 
 
 @dataclass(frozen=True)
@@ -180,10 +181,10 @@ def bundled(folder: str) -> Path:
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / folder
 
 
-def load_data(data: str, encoding: str = "", sheet: str = "") -> "ek.Dataset":
+def load_data(data: str, encoding: str = "", sheet: str = "", turns: str = "") -> "ek.Dataset":
     """A file, or the bundled "sample:v1" or "sample:v2"."""
     path = bundled("data") / SAMPLES[data] if data in SAMPLES else data
-    return ek.load(path, encoding=encoding or None, sheet=sheet or None)
+    return ek.load(path, encoding=encoding or None, sheet=sheet or None, turns=turns or None)
 
 
 _load_once = functools.lru_cache(maxsize=1)(load_data)

@@ -9,6 +9,7 @@ from typing import Any
 from evalkit.backends.local.backend import Local
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.strict import strict_json
+from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
@@ -154,7 +155,7 @@ def _draft(
     _refuse_non_dicts(mapping=mapping, thresholds=thresholds, parameters=parameters)
     if isinstance(evaluators, str):
         evaluators = evaluators.split(",")
-    draft = Draft(data, mapping or {}, needs_answers)
+    draft = Draft(arranged(data, mapping), mapping or {}, needs_answers)
     draft.add([evaluators] if callable(evaluators) else evaluators, thresholds or {}, parameters or {})
     name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
     made = Definition(name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions)

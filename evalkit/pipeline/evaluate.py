@@ -16,7 +16,7 @@ from evalkit.display.progress import Progress, progress_bar
 from evalkit.evaluators.base import Evaluator
 from evalkit.files import AnyPath
 from evalkit.pipeline.define import Definition, backend_or_default, checked
-from evalkit.pipeline.staleness import Key, by_replaced_models, unversioned
+from evalkit.pipeline.staleness import Key, by_replaced_models, graded_as_written, unversioned
 from evalkit.planning.check import Check
 from evalkit.planning.infer import Wanted
 from evalkit.planning.plan import Backend, Job
@@ -61,6 +61,9 @@ def carry_out(
     stop = stop or Event()
     folder.refuse_other_run(_as_before_upgrade(check, folder) or manifest, overwrite, check.data.source)
     with folder.locked():
+        if (held := folder.manifest()) and held.graded_as_written and held.data_hash == manifest.data_hash:
+            folder.forget(graded_as_written(check))
+            folder.save_manifest(replace(held, graded_as_written=False))
         if before := _as_before_upgrade(check, folder):
             upgraded = {old.name for old, new in zip(before.measures, manifest.measures, strict=True) if old != new}
             folder.forget({key for key in folder.results() if key[1] in upgraded})

@@ -20,16 +20,21 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.conversation import as_chat, read
 from evalkit.dataset.fields import from_conversation, with_answer_in_conversation
+from evalkit.dataset.inputs import as_text
+from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import SLOT, fill, slot
 from evalkit.dataset.strict import characters, digest, strict_json
-from evalkit.dataset.values import is_blank, passages, text, transcript
+from evalkit.dataset.turns import arranged, with_history
+from evalkit.dataset.values import is_blank
 from evalkit.display.progress import progress_bar
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.fingerprint import fingerprint, running
 from evalkit.evaluators.function import parameters_of
 from evalkit.files import AnyPath, user_path
+from evalkit.planning.columns import REFERENCES
 from evalkit.privacy import describe
 from evalkit.store.cache import Cache
 from evalkit.store.records import Usage
@@ -60,9 +65,9 @@ def generate(
     A chat model's answers are reused while the same model answers. A function may have changed in ways that its code
     does not show, so it is asked every row again, unless it has a `version` or `resume` goes on from its last call.
     """
-    data = load(data)
+    data = arranged(load(data), mapping)
     _refuse_misuse(source, prompt, out, max_concurrency)
-    roles = data.roles | {role: data.field(name) for role, name in (mapping or {}).items()}
+    roles = data.roles_with({role: data.field(name) for role, name in (mapping or {}).items()})
     requests = _chats(data, roles, prompt) if isinstance(source, ChatJudge) else _arguments(data, roles, source)
 
     with closing(Cache(cache)) as store, running([] if isinstance(source, ChatJudge) else [source]):
@@ -209,11 +214,15 @@ def _refuse_misuse(source: Any, prompt: Any, out: Any, most: Any) -> None:
 
 def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> Dataset:
     given = [answer if isinstance(answer, dict) else {"response": answer} for answer in answers]
-    stale = ["tool_calls"] if roles.get("tool_calls") in data.columns else []  # they belong to the old answers
+    stale = ["tool_calls"] if "tool_calls" in roles else []  # they belong to the old answers
+    references = [roles[role] for role in (*REFERENCES, "reference_contexts") if role in roles]
     for name in dict.fromkeys([*(name for columns in given for name in columns), *stale]):
+        if name != "response" and roles.get(name, name) in references:
+            continue
         values = ["" if columns["response"] is None else columns.get(name) for columns in given]
-        # Into the old values' column, so that they cannot be scored in place of the new ones.
-        data = data.with_column(roles[name] if roles.get(name) in data.columns else name, values)
+        # Into the old values' field, so that they cannot be scored in place of the new ones.
+        choices = [roles.get(name, name), name, "generated_answer"]
+        data = data.with_column(next(column for column in choices if column not in references), values)
     rows = [
         with_answer_in_conversation(row, columns["response"]) for row, columns in zip(data.rows, given, strict=True)
     ]
@@ -223,9 +232,10 @@ def _with_answers(data: Dataset, roles: dict[str, str], answers: list[Any]) -> D
 def _values(data: Dataset, roles: dict[str, str], names: list[str]) -> list[dict[str, Any]]:
     fields = {name: roles.get(name) or data.field(name, "Name one with mapping=.") for name in names}
     rows = [{name: data.value(at, found) for name, found in fields.items()} for at in range(len(data))]
-    for name in (name for name, found in fields.items() if found == roles.get("messages")):
-        for row, source in zip(rows, data.rows, strict=True):  # the old answer is no part of the question
-            row[name] = from_conversation(source).get("query") or row[name]
+    for row, source in zip(rows, data.rows, strict=True):
+        derived = from_conversation(source)
+        for name in [name for name in row if derived and messages_in(row[name]) == derived["messages"]]:
+            row[name] = derived.get("query") or row[name]  # the old answer is no part of the question
     if blank := [data.where(at) for at, row in enumerate(rows) if all(map(is_blank, row.values()))]:
         raise InputError(f"There is nothing to answer on {listed(blank)}: {' and '.join(fields.values())} is empty.")
     return rows
@@ -249,9 +259,8 @@ def _chats(data: Dataset, roles: dict[str, str], prompt: str | None) -> list[Any
         if name in roles or data.find_field(name):
             raise InputError(f"The prompt holds {{{name}}}. A slot takes two braces: {slot(name)}.")
     chats = []
-    for row in _values(data, roles, ["query"]):
-        turns = [{"role": turn["role"], "content": turn["text"]} for turn in transcript(row["query"]) if "text" in turn]
-        turns = turns or [{"role": "user", "content": text(row["query"])}]
+    for row, asked in zip(data.rows, _values(data, roles, ["query"]), strict=True):
+        turns = as_chat(read(with_history(row | {roles.get("query", "query"): asked["query"]}, roles)))
         if prompt:
             turns = [{"role": "system", "content": prompt}, *(turn for turn in turns if turn["role"] != "system")]
         chats.append(turns)
@@ -259,5 +268,5 @@ def _chats(data: Dataset, roles: dict[str, str], prompt: str | None) -> list[Any
 
 
 def _filled(prompt: str, row: dict[str, Any]) -> str:
-    texts = {name: "\n\n".join(passages(value)) if name == "context" else text(value) for name, value in row.items()}
+    texts = {name: as_text(name, value, verbatim=True) for name, value in row.items()}
     return fill(prompt, texts | {f"item.{name}": words for name, words in texts.items()})

@@ -2,6 +2,8 @@
 
 from collections.abc import Collection, Mapping, Set
 
+from evalkit.dataset.fields import role_of
+from evalkit.dataset.inputs import GRADED, reads_as_written
 from evalkit.planning.check import Check
 from evalkit.store.records import Result
 
@@ -32,4 +34,15 @@ def by_replaced_models(results: Results, serving: Mapping[str, Set[str]]) -> set
         key
         for key, result in results.items()
         if result.model and serving.get(result.evaluator) and result.model not in serving[result.evaluator]
+    }
+
+
+def graded_as_written(check: Check) -> set[Key]:
+    """The results that a folder of format 1 got by grading reasoning, a list or a wrapper as text."""
+    decided = {(result.row_id, result.evaluator) for result in check.decided}  # these cost nothing to redo
+    return decided | {
+        (task.row_id, task.step.measure.name)
+        for task in check.tasks
+        if not all(reads_as_written(value) for name, value in task.inputs.items() if role_of(name) in GRADED)
+        or task.inputs.get("context") in ([], "[]")
     }

@@ -5,20 +5,21 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalkit.dataset import Dataset
+from evalkit.dataset.conversation import as_azure, has_tool_results, tool_calls
+from evalkit.dataset.fields import field_value
+from evalkit.dataset.inputs import is_no_answer, passages, references, words
+from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import references_in
-from evalkit.dataset.values import (
-    is_blank,
-    is_no_answer,
-    passages,
-    structured,
-    tool_results,
-)
+from evalkit.dataset.turns import with_history
+from evalkit.dataset.values import is_blank, structured
 from evalkit.display.wording import listed
 from evalkit.errors import InputError, gathered
 from evalkit.evaluators.catalogue import Spec
-from evalkit.planning.columns import TEXT_ROLES, answers_hold_tool_results, no_column
+from evalkit.evaluators.ranking import has_none_relevant
+from evalkit.planning.columns import REFERENCES, TEXT_ROLES, answers_hold_tool_results, no_column
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Backend, Step, Task
+from evalkit.planning.readability import misreadings
 from evalkit.store.records import Measure, Result
 
 ANSWER = "sample.output_text"
@@ -31,25 +32,47 @@ class Binding:
     required: list[str]  # a row without one of these inputs is skipped
     answers: list[str]  # the inputs that hold the answer under test
     notes: list[str] = field(default_factory=list)
-    reference: str | None = None  # the field of the reference answer
+    roles: Mapping[str, str] = field(default_factory=dict)
 
     def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
         step, spec = self.step, self.step.criterion.spec
         values = {name: data.value(index, found) for name, found in step.fields.items()}
-        inputs = {name: value for name, value in values.items() if _is_given(name, value, spec)}
+        inputs = {name: value for name, value in values.items() if self._is_given(name, value)}
+        if spec.reads_whole_exchange and "query" in inputs and not step.generated:
+            inputs |= _whole_exchange(data.rows[index], inputs, self.roles)
         lacking = [name for name in self.required if name not in inputs and name not in self.answers]
-        unanswered = any(is_no_answer(inputs.get(name)) for name in self.answers) and not inputs.get("tool_calls")
+        unanswered = any(self._is_unanswered(name, inputs) for name in self.answers) and not inputs.get("tool_calls")
         # A system that failed may leave its context blank too, and skipping such a row would hide the failure.
-        if unanswered and self.reference not in [step.fields[name] for name in lacking]:
+        if unanswered and not any(self._is_reference(name) for name in lacking):
             return step.no_answer(row_id)
-        if spec.empty_context_fails and lacking == ["context"] and structured(values["context"]) == []:
-            return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
         if lacking:
             return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
+        if spec.empty_context_fails and not passages(inputs["context"]):
+            return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
         relies_on_tools = spec.tool_results_are_context and "context" not in inputs and not step.generated
-        if relies_on_tools and not tool_results(inputs.get("response") or inputs.get("messages")):
+        if relies_on_tools and not has_tool_results(inputs.get("response") or inputs.get("messages")):
             return step.no_evidence(row_id)
         return Task(row_id, data.where(index), step, inputs)
+
+    def _is_reference(self, name: str) -> bool:
+        return name in REFERENCES or self.step.fields[name] == self.roles.get("ground_truth")
+
+    def _is_unanswered(self, name: str, inputs: Mapping[str, Any]) -> bool:
+        if name in self.step.criterion.spec.may_be_empty:
+            return name not in inputs
+        return is_no_answer(inputs.get(name))
+
+    def _is_given(self, name: str, value: Any) -> bool:
+        spec, parsed = self.step.criterion.spec, structured(value)
+        if not isinstance(parsed, list | dict):
+            return not is_blank(value)
+        if name == "context" or name in spec.may_be_empty:  # an empty list of passages: nothing was retrieved
+            return True
+        if spec.kind == "function" and name not in TEXT_ROLES:  # no tool calls, say, is something to judge
+            return True
+        if name == "relevant_ids":
+            return not has_none_relevant(parsed)
+        return bool(references(value)) if self._is_reference(name) else not is_blank(value)
 
 
 def bind(
@@ -70,10 +93,11 @@ def bind(
         found = data.find_field(asked) or (answer if reference == ANSWER else None)
         is_answer = (
             name in ("response", "item.response")
+            or (name == "retrieved_ids" and name in spec.may_be_empty)
             or reference == ANSWER
             or (name not in TEXT_ROLES and found is not None and found == answer)
         )
-        if target and (is_answer or reference.startswith("sample.")):
+        if target and ((is_answer and name != "retrieved_ids") or reference.startswith("sample.")):
             generated[name] = reference if reference.startswith("sample.") else ANSWER
         elif found:
             fields[name] = found
@@ -103,8 +127,11 @@ def bind(
 
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
     required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
+    required = [name for name in required if name not in spec.may_be_blank]
     step = Step(criterion, measure_of(criterion, assigned), fields, generated, assigned.evaluator)
-    return Binding(step, required, answers, notes, roles.get("ground_truth"))
+    if problems := list(misreadings(step, data, roles)):
+        raise InputError(*problems)
+    return Binding(step, required, answers, notes, roles)
 
 
 def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
@@ -137,6 +164,9 @@ def _references(
         for name in spec.needs[0]:
             if found := roles.get(name) or data.find_field(name):
                 references.setdefault(name, f"item.{found}")
+    if data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
+        del references["messages"]
+        references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
     for found in references_in(target):
         references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
     # An agent's text alone shows neither its tool calls nor their results.
@@ -162,8 +192,12 @@ def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
     )
 
 
-def _is_given(name: str, value: Any, spec: Spec) -> bool:
-    if name == "context":
-        return bool(passages(value))  # a CSV writes none as "[]"
-    # To a function an empty list, of tool calls say, is something to judge.
-    return not is_blank(value) or (value == [] and spec.kind == "function" and name not in TEXT_ROLES)
+def _whole_exchange(row: dict[str, Any], inputs: Mapping[str, Any], roles: Mapping[str, str]) -> dict[str, Any]:
+    """The query and the response as messages, where other columns hold a system prompt, history or tool calls."""
+    asked, response = with_history(row, roles), inputs.get("response")
+    found = {"query": asked} if len(asked) > max(1, len(messages_in(inputs["query"]))) else {}
+    calls = tool_calls(field_value(row, roles["tool_calls"])) if "tool_calls" in roles else []
+    if calls and not tool_calls(response):
+        said = messages_in(response) or [{"role": "assistant", "content": words(response, verbatim=True)}]
+        found["response"] = [*as_azure(calls), *said]
+    return found

@@ -6,14 +6,16 @@ from dataclasses import dataclass
 from typing import Any
 
 from evalkit.dataset import Dataset
+from evalkit.dataset.fields import role_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.strict import digest
+from evalkit.dataset.turns import arranged, cluster_column, unscored_turns
 from evalkit.display import blocks
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError, gathered
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.planning.binding import Binding, Target, bind
-from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES
+from evalkit.planning.columns import RECORDED_ROLES, REFERENCES, TEXT_ROLES
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.plan import Backend, Review, Step, Task
 from evalkit.planning.schema import schema_problems
@@ -94,6 +96,7 @@ def check_body(
     if not body["testing_criteria"] and not problems:
         problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
 
+    data = arranged(data, _mapping(body))
     target = backend.target if backend else _supposed_target(body, data)
     roles, bindings = _roles(body, data, problems), []
     for entry in body["testing_criteria"]:
@@ -111,6 +114,7 @@ def check_body(
     # Ordered by a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one.
     chosen = sorted(sorted(ids, key=digest)[:sample]) if sample and sample < len(ids) else None
     notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
+    notes += unscored_turns(data, roles)
     tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
     if chosen:
         wanted = set(chosen)
@@ -129,22 +133,30 @@ def _supposed_target(body: Mapping[str, Any], data: Dataset) -> Target:
     return {"type": "azure_ai_agent"} if reads_sample and "response" not in data.candidates else None
 
 
-def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
-    """The field for each role: as the user mapped it, else as the first criterion reads it, else by its name."""
-    roles = dict(data.roles)
+def _mapping(body: Mapping[str, Any]) -> dict[str, str]:
+    """The column for each input: as the user mapped it, else as the first criterion reads it."""
+    mapping: dict[str, str] = {}
     for entry in reversed(body["testing_criteria"]):
         match entry:
-            case {"data_mapping": dict(mapping)}:
-                read = [(role, found) for role in TEXT_ROLES for found in references_in(mapping.get(role))]
-                fields = {role: data.find_field(reference.removeprefix("item.")) for role, reference in read}
-                roles |= {role: field for role, field in fields.items() if field}
-    for role in RECORDED_ROLES:
-        if column := body.get("metadata", {}).get(f"{role}_column"):
-            if found := data.find_field(column):
-                roles[role] = found
-            else:
-                problems.append(f"{role} is mapped to {column!r}, but {data.lacks(column)}")
-    return roles
+            case {"data_mapping": dict(templates)}:
+                read = [(role, found) for role in templates for found in references_in(templates[role])]
+                mapping |= {role: found.removeprefix("item.") for role, found in read}
+            case {"reference": template}:  # a grader's
+                names = [found.removeprefix("item.") for found in references_in(template)]
+                mapping |= {role: name for name in names if (role := role_of(name)) == "ground_truth"}
+    metadata = body.get("metadata", {})
+    return mapping | {role: column for role in RECORDED_ROLES if (column := metadata.get(f"{role}_column"))}
+
+
+def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
+    """The field for each role: as it is mapped, else by its name."""
+    roles = dict(data.sure_roles)
+    for role, column in _mapping(body).items():
+        if (found := data.find_field(column)) and role in (*TEXT_ROLES, *RECORDED_ROLES, *REFERENCES, "retrieved_ids"):
+            roles[role] = found
+        elif f"{role}_column" in body.get("metadata", {}):
+            problems.append(f"{role} is mapped to {column!r}, but {data.lacks(column)}")
+    return roles | ({"cluster": column} if (column := cluster_column(data) or "") else {})
 
 
 def _sort_rows(

@@ -3,12 +3,14 @@
 from collections.abc import Collection, Mapping
 
 from evalkit.dataset import Dataset
-from evalkit.dataset.values import tool_results
+from evalkit.dataset.conversation import has_tool_results
+from evalkit.dataset.turns import unanswered
 from evalkit.display.wording import did_you_mean, listed
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
-# Row ids, targets and the rule for empty answers need these even where no criterion names them.
-RECORDED_ROLES = ("id", "query", "response")
+REFERENCES = ("ground_truth", "relevant_ids", "expected_tool_calls")  # what an answer is held against
+# These can matter where no criterion names them: to row ids, targets, empty answers and whole conversations.
+RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls")
 NO_ANSWERS = (
     " If the file has only questions, fill in the answers with ek.generate(data, ...), "
     "or have ek.Foundry(target=...) generate them."
@@ -32,7 +34,9 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
         fault = f"needs a {role}, and {data.name} has several: {listed(candidates)}."
     else:
         fault = f"needs a {role}, but {data.lacks(role)}"
-    fault = f"Evaluator {evaluator!r} {fault}" + (NO_ANSWERS if role == "response" and not candidates else "")
+    fault = f"Evaluator {evaluator!r} {fault}"
+    if role == "response" and not candidates:
+        fault += NO_ANSWERS + "".join(f" {problem}" for problem in unanswered(data, "response"))
     problem = UnmappedInput(f"{fault} Map one with {how}.")
     problem.fault = fault
     return problem
@@ -52,4 +56,4 @@ def recorded(mapping: Mapping[str, str]) -> dict[str, str]:
 
 def answers_hold_tool_results(data: Dataset, field: str | None) -> bool:
     """An agent's answer can carry its own evidence, which stands in for a context."""
-    return field is not None and any(map(tool_results, data.values(field)))
+    return field is not None and any(map(has_tool_results, data.values(field)))

@@ -97,6 +97,9 @@ def spec_of(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Spec:
     spec = builtins().get(name.removeprefix("builtin.")) if name.startswith("builtin.") else None
     if spec and spec.kind == "grader" and "range" in parameters:
         return replace(spec, scale=_declared_scale(body["name"], parameters["range"]))
+    if spec and "scale" in spec.defaults and "scale" in parameters:
+        scale = _declared_scale(body["name"], parameters["scale"])
+        return replace(spec, scale=scale, threshold=(scale[0] + scale[1]) / 2)
     return spec or Spec(name, "unknown", threshold_parameter="threshold")
 
 
@@ -144,6 +147,10 @@ def _parameter_problems(criterion: Criterion) -> Iterator[str]:
         misnamed = difflib.get_close_matches(key, ["threshold"], cutoff=0.85)
         if key != spec.threshold_parameter and (misnamed or spec.kind == "function"):
             yield f"takes no parameter {key!r}. Its pass mark is {spec.threshold_parameter!r}."
+    known = [*spec.defaults, *spec.required_parameters, *spec.other_parameters, spec.threshold_parameter]
+    for key in criterion.parameters if spec.code and not spec.on_foundry else ():
+        if key not in known:
+            yield f"takes no parameter {key!r}.{did_you_mean(key, list(filter(None, known)))}"
     yield from threshold_problems(criterion)
 
 

@@ -36,7 +36,7 @@ class Draft:
     criteria: list[dict[str, Any]] = field(default_factory=list)
     functions: dict[str, FunctionEvaluator] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
-    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, "id"})  # what a mapping may name
+    inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, *RECORDED_ROLES})  # what a mapping may name
     read: list[str] = field(default_factory=list)  # the criteria's references, such as "item.query"
 
     def add(self, evaluators: Iterable[Wanted], thresholds: Mapping[str, float], parameters: Mapping[str, Any]) -> None:
@@ -117,7 +117,8 @@ class Draft:
         needs_evidence = spec.tool_results_are_context and not self._field("context")
         if needs_evidence and answers_hold_tool_results(self.data, self._field("response")):
             required = ("query", "response")
-        return self._templates(name, required, spec.optional)
+        has_calls = spec.needs_recorded_calls and self._field("tool_calls")
+        return self._templates(name, required, [role for role in spec.optional if self._field(role) or not has_calls])
 
     def _templates(self, name: str, required: Iterable[str], optional: Iterable[str]) -> dict[str, str]:
         templates, problems = {}, []
@@ -174,7 +175,7 @@ def adjust(
         if entry["type"] in GRADERS:
             entry |= repointed(entry, {f"item.{role}": f"item.{column}" for role, column in mapping.items()})
         for role, column in mapping.items():
-            if role in criterion.references or role in criterion.spec.inputs:
+            if role in criterion.references or (role in criterion.spec.inputs and role != "messages"):
                 renamed[criterion.references.get(role, role).removeprefix("item.")] = column
                 entry.setdefault("data_mapping", {})[role] = slot(f"item.{column}")
     schema = body["data_source_config"].get("item_schema", {})

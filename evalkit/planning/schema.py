@@ -9,6 +9,7 @@ import jsonschema_rs
 from evalkit.dataset import Dataset
 from evalkit.dataset.values import is_blank
 from evalkit.display.wording import listed
+from evalkit.evaluators.structures import refuse_to_fetch
 
 JSON_TYPES = {str: "string", bool: "boolean", int: "number", float: "number", list: "array", dict: "object"}
 
@@ -47,7 +48,7 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
     rules = {key: value for key, value in schema.items() if key != "required"}
     try:
         jsonschema_rs.meta.validate(dict(schema))
-        validator = jsonschema_rs.validator_for(rules, retriever=_refuse_to_fetch)
+        validator = jsonschema_rs.validator_for(rules, retriever=refuse_to_fetch)
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return [f"item_schema is not a valid JSON Schema: {getattr(error, 'message', error)}."]
 
@@ -78,7 +79,3 @@ def _describe(fault: Any) -> str:
         wanted = " or ".join(fault.kind.types)
         return f"column {column!r} holds a JSON {found} where the schema says {wanted}. Change the value or the schema"
     return f"column {column!r} breaks the schema's {fault.schema_path[-1]!r} rule"
-
-
-def _refuse_to_fetch(address: str) -> Any:
-    raise ValueError(f"it refers to {address}, and evalkit fetches nothing; put that schema inline")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from evalkit.comparison.compare import Comparison, compare
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
-from evalkit.dataset.values import is_no_answer
+from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, Names, counted
 from evalkit.errors import GateError, InputError, ServiceError
@@ -107,9 +107,11 @@ class Report(blocks.Shown):
         return tables.pass_rates(self.summary, self.run.judges, self.run.lost())
 
     def distributions(self) -> blocks.Block:
-        """A histogram of each evaluator's scores, over the baseline's."""
+        """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""
         earlier = self.baseline.by_evaluator if self.baseline else {}
-        return charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
+        drawn = charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
+        tables = sections.confusions(self.run)
+        return blocks.card(parts=[drawn, *tables]) if tables else drawn
 
     def change(self) -> blocks.Block:
         """Each evaluator's change from the baseline."""

@@ -1,19 +1,34 @@
 """Rows with their text, scores and reasons."""
 
 import difflib
+import itertools
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
 from typing import Any
 
 import regex
 
-from evalkit.dataset.values import UNSPACED, passages, text, tool_calls
+from evalkit.dataset.conversation import answer_parts, read, tool_calls
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, words
+from evalkit.dataset.shapes import Part, split_reasoning
+from evalkit.dataset.values import UNSPACED, structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table
 from evalkit.store.records import Result
 
-LABELS = {"query": "question", "response": "answer", "context": "context", "ground_truth": "reference answer"}
+REFERENCES = {
+    "context": "context",
+    "ground_truth": "reference answer",
+    "tool_calls": "tool calls",
+    "expected_tool_calls": "expected calls",
+    "retrieved_ids": "retrieved",
+    "relevant_ids": "relevant",
+}
+LABELS = {"query": "question", "response": "answer", **REFERENCES}
+SHOWN_STEPS = 4  # an answer with more parts than this is folded, but for its end
+Cut = Callable[..., str]  # from text, and the parts of it to mark, to HTML
 CELL_LIMITS = (6000, 1500, 500, 200, 80)  # characters; the first at which a table fits its size is used
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 
@@ -48,16 +63,20 @@ def row_table(rows: Sequence[RowView], most_bytes: int, kind: str = "") -> tuple
 
 def whole_row(row: RowView) -> Block:
     """Everything about one row, uncut, with the baseline's answer beside the candidate's."""
-    response = _plain(row.texts.get("response"))
+
+    def uncut(value: str, marks: Iterable[str] = ()) -> str:
+        return _cut(value, None, marks)
+
+    response = words(row.texts.get("response"), verbatim=True)
     fields = [
-        _field(LABELS["query"], escape(_plain(row.texts.get("query")))),
-        _field(LABELS["response"], _cut(response, None, _unsupported(row))),
+        _field(LABELS["query"], _question(row.texts.get("query"), uncut)),
+        _field(LABELS["response"], _answer(row.texts.get("response"), uncut, _unsupported(row))),
         *(_field(label, escape(reference)) for label, reference in _references(row).items()),
     ]
     style = "white-space:pre-wrap;overflow-wrap:anywhere;margin-bottom:8px"
     parts = [Block(f'<div style="{style}">{"".join(fields)}</div>', "")]
     if row.baseline_results:
-        old, new = word_diff(_plain(row.baseline_answer), response)
+        old, new = word_diff(words(row.baseline_answer, verbatim=True), response)
         parts.append(table([{"baseline answer": Block(old, old), "candidate answer": Block(new, new)}]))
     before = {result.evaluator: _verdict(result) for result in row.baseline_results}
     scores = []
@@ -89,13 +108,13 @@ def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]
         return _cut(value, limit, marks)
 
     for row in rows:
-        question, response = _plain(row.texts.get("query")), _plain(row.texts.get("response"))
-        asked = cut(question)
+        question, response = (words(row.texts.get(role), role, verbatim=True) for role in ("query", "response"))
+        asked = _question(row.texts.get("query"), cut)
         for label, reference in _references(row).items():
-            asked += f"<details><summary>{label}</summary>{cut(reference)}</details>"
-        answer = f"<span>{cut(response, _unsupported(row))}</span>"
+            asked += _folded(label, cut(reference))
+        answer = _answer(row.texts.get("response"), cut, _unsupported(row))
         if row.baseline_results:
-            answer = _field("baseline", cut(_plain(row.baseline_answer))) + _field("candidate", answer)
+            answer = _field("baseline", _answer(row.baseline_answer, cut)) + _field("candidate", answer)
         groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
         line = {
             "row": Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
@@ -113,15 +132,61 @@ def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]
     return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}"), max(lengths) > limit
 
 
-def _plain(value: Any) -> str:
-    return text(value) or text(tool_calls(value) or None)
+def _question(value: Any, cut: Cut) -> str:
+    """The user's last turn, with what came before it folded away."""
+    parts = read(value, "user")
+    before = list(itertools.dropwhile(lambda part: part.role == "user", reversed(parts)))[::-1]
+    earlier = _folded("before this", "".join(_step(part, cut) for part in before)) if before else ""
+    return cut(words(value, "query", verbatim=True)) + earlier
+
+
+def _answer(value: Any, cut: Cut, marks: Iterable[str] = ()) -> str:
+    """Text as it is, and an agent's work step by step."""
+    parts = answer_parts(value)
+    if all(part.kind == "text" for part in parts) and len({part.role for part in parts}) < 2:
+        reasoning = split_reasoning(value)[0] if isinstance(value, str) else ""
+        thought = _folded("reasoning", cut(reasoning)) if reasoning else ""
+        return f"<span>{cut(words(value, verbatim=True), marks)}</span>{thought}"
+    steps = [_step(part, cut, marks) for part in parts]
+    if len(steps) <= SHOWN_STEPS:
+        return "".join(steps)
+    calls = Counter(part.name for part in parts if part.kind == "call")
+    tools = ", ".join(name if count == 1 else f"{name} ×{count}" for name, count in calls.items())
+    ending = [part for part in parts if (part.role, part.kind) == ("assistant", "text")][-1:]
+    summary = _field("called", cut(tools)) if tools else ""
+    last = "".join(_field("last said", cut(part.content, marks)) for part in ending)
+    return summary + last + _folded(f"all {len(steps)} steps", "".join(steps))
+
+
+def _step(part: Part, cut: Cut, marks: Iterable[str] = ()) -> str:
+    if part.kind == "call":
+        return _field("call", f"<code>{cut(_call(part))}</code>")
+    if part.kind == "text" and part.role != "system":
+        return _field(part.role, cut(part.content, marks))
+    return _folded(
+        "system prompt" if part.kind == "text" else part.kind, "" if part.kind == "media" else cut(text(part.content))
+    )
+
+
+def _call(call: Part) -> str:
+    return f"{call.name}({text(call.content or None)})"
+
+
+def _folded(label: str, content: str) -> str:
+    return f"<details><summary>{label}</summary>{content}</details>"
 
 
 def _references(row: RowView) -> dict[str, str]:
-    """The row's context and reference answer, by label, where it has them."""
-    context = "\n\n".join(passages(row.texts.get("context")))
-    texts = {"context": context, "ground_truth": _plain(row.texts.get("ground_truth"))}
-    return {LABELS[role]: words for role, words in texts.items() if words}
+    """What the answer was held against, by label, where the row has it."""
+    found = {}
+    for role in [role for role in REFERENCES if row.texts.get(role) is not None]:
+        value = row.texts[role]
+        if role.endswith("tool_calls"):
+            found[role] = "\n".join(map(_call, tool_calls(value))) or "none"
+        else:
+            is_empty = role == "context" and structured(value) == []
+            found[role] = NOTHING_RETRIEVED if is_empty else as_text(role, value, verbatim=True)
+    return {REFERENCES[role]: shown for role, shown in found.items() if shown}
 
 
 def _aside(content: str) -> str:

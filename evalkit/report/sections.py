@@ -9,11 +9,12 @@ import pandas as pd
 from evalkit.display.blocks import Block, badge, card, private, range_bar, replaceable, table
 from evalkit.display.tables import Lines, change_cells, percent, row_count, with_interval
 from evalkit.display.wording import Names, counted
+from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
-MOST_SLICES = 10
+MOST_SLICES, MOST_LABELS = 10, 15
 
 
 def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
@@ -39,6 +40,30 @@ def rates_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
         for line in shown.to_dict("records")
     ]
     return _slice_card(lines, len(slices))
+
+
+def confusions(run: Run) -> list[Block]:
+    """A table for each evaluator that compares labels."""
+    tables = {name: confusion(results, run.values("ground_truth")) for name, results in run.by_evaluator.items()}
+    return [_confusion_card(name, counts) for name, counts in tables.items() if counts is not None]
+
+
+def _confusion_card(evaluator: str, table_of_counts: pd.DataFrame) -> Block:
+    counts: dict[Any, dict[Any, int]] = table_of_counts.to_dict("index")
+    most_mistaken = sorted(counts, key=lambda label: counts[label][label] - sum(counts[label].values()))
+    shown = sorted(most_mistaken[:MOST_LABELS])
+    named = [label for label in table_of_counts.columns if label in (*shown, NO_ANSWER)]
+    lines = []
+    for label in shown:
+        given, rows = counts[label], sum(counts[label].values())
+        cells: dict[str, Any] = {name: given[name] or "" for name in named}
+        cells[label] = Block(f"<b>{given[label]}</b>", str(given[label]))
+        if len(named) < len(given):
+            cells["(other)"] = rows - sum(given[name] for name in named) or ""
+        lines.append({"expected ↓  given →": label, **cells, "(right)": percent(given[label] / rows)})
+    notes = [f"The {len(shown)} labels with the most mistakes are shown."] if len(shown) < len(counts) else []
+    whole = card(f"{evaluator}: which labels are confused?", [table(lines, kind="ek-confusion")], notes)
+    return Block(f'<div class="ek-text">{whole.html}</div>', whole.text)  # labels are row text
 
 
 def provenance(run: Run, baseline: Run | None, portal_link: bool) -> Block:

@@ -1,6 +1,7 @@
 """Results as DataFrames."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -8,11 +9,13 @@ import pandas as pd
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import BLANK, group_text
+from evalkit.dataset.inputs import label, references
 from evalkit.store.folder import RESULT_FIELDS
-from evalkit.store.records import Result
+from evalkit.store.records import SCORED, Result
 
 # A result's fields, without those that only the store needs.
 COLUMNS = [name for name in RESULT_FIELDS if name not in ("own_verdict", "other_metrics")]
+NO_ANSWER = "(no answer)"
 
 
 def long_frame(results: Iterable[Result]) -> pd.DataFrame:
@@ -54,3 +57,20 @@ def cluster_codes(groups: pd.Series) -> pd.Series:
     """A number for each cluster. A row with no value is a cluster of its own."""
     codes = pd.factorize(groups.where(groups != BLANK))[0]
     return pd.Series(np.where(codes < 0, -1 - np.arange(len(codes)), codes), index=groups.index)
+
+
+def confusion(results: pd.DataFrame, expected: Mapping[str, Any]) -> pd.DataFrame | None:
+    """Expected against given labels, if the results hold any. `expected` serves the rows that have no answer."""
+    scored = results.loc[results["outcome"].isin(SCORED), "details"]
+    if not any("given_label" in details for details in scored):
+        return None
+    pairs = [
+        (details["expected_label"], details["given_label"])
+        if "given_label" in details
+        else (label("".join(references(expected[str(row_id)])[:1])), NO_ANSWER)
+        for row_id, details in scored.items()
+    ]
+    lines = pd.DataFrame(pairs, columns=["expected", "given"])
+    table = pd.crosstab(lines["expected"], lines["given"])
+    others = table.sum().drop(table.index, errors="ignore").sort_values(ascending=False, kind="stable")
+    return table.reindex(columns=pd.Index([*table.index, *others.index], name="given"), fill_value=0)

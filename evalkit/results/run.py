@@ -12,6 +12,7 @@ import pandas as pd
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import field_value
 from evalkit.dataset.groups import slice_fields, with_objects_opened
+from evalkit.dataset.slots import references_in
 from evalkit.display import blocks, tables
 from evalkit.display.wording import counted
 from evalkit.errors import InputError
@@ -125,6 +126,14 @@ class Run(blocks.Shown):
         columns = [by] if isinstance(by, str) else by or self.slice_columns(cluster)
         return weak_spots(self.by_evaluator, self.measures, self.groups(columns), self.clusters(cluster))
 
+    def confusion(self, evaluator: str = "label_match") -> pd.DataFrame:
+        """How many rows of each expected label, down the side, were given each label, along the top."""
+        self.measure(evaluator)
+        table = frames.confusion(self.by_evaluator[evaluator], self.values("ground_truth"))
+        if table is None:
+            raise InputError(f"{evaluator!r} compared no labels. A confusion table is for label_match.")
+        return table
+
     def with_thresholds(self, thresholds: Mapping[str, float] | None = None, /, **more: float) -> Self:
         """The same scores under other pass marks. It makes no call and leaves the folder as it is."""
         moved = with_thresholds(self.measures, {**(thresholds or {}), **more})
@@ -166,14 +175,17 @@ class Run(blocks.Shown):
 
     @functools.cached_property
     def _slice_fields(self) -> list[str]:
-        return slice_fields(self.groupable.rows, self.manifest.roles.values())
+        mappings = [entry.get("data_mapping") or {} for entry in self.manifest.definition.get("testing_criteria", [])]
+        scores = [found.removeprefix("item.") for mapping in mappings for found in references_in(mapping.get("score"))]
+        return slice_fields(self.groupable.rows, [*self.manifest.roles.values(), *scores])
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
         return frames.groups_frame(self.groupable, self._ids, columns)
 
     def clusters(self, column: str | None) -> pd.Series | None:
-        """A number for each row, which rows share if they share a value of the column."""
+        """A number for each row, which rows share if they share a value of the column, or else a conversation."""
+        column = column or self.manifest.roles.get("cluster")
         return frames.cluster_codes(self.groups([column])[column]) if column else None
 
     @property

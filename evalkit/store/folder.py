@@ -45,6 +45,7 @@ class Manifest:
     notes: list[str] = dataclasses.field(default_factory=list)
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     sample: list[str] | None = None  # the ids tried so far; None for the whole data
+    graded_as_written: bool = False  # format 1 graded reasoning, lists and wrappers as text
 
 
 class RunFolder:
@@ -61,6 +62,7 @@ class RunFolder:
             if version == 1 and stored["backend"] == "Foundry":
                 for measure in stored["measures"]:
                     measure["safety"] = bool(FORMAT_1_SAFETY.fullmatch(measure["evaluator"]))
+            stored.setdefault("graded_as_written", version == 1)
             if version in (1, FORMAT_VERSION):
                 return Manifest(**stored | {"measures": [Measure(**measure) for measure in stored["measures"]]})
         except (ValueError, KeyError, TypeError, AttributeError) as error:

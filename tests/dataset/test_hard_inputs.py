@@ -4,6 +4,8 @@ import re
 import pytest
 
 from evalkit.dataset import load, values
+from evalkit.dataset.conversation import as_turns, read
+from evalkit.dataset.inputs import passages, words
 from tests.dataset.files import INPUTS, refused
 
 CASES = json.loads((INPUTS / "cases.json").read_text(encoding="utf-8"))["cases"]
@@ -60,7 +62,7 @@ def test_roles_are_found_under_their_usual_names(file, expect):
 def test_lists_in_cells_become_passages_and_nothing_else_is_split(file, expect):
     data = load(INPUTS / file)
 
-    assert [values.passages(row[data.roles["context"]]) for row in data.rows] == expect["context_passages"]
+    assert [passages(row[data.roles["context"]]) for row in data.rows] == expect["context_passages"]
 
 
 @cases("last_user_text")
@@ -68,11 +70,13 @@ def test_three_shapes_of_conversation_share_one_mapping(file, expect):
     data = load(INPUTS / file)
     queries, responses = ([data.value(at, data.roles[role]) for at in range(3)] for role in ("query", "response"))
 
-    assert [values.text(query) for query in queries] == expect["last_user_text"]
-    assert [values.text(response) for response in responses] == expect["responses"]
-    assert [values.tool_calls(response) for response in responses] == expect["tool_calls"]
-    assert [values.tool_results(response) for response in responses] == [['{"free": 3}'], ['{"open": false}'], []]
-    assert [turn["text"] for turn in values.transcript(queries[2])] == ["Do you rent skis?", "Yes.", "And helmets?"]
+    assert [words(query, "query") for query in queries] == expect["last_user_text"]
+    assert [words(response) for response in responses] == expect["responses"]
+    turns = [as_turns(read(response)) for response in responses]
+    assert [[call for turn in each for call in turn.get("tool_calls", [])] for each in turns] == expect["tool_calls"]
+    results = [[turn["tool_result"] for turn in each if turn["role"] == "tool"] for each in turns]
+    assert results == [['{"free": 3}'], ['{"open": false}'], []]
+    assert [part.content for part in read(queries[2])] == ["Do you rent skis?", "Yes.", "And helmets?"]
     assert all(len(found) == 1 for found in data.candidates.values())
 
 

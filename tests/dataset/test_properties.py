@@ -5,12 +5,13 @@ import pandas as pd
 from hypothesis import given
 from hypothesis import strategies as st
 
-from evalkit.dataset import load, values
+from evalkit.dataset import conversation, inputs, load
 from evalkit.errors import InputError
 from tests.dataset.files import INPUTS, jsonl, saved, table, workbook
 
 WORDS = "role user assistant tool content text type tool_call tool_calls tool_result function function_call name "
-WORDS += "arguments query response messages conversation id context data columns choices 0"
+WORDS += "arguments query response messages conversation id context data columns choices 0 "
+WORDS += "parts kwargs lc output message functionCall toolResult reasoning thought json system"
 words = st.sampled_from(WORDS.split())
 scalars = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False, allow_infinity=False) | st.text()
 json_values = st.recursive(
@@ -81,8 +82,10 @@ def test_damaged_files_give_rows_or_an_input_error():
 
 @given(json_values | messages)
 def test_any_value_can_be_read_as_text_passages_or_turns(value):
-    texts = [values.text(value), *values.passages(value), *values.tool_results(value)]
+    texts = [inputs.words(value), inputs.words(value, "query"), *inputs.passages(value), *inputs.references(value)]
+    parts = conversation.read(value)
 
     assert all(isinstance(text, str) for text in texts)
-    assert all(turn.keys() <= {"role", "text", "tool_calls", "tool_result"} for turn in values.transcript(value))
-    assert all(call.keys() == {"name", "arguments"} for call in values.tool_calls(value))
+    assert all(turn.keys() <= {"role", "text", "tool_calls", "tool_result"} for turn in conversation.as_turns(parts))
+    assert all(isinstance(call.name, str) for call in conversation.tool_calls(value))
+    assert json.dumps([conversation.as_chat(parts), conversation.as_azure(parts)])

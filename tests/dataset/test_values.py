@@ -1,6 +1,8 @@
 import pytest
 
-from evalkit.dataset.values import is_blank, passages, structured, text, tool_calls, tool_results, transcript
+from evalkit.dataset.conversation import as_turns, read, tool_calls
+from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.values import is_blank, structured, text
 
 
 def test_zero_and_false_are_not_blank():
@@ -45,22 +47,22 @@ def test_responses_api_items_are_a_conversation():
         {"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "Three."}]},
     ]
 
-    assert transcript(items) == [
+    assert as_turns(read(items)) == [
         {"role": "assistant", "tool_calls": [{"name": "beds", "arguments": {"hut": "north"}}]},
         {"role": "tool", "tool_result": "3"},
         {"role": "assistant", "text": "Three."},
     ]
-    assert (text(items), tool_results(items), text(items[:3])) == ("Three.", ["3"], "")
+    assert (words(items), words(items[:3])) == ("Three.", "")
 
 
 def test_a_refusal_is_an_answer_and_an_image_is_not_text():
     parts = [{"type": "image_url", "image_url": {"url": "data:"}}, {"type": "text", "text": "What is this?"}]
 
-    assert text([{"role": "user", "content": parts}]) == "What is this?"
-    assert text([{"role": "assistant", "content": None, "refusal": "I cannot."}]) == "I cannot."
+    assert words([{"role": "user", "content": parts}], "query") == "What is this?"
+    assert words([{"role": "assistant", "content": None, "refusal": "I cannot."}]) == "I cannot."
 
 
 def test_a_bare_list_of_calls_is_read_and_broken_arguments_stay_text():
     calls = '[{"type": "tool_call", "name": "a"}, {"function": {"name": "b", "arguments": "{cut"}}]'
 
-    assert tool_calls(calls) == [{"name": "a", "arguments": {}}, {"name": "b", "arguments": "{cut"}]
+    assert [(call.name, call.content) for call in tool_calls(calls)] == [("a", None), ("b", "{cut")]

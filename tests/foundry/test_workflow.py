@@ -15,7 +15,7 @@ MAPPING = {"query": "{{item.query}}", "response": "{{item.response}}"}
 CONVERSATION = [
     {"role": "assistant", "content": [{"type": "tool_call", "tool_call_id": "1", "name": "stock", "arguments": {}}]},
     {"role": "tool", "tool_call_id": "1", "content": [{"type": "tool_result", "tool_result": "3 left"}]},
-    {"role": "assistant", "content": "Three are left."},
+    {"role": "assistant", "content": [{"type": "text", "text": "Three are left."}]},
 ]
 
 
@@ -115,7 +115,7 @@ def test_a_column_that_one_evaluator_leaves_unmapped_does_not_fail_the_run(fake,
 
 
 def test_every_evaluator_of_the_catalogue_runs(fake, evaluate):
-    specs = [spec for spec in builtins().values() if spec.kind != "grader"]
+    specs = [spec for spec in builtins().values() if spec.kind != "grader" and spec.on_foundry]
     more = {name: [{"name": name}] for spec in specs for name in spec.needs[0]}
     data = [more | rows(1, r0={"context": ["One.", "Two."]})[0]]
     patterns = {"evaluator_name": "builtin.regex_match", "initialization_parameters": {"patterns": ["A"]}}

@@ -55,7 +55,7 @@ def test_conversations_keep_their_earlier_turns_and_tool_results():
     assert any(re.search("<response.*count_beds.*free.*Three beds", text, re.S) for text in texts)
 
 
-def test_a_conversation_that_ends_unanswered_fails_without_a_call():
+def test_a_question_that_was_never_answered_fails_without_a_call():
     asked = [
         {"role": "user", "content": "Hi"},
         {"role": "assistant", "content": "Hi"},
@@ -63,7 +63,9 @@ def test_a_conversation_that_ends_unanswered_fails_without_a_call():
     ]
     criterion = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.chat}}"}}
     with FakeJudge() as server:
-        run = judge([{"chat": asked}, {"chat": asked[:2]}], server, [criterion])
+        with pytest.raises(ek.InputError, match="last word in 1 conversation"):
+            judge([{"chat": asked}, {"chat": asked[:2]}], server, [criterion])
+        run = judge([{"chat": asked[:1]}, {"chat": asked[:2]}], server, [criterion])
     assert (scores(run), len(server.requests)) == ([1, 5], 1)
 
 

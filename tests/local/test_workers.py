@@ -6,7 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import evalkit as ek
-from evalkit.dataset.conversation import plain_inputs
+from evalkit.dataset.inputs import plain_inputs
 from tests.local.helpers import INPUTS, outcomes, rows, scores
 
 ANSWERS = [
@@ -65,7 +65,7 @@ def test_the_embedded_judge_is_the_default_and_is_cached():
 
 
 def test_rows_beyond_the_embedded_judge_are_refused_by_place():
-    with pytest.raises(ek.InputError, match=r"on row 3: .*ChatJudge"):
+    with pytest.raises(ek.InputError, match=r"cannot score row 3: .*ChatJudge"):
         ek.evaluate([*ANSWERS, {"query": "Long?", "response": "word " * 300_000}], ["relevance"])
 
 

@@ -78,9 +78,10 @@ class Foundry:
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion in the project. Raises InputError if Foundry cannot."""
         if not criterion.spec.on_foundry:
+            as_grader = ', or give its source as a grader of type "python"' if criterion.function else ""
             raise InputError(
-                f"Evaluator {criterion.name!r} is a Python function, which runs only on this machine. Score it in a "
-                'separate run with the local backend, or give its source as a grader of type "python".'
+                f"Evaluator {criterion.name!r} is Python code, which runs only on this machine. "
+                f"Score it in a separate run with the local backend{as_grader}."
             )
         assigned = self._assignment(criterion, strict=True)
         criterion = replace(criterion, spec=assigned.spec or criterion.spec)

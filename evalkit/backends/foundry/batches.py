@@ -14,8 +14,10 @@ from typing import Any
 from evalkit.backends.foundry.items import ROW_ID, answer_column
 from evalkit.backends.foundry.project import Json
 from evalkit.backends.foundry.wire import wire_criterion
+from evalkit.dataset.conversation import answer_parts, as_azure, azure_block, read, tool_calls, with_calls_matched
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text
 from evalkit.dataset.slots import repointed
-from evalkit.dataset.values import is_messages, passages, structured, text
+from evalkit.dataset.values import structured, text
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Task
@@ -119,7 +121,13 @@ def _alike(rows: Iterable[Row]) -> list[list[Row]]:
 
 def _wire_value(spec: Spec, name: str, value: Any) -> Any:
     if name in spec.takes_lists or (spec.kind == "unknown" and "." not in name):
-        parsed = structured(value)
-        if name not in ("query", "response", "context") or is_messages(parsed):
-            return parsed
-    return "\n\n".join(passages(value)) if name == "context" else text(value)
+        if name == "tool_calls" and (calls := tool_calls(value)):
+            return [azure_block(call) for call, _ in with_calls_matched(calls)]
+        parts = answer_parts(value) if name == "response" else read(value, "user" if name == "query" else "assistant")
+        if name in ("query", "response", "messages") and (messages := as_azure(parts)):
+            return messages
+        if name not in ("query", "response", "context"):
+            return structured(value)
+    if spec.reads_source and not read(value):  # the user's own code reads it
+        return text(value)
+    return as_text(name, value, verbatim=True) or (NOTHING_RETRIEVED if name == "context" else "")

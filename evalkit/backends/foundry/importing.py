@@ -108,4 +108,4 @@ def _bind(body: Json, data: Dataset, generates: bool, assignment_of: Callable[[C
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
     required = [name for name in needed if name in fields and name != "response"]
     step = Step(criterion, measure_of(criterion, assigned), fields, generated)
-    return Binding(step, required, answers, reference=fields.get("ground_truth"))
+    return Binding(step, required, answers, roles=fields)

@@ -5,8 +5,9 @@ from typing import Any
 
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
+from evalkit.dataset.conversation import has_tool_results, tool_calls
 from evalkit.dataset.strict import strict_json
-from evalkit.dataset.values import is_blank, tool_calls, tool_results
+from evalkit.dataset.values import is_blank
 from evalkit.planning.binding import ANSWER
 from evalkit.planning.plan import Step
 from evalkit.store.records import SCORED, Outcome, Result
@@ -55,7 +56,7 @@ class Harvest:
         if is_blank(answer["response"]) and not any(map(tool_calls, read)):
             return step.no_answer(row_id)
         relies_on_tools = step.criterion.spec.tool_results_are_context and "context" not in step.fields
-        if relies_on_tools and not any(map(tool_results, read)):
+        if relies_on_tools and not any(map(has_tool_results, read)):
             return step.no_evidence(row_id)
         return None
 

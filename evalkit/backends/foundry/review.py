@@ -6,7 +6,10 @@ from collections.abc import Callable, Iterator, Sequence
 import regex
 
 from evalkit.backends.foundry.batches import Batch
-from evalkit.dataset.values import UNSPACED, text, transcript
+from evalkit.dataset.conversation import read
+from evalkit.dataset.fields import role_of
+from evalkit.dataset.inputs import references
+from evalkit.dataset.values import UNSPACED, text
 from evalkit.display.wording import counted, listed
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Review
@@ -53,9 +56,13 @@ def _refused_rows(batch: Batch) -> Iterator[str]:
     places = [row[0].where for row in batch.rows]
     if large := [place for place, line in zip(places, batch.lines(), strict=True) if len(line) > MOST_ROW_BYTES]:
         yield f"Foundry takes at most 2 MB a row, which is too little for {listed(large)}. Shorten or remove them."
-    questions = [(row[0].where, transcript(row[0].inputs.get("item.query"))) for row in batch.rows if batch.target]
-    if long := [place for place, turns in questions if any(turn["role"] == "assistant" for turn in turns)]:
+    questions = [(row[0].where, read(row[0].inputs.get("item.query"))) for row in batch.rows if batch.target]
+    if long := [place for place, parts in questions if any(part.role == "assistant" for part in parts)]:
         yield f"A target takes one question, and would lose the earlier turns at {listed(long)}. Give them as text."
+    for task in (task for row in batch.rows for task in row if not task.step.criterion.spec.asks_a_model):
+        if any(len(references(value)) > 1 for name, value in task.inputs.items() if role_of(name) == "ground_truth"):
+            yield f"Foundry's {task.step.measure.name} takes one reference; {task.where} has several. Run it locally."
+            break
     for step, sources in zip(batch.steps, batch.sources, strict=True):
         for name in [name for name in LISTS_ONLY if name in sources and name in step.fields]:
             values = batch.columns[sources[name].removeprefix("item.")]

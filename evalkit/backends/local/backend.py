@@ -14,11 +14,11 @@ from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Limit, Pacer
 from evalkit.dataset.strict import characters
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import MOST_LISTED, counted, listed
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
-from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY, evaluator_for
+from evalkit.evaluators.registry import evaluator_for
 from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Job, Review, Task
@@ -61,7 +61,7 @@ class Local:
         """Rows that an evaluator would refuse, models to download, and the chat judge's cost."""
         with closing(Cache(self.cache)) as cache:
             calls, known = pooled_calls(tasks, cache)
-        review = Review(problems=_refusals(calls))
+        review = Review(problems=_refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])]))
         held = [call for call in calls if call.held]
         if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
             review.notes.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
@@ -158,11 +158,15 @@ def _refusals(calls: list[Call]) -> list[str]:
     for call in calls:
         if why := call.evaluator.refusal(call.inputs):
             for task in call.tasks:
-                refused[call.evaluator.judge, task.step.measure.name, why].append(task.where)
+                refused[task.step.measure.name, why].append(task.where)
     return [
-        f"The {judge} cannot score {name!r} on {listed(places)}: {why}. Use {USE_CHAT}, or {USE_FOUNDRY}."
-        for (judge, name, why), places in refused.items()
+        f"{name!r} cannot score {listed(places)}: {why}" for (name, why), places in list(refused.items())[:MOST_LISTED]
     ]
+
+
+def _can_refuse(task: Task) -> bool:
+    """Reading every row a second time is worth it only for an evaluator that may refuse one."""
+    return type(task.step.evaluator).refusal is not Evaluator.refusal  # type: ignore[union-attr]
 
 
 def _rows_by_evaluator(calls: list[Call]) -> dict[Evaluator, list[Inputs]]:

@@ -52,7 +52,7 @@ def run_here(calls: Iterable[Call], save: Save, stop: threading.Event) -> None:
             if stop.is_set():
                 break
             started = time.monotonic()
-            done.append((call, _answer(call.evaluator.score, call.inputs)))
+            done.append((call, _answer(call.evaluator.grade, call.inputs)))
             # Quick calls are saved in batches. A slow one may have been paid for, so it is saved at once.
             if (now := time.monotonic()) > due or now - started > SAVE_EVERY / 10:
                 batch, done, due = done, [], now + SAVE_EVERY
@@ -68,7 +68,7 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
 
     def submit(batch: list[Call], attempt: int = 1) -> None:
         # Bound, not passed as arguments: Dask would read the rows for tasks and keys of its own.
-        work = partial(_answers, [(call.evaluator.score, call.inputs) for call in batch])
+        work = partial(_answers, [(call.evaluator.grade, call.inputs) for call in batch])
         try:
             pending[executor.submit(work)] = batch, attempt
         except Exception as error:

@@ -6,7 +6,9 @@ from typing import Any
 
 from evalkit.dataset.dataset import Dataset, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
+from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
+from evalkit.dataset.values import follow
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 
@@ -44,6 +46,8 @@ class Reading:
 
     def add(self, place: int, record: Any) -> None:
         changes: set[str] = set()
+        if isinstance(record, dict) and "epoch" in record and "events" in record:
+            record = {key: value for key, value in record.items() if key not in exports.INSPECT_LOGGING}
         try:
             row = strict_json(record, changes)
             if not isinstance(row, dict):
@@ -72,9 +76,31 @@ class Reading:
         if self.empty_rows:
             self.notes.append(f"Left out {counted(self.empty_rows, 'empty row')}.")
         self.notes += [f"{change} ({self.unit} {listed(places, 3)})." for change, places in self._changes.items()]
-        dataset = Dataset(self._rows, self.name, self.notes, self._places, self.unit)
+        dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit))
         self.check_columns(dataset.columns)
         return dataset
+
+    def _converted(self, data: Dataset) -> Dataset:
+        """Another tool's records as rows, if that is what the data holds."""
+        columns, placed = set(data.columns), list(zip(data.places, data.rows, strict=True))
+        if "response" in columns:
+            return data
+        if {"epoch", "input", "output", "messages"} <= columns:
+            source, placed = "an Inspect log", exports.from_inspect(placed)
+        elif "conversationTurns" in columns and "messages" not in columns:
+            source, placed = "Bedrock's RAG records", exports.from_bedrock_turns(placed)
+        elif "modelResponses" in columns and any(follow(row, "modelResponses.1") for row in data.rows):
+            source, placed = "Bedrock's records, with a row for each model's answer", exports.by_model(placed)
+        elif spans.could_be_spans(columns) and any(map(spans.attributes, data.rows)):
+            try:
+                placed = spans.from_spans(placed)
+            except ValueError as problem:
+                raise self.error(str(problem)) from None
+            source = f"{counted(len(data), 'span')}, of which {len(placed):,} end an answer. The rest make no row"
+        else:
+            return data
+        places, rows = [place for place, _ in placed], [row for _, row in placed]
+        return Dataset(rows, self.name, [*self.notes, f"Read as {source}."], places, self.unit)
 
 
 def _is_wrapped(row: Row) -> bool:

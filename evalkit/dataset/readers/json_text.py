@@ -6,14 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from evalkit.dataset.fields import names_an_exchange, role_of
+from evalkit.dataset.fields import names_an_exchange, role_of, sure_role_of
 from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.readers.spans import otlp_spans
+from evalkit.dataset.shapes import is_messages
 from evalkit.dataset.strict import TOO_DEEP, TOO_MANY_DIGITS
-from evalkit.dataset.values import is_messages
 from evalkit.display.wording import listed
 
 BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
-ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases")
+ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases", "samples")
+LISTS_IN_A_ROW = ("choices", "candidates", "modelResponses", "conversationTurns")
 
 
 def is_json(text: str, suffix: str) -> bool:
@@ -31,6 +33,8 @@ def read_json(text: str, reading: Reading) -> None:
         _report_broken(text, reading)
         return
     rows = _rows_of_document(records[0][1], reading) if len(records) == 1 else None
+    if records and otlp_spans(records[0][1]):
+        rows = [span for _, record in records for span in otlp_spans(record)]
     if rows is not None:
         reading.add_rows(rows)
         return
@@ -107,8 +111,9 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
         keys = fitting or keys
     if len(keys) > 1:
         raise reading.error(f"there are rows under each of {listed(keys)}. Pass the list that you want to load().")
-    if not keys:
-        return None
+    if not keys:  # promptfoo keeps them a level further down
+        outer = [key for key in ROW_KEYS if isinstance(document.get(key), dict) and not names_an_exchange(document)]
+        return _rows_of_document(document[outer[0]], reading) if len(outer) == 1 else None
     reading.notes.append(f"The rows are those under {keys[0]!r}.")
     return document[keys[0]]
 
@@ -119,7 +124,7 @@ def _is_keyed_row(key: str, value: Any) -> bool:
 
 
 def _could_be_rows(key: str, value: Any) -> bool:
-    if not isinstance(value, list) or is_messages(value) or role_of(key) or key == "choices":
+    if not isinstance(value, list) or is_messages(value) or sure_role_of(key) or key in LISTS_IN_A_ROW:
         return False
     return key in ROW_KEYS or any(isinstance(item, dict) for item in value)
 

@@ -11,23 +11,35 @@ from typing import Any
 
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.readers.exports import inspect_samples
 from evalkit.dataset.readers.grid import read_csv
 from evalkit.dataset.readers.json_text import is_json, read_json
 from evalkit.dataset.readers.xlsx import read_workbook
 from evalkit.dataset.strict import MAX_FILE_BYTES
+from evalkit.dataset.turns import arranged, refuse_unknown
 from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import decode, user_path
 
 
-def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = None) -> Dataset:
+def load(
+    source: Any, *, encoding: str | None = None, sheet: str | int | None = None, turns: str | None = None
+) -> Dataset:
     """Read a JSONL, JSON, CSV, TSV, xlsx or Parquet file, a DataFrame or a list of dicts, without retyping a value.
 
     `encoding` overrides the one detected, and `sheet` names a workbook's sheet. A malformed source raises an
     InputError that names each bad line; it is never half read.
+
+    `turns` says what to score of a conversation: the "last" answered turn, "each" as a row, or the "whole" of it.
     """
-    if isinstance(source, Dataset):
+    refuse_unknown(turns)
+    if isinstance(source, Dataset) and turns in (None, source.turns):
         return source
+    data = source.uncut or source if isinstance(source, Dataset) else _read(source, encoding, sheet)
+    return arranged(replace(data, turns=turns) if turns else data)
+
+
+def _read(source: Any, encoding: str | None, sheet: str | int | None) -> Dataset:
     if isinstance(source, str | os.PathLike):
         path = user_path(source)
         reading = Reading(os.fsencode(path.name).decode(errors="replace"))
@@ -47,7 +59,7 @@ def load(source: Any, *, encoding: str | None = None, sheet: str | int | None = 
 def _read_file(path: Path, encoding: str | None, sheet: str | int | None, reading: Reading) -> None:
     content = _bytes_of(path)
     if content.startswith(b"PK\x03\x04"):
-        read_workbook(content, sheet, reading)
+        _read_archive(content, sheet, reading)
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise reading.error("it is an old (.xls) or password-protected workbook. Save it as plain xlsx or CSV.")
     elif sheet is not None:
@@ -58,6 +70,16 @@ def _read_file(path: Path, encoding: str | None, sheet: str | int | None, readin
         text = _decode(content, encoding, reading)
         del content
         (read_json if is_json(text, path.suffix.lower()) else read_csv)(text, reading)
+
+
+def _read_archive(content: bytes, sheet: str | int | None, reading: Reading) -> None:
+    if b"_journal/start.json" not in content and b"summaries.json" not in content:
+        return read_workbook(content, sheet, reading)
+    try:
+        samples = inspect_samples(content)
+    except Exception as error:  # the archive, its compression and its JSON each have their own errors
+        raise reading.error(f"it is not a readable Inspect log ({error}).") from error
+    reading.add_rows(samples)
 
 
 def _bytes_of(path: Path) -> bytes:

@@ -4,12 +4,14 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from evalkit.dataset.conversation import plain_inputs
+from evalkit.dataset.inputs import plain_inputs
 from evalkit.dataset.strict import digest
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
+from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY
 
+ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
 METHOD = 8  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
@@ -50,8 +52,12 @@ class Embedded(Evaluator):
         used = self._models([models.ENGLISH, models.MULTILINGUAL])
         return f"{METHOD}-{digest([models.identity(model) for model in used])[:8]}"
 
+    def wants(self, name: str) -> str:
+        return "text"
+
     def read(self, inputs: Inputs) -> Inputs:
-        return plain_inputs(inputs)
+        reference = {name: self._converted(name, value) for name, value in inputs.items() if name == "ground_truth"}
+        return plain_inputs(inputs) | reference
 
     def score(self, /, **inputs: Any) -> Verdict:
         """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
@@ -61,9 +67,9 @@ class Embedded(Evaluator):
         texts = _texts(inputs)
         for role, text in texts.items():
             if len(text) > LONGEST[role]:
-                return f"the text has a {role} of {len(text):,} characters, over the limit of {LONGEST[role]:,}"
+                return f"the {role} has {len(text):,} characters, over the limit of {LONGEST[role]:,}. {ADVICE}"
         unserved = next(filter(None, map(language.unserved, texts.values())), None)
-        return f"the text is written in {unserved}, which the models do not read" if unserved else None
+        return f"the text is written in {unserved}. {ADVICE}" if unserved else None
 
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
         return {model.name: model.megabytes for model in self._models(map(team, rows)) if not models.on_disk(model)}
@@ -89,4 +95,5 @@ def team(inputs: Inputs) -> models.Team:
 
 
 def _texts(inputs: Inputs) -> dict[str, str]:
-    return {role: inputs.get(role) or "" for role in LONGEST} | {"context": "\n".join(inputs.get("context") or [])}
+    given = {role: inputs.get(role) or "" for role in LONGEST}
+    return {role: "\n".join(value) if isinstance(value, list) else value for role, value in given.items()}

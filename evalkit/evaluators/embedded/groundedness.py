@@ -41,7 +41,8 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     failed = [check for check, value in zip(found, odds, strict=True) if value < 0]
     weakest = found[odds.index(min(odds))]
     if failed:
-        reason = f"{quoted(weakest.claim.raw)} {weakest.fault}. Closest evidence: {quoted(weakest.evidence)}"
+        reason = f"{quoted(weakest.claim.raw)} {weakest.fault}."
+        reason += f" Closest evidence: {quoted(weakest.evidence)}" if weakest.evidence else ""
         reason += f" ({len(failed)} of {len(found)} claims are unsupported.)" if len(failed) > 1 else ""
     else:
         reason = f"The context supports {'the one claim' if len(found) == 1 else f'all {len(found)} claims'} made."
@@ -66,6 +67,8 @@ def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict
 
 
 def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team, rewording: float) -> Check:
+    if not evidence.sentences:
+        return Check(claim, "", {}, "has no support, since nothing was retrieved")
     ranked, words = evidence.ranked(claim.hypothesis, query), set(terms.words(claim.text))
     new_words = {word for word in words if word not in evidence}
     if len(evidence.text) > PREMISE_BYTES and 2 * len(new_words) > len(words):

@@ -14,6 +14,12 @@ from evalkit.notebook.parameters import Parameters
 from evalkit.planning.columns import UnmappedInput
 
 LABEL = {"description_width": "110px"}
+TURNS = {
+    "score the final answer": "",
+    "last: score the last answered turn": "last",
+    "each: score every answered turn": "each",
+    "whole: score all after the first question": "whole",
+}
 
 
 class BaseForm:
@@ -50,6 +56,13 @@ class BaseForm:
 
         control.observe(changed, "value")
         return control
+
+    def turns_control(self, changed: Callable[[str], object]) -> list[w.Widget]:
+        """The choice of turns, unless this is a copy of a notebook that has no such parameter."""
+        if "turns" not in self.p.to_dict():
+            return []
+        choice = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
+        return [self.watch(choice, lambda: changed(choice.value))]
 
     def button(self, label: str, action: Callable[[], object], primary: bool = False) -> w.Button:
         def clicked(_: object) -> None:

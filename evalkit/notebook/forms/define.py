@@ -9,6 +9,7 @@ from typing import Any
 import ipywidgets as w
 
 from evalkit.dataset import Dataset
+from evalkit.dataset.turns import arranged
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, error_card, heading, row, text_field, visible
@@ -51,6 +52,7 @@ class Form(BaseForm):
             heading("1. Data"),
             row(self._path, self.button("Load", self._choose_file), self._upload),
             row(*reading),
+            *self.turns_control(self._choose_turns),
             self._preview,
             heading("2. Evaluators"),
             *local[:4],
@@ -75,7 +77,7 @@ class Form(BaseForm):
                 self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
                 return
             self._preview.value = self._dataset._repr_html_()
-        self._show_columns(self._dataset)
+        self._show_columns(arranged(self._dataset, self.p.mapping))
         definition = self._definition()
         self._show_schema(definition.data_source_config.get("item_schema", {}))
         self._python.value = f"<pre>{escape(self._as_python())}</pre>"
@@ -89,7 +91,7 @@ class Form(BaseForm):
 
     def _as_python(self) -> str:
         o = DefineOptions.of(self.p)
-        reading = _keywords({"encoding": o.encoding, "sheet": o.sheet})
+        reading = _keywords({"encoding": o.encoding, "sheet": o.sheet, "turns": o.turns})
         source = f"nb.load_data({o.data!r})" if o.data in SAMPLES else f"ek.load({o.data!r}{reading})"
         made = f"ek.define(data, {o.evaluators!r}{_keywords(o.keywords())})"
         if o.start_from:
@@ -107,6 +109,10 @@ class Form(BaseForm):
     def _reread(self) -> None:
         self._dataset = None
         self.edit(sheet=self._sheet.value.strip(), encoding=self._encoding.value.strip())
+
+    def _choose_turns(self, turns: str) -> None:
+        self._dataset = None
+        self.edit(turns=turns)
 
     def _keep_upload(self) -> None:
         for file in self._upload.value:
@@ -132,12 +138,13 @@ class Form(BaseForm):
         usual = "" if spec.threshold is None else f"{spec.threshold:g}"
         threshold = text_field("Passes at", str(self.p.thresholds.get(name, usual)), width="130px")
         threshold.style = {"description_width": "62px"}
+        has_options = bool(spec.required_parameters or spec.defaults or spec.other_parameters)
         given = self.p.options.get(name, spec.example or spec.defaults)
         options = text_field("Parameters", json.dumps(given, ensure_ascii=False))
 
         def show() -> None:
             visible(threshold, tick.value and bool(spec.threshold_parameter))
-            visible(options, tick.value and bool(spec.required_parameters))
+            visible(options, tick.value and has_options)
 
         def changed() -> None:
             show()
@@ -149,7 +156,7 @@ class Form(BaseForm):
                 evaluators = list(dict.fromkeys([*evaluators, name]))
                 if threshold.value.strip() not in (usual, ""):
                     thresholds[name] = _parsed(threshold.value, float)
-                if spec.required_parameters:
+                if has_options:
                     parameters[name] = _parsed(options.value, json.loads)
             mapping = {role: column for role, column in p.mapping.items() if tick.value or role in _roles(evaluators)}
             self.edit(evaluators=evaluators, thresholds=thresholds, options=parameters, mapping=mapping)
@@ -203,7 +210,7 @@ def _roles(evaluators: list[str]) -> list[str]:
         roles += spec.needs[0] if spec.needs else ()
         if spec.reads_tool_calls:
             roles += spec.optional
-    return list(dict.fromkeys([*roles, "id"]))
+    return list(dict.fromkeys([*roles, "messages", "id"]))
 
 
 def _keywords(given: dict[str, Any]) -> str:

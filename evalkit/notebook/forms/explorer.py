@@ -6,7 +6,7 @@ import functools
 import ipywidgets as w
 
 from evalkit.comparison.calibration import calibrate, sample_to_label
-from evalkit.dataset.values import text
+from evalkit.dataset.inputs import words
 from evalkit.display.wording import counted
 from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field
 from evalkit.report.row_index import RowIndex
@@ -51,7 +51,8 @@ class Explorer:
 
     def show(self, index: RowIndex) -> None:
         self._index, names, groups = index, list(index.run.measures), index.groups
-        self._questions = index.run.values("query" if "query" in index.run.manifest.roles else "response")
+        self._shown = "query" if "query" in index.run.manifest.roles else "response"
+        self._questions = index.run.values(self._shown)
         outcomes = ["fail", "pass", "error", "missing", "skipped"]
         if index.baseline:
             outcomes += ["regressed", "improved"]
@@ -84,7 +85,10 @@ class Explorer:
     def _show_row(self) -> None:
         run, evaluator = self._index.run, self._labelled.value
         labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
-        captions = [f"{'● ' if key in labels else ''}{key}  {text(self._questions[key])[:140]}" for key in self._listed]
+        captions = [
+            f"{'● ' if key in labels else ''}{key}  {words(self._questions[key], self._shown)[:140]}"
+            for key in self._listed
+        ]
         with self._form.quietly():
             _offer(self._list, list(zip(captions, self._listed, strict=True)))
         row_id = self._list.value

@@ -71,10 +71,13 @@ class Form(BaseForm):
             self.bound(text_field("Data", p.data), "data", str.strip),
             self.bound(text_field("Definition", p.definition_file), "definition_file", str.strip),
             self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
+            *self.turns_control(lambda turns: self.edit(turns=turns)),
         ]
         return [
             heading("1. What to score"),
-            *self._sources[:2],
+            self._sources[0],
+            *self._sources[3:],
+            self._sources[1],
             row(self._sources[2], self._overwrite),
             heading("2. Who judges"),
             self._place,

@@ -1,0 +1,210 @@
+"""A cell as an evaluator reads it: as words, as acceptable answers, as passages or as a list."""
+
+import re
+import unicodedata
+from typing import Any
+
+from evalkit.dataset.conversation import (
+    answer_parts,
+    answer_start,
+    questions,
+    read,
+    spoken,
+    tool_calls,
+    with_calls_matched,
+)
+from evalkit.dataset.fields import role_of
+from evalkit.dataset.shapes import is_messages, messages_in, split_reasoning
+from evalkit.dataset.values import first, is_blank, structured, text
+
+GRADED = ("response", "ground_truth")
+WRAPPER_KEYS = ("text", "content", "result")  # besides the names of the role itself
+PASSAGE_PATHS = (
+    "text.value text content.text content.0.text content page_content kwargs.page_content node.text chunk passage body "
+    "snippet"
+)
+FOLLOW_UP = re.compile(r"(?:and|or|also|(?:what|how) about)\b", re.IGNORECASE)
+WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
+NOTHING_RETRIEVED = "(Nothing was retrieved.)"
+LISTED_IN_TEXT = re.compile(r"[,;|\n、]|^\s*[\[({]")
+
+
+def words(value: Any, role: str = "response", verbatim: bool = False) -> str:
+    """What was asked or answered, without reasoning or wrapping. What `is_understood` rejects comes back as JSON.
+
+    With `verbatim`, text that is a JSON object stays as it is, since a model may have been asked for one.
+    """
+    found = _words(value, role, verbatim)
+    return text(value) if found is None else found
+
+
+def is_understood(value: Any, role: str) -> bool:
+    """Whether `words`, or for a reference `references`, finds text in it."""
+    return None not in (_references(value) if role == "ground_truth" else [_words(value, role, False)])
+
+
+def as_text(name: str, value: Any, verbatim: bool = False) -> str:
+    """An input of that name, as one text."""
+    role = role_of(name)
+    if role in ("context", "reference_contexts"):
+        return "\n\n".join(passages(value))
+    if role == "ground_truth":
+        return any_of(references(value, verbatim))
+    is_other_structure = role not in ("query", "response") and isinstance(value, dict | list) and not messages_in(value)
+    return text(value) if is_other_structure else words(value, "query" if role == "query" else "response", verbatim)
+
+
+def references(value: Any, verbatim: bool = False) -> list[str]:
+    """The acceptable answers. A list means any of them, and a list of blanks none."""
+    found = _references(value, verbatim)
+    return [text(value)] if None in found else list(dict.fromkeys(each for each in found if each.strip()))
+
+
+def any_of(acceptable: list[str]) -> str:
+    """The acceptable answers as one text, for a judge or a person."""
+    if len(acceptable) < 2:
+        return "".join(acceptable)
+    return "\n- ".join(["Any one of these is right:", *acceptable])
+
+
+def with_spellings(acceptable: list[str]) -> list[str]:
+    """A whole number both as 72 and as 72.0, which is how pandas saves a column of them that has a blank."""
+    whole = [match[1] for each in acceptable if (match := WHOLE_NUMBER.fullmatch(each))]
+    return list(dict.fromkeys([*acceptable, *whole, *(f"{number}.0" for number in whole)])) if whole else acceptable
+
+
+def label(given: str) -> str:
+    """A class's name without its case, width, extra spaces and full stop."""
+    plain = " ".join(unicodedata.normalize("NFKC", given).casefold().split()).rstrip(".。 ") or given.strip()
+    return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
+
+
+def passages(value: Any) -> list[str]:
+    """The passages of a context. Text is one passage, whatever separators it holds."""
+    parsed = structured(value)
+    if isinstance(parsed, list):
+        if isinstance(value, str) and not all(isinstance(item, str | dict | list | None) for item in parsed):
+            return [value]  # "[1]" is a citation, not a list of passages
+        return [passage for item in parsed for passage in passages(item)]
+    if isinstance(parsed, dict):
+        if isinstance(inner := first(parsed, PASSAGE_PATHS.split()), str):
+            return [inner] if inner.strip() else []
+        lists = [inner for key, inner in parsed.items() if role_of(key) == "context" or key == "retrievalResults"]
+        if len(lists) == 1:
+            return passages(lists[0])
+    return [] if is_blank(value) else [text(value)]  # a record, such as a product's, is evidence as it is
+
+
+def as_list(value: Any) -> list[Any] | None:
+    """The list that a cell holds, or its one value as a list. None for text that may be several values."""
+    parsed = structured(value)
+    if isinstance(parsed, list):
+        return parsed
+    return None if isinstance(parsed, str) and LISTED_IN_TEXT.search(parsed) else messages_in(parsed) or [parsed]
+
+
+def is_no_answer(answer: Any) -> bool:
+    """Whether it neither says anything nor calls a tool."""
+    return is_blank(answer) or (is_blank(words(answer, verbatim=True)) and not tool_calls(answer))
+
+
+def reads_as_written(value: Any) -> bool:
+    """Whether it is plain text, or messages with one text, so that nothing had to be set aside or opened."""
+    if parts := read(value):
+        texts = [part.content for part in answer_parts(value) if part.kind == "text"]
+        return len(texts) < 2 and is_messages(structured(value)) and all(part.kind != "reasoning" for part in parts)
+    is_plain = not isinstance(structured(value), dict | list) and not text(value).endswith(".0")
+    return is_plain and words(value) == text(value)
+
+
+def with_messages_split(inputs: dict[str, Any]) -> dict[str, Any]:
+    """The inputs with `messages` as a query and a response, cut at the user's last turn."""
+    if not (messages := messages_in(inputs.get("messages"))):
+        return inputs
+    cut, others = answer_start(messages), {name: value for name, value in inputs.items() if name != "messages"}
+    return {"query": messages[:cut] or "", "response": messages[cut:] or ""} | others
+
+
+def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
+    """Query and response as text, and context as passages, which an agent's tool results stand in for."""
+    given = with_messages_split(inputs)
+    found: dict[str, Any] = {role: words(given[role], role) for role in ("query", "response") if role in given}
+    asked = questions(read(given.get("query"), "user"))
+    if len(asked) > 1 and FOLLOW_UP.match(asked[-1]):  # it has no topic without the question before
+        found["query"] = " ".join(asked[-2:])
+    evidence = passages(given.get("context")) or _tool_evidence(given.get("query"), given.get("response"))
+    return found | ({"context": evidence} if evidence or "context" in given else {})
+
+
+def _words(value: Any, role: str, verbatim: bool) -> str | None:
+    if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
+        return str(int(value))  # one blank cell makes pandas hold a column of whole numbers as floats
+    parsed = structured(value)
+    if not isinstance(parsed, dict | list):
+        return split_reasoning(value)[1] if role == "response" and isinstance(value, str) else text(value)
+    if messages_in(parsed):
+        if role == "query":
+            return "".join(questions(read(parsed, "user"))[-1:])
+        parts = answer_parts(parsed)
+        return None if any(part.kind == "unknown" and part.role != "user" for part in parts) else spoken(parts)
+    if isinstance(value, str) and (_is_kept(value, verbatim) or _is_notation(parsed)):
+        return value
+    inner = _unwrapped(parsed, role)
+    return None if inner is parsed else _words(inner, role, verbatim)
+
+
+def _is_kept(cell: str, verbatim: bool) -> bool:
+    """Single quotes are how pandas saves a structure, and not how a model writes JSON."""
+    return verbatim and not cell.lstrip("[{ ").startswith("'")
+
+
+def _is_notation(parsed: Any) -> bool:
+    """Whether text such as "[0, 1]" or "[]" is an answer as a person would write it."""
+    return not parsed or (isinstance(parsed, list) and all(isinstance(item, int | float) for item in parsed))
+
+
+def _unwrapped(value: dict[str, Any] | list[Any], role: str) -> Any:
+    """The only item of a list, or the one field of an object that is named like the role. Otherwise the value."""
+    if isinstance(value, list) or not value:
+        return value if len(value) > 1 else next(iter(value), None)
+    roles = [role, "response"] if role == "ground_truth" else [role]
+    choices = [*([key for key in value if role_of(key) == each] for each in roles), value.keys() & WRAPPER_KEYS]
+    keys = list(next(filter(None, choices), ()))
+    return value[keys[0]] if len(keys) == 1 else value
+
+
+def _references(value: Any, verbatim: bool = False) -> list[Any]:
+    parsed = structured(value)
+    is_text = isinstance(value, str) and (
+        (_is_notation(parsed) and parsed != []) or (_is_kept(value, verbatim) and type(parsed) is dict)
+    )
+    if isinstance(parsed, dict | list) and not is_text:
+        is_texts = isinstance(parsed, list) and all(isinstance(item, dict) and "type" not in item for item in parsed)
+        if isinstance(parsed, list) and (not messages_in(parsed) or (is_texts and "role" not in parsed[0])):
+            return [each for item in parsed for each in _references(item, verbatim)]
+        if not messages_in(parsed) and (inner := _unwrapped(parsed, "ground_truth")) is not parsed:
+            return _references(inner, verbatim)
+    return [_words(value, "ground_truth", verbatim)]
+
+
+def _tool_evidence(query: Any, response: Any) -> list[str]:
+    """Each tool result in words, with the call that it answers: "Cloudy" alone does not say where."""
+    evidence = []
+    for part, call in with_calls_matched([*read(query, "user"), *read(response)]):
+        if part.kind == "result":
+            source = filter(None, [call.name.replace("_", " "), _in_words(call.content)] if call else [])
+            evidence.append(": ".join(filter(None, [", where ".join(source), _in_words(part.content)])))
+    return [passage for passage in dict.fromkeys(evidence) if passage.strip()]
+
+
+def _in_words(value: Any) -> str:
+    """JSON as prose, which is what the models learnt from."""
+    if isinstance(value, dict):
+        named = {key.replace("_", " "): inner for key, inner in value.items()}
+        return ", ".join(
+            f"it is {'' if inner else 'not '}{key}" if isinstance(inner, bool) else f"the {key} is {_in_words(inner)}"
+            for key, inner in named.items()
+        )
+    if isinstance(value, list):
+        return (". " if any(isinstance(inner, dict) for inner in value) else ", ").join(map(_in_words, value))
+    return text(value)

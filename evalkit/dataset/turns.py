@@ -1,0 +1,200 @@
+"""Where a row's conversation is, and which of its turns are scored."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from itertools import zip_longest
+from typing import Any
+
+from evalkit.dataset.conversation import (
+    answer_start,
+    answer_starts,
+    ends_unanswered,
+    holds_its_question,
+    is_question,
+    questions,
+    read,
+)
+from evalkit.dataset.dataset import Dataset
+from evalkit.dataset.fields import Row, field_value, from_conversation, role_of
+from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
+from evalkit.dataset.values import follow, structured
+from evalkit.display.wording import counted, listed
+from evalkit.errors import InputError
+
+TURNS = ("last", "each", "whole")
+CHOICES = (
+    'Choose with ek.load(..., turns=) or --turns: "last" scores the last answered turn, "each" every answered turn, '
+    'and "whole" all that follows the first question.'
+)
+# A row holds these for its final answer, so earlier turns go without.
+FOR_THE_LAST_TURN = ("ground_truth", "tool_calls", "expected_tool_calls", "retrieved_ids", "relevant_ids")
+# A column that holds clusters, and one that shows it to: of turns, of spans, or of repeated draws.
+CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), ("sample_id", "epoch"))
+FIRST_ROWS = 50  # in which a column of conversations is looked for
+
+
+def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset:
+    """The data with its conversations under `messages`, cut as its `turns` says."""
+    mapping = dict(mapping or {})
+    source = data.uncut or data
+    column = mapping.pop("messages", None) or _conversation_column(source)
+    if column and column != "messages" and (field := source.find_field(column)):
+        rows = [row | {"messages": field_value(row, field)} for row in source.rows]
+        source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
+    if not source.turns:
+        return source
+    roles = source.roles_with(mapping)
+    conversations = [_conversation(row, roles) for row in source.rows]
+    if not any(conversations):
+        return source
+    ids = source.row_ids(mapping) if source.turns == "each" else [""] * len(source)
+    cut = [
+        (new, place)
+        for row, place, messages, row_id in zip(source.rows, source.places, conversations, ids, strict=True)
+        for new in (_rows(row, messages, roles, source.turns, row_id) if messages else [row])
+    ]
+    notes = [*source.notes, f'Conversations are scored with turns="{source.turns}".']
+    rows, places = [row for row, _ in cut], [place for _, place in cut]
+    return replace(source, rows=rows, places=places, notes=notes, uncut=data.uncut or data)
+
+
+def cluster_column(data: Dataset) -> str | None:
+    """The column whose rows are turns of one conversation, or draws for one question."""
+    return next((column for column, mark in CLUSTERS if {column, mark} <= set(data.columns)), None)
+
+
+def unscored_turns(data: Dataset, roles: Mapping[str, str]) -> list[str]:
+    """A note, if no `turns` was chosen and the rows hold answers besides the one that is scored."""
+    if data.turns or "turn" in data.columns or not ("messages" in roles or _lists_turns(roles)):
+        return []
+    longer = [data.where(at) for at, row in enumerate(data.rows) if len(answer_starts(_conversation(row, roles))) > 1]
+    which = "first" if _lists_turns(roles) else "last"
+    said = f"Only the {which} turn is scored of {counted(len(longer), 'conversation')} ({listed(longer, 3)})."
+    return [f"{said} {CHOICES}"] if longer else []
+
+
+def unanswered(data: Dataset, field: str) -> list[str]:
+    """A problem, if no `turns` was chosen and a conversation goes on after its last answer."""
+
+    def conversation(row: Row) -> Any:
+        value = field_value(row, field)
+        derived = from_conversation(row) if value is None and field == "response" else {}
+        return derived["messages"] if "query" in derived else value
+
+    rows = [] if data.uncut else data.rows
+    places = [data.where(at) for at, row in enumerate(rows) if ends_unanswered(read(conversation(row)))]
+    found = f"The user has the last word in {counted(len(places), 'conversation')} ({listed(places, 3)})."
+    return [f"{found} {CHOICES}"] if places else []
+
+
+def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
+    """The row's question as messages, after any system prompt and earlier turns that it keeps in other columns."""
+    query, derived = field_value(row, roles.get("query", "query")), from_conversation(row)
+    asked = (
+        messages_in(query) if is_messages(messages_in(query)) else [{"role": "user", "content": words(query, "query")}]
+    )
+    if len(asked) == 1 and derived:
+        is_the_same = questions(read(derived.get("query")))[-1:] == [words(query, "query")]
+        asked = derived["query"] if is_the_same else asked if "query" in derived else [*derived["messages"], *asked]
+    has_system = any(part.role == "system" for part in parts_of(asked))
+    prompt = field_value(row, roles["system_message"]) if "system_message" in roles and not has_system else None
+    return [*system_message(prompt), *asked]
+
+
+def _conversation_column(data: Dataset) -> str | None:
+    """In data that has no answers under a usual name, the one column that holds answered conversations."""
+    rows = data.rows[:FIRST_ROWS]
+    names = dict.fromkeys(name for row in rows for name in row)
+    if any(role_of(name) == "messages" or (role_of(name) == "response" and not data.turns) for name in names):
+        return None
+
+    def holds_one(name: str, value: Any) -> bool:
+        parts = read(value)
+        is_history = role_of(name) == "query" and parts and parts[-1].role == "user"
+        return {"user", "assistant"} <= {part.role for part in parts} and not is_history
+
+    others = [name for name in names if role_of(name) in (None, "query") and "history" not in name.lower()]
+    found = [name for name in others if any(holds_one(name, row.get(name)) for row in rows)]
+    return found[0] if len(found) == 1 else None
+
+
+def _lists_turns(roles: Mapping[str, str]) -> bool:
+    return any(roles.get(role, "").endswith("turns.0") for role in ("query", "response"))
+
+
+def _conversation(row: Row, roles: Mapping[str, str]) -> list[Message]:
+    """The row's messages, with its own question and answer where it keeps those apart. Empty for a plain row."""
+    if _lists_turns(roles):
+        return _listed_turns(row, roles)
+    derived = from_conversation(row)
+    query, response = (field_value(row, roles.get(role, role)) for role in ("query", "response"))
+    if holds_its_question(read(response)):
+        return messages_in(response)
+    messages = derived.get("messages", [])
+    if response is None or response == derived.get("response"):
+        return messages or (messages_in(query) if is_messages(structured(query)) else [])
+    if is_messages(structured(query)) and (not messages or len(messages_in(query)) > 1):
+        messages = messages_in(query)
+    elif messages and _has_own_question(row, roles, messages):
+        messages = [*messages, {"role": "user", "content": query}]
+    if not messages or words(response) == words(messages):
+        return messages
+    answer = messages_in(response) or [{"role": "assistant", "content": words(response)}]
+    return [*messages[: answer_start(messages)], *answer]
+
+
+def _listed_turns(row: Row, roles: Mapping[str, str]) -> list[Message]:
+    """MT-Bench keeps a list of questions, a list of answers and a list of references."""
+    lists = []
+    for role in ("query", "response", "ground_truth"):
+        field = roles.get(role, "")
+        held = structured(field_value(row, field.removesuffix(".0"))) if field.endswith(".0") else None
+        lists.append(held if isinstance(held, list) else [field_value(row, field)])
+    messages: list[Message] = []
+    for question, answer, reference in zip_longest(*lists):
+        messages.append({"role": "user", "content": question})
+        messages.append({"role": "assistant", "content": answer or "", "ground_truth": reference or ""})
+    return messages
+
+
+def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: str, row_id: str) -> Iterator[Row]:
+    starts = answer_starts(messages) or [0]
+    spans = []  # of each answer
+    for start, later in zip_longest(starts, starts[1:]):
+        asked_again = later or len(messages) + 1
+        own = (at for at in range(start, asked_again - 1) if is_question(messages[at]))
+        spans.append((start, next(own, asked_again - 1)))
+    while len(spans) > 1 and spans[-1][0] == spans[-1][1]:  # the user had the last word
+        spans.pop()
+    chosen = {"each": spans, "last": spans[-1:], "whole": [(starts[0], len(messages))]}[turns]
+    for number, (start, end) in enumerate(chosen, 1):
+        answer = messages[start:end]
+        new: Row = {"response": answer or ""}
+        if turns == "each" or not _has_own_question(row, roles, messages):
+            new["query"] = messages[:start] or None
+        if number < len(chosen):
+            new |= {role: None for role in FOR_THE_LAST_TURN if role in roles}
+        contexts = [follow(message, "context") for message in answer if follow(message, "context") is not None]
+        if contexts or ("context" not in row and roles.get("context") == "context"):
+            new["context"] = (contexts[0] if len(contexts) == 1 else passages(contexts)) if contexts else None
+        if answer and (reference := follow(answer[-1], "ground_truth")) is not None:
+            new["ground_truth"] = reference
+        numbered: Row = {}
+        if turns == "each":
+            new |= {"id": f"{row_id}/{number}"} if "id" in roles else {}
+            numbered = {"conversation_id": row.get("conversation_id", row_id), "turn": number}
+        yield (
+            row | {"messages": messages[:end]} | {roles.get(role, role): held for role, held in new.items()} | numbered
+        )
+
+
+def _has_own_question(row: Row, roles: Mapping[str, str], messages: list[Message]) -> bool:
+    """Whether the row words the task apart from the conversation, as where a simulated user's words vary."""
+    query = field_value(row, roles.get("query", "query"))
+    return isinstance(query, str) and not read(query) and query not in ["", *questions(parts_of(messages))]
+
+
+def refuse_unknown(turns: str | None) -> None:
+    if turns not in (None, *TURNS):
+        raise InputError(f"turns cannot be {turns!r}. {CHOICES}")

@@ -1,0 +1,150 @@
+"""Checks that compare structures and not their text: `json_match` and `tool_calls_match`."""
+
+import json
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import jsonschema_rs
+
+from evalkit.dataset import conversation
+from evalkit.dataset.inputs import as_list, words
+from evalkit.dataset.shapes import Part, messages_in
+from evalkit.dataset.values import structured
+from evalkit.errors import InputError
+from evalkit.evaluators.base import Evaluator, Inputs, Verdict
+from evalkit.evaluators.catalogue import Spec
+
+FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
+NOT_JSON = object()
+
+
+class JsonMatch(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        self.schema = parameters.get("schema")
+        if self.schema is None:
+            self.spec = replace(spec, needs=[["response", "ground_truth"]])
+            return
+        try:
+            jsonschema_rs.meta.validate(self.schema)
+            self._validator()
+        except (ValueError, jsonschema_rs.ReferencingError) as error:
+            raise InputError(f"has a schema that is not valid: {getattr(error, 'message', error)}.") from None
+
+    def refusal(self, inputs: Inputs) -> str | None:
+        if "ground_truth" in inputs and self.schema is None and _expected(inputs["ground_truth"]) is NOT_JSON:
+            return "the ground truth is not JSON. Mend it, or compare text with string_check."
+        return None
+
+    def score(self, response: Any, ground_truth: Any = NOT_JSON) -> Verdict:
+        expected = _expected(ground_truth)
+        given = _parsed(response)
+        if given is NOT_JSON and expected is not NOT_JSON and _parsed(ground_truth) is NOT_JSON:
+            given = _expected(response)  # pandas wrote the reference as Python text, so the answer too
+        if messages_in(given) and difference(given, expected):
+            given = _parsed(words(given))
+        if given is NOT_JSON:
+            return Verdict(passed=False, reason="The answer is not valid JSON.")
+        if self.schema is not None and (fault := next(self._validator().iter_errors(given), None)):
+            place = ".".join(map(str, fault.instance_path)) or "the top"
+            return Verdict(passed=False, reason=f"The answer breaks the schema at {place}: {fault.message:.200}")
+        if expected is not NOT_JSON and (found := difference(given, expected)):
+            return Verdict(passed=False, reason=f"The answer {found}.")
+        return Verdict(passed=True, reason=f"The answer {'fits the schema' if expected is NOT_JSON else 'matches'}.")
+
+    def _validator(self) -> Any:
+        """Made for each use, since an executor cannot be sent one."""
+        return jsonschema_rs.validator_for(self.schema, retriever=refuse_to_fetch)  # type: ignore[arg-type]
+
+
+class ToolCallsMatch(Evaluator):
+    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+        super().__init__(spec, parameters)
+        given = {**spec.defaults, **parameters}
+        self.order, self.arguments, only = given["order"], given["arguments"], given.get("only") or []
+        self.only = [only] if isinstance(only, str) else only
+        if not isinstance(self.order, bool) or not isinstance(self.arguments, bool):
+            raise InputError(f"has order={self.order!r} and arguments={self.arguments!r}. Each is true or false.")
+        if not isinstance(self.only, list) or not all(isinstance(name, str) for name in self.only):
+            raise InputError(f"has only={only!r}. Give a list of tools' names.")
+
+    def refusal(self, inputs: Inputs) -> str | None:
+        for name in ("expected_tool_calls", "tool_calls"):
+            items = as_list(inputs.get(name, []))
+            if items is None or (not messages_in(items) and len(conversation.tool_calls(items)) < len(items)):
+                return f'{name} is not a list of calls. Write it as in [{{"name": "search", "arguments": {{"q": 1}}}}].'
+        return None
+
+    def score(self, expected_tool_calls: Any, response: Any = None, tool_calls: Any = None) -> Verdict:
+        made = self._counted(response if tool_calls is None else as_list(tool_calls))
+        if tool_calls is not None and not made:
+            made = self._counted(response)
+        expected = self._counted(as_list(expected_tool_calls))
+        missing, extra = [], list(made)
+        for call in sorted(expected, key=lambda call: call.content is None):  # a bare name takes what is left
+            if (match := next((at for at, each in enumerate(extra) if self._fits(each, call)), None)) is None:
+                missing.append(call)
+            else:
+                del extra[match]
+        faults = []
+        for call in missing:
+            if near := next((each for each in extra if each.name == call.name), None):
+                extra.remove(near)
+                faults.append(f"{call.name} {difference(near.content or {}, call.content)}")
+            else:
+                faults.append(f"{call.name} was not called")
+        faults += [f"{call.name} was called, and not expected" for call in extra]
+        if not faults and self.order and not all(map(self._fits, made, expected)):
+            faults = [f"The calls came in the order {', '.join(call.name for call in made)}"]
+        if faults:
+            return Verdict(passed=False, reason="; ".join(faults[:5]) + ("; and more." if faults[5:] else "."))
+        return Verdict(passed=True, reason="The expected calls were made." if made else "No call was expected or made.")
+
+    def _counted(self, value: Any) -> list[Part]:
+        return [call for call in conversation.tool_calls(value) if not self.only or call.name in self.only]
+
+    def _fits(self, made: Part, expected: Part) -> bool:
+        checks_arguments = self.arguments and expected.content is not None
+        return made.name == expected.name and not (
+            checks_arguments and difference(made.content or {}, expected.content)
+        )
+
+
+def difference(given: Any, expected: Any, path: str = "") -> str:
+    """The first way in which two JSON values differ, as a clause; empty if none. 1 is 1.0, but is not true or "1"."""
+    if isinstance(given, dict) and isinstance(expected, dict):
+        for key in [*expected, *given]:
+            if key not in given or key not in expected:
+                return f"{'lacks' if key in expected else 'has the extra'} {path}{key}"
+        return next(filter(None, (difference(given[key], expected[key], f"{path}{key}.") for key in expected)), "")
+    if isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
+        return next(filter(None, map(difference, given, expected, (f"{path}{at}." for at in range(len(given))))), "")
+    if given == expected and isinstance(given, bool) == isinstance(expected, bool):
+        return ""
+    shown = [json.dumps(value, ensure_ascii=False, default=str)[:120] for value in (given, expected)]
+    return f"has {shown[0]}{f' for {path[:-1]}' if path else ''}, and not {shown[1]}"
+
+
+def refuse_to_fetch(address: str) -> Any:
+    raise ValueError(f"it refers to {address}, and evalkit fetches nothing; put that schema inline")
+
+
+def _parsed(value: Any) -> Any:
+    """The JSON that a cell is, or that its one code fence holds."""
+    if not isinstance(value, str):
+        return value
+    said = words(value, verbatim=True) if not messages_in(value) else ""
+    fenced = FENCE.findall(said)
+    for candidate in [value, said, *(fenced if len(fenced) == 1 else [])]:
+        try:
+            return json.loads(candidate, parse_constant=int)  # NaN is not JSON, and int refuses it
+        except (ValueError, RecursionError):
+            continue
+    return structured(value) if messages_in(value) else NOT_JSON
+
+
+def _expected(value: Any) -> Any:
+    parsed = _parsed(value)
+    return structured(value) if parsed is NOT_JSON and structured(value) is not value else parsed

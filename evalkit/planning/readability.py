@@ -1,0 +1,79 @@
+"""Refuse the values that an evaluator would misread, before any is scored."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.conversation import read, tool_calls
+from evalkit.dataset.fields import field_value, nested_fields, role_of
+from evalkit.dataset.inputs import as_list, is_understood
+from evalkit.dataset.turns import unanswered
+from evalkit.dataset.values import is_blank, structured
+from evalkit.display.wording import listed
+from evalkit.planning.plan import Step
+
+SPOKEN = ("query", "response", "ground_truth")
+
+
+def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator[str]:
+    evaluator, spec = step.evaluator, step.criterion.spec
+    by_field = {field: role for role, field in roles.items() if role in SPOKEN}
+    for name, field in step.fields.items():
+        role = name if name in SPOKEN else by_field.get(field) if "." in name else None
+        # Foundry takes text for these. Until a backend is chosen, only a function is known to want something else.
+        reader = evaluator or step.criterion.function
+        wanted = reader.wants(name) if reader else "text" if spec.on_foundry and not spec.reads_source else ""
+        if wanted == "text" and role:
+            yield from _structures(data, field, role, verbatim=not evaluator or evaluator.verbatim)
+        elif wanted in ("list", "dict"):
+            yield from _other_than(wanted, data, name, field, step.measure.name)
+        if role == "response" or (name == "messages" and evaluator and spec.asks_a_model):
+            yield from unanswered(data, field)
+    has_calls = "tool_calls" in step.fields or step.generated or not spec.needs_recorded_calls
+    if not has_calls and not any(read(v) or tool_calls(v) for v in data.values(step.fields.get("response", ""))):
+        yield (
+            f"Evaluator {step.measure.name!r} needs the calls that were made, but the answers are plain text. "
+            'Give them as messages, or map a column with mapping={"tool_calls": "COLUMN"}.'
+        )
+
+
+def _structures(data: Dataset, field: str, role: str, verbatim: bool) -> Iterator[str]:
+    values = dict(enumerate(data.values(field)))
+    opened = {at: found for at, value in values.items() if isinstance(found := structured(value), dict | list)}
+    unread = [at for at in opened if not is_understood(values[at], role)]
+    # A model may write JSON now and then, or be asked to. A column of it is some structure that was saved as text.
+    if verbatim or 2 * len(unread) <= sum(not is_blank(value) for value in values.values()):
+        unread = [at for at in unread if not isinstance(values[at], str) or read(values[at])]
+    if unread:
+        rows = [{field: opened[at]} for at in unread[:20]]
+        inside = [path for path in nested_fields(rows) if any(_is_text(field_value(row, path)) for row in rows)]
+        example = next((path for path in inside if role_of(path.rpartition(".")[2]) == role), "".join(inside[:1]))
+        yield (
+            f"Column {field!r} holds a structure that is neither text nor messages "
+            f"({listed([data.where(at) for at in unread], 3)}). Inside it are: {listed(inside) or _keys(rows, field)}. "
+            f'Name the text to read, as in mapping={{"{role}": "{example or "FIELD"}"}}, or compare it with json_match.'
+        )
+
+
+def _is_text(value: Any) -> bool:
+    return value is not None and not isinstance(value, dict | list)
+
+
+def _keys(rows: list[dict[str, Any]], field: str) -> str:
+    return f"{[part.content for row in rows for part in read(row[field]) if part.kind == 'unknown'][:1]!r:.200}"
+
+
+def _other_than(wanted: str, data: Dataset, name: str, field: str, evaluator: str) -> Iterator[str]:
+    def fits(value: Any) -> bool:
+        if wanted == "dict":
+            return isinstance(structured(value), dict)
+        return as_list(value) is not None or role_of(name) in (*SPOKEN, "context", "reference_contexts")
+
+    if places := [
+        data.where(at) for at, value in enumerate(data.values(field)) if not (is_blank(value) or fits(value))
+    ]:
+        example = '["a", "b"]' if wanted == "list" else '{"a": 1}'
+        yield (
+            f"Evaluator {evaluator!r} takes {name} as a {wanted}, but column {field!r} holds other text "
+            f"({listed(places, 3)}). Write it as JSON, as in {example}."
+        )
