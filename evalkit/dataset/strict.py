@@ -52,8 +52,10 @@ def strict_json(value: Any, changes: set[str] | None = None, depth: int = 0) -> 
     if isinstance(value, dict | Mapping):
         copy = {}
         for key, item in value.items():
-            name = sys.intern(strict_json(str(key), changes))  # so that 100,000 rows share one copy of each name
-            copy[name] = strict_json(item, changes, depth + 1)
+            name = key if type(key) is str and key.isascii() else strict_json(str(key), changes)
+            is_plain = type(item) is str and item.isascii() and depth < MAX_DEPTH  # most are, and a call is slow
+            # Interned, so that 100,000 rows share one copy of each name.
+            copy[sys.intern(name)] = item if is_plain else strict_json(item, changes, depth + 1)
         if len(copy) < len(value):
             raise ValueError("has two keys that are the same as text. Rename one.")
         return copy

@@ -7,6 +7,7 @@ from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from evalkit.dataset.fields import role_of
 from evalkit.dataset.inputs import as_list, as_text, references, with_spellings
 from evalkit.dataset.values import structured
 from evalkit.errors import InputError
@@ -70,9 +71,10 @@ class Evaluator:
 
     def grade(self, /, **inputs: Any) -> Verdict:
         """The row's Verdict: against several references, the best."""
-        if not isinstance(inputs.get("ground_truth"), Alternatives):
+        name = next((name for name, value in inputs.items() if type(value) is Alternatives), None)
+        if name is None:
             return self.score(**inputs)
-        verdicts = (self.score(**inputs | {"ground_truth": each}) for each in inputs["ground_truth"])
+        verdicts = (self.grade(**inputs | {name: each}) for each in inputs[name])
         sign = 1 if self.spec.higher_is_better else -1
         return max(verdicts, key=lambda verdict: (verdict.passed is not False, sign * (verdict.score or 0)))
 
@@ -98,7 +100,7 @@ class Evaluator:
         return {p.name: _wanted(p.annotation) for p in found}, any(p.kind is p.VAR_KEYWORD for p in found)
 
     def _converted(self, name: str, value: Any) -> Any:
-        match self.wants(name), name:
+        match self.wants(name), role_of(name):
             case "text", "ground_truth":
                 acceptable = references(value, self.verbatim)
                 acceptable = with_spellings(acceptable) if self.quick else acceptable

@@ -107,7 +107,7 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
     name = codecs.lookup(encoding).name
     if name.startswith(("utf-16", "utf-32")):
         reading.notes.append(f"Read as {name}.")
-    elif not name.startswith("utf-8") and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
+    elif not (name.startswith("utf-8") or text.isascii()) and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
         # These encodings are told apart by statistics, so show the user what the guess led to.
         sample = text[max(first.start() - 10, 0) : first.end()].strip()
         reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
