@@ -2,6 +2,7 @@
 
 import itertools
 import json
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -9,6 +10,7 @@ from evalkit.dataset.shapes import Message, Part, call_of, messages_in, parts_of
 from evalkit.dataset.values import is_blank, structured, text
 
 Json = dict[str, Any]
+NEEDS_A_BREAK = re.compile(r"[.!?:)。！？][^\s.,;:!?)]|[^\W\u2e80-\U0010ffff]{2}")  # between these two characters
 
 
 def read(value: Any, role: str = "assistant") -> list[Part]:
@@ -38,7 +40,8 @@ def holds_its_question(parts: list[Part]) -> bool:
 
 def ends_unanswered(parts: list[Part]) -> bool:
     """Whether the assistant did answer, and then the user had the last word."""
-    return holds_its_question(parts) and parts[-1].role == "user" and any(part.role == "assistant" for part in parts)
+    roles = [part.role for part in parts if part.role != "system"]
+    return roles[-1:] == ["user"] and "assistant" in roles[roles.index("user") :]
 
 
 def answer_parts(value: Any) -> list[Part]:
@@ -46,15 +49,14 @@ def answer_parts(value: Any) -> list[Part]:
     parts = read(value)
     if not holds_its_question(parts):
         return parts
-    return list(itertools.takewhile(lambda part: part.role not in ("system", "user"), reversed(parts)))[::-1]
+    return list(itertools.takewhile(lambda part: part.role != "user", reversed(parts)))[::-1]
 
 
 def spoken(parts: Iterable[Part], role: str = "assistant") -> str:
     """All that `role` said. A vendor may break a sentence into blocks, at a citation."""
     said = ""
     for words in (part.content for part in parts if part.role == role and part.kind == "text"):
-        runs_on = not said or said[-1].isspace() or words[:1] in " \n.,;:!?)。、"
-        said += words if runs_on else f"\n{words}"
+        said += f"\n{words}" if NEEDS_A_BREAK.fullmatch(said[-1:] + words[:1]) else words
     return said
 
 

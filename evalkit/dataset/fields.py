@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.conversation import answer_start, questions, read
+from evalkit.dataset.conversation import answer_start, answer_starts, questions, read
 from evalkit.dataset.shapes import is_messages, messages_in
 from evalkit.dataset.values import follow, is_blank, structured, text
 
@@ -19,6 +19,7 @@ ROLES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text(encoding=
 PREFIX = re.compile(rf"^({'|'.join(ROLES['prefixes'])})\.".lower())
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
+CUT = "scored_turns"  # the column that marks the rows which a choice of turns has made
 MOST_NESTED_FIELDS = 500
 MOST_CATEGORIES = 100
 
@@ -84,6 +85,8 @@ def _last_question(value: Any) -> str:
 def with_answer_in_conversation(row: Row, answer: Any) -> Row:
     """The row with `answer` in place of all that its conversation holds after the user's last turn."""
     parts = from_conversation(row)
+    if parts and row.get(CUT) == "whole":
+        parts = {"query": parts["messages"][: min(answer_starts(parts["messages"]), default=0)], "context": None}
     if not parts.get("query"):
         return row
     answer = "" if answer is None else answer

@@ -1,5 +1,6 @@
 """A cell as an evaluator reads it: as words, as acceptable answers, as passages or as a list."""
 
+import json
 import re
 import unicodedata
 from typing import Any
@@ -23,6 +24,11 @@ PASSAGE_PATHS = (
     "text.value text content.text content.0.text content page_content kwargs.page_content node.text chunk passage body "
     "snippet"
 )
+ABOUT_A_PASSAGE = re.compile(
+    r"(?i)^(lc|type|title|source|file|path|page|chunk|start|end|rank|distance|similarity)|(id|index|score|ur[il])$"
+)
+FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
+NOT_JSON: Any = object()
 FOLLOW_UP = re.compile(r"(?:and|or|also|(?:what|how) about)\b", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
 NOTHING_RETRIEVED = "(Nothing was retrieved.)"
@@ -88,11 +94,17 @@ def passages(value: Any) -> list[str]:
         return [passage for item in parsed for passage in passages(item)]
     if isinstance(parsed, dict):
         if isinstance(inner := first(parsed, PASSAGE_PATHS.split()), str):
-            return [inner] if inner.strip() else []
+            facts = [f"{key}: {held}" for key, held in parsed.items() if _is_fact(key, held) and held != inner]
+            return ["\n".join([inner, *facts])] if inner.strip() or facts else []
         lists = [inner for key, inner in parsed.items() if role_of(key) == "context" or key == "retrievalResults"]
         if len(lists) == 1:
             return passages(lists[0])
     return [] if is_blank(value) else [text(value)]  # a record, such as a product's, is evidence as it is
+
+
+def _is_fact(key: str, value: Any) -> bool:
+    """Whether a passage's other field could be evidence, such as a price, and is not about the passage itself."""
+    return isinstance(value, str | int | float) and value != "" and not ABOUT_A_PASSAGE.search(key)
 
 
 def as_list(value: Any) -> list[Any] | None:
@@ -101,6 +113,26 @@ def as_list(value: Any) -> list[Any] | None:
     if isinstance(parsed, list):
         return parsed
     return None if isinstance(parsed, str) and LISTED_IN_TEXT.search(parsed) else messages_in(parsed) or [parsed]
+
+
+def as_json(value: Any) -> Any:
+    """The JSON value that a cell is, or that its one code fence holds; else NOT_JSON."""
+    if not isinstance(value, str):
+        return value
+    said = split_reasoning(value)[1]
+    fenced = FENCE.findall(said)
+    for candidate in [value, said, *(fenced if len(fenced) == 1 else [])]:
+        try:
+            return json.loads(candidate, parse_constant=int)  # NaN is not JSON, and int refuses it
+        except (ValueError, RecursionError):
+            continue
+    return structured(value) if messages_in(value) else NOT_JSON
+
+
+def as_dict(value: Any) -> dict[str, Any] | None:
+    """The object that a cell holds, or that the assistant wrote in it."""
+    written = as_json(words(value, verbatim=True) if messages_in(value) else value)
+    return next((found for found in (written, structured(value)) if isinstance(found, dict)), None)
 
 
 def is_no_answer(answer: Any) -> bool:
@@ -142,6 +174,8 @@ def _words(value: Any, role: str, verbatim: bool) -> str | None:
     parsed = structured(value)
     if not isinstance(parsed, dict | list):
         return split_reasoning(value)[1] if role == "response" and isinstance(value, str) else text(value)
+    if role != "query" and isinstance(value, str) and _is_kept(value, verbatim) and _is_no_reply(parsed):
+        return value
     if messages_in(parsed):
         if role == "query":
             return "".join(questions(read(parsed, "user"))[-1:])
@@ -150,7 +184,16 @@ def _words(value: Any, role: str, verbatim: bool) -> str | None:
     if isinstance(value, str) and (_is_kept(value, verbatim) or _is_notation(parsed)):
         return value
     inner = _unwrapped(parsed, role)
-    return None if inner is parsed else _words(inner, role, verbatim)
+    if inner is parsed or (found := _words(inner, role, verbatim)) is None:
+        return None
+    others = parsed.items() if role == "query" and isinstance(parsed, dict) else ()  # such as its options
+    return "\n".join([found, *(f"{key}: {text(held)}" for key, held in others if held is not inner and held)])
+
+
+def _is_no_reply(parsed: Any) -> bool:
+    """Whether an object only resembles a vendor's reply, as a record that a model extracted may."""
+    is_error = isinstance(parsed, dict) and parsed.keys() == {"error"}
+    return is_error or (isinstance(parsed, dict) and [part.role for part in read(parsed)] == ["user"])
 
 
 def _is_kept(cell: str, verbatim: bool) -> bool:

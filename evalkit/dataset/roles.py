@@ -33,6 +33,8 @@ def candidates(rows: Sequence[Row], columns: Sequence[str], fields: Sequence[str
                 found[role] = [field for field in layout[role] if has_values(rows, field)][:1]
     if [field for field in found["response"] if field.startswith("inputs.")]:
         found["response"] += _other_outputs(rows, columns)
+    if [field for field in found["response"] if field.startswith("outputs.")]:  # these went with the older answer
+        found["tool_calls"] = [field for field in found["tool_calls"] if not field.startswith("inputs.")]
     return {role: named for role, named in found.items() if named}
 
 

@@ -19,19 +19,27 @@ SPEAKERS, TYPES, BLOCK_KEYS = (
 MESSAGE_KEYS = {*PATHS["content"], *PATHS["calls_in_message"], *PATHS["reasoning_in_message"], "refusal"}
 TEXT_BLOCK_KEYS = {"text", "thought", "thoughtSignature", "thought_signature"}
 
-_TAG = "think|thinking|reasoning|thought|scratchpad"
-MENTIONS_REASONING = re.compile(rf"</?(?:{_TAG})>|\[THINK\]|<\|channel\|>", re.I)
+_TAG = "think|thinking|reasoning|thought|scratchpad|seed:think"
+MARKS = {  # that open and close reasoning, besides those tags
+    r"\[THINK\]": r"\[/THINK\]",
+    "◁think▷": "◁/think▷",
+    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",
+    r"<\|START_THINKING\|>": r"<\|END_THINKING\|>",
+    '<details type="reasoning"[^>]*>': "</details>",
+    r"(?:<\|start\|>assistant)?<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",
+}
+MENTIONS_REASONING = re.compile("|".join([f"</?(?:{_TAG})>", *MARKS]), re.I)
 REASONING = re.compile(
-    rf"""```.*?```|`[^`\n]*`                                  # code, in which a tag is the answer's subject
-    |(?P<reasoning>
-        <(?P<tag>{_TAG})>.*?</(?P=tag)> | \[THINK\].*?(?:\[/THINK\]|\Z)
-        |^[ \t]*<(?:{_TAG})>.*                                # cut off before it ended
-        |\A<\|channel\|>analysis.*?(?:<\|channel\|>final<\|message\|>|\Z)
-    )""",
-    re.I | re.S | re.M | re.X,
+    r"```.*?```|`[^`\n]*`"  # code, in which a tag is the answer's subject
+    rf"|(?P<reasoning><(?P<tag>{_TAG})>.*?</(?P=tag)>"
+    rf"|^[ \t]*<(?:{_TAG})>.*|"  # cut off before it ended
+    + "|".join(rf"{start}.*?(?:{end}|\Z)" for start, end in MARKS.items())
+    + ")",
+    re.I | re.S | re.M,
 )
 # Where the prompt's template opens the tag, the reply only closes it.
-UNOPENED = re.compile(r"""((?:(?!<think>).)*?)(?:(?<![`'" ])</think>|</think>(?=\n))""", re.S)
+UNOPENED = re.compile(r"((?:(?!<think>).)*?)(?<!`)</think>(?![`'\"]| tag)", re.S)
+AROUND_THE_ANSWER = re.compile(r"\A<answer>|</answer>\Z|<\|(return|(begin|end)_of_solution|(START|END)_RESPONSE)\|>")
 
 
 class Part(NamedTuple):
@@ -95,8 +103,7 @@ def split_reasoning(reply: str) -> tuple[str, str]:
     if not found:
         return "", reply
     rest = REASONING.sub(lambda match: "" if match["reasoning"] else match[0], rest).strip()
-    rest = re.sub(r"(?s)\A<answer>(.*)</answer>\Z", r"\1", rest).removesuffix("<|return|>")
-    return MENTIONS_REASONING.sub("", "\n".join(found)).strip(), rest.strip()
+    return MENTIONS_REASONING.sub("", "\n".join(found)).strip(), AROUND_THE_ANSWER.sub("", rest).strip()
 
 
 def _opened(item: dict[str, Any]) -> dict[str, Any]:
@@ -122,7 +129,8 @@ def _block(item: dict[str, Any]) -> tuple[str, Any]:
         kind = kind.replace("-", "_")
         if kind.endswith(("_call_output", "_tool_result")):
             return "result", item
-        return TYPES.get(kind, "call" if kind.endswith("_call") else "unknown"), item
+        is_hosted_call = kind.endswith("_call") and not item.keys().isdisjoint({"status", "call_id", "arguments"})
+        return TYPES.get(kind, "call" if is_hosted_call else "unknown"), item
     given = [key for key, value in item.items() if value is not None]
     for key in given:
         if key in BLOCK_KEYS and isinstance(item[key], dict):
@@ -166,17 +174,22 @@ def _message_parts(message: dict[str, Any], role: str) -> Iterator[Part]:
         results = results or [Part("tool", "result", _result(content), text(first(message, PATHS["name"])))]
         yield from (result._replace(call_id=result.call_id or call_id) for result in results)
         return
+    if first(message, PATHS["speaker"]) == "function_call":  # ShareGPT
+        message, content = {"tool_calls": content}, None
     if isinstance(reasoning := first(message, PATHS["reasoning_in_message"]), str) and reasoning:
         yield Part(role, "reasoning", reasoning)
     parts = parts_of([content or message.get("refusal") or content], role)
     if role == "user" and not parts:  # an empty question is still the user's turn
         parts = [Part(role, "text", "")]
     yield from parts
-    known = {part.call_id for part in parts if part.call_id}  # LangChain lists a call in both places
-    for key in PATHS["calls_in_message"]:
-        listed = structured(message.get(key))
-        calls = filter(None, map(call_of, listed if isinstance(listed, list) else [listed]))
-        yield from (call for call in calls if call.call_id not in known)
+    known = {part.call_id or part.name for part in parts if part.kind == "call"}  # LangChain lists a call twice
+    for path in PATHS["calls_in_message"]:
+        listed = structured(follow(message, path)) or []
+        calls = [
+            call_of(each) or Part(role, "unknown", each) for each in (listed if type(listed) is list else [listed])
+        ]
+        yield from (call for call in calls if (call.call_id or call.name) not in known)
+        known |= {mark for call in calls for mark in (call.call_id, call.name) if mark}
 
 
 def _block_parts(item: dict[str, Any], role: str) -> Iterator[Part]:

@@ -15,7 +15,7 @@ from evalkit.dataset.conversation import (
     read,
 )
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import Row, field_value, from_conversation, role_of
+from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, role_of
 from evalkit.dataset.inputs import passages, words
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured
@@ -42,7 +42,10 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
         source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
-    if not source.turns:
+    earlier = source.rows[0].get(CUT)
+    if source.turns and earlier not in (None, source.turns):
+        raise InputError(f'{source.name} was saved with turns="{earlier}". Load the file that it came from.')
+    if not source.turns or earlier:
         return source
     roles = source.roles_with(mapping)
     conversations = [_conversation(row, roles) for row in source.rows]
@@ -66,7 +69,7 @@ def cluster_column(data: Dataset) -> str | None:
 
 def unscored_turns(data: Dataset, roles: Mapping[str, str]) -> list[str]:
     """A note, if no `turns` was chosen and the rows hold answers besides the one that is scored."""
-    if data.turns or "turn" in data.columns or not ("messages" in roles or _lists_turns(roles)):
+    if CUT in data.columns or not ("messages" in roles or _lists_turns(roles)):
         return []
     longer = [data.where(at) for at, row in enumerate(data.rows) if len(answer_starts(_conversation(row, roles))) > 1]
     which = "first" if _lists_turns(roles) else "last"
@@ -74,17 +77,22 @@ def unscored_turns(data: Dataset, roles: Mapping[str, str]) -> list[str]:
     return [f"{said} {CHOICES}"] if longer else []
 
 
-def unanswered(data: Dataset, field: str) -> list[str]:
-    """A problem, if no `turns` was chosen and a conversation goes on after its last answer."""
+def unanswered(data: Dataset, field: str, query_field: str = "query") -> list[str]:
+    """A problem, if no `turns` was chosen and a conversation goes on after the answer that would be scored."""
 
-    def conversation(row: Row) -> Any:
+    def goes_on(row: Row) -> bool:
         value = field_value(row, field)
-        derived = from_conversation(row) if value is None and field == "response" else {}
-        return derived["messages"] if "query" in derived else value
+        if value is None and field == "response":
+            derived = from_conversation(row)
+            return "query" in derived and ends_unanswered(read(derived["messages"]))
+        if not holds_its_question(parts := read(value)):
+            return False
+        *earlier, last = questions(parts) or [""]
+        asked = words(field_value(row, query_field), "query")
+        return ends_unanswered(parts) or (asked in earlier and asked != last)
 
-    rows = [] if data.uncut else data.rows
-    places = [data.where(at) for at, row in enumerate(rows) if ends_unanswered(read(conversation(row)))]
-    found = f"The user has the last word in {counted(len(places), 'conversation')} ({listed(places, 3)})."
+    places = [] if CUT in data.columns else [data.where(at) for at, row in enumerate(data.rows) if goes_on(row)]
+    found = f"The user speaks again after the answer in {counted(len(places), 'conversation')} ({listed(places, 3)})."
     return [f"{found} {CHOICES}"] if places else []
 
 
@@ -92,7 +100,9 @@ def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
     """The row's question as messages, after any system prompt and earlier turns that it keeps in other columns."""
     query, derived = field_value(row, roles.get("query", "query")), from_conversation(row)
     asked = (
-        messages_in(query) if is_messages(messages_in(query)) else [{"role": "user", "content": words(query, "query")}]
+        messages_in(query)
+        if is_messages(messages_in(query))
+        else [{"role": "user", "content": words(query, "query", True)}]
     )
     if len(asked) == 1 and derived:
         is_the_same = questions(read(derived.get("query")))[-1:] == [words(query, "query")]
@@ -106,7 +116,11 @@ def _conversation_column(data: Dataset) -> str | None:
     """In data that has no answers under a usual name, the one column that holds answered conversations."""
     rows = data.rows[:FIRST_ROWS]
     names = dict.fromkeys(name for row in rows for name in row)
-    if any(role_of(name) == "messages" or (role_of(name) == "response" and not data.turns) for name in names):
+    if any(conversation_column(row) in row for row in rows):
+        return None
+    if named := [name for name in names if role_of(name) == "messages"]:
+        return named[-1]  # of a result file's inputs and outputs, the outputs
+    if not data.turns and any(role_of(name) == "response" for name in names):
         return None
 
     def holds_one(name: str, value: Any) -> bool:
@@ -180,10 +194,10 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
             new["context"] = (contexts[0] if len(contexts) == 1 else passages(contexts)) if contexts else None
         if answer and (reference := follow(answer[-1], "ground_truth")) is not None:
             new["ground_truth"] = reference
-        numbered: Row = {}
+        numbered: Row = {CUT: turns}
         if turns == "each":
             new |= {"id": f"{row_id}/{number}"} if "id" in roles else {}
-            numbered = {"conversation_id": row.get("conversation_id", row_id), "turn": number}
+            numbered |= {"conversation_id": row.get("conversation_id", row_id), "turn": number}
         yield (
             row | {"messages": messages[:end]} | {roles.get(role, role): held for role, held in new.items()} | numbered
         )

@@ -10,6 +10,7 @@ from typing import Any
 from evalkit.dataset.strict import strict_json
 
 QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
+NUMPY = re.compile(rf"(?P<quoted>{QUOTED.pattern})|(?P<gap>(?<=[}})])\s+(?={{|array))|\barray|,\s*dtype=\w+")
 # The scripts that are written without spaces, for a character class of the regex package.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
@@ -36,6 +37,7 @@ def structured(value: Any) -> Any:
 def _python_literal(cell: str) -> Any:
     # numpy prints a list of texts without commas, and Python would join them into one.
     cell = QUOTED.sub(lambda match: match[0] + ("," if match[1] else ""), cell)
+    cell = NUMPY.sub(lambda match: match["quoted"] or ("," if match["gap"] else ""), cell)
     with warnings.catch_warnings(action="ignore"):  # a stray backslash is the user's text, not our warning
         return ast.literal_eval(cell)
 

@@ -8,8 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from evalkit.dataset.fields import role_of
-from evalkit.dataset.inputs import as_list, as_text, references, with_spellings
-from evalkit.dataset.values import structured
+from evalkit.dataset.inputs import as_dict, as_list, as_text, references, with_spellings
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec
 
@@ -97,7 +96,7 @@ class Evaluator:
     def _signature(self) -> tuple[dict[str, str], bool]:
         """How each named input is wanted, and whether inputs of other names are taken too."""
         found = inspect.signature(self if callable(self) else self.score).parameters.values()
-        return {p.name: _wanted(p.annotation) for p in found}, any(p.kind is p.VAR_KEYWORD for p in found)
+        return {p.name: wanted_as(p.annotation) for p in found}, any(p.kind is p.VAR_KEYWORD for p in found)
 
     def _converted(self, name: str, value: Any) -> Any:
         match self.wants(name), role_of(name):
@@ -110,7 +109,7 @@ class Evaluator:
             case "list", _:
                 return [value] if (listed := as_list(value)) is None else listed
             case "dict", _:
-                return structured(value)
+                return as_dict(value)
         return value
 
     def _one_of(self, key: str, allowed: Collection[str]) -> str:
@@ -124,6 +123,6 @@ def faulty(name: str, clauses: Iterable[str]) -> InputError:
     return InputError(*(f"Evaluator {name!r} {clause}" for clause in clauses))
 
 
-def _wanted(annotation: Any) -> str:
+def wanted_as(annotation: Any) -> str:
     written = re.sub(r"^Optional\[(.*)\]$", r"\1", ANNOTATION_NOISE.sub("", str(annotation)))
     return next((kind for kind, pattern in ANNOTATIONS.items() if pattern.fullmatch(written)), "")

@@ -12,7 +12,7 @@ from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 
 ID_KEYS = ("id", "doc_id", "document_id", "doc_uri", "chunk_id")
-GRADE_KEYS = ("grade", "relevance", "query_relevance_label", "label", "score")
+GRADE_KEYS = ("grade", "relevance", "relevance_score", "rel", "query_relevance_label", "label", "score")
 
 
 class Ranking(Evaluator):
@@ -57,7 +57,7 @@ def grades(value: Any) -> dict[str, float]:
     if isinstance(parsed, dict):
         graded = {id_text(key): 0 if grade is None else grade for key, grade in parsed.items()}
     else:
-        given = {_id(item): first(item, GRADE_KEYS) for item in _items(value, "relevant_ids") if not is_blank(item)}
+        given = {_id(item): _grade(item) for item in _items(value, "relevant_ids") if not is_blank(item)}
         graded = {key: 1 if grade is None else grade for key, grade in given.items()}
     try:
         return {key: float(grade) for key, grade in graded.items() if float(grade) > 0}
@@ -77,7 +77,7 @@ def _items(value: Any, name: str) -> list[Any]:
     parsed = structured(value)
     if isinstance(parsed, dict) and all(isinstance(score, int | float) for score in parsed.values()):
         return sorted(parsed, key=lambda key: (parsed[key], key), reverse=True)  # id to score, as in a TREC run
-    if (items := as_list(value)) is None:
+    if (items := as_list(value)) is None or (isinstance(parsed, str) and len(parsed.split()) > 1):
         raise ValueError(f'{name} is text that may hold several ids. Write it as a JSON list, as in ["d1", "d7"].')
     return items
 
@@ -87,6 +87,14 @@ def _id(item: Any) -> str:
     if isinstance(found, list) or (found is None and item is not None):
         raise ValueError(f"a document has no id. Give a list of ids, or of objects with one of {', '.join(ID_KEYS)}.")
     return id_text(found)
+
+
+def _grade(item: Any) -> Any:
+    grade = first(item, GRADE_KEYS)
+    others = [key for key in item if key not in ID_KEYS] if grade is None and isinstance(item, dict) else []
+    if numbers := [key for key in others if isinstance(item[key], int | float)]:
+        raise ValueError(f"{numbers[0]!r} in relevant_ids may be a grade. If it is, name it 'grade'; else remove it.")
+    return grade
 
 
 def _discounted(gains: Iterable[float]) -> float:

@@ -1,7 +1,6 @@
 """Checks that compare structures and not their text: `json_match` and `tool_calls_match`."""
 
 import json
-import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
@@ -9,15 +8,12 @@ from typing import Any
 import jsonschema_rs
 
 from evalkit.dataset import conversation
-from evalkit.dataset.inputs import as_list, words
-from evalkit.dataset.shapes import Part, messages_in
+from evalkit.dataset.inputs import NOT_JSON, as_json, as_list, words
+from evalkit.dataset.shapes import Part, call_of, is_messages, messages_in
 from evalkit.dataset.values import structured
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
-
-FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
-NOT_JSON = object()
 
 
 class JsonMatch(Evaluator):
@@ -40,11 +36,17 @@ class JsonMatch(Evaluator):
 
     def score(self, response: Any, ground_truth: Any = NOT_JSON) -> Verdict:
         expected = _expected(ground_truth)
-        given = _parsed(response)
-        if given is NOT_JSON and expected is not NOT_JSON and _parsed(ground_truth) is NOT_JSON:
+        given = as_json(response)
+        if given is NOT_JSON and expected is not NOT_JSON and as_json(ground_truth) is NOT_JSON:
             given = _expected(response)  # pandas wrote the reference as Python text, so the answer too
-        if messages_in(given) and difference(given, expected):
-            given = _parsed(words(given))
+        if isinstance(ground_truth, dict | list):  # Parquet pads an object with a null for each key of the other rows
+            given, expected = _without_nulls(given, expected), _without_nulls(expected, given)
+        verdict = self._verdict(given, expected)
+        if verdict.passed or not messages_in(given):
+            return verdict
+        return self.score(words(given), ground_truth) if words(given) != response else verdict
+
+    def _verdict(self, given: Any, expected: Any) -> Verdict:
         if given is NOT_JSON:
             return Verdict(passed=False, reason="The answer is not valid JSON.")
         if self.schema is not None and (fault := next(self._validator().iter_errors(given), None)):
@@ -73,14 +75,12 @@ class ToolCallsMatch(Evaluator):
     def refusal(self, inputs: Inputs) -> str | None:
         for name in ("expected_tool_calls", "tool_calls"):
             items = as_list(inputs.get(name, []))
-            if items is None or (not messages_in(items) and len(conversation.tool_calls(items)) < len(items)):
+            if items is None or not all(map(_is_call, items)):
                 return f'{name} is not a list of calls. Write it as in [{{"name": "search", "arguments": {{"q": 1}}}}].'
         return None
 
     def score(self, expected_tool_calls: Any, response: Any = None, tool_calls: Any = None) -> Verdict:
-        made = self._counted(response if tool_calls is None else as_list(tool_calls))
-        if tool_calls is not None and not made:
-            made = self._counted(response)
+        made = self._counted(response if conversation.tool_calls(response) else as_list(tool_calls or []))
         expected = self._counted(as_list(expected_tool_calls))
         missing, extra = [], list(made)
         for call in sorted(expected, key=lambda call: call.content is None):  # a bare name takes what is left
@@ -92,7 +92,7 @@ class ToolCallsMatch(Evaluator):
         for call in missing:
             if near := next((each for each in extra if each.name == call.name), None):
                 extra.remove(near)
-                faults.append(f"{call.name} {difference(near.content or {}, call.content)}")
+                faults.append(f"{call.name} {_other_arguments(near, call)}")
             else:
                 faults.append(f"{call.name} was not called")
         faults += [f"{call.name} was called, and not expected" for call in extra]
@@ -107,9 +107,7 @@ class ToolCallsMatch(Evaluator):
 
     def _fits(self, made: Part, expected: Part) -> bool:
         checks_arguments = self.arguments and expected.content is not None
-        return made.name == expected.name and not (
-            checks_arguments and difference(made.content or {}, expected.content)
-        )
+        return made.name == expected.name and not (checks_arguments and _other_arguments(made, expected))
 
 
 def difference(given: Any, expected: Any, path: str = "") -> str:
@@ -127,24 +125,34 @@ def difference(given: Any, expected: Any, path: str = "") -> str:
     return f"has {shown[0]}{f' for {path[:-1]}' if path else ''}, and not {shown[1]}"
 
 
+def _other_arguments(made: Part, expected: Part) -> str:
+    given = made.content or {}
+    return difference(_without_nulls(given, expected.content), _without_nulls(expected.content, given))
+
+
+def _is_call(item: Any) -> bool:
+    """Whether it is a message, or a call that keeps no arguments under a key that we do not know."""
+    if not isinstance(item, dict) or is_messages([item]):
+        return isinstance(item, str | dict)
+    call = call_of(item) or next(iter(conversation.tool_calls([item])), None)
+    others = [held for key, held in item.items() if isinstance(held, dict) and "name" not in held and held]
+    return call is not None and not (call.content is None and others)
+
+
+def _without_nulls(value: Any, other: Any) -> Any:
+    """The value without the keys that are null in it and absent from the other."""
+    if isinstance(value, dict) and isinstance(other, dict):
+        kept = {key: held for key, held in value.items() if held is not None or key in other}
+        return {key: _without_nulls(held, other.get(key)) for key, held in kept.items()}
+    if isinstance(value, list) and isinstance(other, list) and len(value) == len(other):
+        return list(map(_without_nulls, value, other))
+    return value
+
+
 def refuse_to_fetch(address: str) -> Any:
     raise ValueError(f"it refers to {address}, and evalkit fetches nothing; put that schema inline")
 
 
-def _parsed(value: Any) -> Any:
-    """The JSON that a cell is, or that its one code fence holds."""
-    if not isinstance(value, str):
-        return value
-    said = words(value, verbatim=True) if not messages_in(value) else ""
-    fenced = FENCE.findall(said)
-    for candidate in [value, said, *(fenced if len(fenced) == 1 else [])]:
-        try:
-            return json.loads(candidate, parse_constant=int)  # NaN is not JSON, and int refuses it
-        except (ValueError, RecursionError):
-            continue
-    return structured(value) if messages_in(value) else NOT_JSON
-
-
 def _expected(value: Any) -> Any:
-    parsed = _parsed(value)
+    parsed = as_json(value)
     return structured(value) if parsed is NOT_JSON and structured(value) is not value else parsed

@@ -22,7 +22,7 @@ from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.conversation import as_chat, read
 from evalkit.dataset.fields import from_conversation, with_answer_in_conversation
-from evalkit.dataset.inputs import as_text
+from evalkit.dataset.inputs import as_dict, as_list, as_text
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import SLOT, fill, slot
 from evalkit.dataset.strict import characters, digest, strict_json
@@ -31,6 +31,7 @@ from evalkit.dataset.values import is_blank
 from evalkit.display.progress import progress_bar
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError, ServiceError
+from evalkit.evaluators.base import wanted_as
 from evalkit.evaluators.fingerprint import fingerprint, running
 from evalkit.evaluators.function import parameters_of
 from evalkit.files import AnyPath, user_path
@@ -248,6 +249,13 @@ def _arguments(data: Dataset, roles: dict[str, str], function: Callable[..., Any
         raise InputError("The function takes no column. Name its parameters after those it reads, such as query.")
     optional = {p.name for p in parameters if p.default is not p.empty}
     rows = _values(data, roles, names)
+    for parameter in parameters:
+        if parameter.name in names and (
+            read_as := {"list": as_list, "dict": as_dict}.get(wanted_as(parameter.annotation))
+        ):
+            for row in rows:
+                found = None if is_blank(row[parameter.name]) else read_as(row[parameter.name])
+                row[parameter.name] = row[parameter.name] if found is None else found
     return [{name: value for name, value in row.items() if not (name in optional and is_blank(value))} for row in rows]
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import as_azure, has_tool_results, tool_calls
 from evalkit.dataset.fields import field_value
-from evalkit.dataset.inputs import is_no_answer, passages, references, words
+from evalkit.dataset.inputs import as_dict, is_no_answer, passages, references, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import with_history
@@ -45,6 +45,9 @@ class Binding:
         # A system that failed may leave its context blank too, and skipping such a row would hide the failure.
         if unanswered and not any(self._is_reference(name) for name in lacking):
             return step.no_answer(row_id)
+        reader = step.evaluator
+        if reader and any(reader.wants(name) == "dict" and as_dict(inputs.get(name)) is None for name in self.answers):
+            return step.result(row_id, "fail", step.measure.worst, reason="The answer is no object.", own_verdict=True)
         if lacking:
             return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
         if spec.empty_context_fails and not passages(inputs["context"]):
@@ -167,6 +170,8 @@ def _references(
     if data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
         del references["messages"]
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
+    if spec.needs_recorded_calls and "tool_calls" in roles:  # a definition may come from data that had none
+        references.setdefault("tool_calls", f"item.{roles['tool_calls']}")
     for found in references_in(target):
         references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
     # An agent's text alone shows neither its tool calls nor their results.

@@ -156,6 +156,16 @@ def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[
             roles[role] = found
         elif f"{role}_column" in body.get("metadata", {}):
             problems.append(f"{role} is mapped to {column!r}, but {data.lacks(column)}")
+    ours, newer = roles.get("response", ""), data.roles.get("response", "")
+    if (
+        ours.startswith("inputs.")
+        and newer.startswith("outputs.")
+        and "response_column" not in body.get("metadata", {})
+    ):
+        problems.append(
+            f"The definition reads {ours!r}, but the app's answers in {data.name} are in {newer!r}. "
+            f'Choose with mapping={{"response": "{newer}"}} (command line: --map response={newer}).'
+        )
     return roles | ({"cluster": column} if (column := cluster_column(data) or "") else {})
 
 

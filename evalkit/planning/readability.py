@@ -25,10 +25,16 @@ def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator
         wanted = reader.wants(name) if reader else "text" if spec.on_foundry and not spec.reads_source else ""
         if wanted == "text" and role:
             yield from _structures(data, field, role, verbatim=not evaluator or evaluator.verbatim)
-        elif wanted in ("list", "dict"):
+        elif role == "response" and spec.needs_recorded_calls:
+            yield from _structures(data, field, role, verbatim=True, may_be_calls=True)
+        elif wanted in ("list", "dict") and role != "response":
             yield from _other_than(wanted, data, name, field, step.measure.name)
-        if role == "response" or (name == "messages" and evaluator and spec.asks_a_model):
-            yield from unanswered(data, field)
+        if (role == "response" and name not in spec.may_be_empty) or (
+            name == "messages" and evaluator and spec.asks_a_model
+        ):
+            yield from unanswered(data, field, roles.get("query", "query"))
+    if spec.may_be_blank and data.uncut and data.turns == "each":
+        yield f'Evaluator {step.measure.name!r} has one score for each conversation. Use turns="whole" or "last".'
     has_calls = "tool_calls" in step.fields or step.generated or not spec.needs_recorded_calls
     if not has_calls and not any(read(v) or tool_calls(v) for v in data.values(step.fields.get("response", ""))):
         yield (
@@ -37,10 +43,11 @@ def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator
         )
 
 
-def _structures(data: Dataset, field: str, role: str, verbatim: bool) -> Iterator[str]:
+def _structures(data: Dataset, field: str, role: str, verbatim: bool, may_be_calls: bool = False) -> Iterator[str]:
     values = dict(enumerate(data.values(field)))
     opened = {at: found for at, value in values.items() if isinstance(found := structured(value), dict | list)}
     unread = [at for at in opened if not is_understood(values[at], role)]
+    unread = [at for at in unread if not (may_be_calls and tool_calls(values[at]))]
     # A model may write JSON now and then, or be asked to. A column of it is some structure that was saved as text.
     if verbatim or 2 * len(unread) <= sum(not is_blank(value) for value in values.values()):
         unread = [at for at in unread if not isinstance(values[at], str) or read(values[at])]

@@ -108,6 +108,10 @@ def test_every_shape_is_sent_on_with_its_calls_and_results_paired_and_no_reasoni
         "<think>Quito?</think>\n\nLima",
         "Quito?\n</think>\nLima",
         "<thinking>Quito?</thinking><answer>Lima</answer>",
+        'Quito? Or "Cusco". </think> Lima',
+        "◁think▷Quito?◁/think▷Lima",
+        "<|begin_of_thought|>Quito?<|end_of_thought|><|begin_of_solution|>Lima<|end_of_solution|>",
+        [{"type": "text", "text": "Lima"}, {"role": "system", "content": "The chat has ended."}],
         "[THINK]Quito?[/THINK]Lima",
         "<|channel|>analysis<|message|>Quito?<|end|><|start|>assistant<|channel|>final<|message|>Lima<|return|>",
     ],
@@ -119,7 +123,7 @@ def test_the_answer_is_what_the_assistant_said(reply):
 
 
 @pytest.mark.parametrize(
-    "text", ["Write `<think>` and `</think>`.", "```\n<think>a</think>\n```", "It ends with </think> then.", "[0, 1]"]
+    "text", ["Write `<think>` and `</think>`.", "```\n<think>a</think>\n```", "It ends with a </think> tag.", "[0, 1]"]
 )
 def test_text_that_only_looks_like_a_wrapper_stays_whole(text):
     assert words(text) == text
@@ -217,7 +221,9 @@ def test_turns_chooses_what_is_scored():
             (r.row_id, words(questions[r.row_id], "query"), words(answers[r.row_id]), r.outcome) for r in run.results
         ]
 
-    with pytest.raises(ek.InputError, match=r'last word in 1 conversation \(row 1\).*"last".*"each".*"whole"'):
+    with pytest.raises(
+        ek.InputError, match=r'again after the answer in 1 conversation \(row 1\).*"last".*"each".*"whole"'
+    ):
         scored(None)
     assert scored("last") == [("a", "Dogs?", "No.", "pass")]
     assert scored("each") == [("a/1", "Beds?", "Three.", "skipped"), ("a/2", "Dogs?", "No.", "pass")]
@@ -293,3 +299,50 @@ def test_a_stored_run_that_graded_reasoning_is_mended_before_it_is_compared():
         ek.compare(old, new)
     assert [result.outcome for result in ek.evaluate(rows, definition, old).results] == ["fail", "pass"]
     assert ek.compare(old, new).decision == "inconclusive"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"error": {"message": "No", "code": 404}}',
+        '{"role": "customer", "text": "404"}',
+        '{"type": "phone_call", "name": "404"}',
+    ],
+)
+def test_json_that_only_resembles_a_reply_is_the_answer(text):
+    parameters = {"regex_match": {"patterns": "404"}, "json_match": {"schema": {"type": "object"}}}
+    assert outcomes([{"response": text}], list(parameters), parameters=parameters) == ["pass", "pass"]
+
+
+def test_nothing_is_lost_in_opening_a_question_a_passage_or_split_blocks():
+    assert words({"question": "Which?", "options": ["a", "b"]}, "query") == 'Which?\noptions: ["a", "b"]'
+    assert passages([{"id": 1, "text": "A kettle.", "price": 30}]) == ["A kettle.\nprice: 30"]
+    assert [words([{"text": a}, {"text": b}]) for a, b in (("It is $", "40"), ("首都は", "東京"))] == [
+        "It is $40",
+        "首都は東京",
+    ]
+    assert (
+        words("[{'role': 'user', 'content': 'q'}\n {'role': 'ai', 'content': array([{'text': 'a'}], dtype=object)}]")
+        == "a"
+    )
+
+
+@pytest.mark.parametrize(("turns", "rows"), [("each", 2), ("whole", 1)])
+def test_rows_that_were_cut_and_saved_are_not_cut_again(turns, rows):
+    ek.generate(ek.load([{"messages": written(TWO_TURNS)}], turns=turns), lambda query: "New.", out="new.jsonl")
+
+    assert list(map(words, ek.load("new.jsonl", turns=turns).values("response"))) == ["New."] * rows
+    assert "No." not in Path("new.jsonl").read_text()
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"messages": written([("say", "Hi!"), *TWO_TURNS, ("user", "Thanks")])},
+        {"query": "Beds?", "response": written(TWO_TURNS)},
+        {"inputs.conversation": {"messages": written(TWO_TURNS[:4])}},
+    ],
+)
+def test_a_conversation_that_goes_on_past_its_answer_needs_a_choice(row):
+    with pytest.raises(ek.InputError, match="Choose with"):
+        outcomes([row | {"truth": "No."}], ["f1_score"])

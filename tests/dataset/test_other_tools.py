@@ -200,3 +200,12 @@ def test_a_column_that_may_be_a_category_stays_one_until_it_is_read():
 
     assert run.slice_columns() == ["target"]
     assert list(run.rows) == ek.load([{"query": row["query"]} for row in rows]).row_ids()
+
+
+def test_a_saved_definition_does_not_score_the_older_answers():
+    row = {"inputs.response": "Lima", "inputs.truth": "Lima"}
+    definition, answered = ek.define([row], ["label_match"]), [row | {"outputs.response": "Quito"}]
+
+    with pytest.raises(ek.InputError, match="the app's answers"):
+        ek.evaluate(answered, definition)
+    assert ek.evaluate(answered, definition, mapping={"response": "outputs.response"}).results[0].outcome == "fail"

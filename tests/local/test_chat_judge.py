@@ -63,7 +63,7 @@ def test_a_question_that_was_never_answered_fails_without_a_call():
     ]
     criterion = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.chat}}"}}
     with FakeJudge() as server:
-        with pytest.raises(ek.InputError, match="last word in 1 conversation"):
+        with pytest.raises(ek.InputError, match="again after the answer in 1 conversation"):
             judge([{"chat": asked}, {"chat": asked[:2]}], server, [criterion])
         run = judge([{"chat": asked[:1]}, {"chat": asked[:2]}], server, [criterion])
     assert (scores(run), len(server.requests)) == ([1, 5], 1)

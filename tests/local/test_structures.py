@@ -134,3 +134,53 @@ def test_recorded_scores_are_compared_and_a_missing_one_earns_no_pass():
     assert [r.outcome for r in run("d", [True, "pass", 0], higher_is_better=False).results] == ["fail", "pass", "pass"]
     with pytest.raises(ek.InputError, match="row 1: the score is outside 0 to 1"):
         run("e", [4])
+
+
+@pytest.mark.parametrize(
+    "response",
+    [
+        {
+            "role": "assistant",
+            "content": "ok",
+            "tool_calls": [{"type": "custom", "custom": {"name": "rm", "input": "x"}}],
+        },
+        {"type": "ai", "content": "ok", "additional_kwargs": {"function_call": {"name": "rm", "arguments": "{}"}}},
+        {"type": "ai", "content": "ok", "invalid_tool_calls": [{"name": "rm", "args": "{"}]},
+        [{"from": "function_call", "value": '{"name": "rm", "arguments": {}}'}, {"from": "gpt", "value": "ok"}],
+    ],
+)
+def test_no_call_goes_unseen(response):
+    assert outcomes([{"response": response, "expected_tool_calls": []}], "tool_calls_match") == ["fail"]
+
+
+@pytest.mark.parametrize(
+    ("evaluator", "row"),
+    [
+        ("tool_calls_match", {"tool_calls": [LOOK], "expected_tool_calls": [{"name": "look", "with": {"hut": 1}}]}),
+        ("tool_calls_match", {"response": {"role": "ai", "parts": [{"type": "tool-rm"}]}, "expected_tool_calls": []}),
+        ("recall_at_k", {"retrieved_ids": ["a"], "relevant_ids": [{"id": "a", "stars": 0}]}),
+        ("recall_at_k", {"retrieved_ids": "a b", "relevant_ids": ["a"]}),
+    ],
+)
+def test_what_might_change_a_verdict_is_refused_and_not_ignored(evaluator, row):
+    with pytest.raises(ek.InputError, match="row 1"):
+        results([row], evaluator)
+
+
+def test_the_nulls_that_parquet_pads_objects_with_change_nothing():
+    rows = [
+        {"response": json.dumps(given), "truth": given, "tool_calls": json.dumps([{"name": "f", "args": given}])}
+        | {"expected_tool_calls": [{"name": "f", "args": given}]}
+        for given in ({"a": 1}, {"b": 2})
+    ]
+    pd.DataFrame(rows).to_parquet("rows.parquet")
+
+    assert outcomes("rows.parquet", "json_match") == outcomes("rows.parquet", "tool_calls_match") == ["pass"] * 2
+
+
+def test_a_dict_parameter_gets_the_object_that_the_model_wrote():
+    def has_a(response: dict):
+        return "a" in response
+
+    answers = [written([("say", '{"a": 1}')]), '<think>x</think>```json\n{"a": 1}\n```', "Sorry, I cannot."]
+    assert outcomes([{"response": answer} for answer in answers], has_a) == ["pass", "pass", "fail"]

@@ -127,7 +127,11 @@ class _Span:
     def _numbered(self, prefix: str) -> Iterator[Message]:
         """The older convention has an attribute for each message's role and for its content."""
         for number in takewhile(lambda number: f"{prefix}.{number}.role" in self.said, count()):
-            yield {key: self.said.get(f"{prefix}.{number}.{key}") for key in ("role", "content")}
+            message = {key: self.said.get(f"{prefix}.{number}.{key}") for key in ("role", "content", "tool_call_id")}
+            calls = (f"{prefix}.{number}.tool_calls.{at}" for at in count())
+            listed = takewhile(lambda call: f"{call}.name" in self.said, calls)
+            keys = ("id", "name", "arguments")
+            yield message | {"tool_calls": [{key: self.said.get(f"{call}.{key}") for key in keys} for call in listed]}
 
 
 def _otlp_value(value: Any) -> Any:
