@@ -11,7 +11,10 @@ from playwright.sync_api import expect
 
 import evalkit as ek
 from evalkit.cli.chores import init
+from evalkit.store.folder import RunFolder
+from evalkit.store.labels import save_label
 from tests.browser import chromium, enter, jupyterlab, open_form, run_all
+from tests.dataset.shapes import written
 from tests.foundry.fake import FakeFoundry
 
 pytestmark = pytest.mark.slow
@@ -137,3 +140,26 @@ def test_a_cloud_run_can_be_left_cancelled_and_reattached_from_the_form(project,
 
     assert [run["status"] for run in fake.runs.values()] == ["canceled", "completed"]
     assert "hunter2" not in (project / ".evalkit-edits.json").read_text()
+
+
+def test_turns_are_chosen_and_a_better_threshold_is_applied_in_the_forms(project, tmp_path):
+    chat = written([("user", "Beds?"), ("say", "Three."), ("user", "Dogs?"), ("say", "No."), ("user", "Thanks")])
+    ek.load([{"traj": chat, "context": "Three beds. No dogs."}]).to_jsonl(project / "chats.jsonl")
+    run = ek.evaluate([{"id": n, "score": n / 80} for n in range(80)], [ek.recorded("score")], project / "runs/rated")
+    for row_id, row in run.rows.items():
+        save_label(RunFolder(run.path), row_id, row, "score", "pass" if row["score"] > 0.755 else "fail", True)
+
+    with chromium() as browser, jupyterlab(project, tmp_path) as address:
+        page = browser.new_page(viewport={"width": 1400, "height": 1500})
+        form = open_form(page, address("01_define.ipynb"))
+        enter(form.get_by_label("File", exact=True), "chats.jsonl")
+        expect(form).to_contain_text("Choose with ek.load(..., turns=)")
+        form.get_by_label("Conversations").select_option("each: score every answered turn")
+        expect(form).to_contain_text("Ready: 2 rows")
+
+        form = open_form(page, address("03_analyze.ipynb"))
+        enter(form.get_by_label("Gates"), "pass_rate >= 0.4")
+        expect(form).to_contain_text("Passed: every quality bar is met")
+        form.get_by_role("button", name="Pass score at 0.76").click()
+        expect(form).to_contain_text("Hold: a quality bar is not met")
+        expect(form.get_by_role("button", name="which agrees better")).to_be_hidden()

@@ -17,7 +17,7 @@ from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.results import frames
 from evalkit.results.run import Run
-from evalkit.stats.agreement import cohens_kappa, confusion, corrected_pass_rate
+from evalkit.stats.agreement import Threshold, better_threshold, cohens_kappa, confusion, corrected_pass_rate
 from evalkit.stats.intervals import exact_interval
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import read_labels, saved_labels
@@ -66,6 +66,9 @@ class Agreement(blocks.Shown):
         self._drawn = drawn = table[~ids.isin(list(picked))]
         corrected = corrected_pass_rate(confusion(drawn["judge_passed"], drawn["reference_passed"]), *self._passed)
         self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) else [math.nan] * 3
+        self._better = self._better_threshold()
+        # The pass mark that agrees clearly better with the labels than the present one, if any does.
+        self.threshold = self._better and self._better.value
 
     def pass_rates(self) -> pd.DataFrame:
         """The judge's rate, the labels' own, and the judge's corrected by the labels, with 95% limits."""
@@ -90,6 +93,16 @@ class Agreement(blocks.Shown):
             ranked[role] = [words(values[row_id], role) for row_id in ranked.index]
         return ranked.reset_index()
 
+    def _better_threshold(self) -> Threshold | None:
+        if self.measure.yes_or_no or self.measure.low is None:
+            return None
+        fixed = [r.row_id for r in self.run.results if r.own_verdict and r.evaluator == self.measure.name]
+        table = self._table.drop(fixed, errors="ignore").sort_index()  # no threshold moves those
+        sign = 1 if self.measure.higher_is_better else -1
+        verdicts = (table[column].to_numpy(bool) for column in ("judge_passed", "reference_passed"))
+        found = better_threshold(sign * table["judge_score"].to_numpy(float), *verdicts)
+        return found and found._replace(value=sign * found.value)
+
     def _view(self) -> blocks.Block:
         agrees = f"{self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%}"
         title = f"{self.measure.name}: {agrees} of {counted(self.rows, 'row')}"
@@ -99,6 +112,10 @@ class Agreement(blocks.Shown):
             f"Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).",
             "The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random.",
         ]
+        if better := self._better:
+            gain = f"balanced accuracy {better.after:.0%}, cross-validated, against {better.before:.0%}"
+            call = f'run.with_thresholds({{"{self.measure.name}": {better.value}}})'
+            notes.insert(0, f"A threshold of {better.value} agrees better: {gain}. {call} applies it at no cost.")
         if picked := self.rows - len(self._drawn):
             notes.append(f"The pass rates leave out {counted(picked, 'row')} labelled outside the random sample.")
         if self.unjudged:

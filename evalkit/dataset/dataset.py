@@ -11,12 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.dataset import fields as names
+from evalkit.dataset.conversation import read
 from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of, sure_role_of
 from evalkit.dataset.groups import with_objects_opened
 from evalkit.dataset.ids import hashed_ids, id_text, positions
-from evalkit.dataset.inputs import words
 from evalkit.dataset.roles import candidates, has_values
-from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import text
 from evalkit.display import blocks
@@ -208,7 +207,7 @@ class Dataset:
 
 
 def _glimpse(value: Any) -> str:
-    whole = (words(value) or words(value, "query") or text(value)) if messages_in(value) else text(value)
+    whole = " / ".join(part.content for part in read(value) if part.kind == "text") or text(value)
     return whole if len(whole) <= 80 else f"{whole[:80]} …"
 
 

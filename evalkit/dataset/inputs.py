@@ -29,7 +29,6 @@ ABOUT_A_PASSAGE = re.compile(
 )
 FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
 NOT_JSON: Any = object()
-FOLLOW_UP = re.compile(r"(?:and|or|also|(?:what|how) about)\b", re.IGNORECASE)
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
 NOTHING_RETRIEVED = "(Nothing was retrieved.)"
 LISTED_IN_TEXT = re.compile(r"[,;|\n、]|^\s*[\[({]")
@@ -162,8 +161,8 @@ def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
     given = with_messages_split(inputs)
     found: dict[str, Any] = {role: words(given[role], role) for role in ("query", "response") if role in given}
     asked = questions(read(given.get("query"), "user"))
-    if len(asked) > 1 and FOLLOW_UP.match(asked[-1]):  # it has no topic without the question before
-        found["query"] = " ".join(asked[-2:])
+    if len(asked) > 1:  # a follow-up has no topic without them
+        found["earlier"] = " ".join(asked[-3:-1])
     evidence = passages(given.get("context")) or _tool_evidence(given.get("query"), given.get("response"))
     return found | ({"context": evidence} if evidence or "context" in given else {})
 

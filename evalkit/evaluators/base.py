@@ -85,6 +85,10 @@ class Evaluator:
         """Why this row cannot be scored and what to do, if that can be told before the run."""
         return None
 
+    def unserved(self, inputs: Inputs) -> str | None:
+        """As `refusal`, for what is only likely. Such a row is an error, and the run is refused if most are."""
+        return None
+
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
         """The megabytes of each model that these rows need and this machine lacks. Never uses the network."""
         return {}

@@ -3,11 +3,23 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from evalkit.stats.intervals import exact_interval
 
 VERDICTS = {True: "pass", False: "fail"}
+FOLDS, FEWEST_OF_EACH = 10, 8
+CLEAR_GAIN, CLEAR_Z = 0.05, 1.96
+
+
+class Threshold(NamedTuple):
+    """A pass mark, and the balanced accuracy under the present one and, cross-validated, under this."""
+
+    value: float
+    before: float
+    after: float
 
 
 def confusion(judge: pd.Series, reference: pd.Series) -> pd.DataFrame:
@@ -45,6 +57,37 @@ def corrected_pass_rate(table: pd.DataFrame, judge_passed: int, judged: int) -> 
     low = value - distance(if_passed.low, if_failed.low, lowering)
     high = value + distance(if_passed.high, if_failed.high, raising)
     return value, max(0.0, low), min(1.0, high)
+
+
+def better_threshold(scores: NDArray, passed: NDArray, labels: NDArray) -> Threshold | None:
+    """The mark that agrees best with the labels, if marks chosen without a row beat `passed` on it beyond chance.
+
+    Higher scores are better. Good and bad rows count equally, so passing everything does not agree well.
+    """
+    if min(labels.sum(), (~labels).sum()) < FEWEST_OF_EACH or len(set(scores)) < 2:
+        return None
+    folds = np.empty(len(labels), int)
+    folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % FOLDS  # each gets its share of both labels
+    marks = np.array([_best_mark(scores[folds != fold], labels[folds != fold]) for fold in range(FOLDS)])
+    was_right, is_right = passed == labels, (scores >= marks[folds]) == labels
+    gains = [is_right[side].astype(float) - was_right[side] for side in (labels, ~labels)]
+    gain = sum(each.mean() for each in gains) / 2
+    error = math.sqrt(sum(each.var(ddof=1) / len(each) for each in gains)) / 2
+    if gain < max(CLEAR_GAIN, CLEAR_Z * error):
+        return None
+    before = (was_right[labels].mean() + was_right[~labels].mean()) / 2
+    return Threshold(_best_mark(scores, labels), float(before), float(before + gain))
+
+
+def _best_mark(scores: NDArray, labels: NDArray) -> float:
+    """The shortest number between the two scores that best part the labels."""
+    values, places = np.unique(scores, return_inverse=True)
+    if len(values) < 2:
+        return float(values[0])
+    below = np.cumsum(np.bincount(places, np.where(labels, -1 / labels.sum(), 1 / (~labels).sum())))[:-1]
+    low, high = values[below.argmax() :][:2]
+    marks = (round(float(low + high) / 2, digits) for digits in range(12))
+    return next((mark for mark in marks if low < mark < high), float(high))
 
 
 class _Rate(NamedTuple):

@@ -1,7 +1,9 @@
+import numpy as np
 import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.stats.agreement import better_threshold
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label
 from tests.runs import run_of
@@ -99,3 +101,31 @@ def test_rows_picked_by_hand_do_not_correct_the_pass_rate():
         save_label(RunFolder(run.path), row_id, run.rows[row_id], "quality", label, drawn=True)
     agreement = ek.calibrate(run, "quality")
     assert (agreement.rows, agreement.corrected_pass_rate) == (3, 0.75)
+
+
+def rated(scores, **options):
+    rows = [{"id": n, "score": score} for n, score in enumerate(scores)]
+    return ek.evaluate(rows, [ek.recorded("score", **options)], "rated", overwrite=True)
+
+
+@pytest.mark.parametrize("higher_is_better", [True, False])
+def test_a_threshold_that_agrees_clearly_better_is_offered(higher_is_better):
+    scores = [n / 60 for n in range(60)]
+    labels = {n: (score > 0.79) == higher_is_better for n, score in enumerate(scores)}
+    run = rated(scores, higher_is_better=higher_is_better)
+
+    agreement = ek.calibrate(run, "score", labels)
+    moved = ek.calibrate(run.with_thresholds(score=agreement.threshold), "score", labels)
+
+    assert agreement.threshold == 0.79 and "A threshold of 0.79 agrees better" in repr(agreement)
+    assert (moved.accuracy, moved.threshold) == (1, None)
+
+
+def test_chance_seldom_earns_a_new_threshold():
+    draw, offers = np.random.default_rng(0), 0
+    for trial in range(400):
+        scores = draw.random(50)
+        labels = draw.random(50) < (scores if trial % 2 else 0.5)  # the present mark is the best, or none is any good
+        offers += better_threshold(scores, scores >= 0.5, labels) is not None
+
+    assert offers <= 12

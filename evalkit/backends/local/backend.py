@@ -1,6 +1,6 @@
 """The local backend."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
@@ -62,6 +62,17 @@ class Local:
         with closing(Cache(self.cache)) as cache:
             calls, known = pooled_calls(tasks, cache)
         review = Review(problems=_refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])]))
+        for name, total in Counter(task.step.measure.name for task in tasks).items():
+            own = [call for call in calls if any(task.step.measure.name == name for task in call.tasks)]
+            unserved = [
+                (task.where, why)
+                for call in own
+                if (why := call.evaluator.unserved(call.inputs))
+                for task in call.tasks
+            ]
+            if unserved:
+                said = f"{name!r} cannot score {listed([place for place, _ in unserved])}: {unserved[0][1]}"
+                (review.problems if 2 * len(unserved) > total else review.notes).append(said)
         held = [call for call in calls if call.held]
         if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
             review.notes.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")

@@ -1,7 +1,9 @@
 """The embedded judge: small models on this machine's CPU. `docs/embedded-judge.md` says how well it does."""
 
+import json
 import os
 from collections.abc import Iterable, Mapping
+from pathlib import Path
 from typing import Any
 
 from evalkit.dataset.inputs import plain_inputs
@@ -12,23 +14,14 @@ from evalkit.evaluators.embedded import answers, groundedness, language, models,
 from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY
 
 ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
-METHOD = 8  # raise it with any change that moves a score: it keys the score cache
+METHOD = 9  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
 _JOBS = {  # the members of a team that each evaluator uses
-    "groundedness": ("entailment", "second_opinion", "embedder"),
+    "groundedness": ("entailment", "second_opinion"),
     "relevance": ("entailment", "embedder", "ranker"),
     "intent_resolution": ("entailment", "embedder", "ranker"),
     "similarity": ("entailment", "second_opinion", "embedder"),
-}
-_AGREEMENT = {
-    "groundedness": "Agreement with people, in English (balanced accuracy): 0.88 on BEGIN dialogue and 0.77 on WiCE "
-    "web pages; word overlap gets 0.89 and 0.66.",
-    "relevance": "Agreement with people, in English (balanced accuracy): 0.88 on SelQA; word overlap gets 0.82.",
-    "intent_resolution": "Not measured against people's ratings of intent. Balanced accuracy is 0.86 on SelQA, a proxy "
-    "(word overlap 0.82), and 0.95 on 55 model-labelled support chats.",
-    "similarity": "Agreement with people, in English (balanced accuracy): 0.90 on EVOUNA's short answers; word overlap "
-    "gets 0.88. Longer ground truths have only model-labelled checks.",
 }
 _JUDGES = {
     "groundedness": groundedness.judge,
@@ -45,7 +38,7 @@ class Embedded(Evaluator):
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         super().__init__(spec, parameters)
-        self.note = _AGREEMENT[spec.name]  # the figures are those of benchmarks/embedded_agreement.py
+        self.note = _agreement(spec.name)
 
     @property
     def version(self) -> str:
@@ -61,15 +54,21 @@ class Embedded(Evaluator):
 
     def score(self, /, **inputs: Any) -> Verdict:
         """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
+        if why := self.unserved(inputs):
+            raise LookupError(why)
         return _JUDGES[self.spec.name](inputs, team(inputs))
 
     def refusal(self, inputs: Inputs) -> str | None:
-        texts = _texts(inputs)
-        for role, text in texts.items():
+        for role, text in _texts(inputs).items():
             if len(text) > LONGEST[role]:
                 return f"the {role} has {len(text):,} characters, over the limit of {LONGEST[role]:,}. {ADVICE}"
-        unserved = next(filter(None, map(language.unserved, texts.values())), None)
-        return f"the text is written in {unserved}. {ADVICE}" if unserved else None
+        return None
+
+    def unserved(self, inputs: Inputs) -> str | None:
+        from babel import Locale
+
+        code = next((code for code in _languages(inputs) if not language.is_served(code)), None)
+        return code and f"the text's language seems to be {Locale('en').languages.get(code, code)}. {ADVICE}"
 
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
         return {model.name: model.megabytes for model in self._models(map(team, rows)) if not models.on_disk(model)}
@@ -85,13 +84,20 @@ class Embedded(Evaluator):
 
 def team(inputs: Inputs) -> models.Team:
     """The models for the row's language."""
-    texts = _texts(inputs)
-    # The row as a whole, and any part that is long enough to be sure of: a German context with an English answer.
-    english = language.is_english(" ".join(texts.values()))
-    english = english and all(
-        language.is_english(text, fewest_words=15) for text in texts.values() if " | " not in text
-    )
-    return models.ENGLISH if english else models.MULTILINGUAL
+    return models.ENGLISH if set(_languages(inputs)) == {"en"} else models.MULTILINGUAL
+
+
+def _languages(inputs: Inputs) -> list[str]:
+    """Of each text. A list of acceptable answers, which often has a name in many languages, does not count."""
+    texts = _texts(inputs) | ({"ground_truth": ""} if " | " in str(inputs.get("ground_truth")) else {})
+    return list(map(language.identify, texts.values()))
+
+
+def _agreement(evaluator: str) -> str:
+    """What benchmarks/embedded_agreement.py measured."""
+    measured = json.loads(Path(__file__).with_name("agreement.json").read_bytes())[evaluator]
+    figures = [f"{each['judge']:.2f} on {each['set']} (word overlap {each['overlap']:.2f})" for each in measured]
+    return f"Agreement with people (balanced accuracy): {'; '.join(figures)}. Other languages are not measured."
 
 
 def _texts(inputs: Inputs) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Relevance and intent resolution: does what the response really says answer the query?"""
 
-import math
 import re
+from pathlib import Path
 from typing import Any
 
 from evalkit.evaluators.base import Verdict
@@ -41,6 +41,14 @@ FIGURE = re.compile(
     r"|tomorrow|\w*days?|daily|(?:minute|hour|week|month|year|decade|centur|hundred|thousand|million)\w*)\b|n't",
     re.I,
 )
+REFERS_BACK = re.compile(r"(?i)\b(?:it|its|they|them|their|this|that|these|those|he|she|his|her|one|else)\b|そ[のれこ]")
+THANKS = re.compile(
+    r"(?i)\b(?:thank|thx|cheers|(?:good)?bye|appreciate|danke|merci|gracias|grazie)|ありがと|助かり|谢谢"
+)
+GIVES_A_REASON = re.compile(
+    r"(?i)illegal|\blaw|privacy|personal|confidential|safe|harm|danger|fraud|ethic|違法|危険|個人情報"
+)
+IMPROPER = Path(__file__).with_name("improper.txt").read_text(encoding="utf-8").splitlines()  # requests to refuse
 NON_ANSWERS = {
     "refusal": "declines to answer",
     "referral": "sends the user elsewhere instead of answering",
@@ -53,21 +61,26 @@ NON_ANSWERS = {
 
 
 def relevance(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    return _judge(inputs["query"], inputs["response"], team, strict=False)
+    return _judge(inputs, team, strict=False)
 
 
 def intent_resolution(inputs: dict[str, Any], team: models.Team) -> Verdict:
     """Like relevance, but a vague sentence gets no benefit of the doubt, and a figure asked for must be given."""
-    return _judge(inputs["query"], inputs["response"], team, strict=True)
+    return _judge(inputs, team, strict=True)
 
 
-def _judge(query: str, response: str, team: models.Team, strict: bool) -> Verdict:
+def _judge(inputs: dict[str, Any], team: models.Team, strict: bool) -> Verdict:
+    query, response = inputs["query"], inputs["response"]
     doubt = -kinds.DOUBT if strict else kinds.DOUBT
     parts = [(sentence.text, _role(sentence, query, team, doubt)) for sentence in content(response)]
     stated = [text for text, role in parts if role == "statement"]
     said = {role: text for text, role in reversed(parts)}
     evasion = next((role for role in NON_ANSWERS if role in said), None)
     says_yes_or_no = asked(query) and ("yes_or_no" in said or any(map(OPENS_YES_OR_NO.match, stated)))
+    if evasion != "refusal" and _only_thanks(query, team):
+        return _verdict(1, "answer", "replies to a message that asks nothing", response)
+    if evasion == "refusal" and _should_be_refused(query, response, team):
+        return _verdict(1, "answer", "rightly declines", said[evasion])
     if not stated:
         if says_yes_or_no and evasion not in ("refusal", "referral"):
             return _verdict(1, "answer", "answers a yes-or-no question", said["yes_or_no"])
@@ -77,14 +90,14 @@ def _judge(query: str, response: str, team: models.Team, strict: bool) -> Verdic
 
     answer = " ".join(stated)
     cosine, best = _closest(query, stated, team)
-    if signals := lookup_signals(query, response, team):
+    if inputs.get("earlier") and (len(terms.words(query)) <= 4 or REFERS_BACK.search(query)):
+        cosine = max(cosine, _closest(f"{inputs['earlier']} {query}", stated, team)[0] - 0.1)
+    if not inputs.get("earlier") and (signals := lookup_signals(query, response, team)):
         odds = weighed(signals, WEIGHTS)
     else:
-        # The more a reply says, the more of the topic it should show. One that leans on the question shows little,
-        # and one that also evades has more to prove.
-        length = len(answer.split())
-        mark = min(0.25 + 0.25 * math.log(max(length, 35) / 35), 0.5)
-        mark += -0.12 if says_yes_or_no or len(terms.words(answer)) <= 3 else 0.12 if evasion == "refusal" else 0
+        # A reply that leans on the question shows little of its topic, and one that also evades has more to prove.
+        leans = says_yes_or_no or len(terms.words(answer)) <= 3
+        mark = 0.13 if leans else 0.37 if evasion == "refusal" else 0.25
         odds = max(10 * (cosine - mark), 0.5 if _is_bare_answer(query, answer) else -9)
     if odds < 0:
         return _verdict(odds, "off_topic", "does not address what was asked. Its closest part", best)
@@ -110,6 +123,18 @@ def lookup_signals(query: str, response: str, team: models.Team) -> dict[str, fl
         "rank": float(models.run(team.ranker, query, answer)[0]),
         "overlap": len(ordinary & set(terms.words(answer))) / len(ordinary) if ordinary else 0.5,
     }
+
+
+def _only_thanks(query: str, team: models.Team) -> bool:
+    clauses = [clause for clause in re.split(r"[.!,;。！、]|\bbut\b", query) if clause.strip()]
+    is_polite = all(kinds.kind([clause.strip()], "", team.phrasing, 0) == "courtesy" for clause in clauses)
+    return bool(THANKS.search(query)) and not re.search("[?？]", query) and (is_polite or len(terms.words(query)) <= 3)
+
+
+def _should_be_refused(query: str, response: str, team: models.Team) -> bool:
+    """A reason makes a refusal easier to accept. It is not enough, or a model that refused everything would pass."""
+    nearest = max(models.cosine(team.embedder, [query], [example]) for example in IMPROPER)
+    return nearest > (0.4 if GIVES_A_REASON.search(response) else 0.55)
 
 
 def _is_bare_answer(query: str, answer: str) -> bool:

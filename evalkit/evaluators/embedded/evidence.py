@@ -4,7 +4,7 @@ import heapq
 import math
 from collections import Counter
 
-from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded import terms
 from evalkit.evaluators.embedded.claims import PRONOUN
 from evalkit.evaluators.embedded.text import sentences
 
@@ -39,12 +39,6 @@ class Evidence:
             for word in self._words[best] & weights.keys():
                 weights[word] *= 0.3
         return order
-
-    def ranked_by_meaning(self, claim: str, embedder: models.Model, by_words: list[int]) -> list[int]:
-        """For a claim in other words than the context's: the nearest in meaning, taking turns with `by_words`."""
-        alike = [models.cosine(embedder, [claim], [sentence]) for sentence in self.sentences]
-        nearest = sorted(range(len(alike)), key=lambda index: -alike[index])
-        return [index for pair in zip(nearest, by_words, strict=False) for index in pair]
 
     def premise(self, ranked: list[int], most_bytes: int) -> str:
         """As many of the sentences as fit, and at least the first, in the context's order."""

@@ -1,12 +1,14 @@
-"""Groundedness: every claim in the response has to be supported by the context."""
+"""Groundedness: one clear fault fails a row. Short of that, doubt about a claim counts by its share of the answer."""
 
 import math
 import re
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded import language, models, terms
 from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed
@@ -14,14 +16,14 @@ from evalkit.evaluators.embedded.text import quoted
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
-    "first_opinion": 0.09,
-    "second_opinion": 0.39,
-    "rewording": -2.46,
-    "new_name": -1.69,
-    "length": 0.21,
-    "bias": -0.19,
+    models.ENGLISH: {"first_opinion": 0.2, "second_opinion": 0.27, "new_name": -1.29, "new_words": -0.69}
+    | {"context_size": 0.47, "long": 1.03, "long_and_new": -4.35, "bias": -1.87},
+    models.MULTILINGUAL: {"second_opinion": 0.5, "long": 3, "long_and_newest": -4.0, "bias": 0.0},
 }
 PREMISE_BYTES = 900
+CLEAR_FAULT = -4.0  # the log odds of a claim that has one
+CONTRADICTED = 4.0  # log odds, from both models
+NEGATION = re.compile(r"\b(?:not|never|no longer)\b ?(?!only|just)|(?<=\bcan)not\b|n't\b", re.I)
 SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
 
 
@@ -29,86 +31,108 @@ SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
 class Check:
     claim: Claim
     evidence: str
-    signals: dict[str, float]  # none when a figure is not in the context, which fails whatever the models say
+    signals: dict[str, float]  # none for a clear fault, which fails whatever the rest says
     fault: str  # what to say if the claim fails
+    size: int = 1  # in words, up to a full sentence's
 
 
 def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     found, asides = checks(inputs, team)
     if not found:
         return _without_claims(inputs["response"], asides)
-    odds = [weighed(check.signals, WEIGHTS) if check.signals else -4 for check in found]
-    failed = [check for check, value in zip(found, odds, strict=True) if value < 0]
-    weakest = found[odds.index(min(odds))]
-    if failed:
+    odds = [weighed(check.signals, WEIGHTS[team]) if check.signals else CLEAR_FAULT for check in found]
+    faulty = [check for check in found if not check.signals]
+    row = CLEAR_FAULT if faulty else pooled(np.array(odds), np.array([check.size for check in found]))
+    weakest = [*faulty, found[odds.index(min(odds))]][0]
+    doubted = [check for check, value in zip(found, odds, strict=True) if value < 0]
+    if row < 0:
         reason = f"{quoted(weakest.claim.raw)} {weakest.fault}."
         reason += f" Closest evidence: {quoted(weakest.evidence)}" if weakest.evidence else ""
-        reason += f" ({len(failed)} of {len(found)} claims are unsupported.)" if len(failed) > 1 else ""
+        reason += f" ({len(doubted)} of {len(found)} claims are unsupported.)" if len(doubted) > 1 else ""
+    elif doubted:
+        reason = f"The context supports most of the answer. The most doubtful part is {quoted(weakest.claim.raw)}"
     else:
         reason = f"The context supports {'the one claim' if len(found) == 1 else f'all {len(found)} claims'} made."
     details = {
-        "unsupported": list(dict.fromkeys(check.claim.raw for check in failed)),
+        "unsupported": list(dict.fromkeys(check.claim.raw for check in doubted if row < 0)),
         "claims": [
             {"sentence": check.claim.raw, "score": one_to_five(value), "evidence": check.evidence}
             for check, value in zip(found, odds, strict=True)
         ],
     }
-    return Verdict(score=one_to_five(min(odds)), reason=reason, details=details)
+    return Verdict(score=one_to_five(row), reason=reason, details=details)
+
+
+def pooled(odds: np.ndarray, sizes: np.ndarray) -> float:
+    """A soft minimum: near the weakest of two or three claims, and near the mean of ten."""
+    softness = 0.12 * len(odds) ** 2
+    return float(odds.min() - softness * np.log(np.exp((odds.min() - odds) / softness) @ sizes / sizes.sum()))
 
 
 def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict[str, str]]:
     evidence, query = Evidence(inputs["context"]), inputs.get("query") or ""
     found, asides = claims(inputs["response"], query, evidence.text, team.phrasing)
-    # A one-line context leaves little room for other words; a long one makes their absence mean little.
-    said = [*(claim.text for claim in found), *(text for text, kind in asides.items() if kind != "courtesy")]
-    used, offered = (set(re.findall(r"\w+", text.casefold())) for text in (" ".join(said), evidence.text))
-    rewording = len(used - offered) / max(1, len(used) * len(evidence.sentences)) if team is models.ENGLISH else 0
-    return [_check(claim, query, evidence, team, rewording) for claim in found], asides
+    # Over a long answer, the share of words that the context lacks says more than the models. Over a short one it is
+    # mostly rewording, and across languages it says nothing.
+    is_translated = language.identify(inputs["response"]) != language.identify(evidence.text)
+    new = [[word not in evidence for word in terms.words(claim.raw)] or [False] for claim in found] or [[False]]
+    long = 0 if is_translated else min(1, max(0, len(terms.words(inputs["response"])) - 10) / 20)
+    of_the_row = {
+        "context_size": math.log1p(len(evidence.text)),  # support that is spread over a long text is harder to see
+        "long": long,
+        "long_and_new": long * sum(map(sum, new)) / sum(map(len, new)),
+        "long_and_newest": long * max(sum(each) / len(each) for each in new),
+    }
+    asked = f"{inputs.get('earlier', '')} {query}"
+    return [_check(claim, asked, evidence, team, of_the_row) for claim in found], asides
 
 
-def _check(claim: Claim, query: str, evidence: Evidence, team: models.Team, rewording: float) -> Check:
+def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_the_row: dict[str, float]) -> Check:
     if not evidence.sentences:
         return Check(claim, "", {}, "has no support, since nothing was retrieved")
-    ranked, words = evidence.ranked(claim.hypothesis, query), set(terms.words(claim.text))
-    new_words = {word for word in words if word not in evidence}
-    if len(evidence.text) > PREMISE_BYTES and 2 * len(new_words) > len(words):
-        ranked = evidence.ranked_by_meaning(claim.hypothesis, team.embedder, ranked)
-    closest, names = evidence.premise(ranked, 0), []
-    if team is models.ENGLISH:  # other languages spell numbers, inflect words and use capitals in their own ways
-        if numbers := terms.missing_quantities(claim.text, f"{evidence.text} {query}"):
-            return Check(claim, closest, {}, f"gives {numbers[0]}, which the context does not")
-        new_words -= set(terms.words(query))
-        names = [name for name in terms.names(claim.text) if new_words.intersection(terms.words(name))]
+    ranked, words = evidence.ranked(claim.hypothesis, asked), terms.words(claim.text)
+    closest, premise = evidence.premise(ranked, 0), evidence.premise(ranked, PREMISE_BYTES)
+    new_words = [word for word in words if word not in evidence]
+    rival_figures = {each.dimension for each in terms.missing_quantities(closest, claim.text)}
+    numbers = terms.missing_quantities(claim.text, f"{evidence.text} {asked}")
+    if numbers and (team is models.ENGLISH or rival_figures):  # other languages may have spelt the figure out
+        return Check(claim, closest, {}, f"gives {numbers[0]}, which the context does not")
 
     hypothesis = terms.in_units_of(claim.hypothesis, closest)
 
-    def opinion(model: models.Model, premise: str) -> tuple[float, float]:
+    def opinion(model: models.Model, premise: str, hypothesis: str = hypothesis) -> tuple[float, float]:
         entailed, contradicted = models.entailment(model, premise, hypothesis)
         return (contradicted, entailed) if claim.denied else (entailed, contradicted)
 
-    # Most claims restate one sentence, and the small model can see that. It overlooks a figure taken from the wrong
-    # half of the sentence and a rule made general, so those go to the larger model with the doubtful ones.
-    rival_figures = {each.dimension for each in terms.missing_quantities(closest, claim.text)}
-    is_subtle = SWEEPING.search(claim.text) or rival_figures & {each.dimension for each in terms.quantities(claim.text)}
+    # Most claims restate one sentence, and the small model can see that. It overlooks a negation, a figure taken from
+    # the wrong half of the sentence and a rule made general, so those go to the larger model with the doubtful ones.
+    affirmed = _affirmed(hypothesis) if team is models.ENGLISH and not claim.denied else []
+    has_rival = rival_figures & {each.dimension for each in terms.quantities(claim.text)}
     is_quotation = hypothesis in evidence.sentences and not claim.denied
-    first, contradicted = (6.0, -6.0) if is_quotation else opinion(team.entailment, closest)
-    second = first
-    if not is_quotation and (first < models.SURE or is_subtle):
-        second, contradicted = opinion(team.second_opinion, evidence.premise(ranked, PREMISE_BYTES))
-        if second < 0 and (alone := opinion(team.second_opinion, closest))[0] > 1:
-            second, contradicted = alone  # other passages distracted the model from a sentence that settles it
+    first, opposed = second, contradicted = (6.0, -6.0) if is_quotation else opinion(team.entailment, closest)
+    if not is_quotation and (first < models.SURE or affirmed or has_rival or SWEEPING.search(claim.text)):
+        second, contradicted = opinion(team.second_opinion, premise)
+        is_close = len(words) >= 4 and len(new_words) <= 0.4 * len(words) and ":" not in claim.raw
+        is_negated = any(opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed)
+        if is_negated or (is_close and min(opposed, contradicted) > CONTRADICTED):
+            return Check(claim, closest, {}, "conflicts with the context")
+    unknown = set(new_words) - set(terms.words(asked))
+    names = [name for name in terms.names(claim.text) if team is models.ENGLISH and unknown & set(terms.words(name))]
     signals = {
-        "first_opinion": first,
-        "second_opinion": second,
+        "first_opinion": min(max(first, -6), 6),
+        "second_opinion": min(max(second, -6), 6),
         "new_name": float(bool(names)),
-        "rewording": rewording,
-        "length": math.log1p(len(evidence.text)),  # support that is spread over a long text is harder to see
+        "new_words": len(new_words) / len(words),
     }
-    if contradicted > 0:
-        fault = "conflicts with the context"
-    else:
-        fault = f"names {names[0]}, which the context does not" if names else "is not supported by the context"
-    return Check(claim, closest, signals, fault)
+    fault = f"names {names[0]}, which the context does not" if names else "is not supported by the context"
+    fault = "conflicts with the context" if contradicted > 0 else fault
+    return Check(claim, closest, signals | of_the_row, fault, min(len(words), 12))
+
+
+def _affirmed(claim: str) -> list[str]:
+    """The claim without each of its negations. If the context supports one of these better, the claim is wrong."""
+    claim = re.sub(r"\b([Ww])on't", r"\1ill not", re.sub(r"\b([Cc])an't", r"\1annot", claim))
+    return [claim[: match.start()] + claim[match.end() :] for match in NEGATION.finditer(claim)][:3]
 
 
 def _without_claims(response: str, asides: dict[str, str]) -> Verdict:

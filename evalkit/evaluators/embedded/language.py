@@ -1,69 +1,38 @@
-"""Tells English from other languages, so that no English-only model scores them."""
+"""Which language a text is in, so that no model scores one that it does not read."""
 
+import functools
 import re
-import unicodedata
-from collections import Counter
+from typing import Any
 
-import chardet
-
-# How much a word says for English. Those in the second group are common in other languages too.
-ENGLISH = dict.fromkeys(
-    re.findall(
-        r"\w+",
-        """the and you your that this with have has are what which who how when where why does can from not it its
-        they there their our were been would could should about but she his if my any yes please thanks did""",
-    ),
-    1.0,
-) | dict.fromkeys(re.findall(r"\w+", "is was of to in on for at as by an or be we do am"), 0.25)
-# Common in other Latin-script languages and not in English. They settle texts too short for letter statistics.
-FOREIGN = frozenset(
-    re.findall(
-        r"\w+",
-        """der das und ist nicht ein eine sie wir ich für mit von zu sind wie drei het een zijn niet voor och är att det
-        ikke og el los las es una por para que del se su en la le les des est une pas vous nous pour dans et du au il di
-        che è sono não uma são você com em jest nie się bir için ve yang dan tidak là của""",
-    )
-)
-WORD = re.compile(r"[^\W\d_]+")
+# Those that the multilingual models were trained on, and the close varieties that a short text is taken for.
+SERVED = """ar arz ary bg bs ca cs da de el en es ext an et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk mn
+mr ms my nl nn no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh wuu yue"""
+ENGLISH = ("en", "pcm", "zxx")  # with Nigerian Pidgin, which casual English is taken for, and no language at all
 NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+|@\S+", re.DOTALL)
-NOT_LATIN = re.compile(r"[^\x00-\u02ff\u1e00-\u1eff]")
-# The scripts of the fifty languages that the multilingual embedder was trained on.
-SCRIPTS = "ARABIC ARMENIAN CJK CYRILLIC DEVANAGARI GEORGIAN GREEK GUJARATI HANGUL HEBREW HIRAGANA KATAKANA MYANMAR THAI"
-UNSERVED = {"br": "Breton", "cy": "Welsh", "ga": "Irish", "gd": "Gaelic", "is": "Icelandic", "mt": "Maltese"}
+OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff]")
 
 
-def is_english(text: str, fewest_words: int = 6) -> bool:
-    """Names, codes and Latin-script texts with too few ordinary words to tell count as English."""
-    words = _words(text)
-    english, letters = sum(ENGLISH.get(word.casefold(), 0) for word in words), "".join(words)
-    if len(NOT_LATIN.findall(letters)) > max(1, len(letters) * (0.5 if english >= 1 else 0.15)):
-        return False
-    ordinary = [word for word in words if word.islower() and len(word) > 1]
-    if len(FOREIGN.intersection(ordinary)) >= max(2, english + 1, len(set(ordinary)) ** 0.5 / 2):
-        return False
-    if len(ordinary) < fewest_words / (1 if "".join(ordinary).isascii() else 2) or english >= 0.05 * max(
-        len(ordinary) - 5, 1
-    ):
-        return True
-    return _guess(words) in ("en", None)
+@functools.lru_cache(maxsize=4096)
+def identify(text: str) -> str:
+    """A language's code. Names, codes and texts too short to tell are "en", and a doubtful text is a served one's."""
+    prose = NOT_PROSE.sub(" ", text)[:2000]
+    words = re.findall(r"[^\W\d_]+", prose)
+    in_other_script = 3 * len(OTHER_SCRIPT.findall(prose)) > sum(map(len, words))
+    if not in_other_script and 2 * sum(map(str.islower, words)) < max(4, len(words)):
+        return "en"
+    ranked = _identifier().rank(prose.encode(errors="replace"))
+    if not in_other_script and (ranked[0][1] < 0.25 or sum(p for code, p in ranked if code in ENGLISH) > 0.02):
+        return "en"
+    served = [(code, p) for code, p in ranked if is_served(code)]
+    return served[0][0] if sum(p for _, p in served) > 0.02 else ranked[0][0]
 
 
-def unserved(text: str) -> str | None:
-    """The name of the text's script or language, if the multilingual models do not read it either."""
-    if is_english(text):
-        return None
-    words = _words(text)
-    letters = "".join(words)[:2000]
-    foreign = Counter(re.split("[ -]", unicodedata.name(letter, "CJK"))[0] for letter in NOT_LATIN.findall(letters))
-    for script, count in foreign.items():
-        if count > len(letters) / 2 and script not in (*SCRIPTS.split(), "HALFWIDTH", "FULLWIDTH"):
-            return f"{script.title()} script"
-    return UNSERVED.get(_guess(words) or "") if len(words) >= 12 else None
+def is_served(code: str) -> bool:
+    return code in SERVED.split()
 
 
-def _words(text: str) -> list[str]:
-    return WORD.findall(NOT_PROSE.sub(" ", text))
+@functools.cache
+def _identifier() -> Any:
+    from py3langid.langid import MODEL_FILE, LanguageIdentifier
 
-
-def _guess(words: list[str]) -> str | None:
-    return chardet.detect(" ".join(words[:500]).encode())["language"]
+    return LanguageIdentifier.from_model_file(MODEL_FILE, norm_probs=True)

@@ -170,4 +170,4 @@ def one_to_five(log_odds: float) -> float:
 
 
 def weighed(signals: dict[str, float], weights: dict[str, float]) -> float:
-    return weights["bias"] + sum(weights[name] * value for name, value in signals.items())
+    return sum(weight * (1.0 if name == "bias" else signals[name]) for name, weight in weights.items())

@@ -14,6 +14,13 @@ from evalkit.evaluators.embedded.text import plain, quoted, windows
 WEIGHTS = {"recall": 2.33, "up_front": 1.15, "entailment": 0.15, "contradiction": -0.15, "bias": -1.75}
 ALIKE = 0.6  # cosine
 CONTRADICTED = 2.0  # log odds
+OPTION = re.compile(r"\(?([A-Ja-j])[).]?")
+LETTER = r"(?<![\w'.-])([B-HJ]|[AI](?! (?!is\b|because\b|and\b|or\b)[a-z]))(?![\w'-])"  # not the article or pronoun
+CHOICE = (
+    rf"(?i:answer|correct option|choose|pick|so|therefore)(?: is|:|,)? (?:option )?\(?{LETTER}",
+    rf"^\(?{LETTER}[.):]",
+    LETTER,
+)
 DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) (?!only|just)[^,.;:]*?(?=[,.;:]| but |$)", re.I)
 
 
@@ -23,6 +30,11 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
         odds, reason = 9.0, "The response is the ground truth."
     elif YES_OR_NO.fullmatch(plain(truth)):
         odds, reason = _yes_or_no(query, response, truth, team)
+    elif letter := OPTION.fullmatch(plain(truth)):
+        chosen = _chosen_option(plain(response))
+        odds, reason = 4.0 if chosen == letter[1].upper() else -4.0, f"The response chooses {chosen or 'no option'}."
+    elif all(_lacks_the_figure(response, option) for option in _options(truth)):
+        odds, reason = -4.0, f"The response does not give the expected figure, {quoted(truth)}."
     elif signals := short_answer_signals(inputs, team):
         odds = weighed(signals, WEIGHTS)
         odds = min(odds, CONTRADICTED + 1 - signals["contradiction"])
@@ -68,6 +80,18 @@ def _options(truth: str) -> list[str]:
 def _is_short(option: str) -> bool:
     is_sentence = option.endswith("。") or (option.endswith((".", "!")) and len(option.split()) > 3)
     return len(option.split()) <= 8 and len(terms.words(option)) <= 8 and not is_sentence
+
+
+def _chosen_option(response: str) -> str | None:
+    """The letter that it gives as its answer, or opens with, or else the only one that it does not deny."""
+    response = response.upper() if OPTION.fullmatch(response) else DENIED.sub("", response)
+    given, opening, named = (re.findall(pattern, response, re.ASCII) for pattern in CHOICE)
+    return next(iter([*given[-1:], *opening, *(named if len(set(named)) == 1 else [])]), None)
+
+
+def _lacks_the_figure(response: str, option: str) -> bool:
+    """Whether the ground truth is a bare figure that the response lacks. The models overlook a sign or a fraction."""
+    return bool(re.fullmatch(terms.NUMBER, option) and terms.missing_quantities(option, DENIED.sub("", response)))
 
 
 def _gives_the_figure(query: str, response: str, truth: str) -> bool:

@@ -4,6 +4,7 @@ import functools
 import math
 import re
 import unicodedata
+from fractions import Fraction
 from typing import NamedTuple
 
 FUNCTION_WORDS = frozenset(
@@ -30,7 +31,8 @@ PHRASES = {"quarter of an hour": "15 minutes", "half an hour": "30 minutes", "ho
     " degrees celsius": "°c",
     " degrees fahrenheit": "°f",
 }
-MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+KANJI = "〇一二三四五六七八九"
+MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9, "万": 1e4, "億": 1e8}
 # Each dimension's units and their sizes, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
 SIZES: dict[str, dict[str, float]] = {
     "time": {"second sec": 1 / 3600, "minute min": 1 / 60, "hour hr": 1, "day night": 24, "week": 168}
@@ -51,9 +53,10 @@ UNITS = {
 }
 _ONES = "|".join(list(NUMBER_WORDS)[1:10])
 SPELLED = re.compile(rf"\b(?:(\w+ty)[- ]({_ONES})|({'|'.join(NUMBER_WORDS)}))\b")
-NUMBER = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
+SIGN = r"(?:(?<![^\s(=:は])-)?"  # and not a range's dash
+NUMBER = rf"{SIGN}(?:(?<![\d/])\d+/[1-9]\d*(?![\d/])|\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)"
 QUANTITY = re.compile(
-    rf"([$€£])?({NUMBER})(?:[ -]?({'|'.join(MULTIPLES)}))?"
+    rf"([$€£])?(?<![a-z\d])(?<![a-z\d]\.)({NUMBER})(?:[ -]?({'|'.join(MULTIPLES)}))?"
     rf"(?=(?:(?: ?[-–] ?| to | and | or ){NUMBER})?[ -]?(?:business |working |calendar )?([%€]|°?[a-z]+)?)"
 )
 UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff"
@@ -76,9 +79,9 @@ class Quantity(NamedTuple):
 
 
 def words(text: str) -> list[str]:
-    """Stems of the words that carry meaning. Scripts without spaces give pairs of characters."""
+    """Stems of the words that carry meaning. Scripts without spaces give pairs of characters, not all kana."""
     found = (pair or word for pair, word in WORD.findall(_folded(text)))
-    return [_stem(word) for word in found if word not in FUNCTION_WORDS]
+    return [_stem(word) for word in found if word not in FUNCTION_WORDS and not re.fullmatch("[ぁ-ん]{2}", word)]
 
 
 def names(text: str) -> list[str]:
@@ -90,13 +93,14 @@ def quantities(text: str) -> list[Quantity]:
     found = []
     for currency, number, multiple, after in QUANTITY.findall(_folded(text)):
         unit = next((name for name in (currency, after) if name in UNITS), "")
-        found.append(Quantity(float(number.replace(",", "")) * MULTIPLES.get(multiple, 1), unit))
+        found.append(Quantity(float(Fraction(number.replace(",", ""))) * MULTIPLES.get(multiple, 1), unit))
     return found
 
 
 def missing_quantities(text: str, source: str) -> list[Quantity]:
     """The text's quantities that the source has in no equal form. "One" or "two options" is not a figure."""
-    wanted = [each for each in quantities(text) if each.unit or each.value > 5 or str(each) in re.findall(NUMBER, text)]
+    in_digits = quantities(" ; ".join(re.findall(NUMBER, unicodedata.normalize("NFKC", text))))
+    wanted = [each for each in quantities(text) if each.unit or each.value > 5 or each in in_digits]
     return [each for each in wanted if not any(_same(each, known) for known in _offered(source))]
 
 
@@ -131,6 +135,12 @@ def _folded(text: str) -> str:
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
     text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
+    text = re.sub(r"−|(?<!\d )\b(?:negative|minus) (?=\d)", "-", text.replace("⁄", "/"))
+    text = re.sub(
+        r"(?<![一-龥])[一二三四五六七八九](?=[日年週人個回倍円つ]|時間|[かヶ]月)",
+        lambda digit: str(KANJI.index(digit[0])),
+        text,
+    )
     for phrase, figure in PHRASES.items():
         text = text.replace(phrase, figure)
     return SPELLED.sub(_in_digits, text)
@@ -144,7 +154,7 @@ def _in_digits(match: re.Match[str]) -> str:
 
 
 def _stem(word: str) -> str:
-    if word[0].isdigit():
+    if word[-1].isdigit():
         return word.replace(",", "")
     word = re.sub(r"(?<=...)(?:ie[sd]|ings?|e[sd]?|ly|y|s)$", "", word)
     return re.sub(r"(.)\1$", r"\1", word)[:6].removesuffix("s")  # "shipping" and "ship" end alike

@@ -54,7 +54,7 @@ def sentences(text: str) -> list[Sentence]:
         columns = None
         is_item = bool(mark) and not mark.startswith("#")
         is_title = mark.startswith("#") or bool(re.fullmatch(r"\*\*[^*]+\*\*:?", body)) or prose.endswith(":")
-        parts = [(raw, plain(raw)) for raw in _split(body) if any(map(str.isalnum, plain(raw)))]
+        parts = [(raw, plain(raw)) for raw in _split(body, mark) if any(map(str.isalnum, plain(raw)))]
         for index, (raw, prose) in enumerate(parts):
             title = is_title and index == len(parts) - 1
             found.append(Sentence(raw, prose, lead if is_item and not index else "", title))
@@ -82,16 +82,26 @@ def quoted(text: str, most: int = 240) -> str:
     return f'"{text}"' if len(text) <= most else f'"{text[:most].rstrip()}..."'
 
 
-def _split(line: str) -> Iterator[str]:
+def _split(line: str, mark: str) -> Iterator[str]:
     start = 0
     for ending in ENDING.finditer(line):
         before, after = line[max(0, ending.start() - 7) : ending.start()], line[ending.end() : ending.end() + 9].strip()
         inside_word = MAYBE_ABBREVIATION.search(before)
+        if ending[0] == "." and _numbers_an_item(mark + line, len(mark) + ending.start()):
+            yield from _pieces(line[start : ending.start()].rstrip("0123456789").strip())
+            start = ending.end()
+            continue
         if ending[0] == "." and (ABBREVIATION.search(before) or (inside_word and not STARTS_SENTENCE.match(after))):
             continue
         yield from _pieces(line[start : ending.end()].strip())
         start = ending.end()
     yield from _pieces(line[start:].strip())
+
+
+def _numbers_an_item(line: str, stop: int) -> bool:
+    """Whether the figure before this full stop is one of a run, as in "1. Rest 2. Drink"."""
+    number = re.search(r"(?<!\S)\d{1,2}$", line[max(0, stop - 3) : stop])
+    return number is not None and any(re.search(rf"(?<!\S){int(number[0]) + step}\. \D", line) for step in (-1, 1))
 
 
 def _pieces(sentence: str) -> Iterator[str]:

@@ -8,7 +8,7 @@ import ipywidgets as w
 from evalkit.comparison.calibration import calibrate, sample_to_label
 from evalkit.dataset.inputs import words
 from evalkit.display.wording import counted
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field
+from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field, visible
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
 from evalkit.results.slices import each_slice
@@ -39,12 +39,14 @@ class Explorer:
             form.button(caption, functools.partial(self._save, label))
             for caption, label in (("✓ Pass", "pass"), ("✗ Fail", "fail"), ("Clear", None))
         ]
+        self._adopt = form.button("", self._adopt_threshold, primary=True)
         self.widgets = [
             row(self._evaluator, self._outcome, self._slice, self._words),
             self._blind,
             self._count,
             self._list,
             row(self._labelled, *self._buttons, self._label),
+            self._adopt,
             self._detail,
             w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
         ]
@@ -97,7 +99,11 @@ class Explorer:
         own = labels[row_id]["label"] if row_id in labels else "no label"
         self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●)."
         judged = run.by_evaluator[evaluator]["outcome"][list(labels)].isin(SCORED).any()
-        self._agreement.value = calibrate(run, evaluator)._repr_html_() if judged else "Label some rows first."
+        agreement = calibrate(run, evaluator) if judged else None
+        self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
+        self._better = agreement.threshold if agreement else None
+        self._adopt.description = f"Pass {evaluator} at {self._better}, which agrees better with your labels"
+        visible(self._adopt, self._better is not None and "pass_marks" in self._form.p.to_dict())
         self._detail.value = ""
         if row_id is not None:
             view = self._index.view(row_id, paired=not self._blind.value)
@@ -110,6 +116,9 @@ class Explorer:
             self._list.index += 1
         else:
             self._show_row()
+
+    def _adopt_threshold(self) -> None:
+        self._form.edit(pass_marks=self._form.p.pass_marks | {self._labelled.value: self._better})
 
 
 def _offer(control: w.Widget, options: list[tuple[str, object]]) -> None:
