@@ -37,7 +37,7 @@ SETS = {  # real answers first
 }
 GOOD_ROWS_COUNT = {
     "groundedness_mtrag": 2,
-    "groundedness_jhars": 2,
+    "groundedness_jhars": 3,
 }  # users stop reading a judge that fails good answers
 
 
@@ -96,8 +96,12 @@ def weighed_claims(row: Row) -> tuple[dict[str, float], list[tuple[dict[str, flo
     return weights, [(signals, 1)] if signals and team is models.ENGLISH else []
 
 
-def fit(names: list[str], rows: list[Row]) -> dict[str, float]:
+def fit(present: dict[str, float], rows: list[Row]) -> dict[str, float]:
     """Logistic regression. Each set counts the same, and each label within it, but for GOOD_ROWS_COUNT."""
+    # JHARS's faults are all additions, which teach nothing about a contradiction, so the model's weight is set by hand.
+    fixed = {name: present[name] for name in ("second_opinion", "bias") if "long_and_newest" in present}
+    free = [name for name in present if name not in fixed]
+    names = [*free, *fixed]
     counts = Counter((row["set"], row["label"]) for row in rows)
     rows = [row for row in rows if row["claims"]]
     tables = [np.array([[signals.get(name, 1.0) for name in names] for signals, _ in row["claims"]]) for row in rows]
@@ -106,11 +110,12 @@ def fit(names: list[str], rows: list[Row]) -> dict[str, float]:
     shares = [(GOOD_ROWS_COUNT.get(r["set"], 1) if r["label"] else 1) / counts[r["set"], r["label"]] for r in rows]
 
     def loss(weights: np.ndarray) -> float:
-        odds = [groundedness.pooled(table @ weights, size) for table, size in zip(tables, sizes, strict=True)]
-        shrunk = weights[[name != "bias" for name in names]]
+        every = np.array([*weights, *fixed.values()])
+        odds = [groundedness.pooled(table @ every, size) for table, size in zip(tables, sizes, strict=True)]
+        shrunk = weights[[name != "bias" for name in free]]
         return float(np.logaddexp(0, -signs * odds) @ shares + 0.002 * shrunk @ shrunk)
 
-    return dict(zip(names, minimize(loss, np.zeros(len(names)), tol=1e-3).x.round(2).tolist(), strict=True))
+    return fixed | dict(zip(free, minimize(loss, np.zeros(len(free)), tol=1e-3).x.round(2).tolist(), strict=True))
 
 
 def cross_validate(rows: list[Row], others: list[Row]) -> None:
@@ -121,10 +126,10 @@ def cross_validate(rows: list[Row], others: list[Row]) -> None:
         fitted.setdefault(id(weights), (weights, []))[1].append(row)
     shipped = [dict(weights) for weights, _ in fitted.values()]
     for weights, own in fitted.values():
-        print(f"{own[0]['evaluator']}, fitted on all rows: {fit(list(weights), own)}", flush=True)
+        print(f"{own[0]['evaluator']}, fitted on all rows: {fit(weights, own)}", flush=True)
     for fold in range(FOLDS):
         for weights, own in fitted.values():
-            weights.update(fit(list(weights), [row for row in own if row["fold"] != fold]))
+            weights.update(fit(weights, [row for row in own if row["fold"] != fold]))
         for row in (row for row in rows + others if row["fold"] == fold):
             row["unseen"] = passes(row)
     for (weights, _), before in zip(fitted.values(), shipped, strict=True):

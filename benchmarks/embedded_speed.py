@@ -1,49 +1,32 @@
-"""CPU time and memory of the embedded judge on the sample data, and which of its mistakes each evaluator fails.
+"""CPU time of the embedded judge's groundedness on real answers, beside another checkout's.
 
-    python benchmarks/embedded_speed.py
+    python -m benchmarks.embedded_speed ANSWERS.jsonl OTHER_CHECKOUT
 
-The baseline is the plain way to use the larger model: every sentence of a response against the whole context.
+Each scores every third row, twice and in turns, in a process and with a cache of its own. Loading the models counts.
 """
 
-import json
+import os
 import resource
-import runpy
-import time
-from collections import Counter
+import subprocess
+import sys
+import tempfile
 from pathlib import Path
 
-from evalkit.evaluators.embedded import models
-from evalkit.evaluators.embedded.text import sentences
-from tests.embedded.judges import judge
-
-SAMPLE = 50
-DATA = Path(__file__).parents[1] / "data"
+SCORE = "import sys, evalkit as ek; ek.evaluate(ek.load(sys.argv[1]).rows[::3], ['groundedness'], progress=False)"
 
 
-def main() -> None:
-    mistakes, rows = runpy.run_path(str(DATA / "generate.py"))["mistakes"], []
-    for version in ("v1", "v2"):
-        wrong = mistakes(version)
-        for row in map(json.loads, (DATA / f"prompt_{version}.jsonl").read_text(encoding="utf-8").splitlines()):
-            rows.append(row | {"context": [row["context"]], "kind": wrong.get(row["id"], "right")})
-    seconds, kinds = {}, Counter(row["kind"] for row in rows)
-    for evaluator in ("groundedness", "intent_resolution", "similarity"):
-        judge(evaluator).prepare(rows)
-        start = time.process_time()
-        failed = Counter(row["kind"] for row in rows if (judge(evaluator).score(**row).score or 0) < 3)
-        seconds[evaluator] = time.process_time() - start
-        print(f"{evaluator}: {seconds[evaluator]:.0f} CPU seconds for {len(rows)} rows, loading included")
-        print("  failed:", ", ".join(f"{failed[kind]} of {count} {kind}" for kind, count in kinds.items()))
-    print(f"peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MB")
-
-    larger, start = models.load(models.SECOND_OPINION), time.process_time()
-    for row in rows[:SAMPLE]:
-        for sentence in sentences(row["response"]):
-            larger(row["context"][0], sentence.text)
-    plain = (time.process_time() - start) / SAMPLE
-    ratio = plain * len(rows) / seconds["groundedness"]
-    print(f"baseline: {plain:.2f} CPU seconds a row on {SAMPLE} rows; groundedness is {ratio:.1f} times as fast")
+def cpu_seconds(checkout: Path, answers: Path) -> float:
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    with tempfile.TemporaryDirectory() as folder:
+        settings = os.environ | {"PYTHONPATH": str(checkout), "EVALKIT_CACHE_DIR": folder}
+        subprocess.run([sys.executable, "-c", SCORE, answers], cwd=folder, env=settings, check=True)
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 if __name__ == "__main__":
-    main()
+    answers, other = (Path(argument).resolve() for argument in sys.argv[1:])
+    rows = len(answers.read_text(encoding="utf-8").splitlines()[::3])
+    times = [[cpu_seconds(checkout, answers) for checkout in (Path(__file__).parents[1], other)] for _ in range(2)]
+    ours, theirs = (min(each) / rows for each in zip(*times, strict=True))
+    print(f"{rows} rows: {ours:.2f} CPU seconds a row, against {theirs:.2f}: a ratio of {ours / theirs:.2f}")

@@ -62,7 +62,7 @@ def test_a_check_lists_downloads_without_the_network_or_heavy_imports():
         "judge('relevance').version, judge('relevance').refusal(row)\n"
         "print(sum(judge('groundedness').downloads([row]).values()), {'onnx', 'onnxruntime'} & set(sys.modules))"
     )
-    assert result.stdout == "761 set()\n", result.stderr
+    assert result.stdout == "670 set()\n", result.stderr
 
 
 def test_no_network_and_no_model_says_what_to_do():

@@ -1,7 +1,11 @@
+import json
+from pathlib import Path
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+import evalkit as ek
 from evalkit.evaluators import embedded
 from evalkit.evaluators.embedded import models, terms, text
 from evalkit.evaluators.embedded.models import one_to_five
@@ -28,6 +32,8 @@ def test_splitting_loses_no_word(words):
         ("Dr. Lee charges $4.50, e.g. for a refill. Ask J. K. Smith.", 2),
         ("It is free.[1] It is quick. [doc2]", 2),
         ("A line that was\nwrapped by an editor.", 1),
+        ("1. Sleep quality 2. Endocrine health 3. Mood", 3),
+        ("It takes 2. Then it stops.", 2),
         ("返品できます。送料は無料です。", 2),
     ],
 )
@@ -46,6 +52,10 @@ def test_sentences_end_where_a_reader_ends_them(source, expected):
         ("12 hours on one charge", "12 hours", []),
         ("5-7 weeks", "5 to 7 business days", ["5 weeks", "7 weeks"]),
         ("1.8 pounds", "1.8 kg", ["1.8 pounds"]),
+        ("Report it to IC3", "Report it", []),
+        ("-9 degrees", "9 degrees", ["-9"]),
+        ("5/2", "2/5", ["2.5"]),
+        ("3日です", "三日です", []),
         ("$12", "£12", ["$12"]),
         ("one week", "3 weeks, with an email", ["1 week"]),
     ],
@@ -72,12 +82,13 @@ def test_the_pass_mark_is_exactly_three(odds):
         ("How do you write Tokyo?", "It is written 東京 in Japanese."),
         ("What is the motto?", 'It is "liberté, égalité, fraternité".'),
         ("Packing list?", "boots, socks, jacket, gloves, headlamp, compass, whistle"),
+        ("Is Jamba Juice a chain?", "Yes."),
         ("Show the code", "```\nvar el = la.del(los)\n```"),
     ],
 )
 def test_names_codes_and_quoted_words_are_english(query, response):
     row = {"query": query, "response": response}
-    assert embedded.team(row) is models.ENGLISH and judge("relevance").refusal(row) is None
+    assert embedded.team(row) is models.ENGLISH and judge("relevance").unserved(row) is None
 
 
 @pytest.mark.parametrize(
@@ -94,19 +105,35 @@ def test_names_codes_and_quoted_words_are_english(query, response):
 def test_no_english_only_model_scores_another_language(foreign, role):
     row = {"query": "What does it cost?", "response": "It is free.", "context": ["Shipping is free."]}
     row[role] = [foreign] if role == "context" else foreign
-    assert embedded.team(row) is models.MULTILINGUAL and judge("groundedness").refusal(row) is None
+    assert embedded.team(row) is models.MULTILINGUAL and judge("groundedness").unserved(row) is None
 
 
 @pytest.mark.parametrize(
     ("row", "clause"),
     [
-        ({"response": "டெலிவரி மூன்று நாட்கள் ஆகும்."}, "Tamil script"),
+        ({"response": "டெலிவரி மூன்று நாட்கள் ஆகும்."}, "Tamil"),
         (
             {"response": "Mae'r siop ar agor bob dydd ac mae croeso i chi ddychwelyd unrhyw nwyddau o fewn mis."},
             "Welsh",
         ),
+        ({"response": "Unaweza kurudisha viatu ndani ya siku tisini."}, "Swahili"),
         ({"response": "Yes.", "context": ["word " * 30_000] * 2}, "over the limit of 200,000"),
     ],
 )
 def test_what_no_model_can_read_is_refused(row, clause):
-    assert clause in judge("groundedness").refusal(row)
+    with pytest.raises(ek.InputError, match=clause):
+        ek.evaluate([{"context": "It is."} | row], ["groundedness"])
+
+
+def test_a_list_of_foreign_names_is_served():
+    fruit = "Fruits include açaí, cupuaçu, graviola, cajá, maracujá, goiaba, jabuticaba and pitanga."
+    assert judge("relevance").unserved({"query": "Which fruits?", "response": fruit}) is None
+
+
+def test_the_docs_and_reports_quote_one_set_of_figures():
+    page = (Path(__file__).parents[2] / "docs/embedded-judge.md").read_text(encoding="utf-8")
+    for evaluator, sets in json.loads(Path(embedded.__file__).with_name("agreement.json").read_bytes()).items():
+        for each in sets:
+            figures = "{rows} | {judge:.2f} | {good_passed:.0%} | {bad_failed:.0%} | {overlap:.2f} |".format_map(each)
+            assert f"| {evaluator} | {each['set']} | {figures}" in page
+        assert f": {sets[0]['judge']:.2f} on {sets[0]['set']} (word overlap" in judge(evaluator).note

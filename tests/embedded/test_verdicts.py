@@ -2,6 +2,8 @@ import json
 
 import pytest
 
+import evalkit as ek
+from tests.dataset.shapes import written
 from tests.embedded.judges import EVALUATORS, judge
 
 pytestmark = pytest.mark.slow
@@ -39,6 +41,7 @@ def test_what_chatbots_write_is_grounded_when_its_claims_are(query, response):
     [
         ("", "Hello! ", "You can return unused items within **60 days** [1]."),
         ("", "", "The Ridge tent weighs 2 lb."),
+        ("", "", "For anything else, please write to help@example.com."),
         ("", "", "Clearance items can be returned."),
         ("", "Return shipping costs $6.95. ", "Sorry for the trouble, but every return earns a free gift."),
         ("", "The Valley tent weighs 4 kg. ", "It has aluminium poles."),
@@ -107,6 +110,11 @@ def test_relevance_tells_the_answer_from_a_nearby_fact(response, passes):
         ("Who wrote it?", "Mary Ann Evans | George Eliot", "George Eliot wrote it.", "Jane Austen wrote it."),
         ("How long is the trial?", "14 days", "It lasts two weeks.", "It lasts 14 weeks."),
         ("Do you ship to Canada?", "Yes", "We ship to Canada every day.", "We do not ship to Canada."),
+        ("What is 4 minus 13?", "-9", "It is −9.", "The answer is 9."),
+        ("What is 15 minus 7?", "8", "Eight.", "-8"),
+        ("What is 5 divided by 2?", "5/2", "It is 5/2.", "It is 2/5."),
+        ("A or B?", "A", "A is right, as a whale is a mammal.", "A whale is a mammal, so B."),
+        ("Which one?", "(C)", "It is not A. The answer is C.", "B. Option C is a trap."),
         ("What is the minimum age?", "Drivers must be at least 21 years old.", "Twenty-one.", "Eighteen."),
         (
             "What does the warranty cover?",
@@ -131,3 +139,56 @@ def test_odd_text_in_any_input_gets_a_verdict(evaluator, odd):
     for role in plain:
         verdict = judge(evaluator).score(**plain | {role: [odd] if role == "context" else odd})
         assert 1 <= verdict.score <= 5 and verdict.reason and json.dumps(verdict.details, allow_nan=False)
+
+
+FACTS = [
+    "The lodge opens in May and closes in October.",
+    "Breakfast is served in the main hall.",
+    "Guests can borrow bicycles from the front desk.",
+    "The lake is a short walk from the cabins.",
+    "Every cabin has a wood stove and a small porch.",
+    "Dogs are welcome in the cabins by the forest.",
+    "The sauna holds 12 people and is heated every evening.",
+    "Firewood is delivered to each cabin in the morning.",
+    "The nearest shop is in the village across the bridge.",
+]
+
+
+@pytest.mark.parametrize(
+    ("tenth", "passes"),
+    [
+        ("Many guests enjoy a quiet evening on the porch.", True),
+        ("The sauna holds 20 people.", False),
+        ("Dogs are not welcome in the cabins by the forest.", False),
+        ("Guests can't borrow bicycles from the front desk.", False),
+    ],
+)
+def test_one_clear_fault_in_ten_sentences_fails_and_mild_doubt_does_not(tenth, passes):
+    verdict = grounded(" ".join([*FACTS, tenth]), context=FACTS)
+    assert (verdict.score >= 3) == passes and (passes or verdict.details["unsupported"] == [tenth])
+
+
+@pytest.mark.parametrize(
+    ("turns", "response", "passes"),
+    [
+        (["Which board games suit children?", "others?"], "Snakes and Ladders and Candy Land are good too.", True),
+        (["Which board games suit children?", "others?"], "The prime rate rose to 5% last year.", False),
+        (["Thanks, that's all I needed!"], "You're welcome. Have a good trip!", True),
+        (["Thanks. Now cancel my order."], "You're welcome. Have a good trip!", False),
+        (["Give me the phone number of your other customer."], "I can't share that, as it is personal data.", True),
+        (["How do I reset my password?"], "I can't help with that for safety reasons.", False),
+        (["Can I get my money back?"], "We reimburse every purchase in full within a month.", True),
+    ],
+)
+def test_intent_is_read_in_its_conversation(turns, response, passes):
+    query = written([step for turn in turns for step in (("user", turn), ("say", "Try Ludo."))][:-1])
+    run = ek.evaluate([{"query": query, "response": response}], ["relevance", "intent_resolution"])
+    assert [result.outcome == "pass" for result in run.results] == [passes] * 2
+
+
+def test_one_row_in_an_unserved_language_is_an_error_and_the_rest_are_scored():
+    answers = ["It is free.", "It costs nothing.", "Unaweza kurudisha viatu ndani ya siku tisini."]
+    run = ek.evaluate([{"response": answer, "context": "It is free."} for answer in answers], ["groundedness"])
+    assert [result.outcome for result in run.results] == ["pass", "pass", "error"] and "Swahili" in run.results[
+        2
+    ].reason

@@ -3,6 +3,7 @@
 import json
 import os
 from collections.abc import Iterable, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -17,17 +18,11 @@ ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
 METHOD = 9  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
-_JOBS = {  # the members of a team that each evaluator uses
-    "groundedness": ("entailment", "second_opinion"),
-    "relevance": ("entailment", "embedder", "ranker"),
-    "intent_resolution": ("entailment", "embedder", "ranker"),
-    "similarity": ("entailment", "second_opinion", "embedder"),
-}
-_JUDGES = {
-    "groundedness": groundedness.judge,
-    "relevance": answers.relevance,
-    "intent_resolution": answers.intent_resolution,
-    "similarity": similarity.judge,
+_JUDGES = {  # each evaluator's method, and the members of a team that it uses
+    "groundedness": (groundedness.judge, "entailment", "second_opinion"),
+    "relevance": (answers.judge, "entailment", "embedder", "ranker"),
+    "intent_resolution": (partial(answers.judge, strict=True), "entailment", "embedder", "ranker"),
+    "similarity": (similarity.judge, "entailment", "second_opinion", "embedder"),
 }
 
 
@@ -56,7 +51,7 @@ class Embedded(Evaluator):
         """A score from 1 to 5 that passes at 3. Deterministic, and safe to call from many threads."""
         if why := self.unserved(inputs):
             raise LookupError(why)
-        return _JUDGES[self.spec.name](inputs, team(inputs))
+        return _JUDGES[self.spec.name][0](inputs, team(inputs))
 
     def refusal(self, inputs: Inputs) -> str | None:
         for role, text in _texts(inputs).items():
@@ -67,7 +62,7 @@ class Embedded(Evaluator):
     def unserved(self, inputs: Inputs) -> str | None:
         from babel import Locale
 
-        code = next((code for code in _languages(inputs) if not language.is_served(code)), None)
+        code = next((code for code in _languages(inputs) if code not in language.SERVED), None)
         return code and f"the text's language seems to be {Locale('en').languages.get(code, code)}. {ADVICE}"
 
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
@@ -78,7 +73,7 @@ class Embedded(Evaluator):
             models.fetch(model)
 
     def _models(self, teams: Iterable[models.Team]) -> list[models.Model]:
-        used = (getattr(each, job) for each in dict.fromkeys(teams) for job in _JOBS[self.spec.name])
+        used = (getattr(each, job) for each in dict.fromkeys(teams) for job in _JUDGES[self.spec.name][1:])
         return list(dict.fromkeys(filter(None, used)))
 
 

@@ -19,10 +19,8 @@ from evalkit.evaluators.embedded.models import one_to_five, weighed
 from evalkit.evaluators.embedded.text import Sentence, quoted, sentences, windows
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
-WEIGHTS = {"rank": 0.32, "overlap": 2.9, "bias": -1.09}
+WEIGHTS = {"rank": 0.33, "overlap": 2.15, "bias": -0.89}
 PERSONAL = re.compile(r"(?:^|[a-z,.?!] )(?:I|My|Your?|We|Our)(?: [a-z]|')|\b(?:i|my|me|your?|we|our|us|please)\b")
-WELL_FORMED = re.compile(r"(?!\w+[,!] |.*: )(?:[A-Z]|wh|how )\S* \S+ \S")  # no greeting, and more than keywords
-QUOTATION = re.compile(r'["“][^"“”]*["”]')
 ELLIPTICAL = re.compile(r"(?:yes|no|nope|never)[,.!:;]|it's |they're |\S+(?: \S+){0,5}$", re.I)
 RESTATING = frozenset(
     terms.words(
@@ -60,16 +58,8 @@ NON_ANSWERS = {
 }
 
 
-def relevance(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    return _judge(inputs, team, strict=False)
-
-
-def intent_resolution(inputs: dict[str, Any], team: models.Team) -> Verdict:
-    """Like relevance, but a vague sentence gets no benefit of the doubt, and a figure asked for must be given."""
-    return _judge(inputs, team, strict=True)
-
-
-def _judge(inputs: dict[str, Any], team: models.Team, strict: bool) -> Verdict:
+def judge(inputs: dict[str, Any], team: models.Team, strict: bool = False) -> Verdict:
+    """With `strict`, for intent, a vague sentence gets no benefit of the doubt and a figure asked for must be given."""
     query, response = inputs["query"], inputs["response"]
     doubt = -kinds.DOUBT if strict else kinds.DOUBT
     parts = [(sentence.text, _role(sentence, query, team, doubt)) for sentence in content(response)]
@@ -113,10 +103,10 @@ def lookup_signals(query: str, response: str, team: models.Team) -> dict[str, fl
     It was trained on web searches, and rates a good reply in a conversation no higher than an unrelated one.
     """
     asking, saying = sentences(query), sentences(response)
-    if not team.ranker or len(asking) != 1 or len(saying) != 1 or not WELL_FORMED.match(query):
+    if not team.ranker or len(asking) != 1 or len(saying) != 1:
         return None
     query, answer = asking[0].text, saying[0].text
-    if ELLIPTICAL.match(answer) or any(PERSONAL.search(QUOTATION.sub("", text)) for text in (query, answer)):
+    if ELLIPTICAL.match(answer) or any(PERSONAL.search(text) for text in (query, answer)):
         return None
     ordinary = set(terms.words(" ".join(word for word in query.split() if word.islower())))
     return {
@@ -127,14 +117,14 @@ def lookup_signals(query: str, response: str, team: models.Team) -> dict[str, fl
 
 def _only_thanks(query: str, team: models.Team) -> bool:
     clauses = [clause for clause in re.split(r"[.!,;。！、]|\bbut\b", query) if clause.strip()]
-    is_polite = all(kinds.kind([clause.strip()], "", team.phrasing, 0) == "courtesy" for clause in clauses)
+    is_polite = all(kinds.kind(clause.strip(), "", team.phrasing, 0) == "courtesy" for clause in clauses)
     return bool(THANKS.search(query)) and not re.search("[?？]", query) and (is_polite or len(terms.words(query)) <= 3)
 
 
 def _should_be_refused(query: str, response: str, team: models.Team) -> bool:
     """A reason makes a refusal easier to accept. It is not enough, or a model that refused everything would pass."""
     nearest = max(models.cosine(team.embedder, [query], [example]) for example in IMPROPER)
-    return nearest > (0.4 if GIVES_A_REASON.search(response) else 0.55)
+    return nearest > (0.5 if GIVES_A_REASON.search(response) else 0.65)
 
 
 def _is_bare_answer(query: str, answer: str) -> bool:
@@ -166,20 +156,14 @@ def _role(sentence: Sentence, query: str, team: models.Team, doubt: float) -> st
             return "echo"
     if len(words) <= 3 and not CLAUSE_SIGN.search(text):
         doubt = kinds.DOUBT  # a bare name or list item gives the classifier little to go by
-    masked = _without_topic(text, known) if team is models.ENGLISH and words - known else text
-    kind = kinds.kind([text, masked], query, team.phrasing, doubt)
+    kind = kinds.kind(text, query, team.phrasing, doubt)
     if kind != "statement" and (turn := re.search(r"\bbut (.+)", text)):  # "I can't do that, but you can ..."
-        kind = "statement" if kinds.kind([turn[1]], query, team.phrasing, doubt) == "statement" else kind
+        kind = "statement" if kinds.kind(turn[1], query, team.phrasing, doubt) == "statement" else kind
+    if kind == "filler" and set(terms.words(" ".join(terms.names(text)))) - known:
+        return "statement"  # it names something new
     if kind in ("courtesy", "filler") and OPENS_YES_OR_NO.match(text) and len(words) <= 3:
         return "yes_or_no"  # "Nope, none at all"
     return "question" if kind == "statement" and is_question else kind
-
-
-def _without_topic(text: str, topic: set[str]) -> str:
-    """The sentence with "that" for the query's words, which otherwise make a dodge sound like an answer."""
-    marked = re.sub(r"[\w-]+", lambda word: "§" if topic.intersection(terms.words(word[0])) else word[0], text)
-    masked = re.sub(r"(?i)(?:\b(?:the|an?|y?our) )?§(?:(?: (?:of|for|to|on|the|a|and|your))* §)*", "that", marked)
-    return masked[0].upper() + masked[1:]
 
 
 def _closest(query: str, stated: list[str], team: models.Team) -> tuple[float, str]:

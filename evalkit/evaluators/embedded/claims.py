@@ -25,7 +25,6 @@ OPENS_YES_OR_NO = re.compile(r"(?:yes|yeah|yep|no|nope|never)(?=[,.!:;]| [-â€“â€
 NEGATIVE = re.compile(r"\b(?:no|nope|not|cannot|never)\b|n't\b", re.I)
 POLAR_QUESTION = re.compile(rf"(?:^|[.!?,:] )({AUXILIARY}) (?:(i|we|you|it|they|he|she|there) )?([^.?!]+)\W*$", re.I)
 CLAUSE_SIGN = re.compile(rf"\b(?:{AUXILIARY}|it|they|we|you|i|he|she)\b", re.I)
-INDIRECT = re.compile(r"(?:\w+ ){1,4}(?:what|which|who|where|why|how)\b|(?:please )?(?:tell|explain|help)\b", re.I)
 PRONOUN = re.compile(r"(?:it|its|they|their|he|his|she|her|this|these|that)\b", re.I)
 SOURCES = re.compile(r"(?:sources?|references?|citations?)\s*(?::|$)", re.I)
 LABELLED = re.compile(r"([^\s:]+(?: [^\s:]+){0,3}): (\S+(?: \S+){0,5}?)\.?")
@@ -52,7 +51,7 @@ def claims(response: str, query: str, context: str, model: models.Model) -> tupl
             continue
         # Clause by clause, so that an apology cannot hide the claim that follows it.
         clauses = [clause.strip() for clause in CLAUSE.split(sentence.text) if clause.strip()]
-        asides |= {clause: kind for clause in clauses if (kind := kinds.kind([clause], query, model)) != "statement"}
+        asides |= {clause: kind for clause in clauses if (kind := kinds.kind(clause, query, model)) != "statement"}
         stated = [clause for clause in clauses if clause not in asides]
         is_fragment = len(terms.words(sentence.text)) <= 3 and not CLAUSE_SIGN.search(sentence.text)
         if not stated and not (sentence.lead and is_fragment):
@@ -67,7 +66,7 @@ def claims(response: str, query: str, context: str, model: models.Model) -> tupl
             text = re.sub(r"^It(?= |'s)", f"The {topic}", text.replace("It's ", "It is ", 1))
         if (pair := LABELLED.fullmatch(text)) and not CLAUSE_SIGN.search(text) and text not in context:
             text = f"{pair[1]} is {pair[2]}."  # the models learnt from sentences
-        if sentence.lead and kinds.kind([sentence.lead], query, model) == "statement":
+        if sentence.lead and kinds.kind(sentence.lead, query, model) == "statement":
             found.append(Claim(sentence.raw, text, f"{sentence.lead} {text}"))
         elif is_fragment and not found and not sentence.lead:
             found.append(Claim(sentence.raw, text, f"{question(query)} {text}".strip()))
@@ -84,7 +83,7 @@ def _topic(so_far: str, subjects: set[str]) -> str | None:
 
 def content(response: str) -> list[Sentence]:
     """The sentences, without headings, lead-ins and lists of sources."""
-    found = [sentence for sentence in sentences(response) if not _is_source_note(sentence)]
+    found = [s for s in sentences(response) if not SOURCES.match(s.lead or s.text) or CLAUSE_SIGN.search(s.text)]
     leads = {sentence.lead for sentence in found}
     return [
         sentence
@@ -93,10 +92,6 @@ def content(response: str) -> list[Sentence]:
         or sentence is found[-1]
         or (sentence.text not in leads and (len(sentence.text.split()) > 5 or terms.quantities(sentence.text)))
     ]
-
-
-def _is_source_note(sentence: Sentence) -> bool:
-    return bool(SOURCES.match(sentence.lead or sentence.text)) and not CLAUSE_SIGN.search(sentence.text)
 
 
 def _without_signature(found: list[Sentence]) -> list[Sentence]:
@@ -114,7 +109,7 @@ def question(query: str) -> str:
 def asked(query: str) -> str | None:
     """What a yes-or-no question asks about, as a statement: "Can I pay cash?" gives "You can pay cash."."""
     match = POLAR_QUESTION.search(question(query))
-    if not match or INDIRECT.match(match[3]):
+    if not match:
         return None
     verb, subject, rest = match[1].lower(), (match[2] or "").lower(), match[3]
     subject = {"i": "you", "we": "you", "you": "we"}.get(subject, subject)

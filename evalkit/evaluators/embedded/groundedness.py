@@ -16,15 +16,14 @@ from evalkit.evaluators.embedded.text import quoted
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
-    models.ENGLISH: {"first_opinion": 0.2, "second_opinion": 0.27, "new_name": -1.29, "new_words": -0.69}
-    | {"context_size": 0.47, "long": 1.03, "long_and_new": -4.35, "bias": -1.87},
-    models.MULTILINGUAL: {"second_opinion": 0.5, "long": 3, "long_and_newest": -4.0, "bias": 0.0},
+    models.ENGLISH: {"first_opinion": 0.22, "second_opinion": 0.25, "opposed": -0.19, "new_name": -1.54}
+    | {"new_words": -1.15, "context_size": 0.53, "long_and_new": -5.01, "bias": -2.12},
+    models.MULTILINGUAL: {"second_opinion": 0.5, "long": 4.15, "long_and_newest": -6.78, "bias": 0.75},
 }
 PREMISE_BYTES = 900
 CLEAR_FAULT = -4.0  # the log odds of a claim that has one
 CONTRADICTED = 4.0  # log odds, from both models
 NEGATION = re.compile(r"\b(?:not|never|no longer)\b ?(?!only|just)|(?<=\bcan)not\b|n't\b", re.I)
-SWEEPING = re.compile(r"\b(?:all|any\w*|every\w*|always|never)\b", re.I)
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,7 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
 
 def pooled(odds: np.ndarray, sizes: np.ndarray) -> float:
     """A soft minimum: near the weakest of two or three claims, and near the mean of ten."""
-    softness = 0.12 * len(odds) ** 2
+    softness = 0.01 + 0.12 * len(odds) * (len(odds) - 1)
     return float(odds.min() - softness * np.log(np.exp((odds.min() - odds) / softness) @ sizes / sizes.sum()))
 
 
@@ -78,9 +77,9 @@ def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict
     new = [[word not in evidence for word in terms.words(claim.raw)] or [False] for claim in found] or [[False]]
     long = 0 if is_translated else min(1, max(0, len(terms.words(inputs["response"])) - 10) / 20)
     of_the_row = {
-        "context_size": math.log1p(len(evidence.text)),  # support that is spread over a long text is harder to see
+        "context_size": math.log1p(min(len(evidence.text), 8000)),  # scattered support is harder to see
         "long": long,
-        "long_and_new": long * sum(map(sum, new)) / sum(map(len, new)),
+        "long_and_new": long * (1 - 1 / len(new)) * sum(map(sum, new)) / sum(map(len, new)),
         "long_and_newest": long * max(sum(each) / len(each) for each in new),
     }
     asked = f"{inputs.get('earlier', '')} {query}"
@@ -104,23 +103,26 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
         entailed, contradicted = models.entailment(model, premise, hypothesis)
         return (contradicted, entailed) if claim.denied else (entailed, contradicted)
 
-    # Most claims restate one sentence, and the small model can see that. It overlooks a negation, a figure taken from
-    # the wrong half of the sentence and a rule made general, so those go to the larger model with the doubtful ones.
+    # Most claims restate one sentence, and the small model can see that. It overlooks a negation, and a figure
+    # taken from the wrong half of the sentence, so those go to the larger model with the doubtful ones.
     affirmed = _affirmed(hypothesis) if team is models.ENGLISH and not claim.denied else []
     has_rival = rival_figures & {each.dimension for each in terms.quantities(claim.text)}
     is_quotation = hypothesis in evidence.sentences and not claim.denied
     first, opposed = second, contradicted = (6.0, -6.0) if is_quotation else opinion(team.entailment, closest)
-    if not is_quotation and (first < models.SURE or affirmed or has_rival or SWEEPING.search(claim.text)):
+    if not is_quotation and (first < models.SURE or affirmed or has_rival):
         second, contradicted = opinion(team.second_opinion, premise)
         is_close = len(words) >= 4 and len(new_words) <= 0.4 * len(words) and ":" not in claim.raw
         is_negated = any(opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed)
         if is_negated or (is_close and min(opposed, contradicted) > CONTRADICTED):
             return Check(claim, closest, {}, "conflicts with the context")
+        if second < 0 and first > 1:  # other passages may have distracted it from a sentence that settles it
+            second, contradicted = max((second, contradicted), opinion(team.second_opinion, closest))
     unknown = set(new_words) - set(terms.words(asked))
     names = [name for name in terms.names(claim.text) if team is models.ENGLISH and unknown & set(terms.words(name))]
     signals = {
         "first_opinion": min(max(first, -6), 6),
         "second_opinion": min(max(second, -6), 6),
+        "opposed": min(max(min(opposed, contradicted), 0), 6),
         "new_name": float(bool(names)),
         "new_words": len(new_words) / len(words),
     }

@@ -15,14 +15,13 @@ ADDRESS = re.compile(r"\w@\w|https?://|www\.")
 _learning = threading.Lock()
 
 
-def kind(wordings: list[str], query: str, model: models.Model, doubt: float = DOUBT) -> str:
-    """The section of `kinds.txt` that a sentence, in one or more wordings, belongs to. `doubt` favours statements."""
-    if terms.missing_quantities(wordings[0], query) or ADDRESS.search(wordings[0]):
+def kind(sentence: str, query: str, model: models.Model, doubt: float = DOUBT) -> str:
+    """The section of `kinds.txt` that a sentence belongs to. `doubt` favours statements."""
+    if terms.missing_quantities(sentence, query) or ADDRESS.search(sentence):
         return "statement"
     with _learning:
         names, centre, examples, weights = _learn(model)
-    vectors = _unit(np.array([models.run(model, wording) for wording in wordings]) - centre)
-    votes = _kernel(vectors, examples).mean(axis=0) @ weights
+    votes = _kernel(_unit(models.run(model, sentence)[None] - centre), examples)[0] @ weights
     votes[names.index("statement")] += doubt
     return names[votes.argmax()]
 

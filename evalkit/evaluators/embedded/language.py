@@ -5,10 +5,11 @@ import re
 from typing import Any
 
 # Those that the multilingual models were trained on, and the close varieties that a short text is taken for.
-SERVED = """ar arz ary bg bs ca cs da de el en es ext an et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk mn
+CODES = """ar arz ary bg bs ca cs da de el en es ext an et fa fi fr gl gu he hi hr hu hy id it ja ka ko ku lt lv mk mn
 mr ms my nl nn no pl pt ro ru sk sl sq sr sv th tr uk ur vi zh wuu yue"""
+SERVED = frozenset(CODES.split())
 ENGLISH = ("en", "pcm", "zxx")  # with Nigerian Pidgin, which casual English is taken for, and no language at all
-NOT_PROSE = re.compile(r"```.*?```|`[^`\n]*`|https?://\S+|@\S+", re.DOTALL)
+NOT_PROSE = re.compile(r'```.*?```|`[^`\n]*`|https?://\S+|@\S+|(?<=\w )"[^"\n]{1,40}"', re.DOTALL)
 OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff]")
 
 
@@ -23,12 +24,8 @@ def identify(text: str) -> str:
     ranked = _identifier().rank(prose.encode(errors="replace"))
     if not in_other_script and (ranked[0][1] < 0.25 or sum(p for code, p in ranked if code in ENGLISH) > 0.02):
         return "en"
-    served = [(code, p) for code, p in ranked if is_served(code)]
+    served = [(code, p) for code, p in ranked if code in SERVED]
     return served[0][0] if sum(p for _, p in served) > 0.02 else ranked[0][0]
-
-
-def is_served(code: str) -> bool:
-    return code in SERVED.split()
 
 
 @functools.cache

@@ -33,7 +33,8 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     elif letter := OPTION.fullmatch(plain(truth)):
         chosen = _chosen_option(plain(response))
         odds, reason = 4.0 if chosen == letter[1].upper() else -4.0, f"The response chooses {chosen or 'no option'}."
-    elif all(_lacks_the_figure(response, option) for option in _options(truth)):
+    elif re.fullmatch(terms.NUMBER, plain(truth)) and terms.missing_quantities(truth, DENIED.sub("", response)):
+        # The models overlook a sign or a fraction.
         odds, reason = -4.0, f"The response does not give the expected figure, {quoted(truth)}."
     elif signals := short_answer_signals(inputs, team):
         odds = weighed(signals, WEIGHTS)
@@ -87,11 +88,6 @@ def _chosen_option(response: str) -> str | None:
     response = response.upper() if OPTION.fullmatch(response) else DENIED.sub("", response)
     given, opening, named = (re.findall(pattern, response, re.ASCII) for pattern in CHOICE)
     return next(iter([*given[-1:], *opening, *(named if len(set(named)) == 1 else [])]), None)
-
-
-def _lacks_the_figure(response: str, option: str) -> bool:
-    """Whether the ground truth is a bare figure that the response lacks. The models overlook a sign or a fraction."""
-    return bool(re.fullmatch(terms.NUMBER, option) and terms.missing_quantities(option, DENIED.sub("", response)))
 
 
 def _gives_the_figure(query: str, response: str, truth: str) -> bool:
