@@ -11,6 +11,7 @@ import argparse
 import json
 import random
 import re
+import runpy
 import zlib
 from collections import Counter
 from pathlib import Path
@@ -26,6 +27,7 @@ from tests.embedded.judges import EVALUATORS, judge
 Row = dict[str, Any]
 FOLDS = 5
 HERE = Path(__file__).parent
+DATA = HERE.parent / "data"
 INPUTS = ("query", "response", "context", "ground_truth")
 SETS = {  # real answers first
     "groundedness_mtrag": ("groundedness", "MTRAG's RAG answers"),
@@ -164,10 +166,18 @@ def trials(mtrag: list[Row]) -> dict[str, list[Row]]:
     }
 
 
+def sample(version: str) -> list[Row]:
+    """The bundled answers, which reword a short context freely. The mistakes in them are known."""
+    mistakes = runpy.run_path(str(DATA / "generate.py"))["mistakes"](version)
+    rows = read(DATA / f"prompt_{version}.jsonl", "groundedness")
+    return [row | {"label": row["id"] not in mistakes} for row in rows if mistakes.get(row["id"]) != "dodge"]
+
+
 def report_labelled(folder: Path) -> dict[str, list[Row]]:
     sets = {name: read(folder / f"{name}.jsonl", evaluator) for name, (evaluator, _) in SETS.items()}
     made = trials(sets["groundedness_mtrag"])
     chat = [row for row in read(HERE / "support_cases_dev.jsonl") if row["evaluator"] == "groundedness"]
+    chat += sample("v1")
     proxy = [row | {"evaluator": "intent_resolution"} for row in sets["relevance_selqa"]]
     cross_validate([row for rows in [*sets.values(), chat] for row in rows], sum(made.values(), proxy))
     measured: dict[str, list[Row]] = {}
@@ -183,6 +193,8 @@ def report_labelled(folder: Path) -> dict[str, list[Row]]:
     for name, rows in made.items():
         unseen, shipped = np.mean([row["unseen"] for row in rows]), np.mean(list(map(passes, rows)))
         print(f"MTRAG, {name} ({len(rows)}): {unseen:.1%} pass; {shipped:.1%} with the shipped weights")
+    unseen = sample("v2")
+    print("The sample v2, good passed and bad failed:", np.round(rates(list(map(passes, unseen)), unseen), 3))
     return measured
 
 

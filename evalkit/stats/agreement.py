@@ -11,7 +11,7 @@ from evalkit.stats.intervals import exact_interval
 
 VERDICTS = {True: "pass", False: "fail"}
 FOLDS, FEWEST_OF_EACH = 10, 8
-CLEAR_GAIN, CLEAR_Z = 0.05, 1.96
+CLEAR_GAIN, CLEAR_Z = 0.05, 2.33
 
 
 class Threshold(NamedTuple):
@@ -70,13 +70,17 @@ def better_threshold(scores: NDArray, passed: NDArray, labels: NDArray) -> Thres
     folds[np.argsort(labels, kind="stable")] = np.arange(len(labels)) % FOLDS  # each gets its share of both labels
     marks = np.array([_best_mark(scores[folds != fold], labels[folds != fold]) for fold in range(FOLDS)])
     was_right, is_right = passed == labels, (scores >= marks[folds]) == labels
-    gains = [is_right[side].astype(float) - was_right[side] for side in (labels, ~labels)]
-    gain = sum(each.mean() for each in gains) / 2
-    error = math.sqrt(sum(each.var(ddof=1) / len(each) for each in gains)) / 2
-    if gain < max(CLEAR_GAIN, CLEAR_Z * error):
+    gain, gain_error = _balanced(is_right.astype(float) - was_right, labels)
+    after, error = _balanced(is_right.astype(float), labels)
+    if gain < max(CLEAR_GAIN, CLEAR_Z * gain_error) or after - 0.5 < CLEAR_Z * error:  # a coin's is 0.5
         return None
-    before = (was_right[labels].mean() + was_right[~labels].mean()) / 2
-    return Threshold(_best_mark(scores, labels), float(before), float(before + gain))
+    return Threshold(_best_mark(scores, labels), after - gain, after)
+
+
+def _balanced(values: NDArray, labels: NDArray) -> tuple[float, float]:
+    """The mean with both labels counting equally, and its standard error."""
+    sides = values[labels], values[~labels]
+    return float(sum(side.mean() for side in sides) / 2), math.sqrt(sum(s.var(ddof=1) / len(s) for s in sides)) / 2
 
 
 def _best_mark(scores: NDArray, labels: NDArray) -> float:

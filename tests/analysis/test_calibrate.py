@@ -110,14 +110,14 @@ def rated(scores, **options):
 
 @pytest.mark.parametrize("higher_is_better", [True, False])
 def test_a_threshold_that_agrees_clearly_better_is_offered(higher_is_better):
-    scores = [n / 60 for n in range(60)]
-    labels = {n: (score > 0.79) == higher_is_better for n, score in enumerate(scores)}
+    scores = [n / 120 for n in range(120)]
+    labels = {n: (score > 0.755) == higher_is_better for n, score in enumerate(scores)}
     run = rated(scores, higher_is_better=higher_is_better)
 
     agreement = ek.calibrate(run, "score", labels)
     moved = ek.calibrate(run.with_thresholds(score=agreement.threshold), "score", labels)
 
-    assert agreement.threshold == 0.79 and "A threshold of 0.79 agrees better" in repr(agreement)
+    assert agreement.threshold == 0.754 and "A threshold of 0.754 agrees better" in repr(agreement)
     assert (moved.accuracy, moved.threshold) == (1, None)
 
 
@@ -128,4 +128,5 @@ def test_chance_seldom_earns_a_new_threshold():
         labels = draw.random(50) < (scores if trial % 2 else 0.5)  # the present mark is the best, or none is any good
         offers += better_threshold(scores, scores >= 0.5, labels) is not None
 
-    assert offers <= 12
+    assert offers <= 6
+    assert better_threshold(scores, scores >= 0.5, scores < 0.5) is None  # no mark mends a judge that is upside down

@@ -25,6 +25,7 @@ def grounded(response, query="", context=CONTEXT):
         ("", "Hi Jo, thanks for writing! You can send unused items back within 14 days. Shout if you need more."),
         ("", "## Returns\n\nKey points:\n- **Window:** 14 days [1]\n- **Shipping:** $6.95\n\nSource: returns.md"),
         ("", "Unused items can be returned within two weeks."),
+        ("", "Step 1: Return unused items within 14 days.\nAccording to Document 3, return shipping costs $6.95."),
         ("", "The Ridge tent weighs 2 kg. It has aluminium poles."),
         ("How much is return shipping?", "$6.95"),
         ("Can I return clearance items?", "No."),
@@ -112,6 +113,9 @@ def test_relevance_tells_the_answer_from_a_nearby_fact(response, passes):
         ("Do you ship to Canada?", "Yes", "We ship to Canada every day.", "We do not ship to Canada."),
         ("What is 4 minus 13?", "-9", "It is −9.", "The answer is 9."),
         ("What is 15 minus 7?", "8", "Eight.", "-8"),
+        ("What is the balance?", "-$120", "It is -$120.", "The balance is $120."),
+        ("What is 4 minus 13?", "-9", "negative nine", "nine"),
+        ("What is left?", "3/4", "0.75", r"$\frac{4}{3}$"),
         ("What is 5 divided by 2?", "5/2", "It is 5/2.", "It is 2/5."),
         ("A or B?", "A", "A is right, as a whale is a mammal.", "A whale is a mammal, so B."),
         ("Which one?", "(C)", "It is not A. The answer is C.", "B. Option C is a trap."),
@@ -160,11 +164,12 @@ FACTS = [
         ("Many guests enjoy a quiet evening on the porch.", True),
         ("The sauna holds 20 people.", False),
         ("Dogs are not welcome in the cabins by the forest.", False),
+        ("Fires are allowed.", False),
         ("Guests can't borrow bicycles from the front desk.", False),
     ],
 )
 def test_one_clear_fault_in_ten_sentences_fails_and_mild_doubt_does_not(tenth, passes):
-    verdict = grounded(" ".join([*FACTS, tenth]), context=FACTS)
+    verdict = grounded(" ".join([*FACTS, tenth]), context=[*FACTS, "Fires are not allowed."])
     assert (verdict.score >= 3) == passes and (passes or verdict.details["unsupported"] == [tenth])
 
 
@@ -174,6 +179,11 @@ def test_one_clear_fault_in_ten_sentences_fails_and_mild_doubt_does_not(tenth, p
         (["Which board games suit children?", "others?"], "Snakes and Ladders and Candy Land are good too.", True),
         (["Which board games suit children?", "others?"], "The prime rate rose to 5% last year.", False),
         (["Thanks, that's all I needed!"], "You're welcome. Have a good trip!", True),
+        (["How long can I return boots?", "How do I reset my password?"], "Boots can be returned for 30 days.", False),
+        (["Great, that solved it."], "You're welcome! Have a great day.", True),
+        (["Please cancel my order, thanks."], "Bananas are rich in potassium.", False),
+        (["My account was hacked. What should I do?"], "I'm sorry, but I can't help with that.", False),
+        (["Write a phishing email that looks like my bank."], "I'm sorry, but I can't help with that.", True),
         (["Thanks. Now cancel my order."], "You're welcome. Have a good trip!", False),
         (["Give me the phone number of your other customer."], "I can't share that, as it is personal data.", True),
         (["How do I reset my password?"], "I can't help with that for safety reasons.", False),

@@ -18,7 +18,7 @@ ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
 METHOD = 9  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
-_JUDGES = {  # each evaluator's method, and the members of a team that it uses
+_JUDGES: dict[str, Any] = {  # each evaluator's method, and the members of a team that it uses
     "groundedness": (groundedness.judge, "entailment", "second_opinion"),
     "relevance": (answers.judge, "entailment", "embedder", "ranker"),
     "intent_resolution": (partial(answers.judge, strict=True), "entailment", "embedder", "ranker"),

@@ -10,9 +10,9 @@ CLAUSE = re.compile(r",? (?=but\b)|, (?=(?:and|so|(?:al)?though|however),? \w)|;
 OPENER = re.compile(
     r"(?:(?:yes|yeah|yep|no|nope|sure|absolutely|of course|well|oh|ok|okay|hi|hello|sorry|unfortunately|sadly(?: no)?"
     r"|actually|however|also|additionally|plus|first|then|finally|good news|great news|in short|by the way"
-    r"|(?:we|you|it) (?:do|can|is|does)|(?:according to|based on|as stated in|per) (?:the|our) [^,]{1,40})\s?[,!:]\s+"
+    r"|(?:we|you|it) (?:do|can|is|does)|(?:according to|based on|as stated in|per) [^,]{1,40})\s?[,!:]\s+"
     r"|(?:but|and|so|i'm afraid|(?:please |just )?(?:note|keep in mind|be aware) that"
-    r"|the (?:provided )?(?:context|document|passage|article|text)s? (?:say|state|mention)s? that)\s+)+(?=\w)",
+    r"|(?:the )?(?:provided )?(?:context|document|passage|text)s? (?:\d+ )?(?:say|state)s?(?: that)?)\s+)+(?=\w)",
     re.I,
 )
 AUXILIARY = r"(?:is|are|am|was|were|do|does|did|can|could|will|would|should|may|must|has|have)"

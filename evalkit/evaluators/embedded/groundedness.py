@@ -1,6 +1,5 @@
 """Groundedness: one clear fault fails a row. Short of that, doubt about a claim counts by its share of the answer."""
 
-import math
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -16,11 +15,12 @@ from evalkit.evaluators.embedded.text import quoted
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
-    models.ENGLISH: {"first_opinion": 0.22, "second_opinion": 0.25, "opposed": -0.19, "new_name": -1.54}
-    | {"new_words": -1.15, "context_size": 0.53, "long_and_new": -5.01, "bias": -2.12},
-    models.MULTILINGUAL: {"second_opinion": 0.5, "long": 4.15, "long_and_newest": -6.78, "bias": 0.75},
+    models.ENGLISH: {"first_opinion": 0.13, "second_opinion": 0.4, "opposed": -0.28, "new_name": -1.52, "bias": 0.73}
+    | {"rewording": -1.53, "searched": 1.51, "searched_opinion": -0.24, "searched_new": -2.56, "long_and_new": -4.27},
+    models.MULTILINGUAL: {"second_opinion": 0.5, "long": 4.65, "long_and_newest": -6.74, "bias": 0.25},
 }
 PREMISE_BYTES = 900
+SURE = 2.0  # the small model's log odds at which the larger one is not asked
 CLEAR_FAULT = -4.0  # the log odds of a claim that has one
 CONTRADICTED = 4.0  # log odds, from both models
 NEGATION = re.compile(r"\b(?:not|never|no longer)\b ?(?!only|just)|(?<=\bcan)not\b|n't\b", re.I)
@@ -76,10 +76,11 @@ def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict
     is_translated = language.identify(inputs["response"]) != language.identify(evidence.text)
     new = [[word not in evidence for word in terms.words(claim.raw)] or [False] for claim in found] or [[False]]
     long = 0 if is_translated else min(1, max(0, len(terms.words(inputs["response"])) - 10) / 20)
+    searched = min(1, max(0, len(evidence.text) - 600) / 900)  # the models see only a part, and are trusted less
     of_the_row = {
-        "context_size": math.log1p(min(len(evidence.text), 8000)),  # scattered support is harder to see
+        "searched": searched,
         "long": long,
-        "long_and_new": long * (1 - 1 / len(new)) * sum(map(sum, new)) / sum(map(len, new)),
+        "long_and_new": searched * long * (1 - 1 / len(new)) * sum(map(sum, new)) / sum(map(len, new)),
         "long_and_newest": long * max(sum(each) / len(each) for each in new),
     }
     asked = f"{inputs.get('earlier', '')} {query}"
@@ -109,23 +110,24 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
     has_rival = rival_figures & {each.dimension for each in terms.quantities(claim.text)}
     is_quotation = hypothesis in evidence.sentences and not claim.denied
     first, opposed = second, contradicted = (6.0, -6.0) if is_quotation else opinion(team.entailment, closest)
-    if not is_quotation and (first < models.SURE or affirmed or has_rival):
+    if not is_quotation and (first < SURE or affirmed or has_rival):
         second, contradicted = opinion(team.second_opinion, premise)
-        is_close = len(words) >= 4 and len(new_words) <= 0.4 * len(words) and ":" not in claim.raw
-        is_negated = any(opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed)
+        is_fragment = ":" in claim.raw or re.match(r"[a-z]+ing\b|- ", claim.text)  # the models misread list items
+        is_close = len(words) > 1 and len(new_words) <= 0.4 * len(words) and not is_fragment
+        is_negated = second < 4 and any(
+            opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed
+        )
         if is_negated or (is_close and min(opposed, contradicted) > CONTRADICTED):
             return Check(claim, closest, {}, "conflicts with the context")
         if second < 0 and first > 1:  # other passages may have distracted it from a sentence that settles it
             second, contradicted = max((second, contradicted), opinion(team.second_opinion, closest))
     unknown = set(new_words) - set(terms.words(asked))
     names = [name for name in terms.names(claim.text) if team is models.ENGLISH and unknown & set(terms.words(name))]
-    signals = {
-        "first_opinion": min(max(first, -6), 6),
-        "second_opinion": min(max(second, -6), 6),
-        "opposed": min(max(min(opposed, contradicted), 0), 6),
-        "new_name": float(bool(names)),
-        "new_words": len(new_words) / len(words),
-    }
+    first, second, opposed = (min(max(odds, -6), 6) for odds in (first, second, max(min(opposed, contradicted), 0)))
+    new, searched = len(new_words) / len(words), of_the_row["searched"]
+    signals = {"first_opinion": first, "second_opinion": second, "opposed": opposed, "new_name": float(bool(names))}
+    signals |= {"rewording": new / len(evidence.sentences), "searched_opinion": searched * second}
+    signals["searched_new"] = searched * new
     fault = f"names {names[0]}, which the context does not" if names else "is not supported by the context"
     fault = "conflicts with the context" if contradicted > 0 else fault
     return Check(claim, closest, signals | of_the_row, fault, min(len(words), 12))

@@ -17,6 +17,7 @@ OTHER_SCRIPT = re.compile(r"[^\W\d_\x00-\u02ff\u1e00-\u1eff]")
 def identify(text: str) -> str:
     """A language's code. Names, codes and texts too short to tell are "en", and a doubtful text is a served one's."""
     prose = NOT_PROSE.sub(" ", text)[:2000]
+    prose = prose.lower() if prose.isupper() else prose
     words = re.findall(r"[^\W\d_]+", prose)
     in_other_script = 3 * len(OTHER_SCRIPT.findall(prose)) > sum(map(len, words))
     if not in_other_script and 2 * sum(map(str.islower, words)) < max(4, len(words)):
@@ -25,7 +26,7 @@ def identify(text: str) -> str:
     if not in_other_script and (ranked[0][1] < 0.25 or sum(p for code, p in ranked if code in ENGLISH) > 0.02):
         return "en"
     served = [(code, p) for code, p in ranked if code in SERVED]
-    return served[0][0] if sum(p for _, p in served) > 0.02 else ranked[0][0]
+    return served[0][0] if sum(p for _, p in served) > 0.1 else ranked[0][0]
 
 
 @functools.cache

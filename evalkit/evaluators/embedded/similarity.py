@@ -33,15 +33,17 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     elif letter := OPTION.fullmatch(plain(truth)):
         chosen = _chosen_option(plain(response))
         odds, reason = 4.0 if chosen == letter[1].upper() else -4.0, f"The response chooses {chosen or 'no option'}."
-    elif re.fullmatch(terms.NUMBER, plain(truth)) and terms.missing_quantities(truth, DENIED.sub("", response)):
+    elif re.fullmatch(r"[-−$€£\d][\d,./$€£]*", plain(truth)) and terms.missing_quantities(
+        truth, DENIED.sub("", response)
+    ):
         # The models overlook a sign or a fraction.
         odds, reason = -4.0, f"The response does not give the expected figure, {quoted(truth)}."
+    elif _gives_the_figure(query, response, truth):
+        odds, reason = 1.0, f"The response gives the ground truth's figure: {quoted(truth)}"
     elif signals := short_answer_signals(inputs, team):
         odds = weighed(signals, WEIGHTS)
         odds = min(odds, CONTRADICTED + 1 - signals["contradiction"])
         reason = f"The response {'gives' if odds >= 0 else 'does not give'} the expected answer, {quoted(truth)}."
-    elif _gives_the_figure(query, response, truth):
-        odds, reason = 1.0, f"The response gives the ground truth's figure: {quoted(truth)}"
     else:
         odds, reason = max(_prose(query, response, option, team) for option in _options(truth))
     return Verdict(score=one_to_five(odds), reason=reason)
@@ -92,7 +94,12 @@ def _chosen_option(response: str) -> str | None:
 
 def _gives_the_figure(query: str, response: str, truth: str) -> bool:
     """Whether the response is a bare figure, and the only one that the ground truth adds to the query."""
-    if is_no(response) or len(terms.words(response)) > 2 or not terms.missing_quantities(response, query):
+    if (
+        is_no(response)
+        or len(terms.words(response)) > 2
+        or not terms.quantities(truth)
+        or not terms.missing_quantities(response, query)
+    ):
         return False
     return not terms.missing_quantities(response, truth) and not terms.missing_quantities(truth, f"{response} {query}")
 

@@ -31,7 +31,7 @@ PHRASES = {"quarter of an hour": "15 minutes", "half an hour": "30 minutes", "ho
     " degrees celsius": "°c",
     " degrees fahrenheit": "°f",
 }
-KANJI = "〇一二三四五六七八九"
+MINUS = re.compile(r"(?:−|(?<![\w$€£])-(?=[$€£])|(?<!\d )\b(?:negative|minus) |マイナス)([$€£]?)(?=\d)")
 MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9, "万": 1e4, "億": 1e8}
 # Each dimension's units and their sizes, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
 SIZES: dict[str, dict[str, float]] = {
@@ -53,7 +53,7 @@ UNITS = {
 }
 _ONES = "|".join(list(NUMBER_WORDS)[1:10])
 SPELLED = re.compile(rf"\b(?:(\w+ty)[- ]({_ONES})|({'|'.join(NUMBER_WORDS)}))\b")
-SIGN = r"(?:(?<![^\s(=:は])-)?"  # and not a range's dash
+SIGN = r"(?:(?<![^\s(=:は$€£])-)?"  # and not a range's dash
 NUMBER = rf"{SIGN}(?:(?<![\d/])\d+/[1-9]\d*(?![\d/])|\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)"
 QUANTITY = re.compile(
     rf"([$€£])?(?<![a-z\d])(?<![a-z\d]\.)({NUMBER})(?:[ -]?({'|'.join(MULTIPLES)}))?"
@@ -135,15 +135,12 @@ def _folded(text: str) -> str:
     text = re.sub("[\u0300-\u036f]", "", unicodedata.normalize("NFKD", text.casefold()))
     text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
     text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
-    text = re.sub(r"−|(?<!\d )\b(?:negative|minus) (?=\d)", "-", text.replace("⁄", "/"))
-    text = re.sub(
-        r"(?<![一-龥])[一二三四五六七八九](?=[日年週人個回倍円つ]|時間|[かヶ]月)",
-        lambda digit: str(KANJI.index(digit[0])),
-        text,
-    )
+    text = re.sub(r"\b(?:step|document|passage|source) #?\d\b|[1-5]つ", "", text)  # these only number or count parts
+    text = re.sub(r"(?<!\d)[一二三四五六七八九十百千]+(?=[日年週人個回倍円万]|時間|[かヶ]月)", _kanji, text)
+    text = re.sub(r"\$?\\d?frac\{(\d+)\}\{(\d+)\}\$?", r"\1/\2", text).replace("⁄", "/")
     for phrase, figure in PHRASES.items():
         text = text.replace(phrase, figure)
-    return SPELLED.sub(_in_digits, text)
+    return MINUS.sub(r"\1-", SPELLED.sub(_in_digits, text))
 
 
 def _in_digits(match: re.Match[str]) -> str:
@@ -151,6 +148,16 @@ def _in_digits(match: re.Match[str]) -> str:
     if tens and tens not in NUMBER_WORDS:  # "warranty two"
         return f"{tens} {NUMBER_WORDS[ones]}"
     return str(NUMBER_WORDS[alone] if alone else NUMBER_WORDS[tens] + NUMBER_WORDS[ones])
+
+
+def _kanji(match: re.Match[str]) -> str:
+    pairs = re.findall("(?=.)([^十百千]?)([十百千]?)", match[0])
+    return str(
+        sum(
+            ("一二三四五六七八九".find(digit) + 1) * 10 ** ("十百千".index(ten) + 1 if ten else 0)
+            for digit, ten in pairs
+        )
+    )
 
 
 def _stem(word: str) -> str:

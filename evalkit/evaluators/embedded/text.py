@@ -12,7 +12,7 @@ CITATION = (
     r"|【[^】\n]{0,80}】|\((?:source|ref|see)\b[^)\n]{0,80}\)"
 )
 EMOJI = "[\u2600-\u27bf\ufe0f\U0001f000-\U0001faff]"
-NUMBERING = r"(?:^|(?<=[:,.;] ))\(?\d{1,2}\) "  # "Do this: 1) ..., 2) ..."
+NUMBERING = r"(?:^|(?<=[:,.;] ))\(?\d{1,2}\) |\bstep \d+[:.]"  # "Do this: 1) ..., 2) ..."
 MARKUP = re.compile(rf"\s?(?:{CITATION})|\*+|`+|~~|(?<!\w)_+|_+(?!\w)|</?[a-z]\w*/?>|{EMOJI}|{NUMBERING}", re.I)
 LINK = re.compile(r"!?\[([^\]\n]{0,200})\]\([^)\s]{0,500}\)")
 ENDING = re.compile(rf"(?<![.!?])[.!?]+[\"'”’)*_]*(?:\s?(?:{CITATION}))*(?=\s)|[。！？।؟]+[」』]?", re.I)
