@@ -94,7 +94,9 @@ def call_of(block: Any) -> Part | None:
 
 def split_reasoning(reply: str) -> tuple[str, str]:
     """The reasoning that a model wrote into its reply, and the rest."""
-    if not MENTIONS_REASONING.search(reply):
+    if not (
+        ("<" in reply or "[" in reply or "◁" in reply) and MENTIONS_REASONING.search(reply)
+    ):  # plain text is common
         return "", reply
     found, rest = [], reply
     if unopened := UNOPENED.match(reply):

@@ -42,7 +42,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
         source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
-    earlier = source.rows[0].get(CUT)
+    earlier = next(filter(None, source.values(CUT)), None) if CUT in source.columns else None
     if source.turns and earlier not in (None, source.turns):
         raise InputError(f'{source.name} was saved with turns="{earlier}". Load the file that it came from.')
     if not source.turns or earlier:
@@ -99,14 +99,13 @@ def unanswered(data: Dataset, field: str, query_field: str = "query") -> list[st
 def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
     """The row's question as messages, after any system prompt and earlier turns that it keeps in other columns."""
     query, derived = field_value(row, roles.get("query", "query")), from_conversation(row)
-    asked = (
-        messages_in(query)
-        if is_messages(messages_in(query))
-        else [{"role": "user", "content": words(query, "query", True)}]
-    )
-    if len(asked) == 1 and derived:
-        is_the_same = questions(read(derived.get("query")))[-1:] == [words(query, "query")]
-        asked = derived["query"] if is_the_same else asked if "query" in derived else [*derived["messages"], *asked]
+    asked = messages_in(query)
+    if not is_messages(asked):
+        asked = [{"role": "user", "content": words(query, "query", verbatim=True)}]
+    if len(asked) == 1 and derived and "query" not in derived:  # the messages are its history
+        asked = [*derived["messages"], *asked]
+    elif len(asked) == 1 and questions(read(derived.get("query")))[-1:] == [words(query, "query")]:
+        asked = derived["query"]
     has_system = any(part.role == "system" for part in parts_of(asked))
     prompt = field_value(row, roles["system_message"]) if "system_message" in roles and not has_system else None
     return [*system_message(prompt), *asked]
@@ -174,11 +173,8 @@ def _listed_turns(row: Row, roles: Mapping[str, str]) -> list[Message]:
 
 def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: str, row_id: str) -> Iterator[Row]:
     starts = answer_starts(messages) or [0]
-    spans = []  # of each answer
-    for start, later in zip_longest(starts, starts[1:]):
-        asked_again = later or len(messages) + 1
-        own = (at for at in range(start, asked_again - 1) if is_question(messages[at]))
-        spans.append((start, next(own, asked_again - 1)))
+    asked = [at for at, message in enumerate(messages) if is_question(message)]
+    spans = [(start, next((at for at in asked if at >= start), len(messages))) for start in starts]  # of each answer
     while len(spans) > 1 and spans[-1][0] == spans[-1][1]:  # the user had the last word
         spans.pop()
     chosen = {"each": spans, "last": spans[-1:], "whole": [(starts[0], len(messages))]}[turns]
@@ -198,9 +194,8 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
         if turns == "each":
             new |= {"id": f"{row_id}/{number}"} if "id" in roles else {}
             numbered |= {"conversation_id": row.get("conversation_id", row_id), "turn": number}
-        yield (
-            row | {"messages": messages[:end]} | {roles.get(role, role): held for role, held in new.items()} | numbered
-        )
+        in_their_fields = {roles.get(role, role): held for role, held in new.items()}
+        yield row | {"messages": messages[:end]} | in_their_fields | numbered
 
 
 def _has_own_question(row: Row, roles: Mapping[str, str], messages: list[Message]) -> bool:

@@ -41,7 +41,8 @@ class Binding:
         if spec.reads_whole_exchange and "query" in inputs and not step.generated:
             inputs |= _whole_exchange(data.rows[index], inputs, self.roles)
         lacking = [name for name in self.required if name not in inputs and name not in self.answers]
-        unanswered = any(self._is_unanswered(name, inputs) for name in self.answers) and not inputs.get("tool_calls")
+        unanswered = any(self._is_unanswered(name, inputs) for name in self.answers)
+        unanswered = unanswered and not structured(inputs.get("tool_calls"))
         # A system that failed may leave its context blank too, and skipping such a row would hide the failure.
         if unanswered and not any(self._is_reference(name) for name in lacking):
             return step.no_answer(row_id)

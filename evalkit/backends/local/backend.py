@@ -61,18 +61,7 @@ class Local:
         """Rows that an evaluator would refuse, models to download, and the chat judge's cost."""
         with closing(Cache(self.cache)) as cache:
             calls, known = pooled_calls(tasks, cache)
-        review = Review(problems=_refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])]))
-        for name, total in Counter(task.step.measure.name for task in tasks).items():
-            own = [call for call in calls if any(task.step.measure.name == name for task in call.tasks)]
-            unserved = [
-                (task.where, why)
-                for call in own
-                if (why := call.evaluator.unserved(call.inputs))
-                for task in call.tasks
-            ]
-            if unserved:
-                said = f"{name!r} cannot score {listed([place for place, _ in unserved])}: {unserved[0][1]}"
-                (review.problems if 2 * len(unserved) > total else review.notes).append(said)
+        review = _refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])], tasks)
         held = [call for call in calls if call.held]
         if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
             review.notes.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
@@ -164,15 +153,21 @@ async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> Bas
         return await pacer.run_reusing(list(by_key), held, client.models, reuse)
 
 
-def _refusals(calls: list[Call]) -> list[str]:
-    refused = defaultdict(list)
+def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
+    """What is only likely, such as a row's language, is a note unless it holds for most rows."""
+    refused, unserved = defaultdict(list), defaultdict(list)
     for call in calls:
-        if why := call.evaluator.refusal(call.inputs):
-            for task in call.tasks:
-                refused[task.step.measure.name, why].append(task.where)
-    return [
-        f"{name!r} cannot score {listed(places)}: {why}" for (name, why), places in list(refused.items())[:MOST_LISTED]
-    ]
+        sure = call.evaluator.refusal(call.inputs)
+        why = sure or call.evaluator.unserved(call.inputs)
+        for task in call.tasks if why else ():
+            (refused if sure else unserved)[task.step.measure.name, why].append(task.where)
+    rows = Counter(task.step.measure.name for task in tasks)
+    doubted = Counter(name for (name, _), places in unserved.items() for _ in places)
+    review = Review()
+    for (name, why), places in [*refused.items(), *unserved.items()][:MOST_LISTED]:
+        stops_the_run = (name, why) in refused or 2 * doubted[name] > rows[name]
+        (review.problems if stops_the_run else review.notes).append(f"{name!r} cannot score {listed(places)}: {why}")
+    return review
 
 
 def _can_refuse(task: Task) -> bool:
