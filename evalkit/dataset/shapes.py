@@ -94,9 +94,8 @@ def call_of(block: Any) -> Part | None:
 
 def split_reasoning(reply: str) -> tuple[str, str]:
     """The reasoning that a model wrote into its reply, and the rest."""
-    if not (
-        ("<" in reply or "[" in reply or "◁" in reply) and MENTIONS_REASONING.search(reply)
-    ):  # plain text is common
+    has_marks = "<" in reply or "[" in reply or "◁" in reply  # far quicker than the pattern, on plain text
+    if not (has_marks and MENTIONS_REASONING.search(reply)):
         return "", reply
     found, rest = [], reply
     if unopened := UNOPENED.match(reply):

@@ -155,7 +155,8 @@ async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> Bas
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
     """What is only likely, such as a row's language, is a note unless it holds for most rows."""
-    refused, unserved = defaultdict(list), defaultdict(list)
+    refused: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    unserved: dict[tuple[str, str | None], list[str]] = defaultdict(list)
     for call in calls:
         sure = call.evaluator.refusal(call.inputs)
         why = sure or call.evaluator.unserved(call.inputs)
