@@ -24,7 +24,10 @@ def user_path(path: AnyPath) -> Path:
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text and its encoding. Raises ValueError with a clause that says what is wrong."""
     if encoding is None:
-        sample = content if b"\0" in content else _telling_part(content) or content  # UTF-16 has no ASCII lines
+        if b"\0" in content:  # UTF-16 has no ASCII lines
+            sample = content
+        else:  # of plain ASCII the start is as good as the whole, but ISO 2022's escapes may come anywhere
+            sample = _telling_part(content) or (content if b"\x1b" in content else content[:1000])
         encoding = chardet.detect(
             sample,
             max_bytes=len(sample) + 1,

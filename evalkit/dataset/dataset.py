@@ -1,6 +1,7 @@
 """Rows as they were in the file, with where each came from."""
 
 import hashlib
+import itertools
 import json
 import re
 from collections import Counter
@@ -76,7 +77,7 @@ class Dataset:
     @cached_property
     def columns(self) -> list[str]:
         """The names in the source, in their order there."""
-        return list(dict.fromkeys(column for row in self.rows for column in row))
+        return list(dict.fromkeys(itertools.chain.from_iterable(self.rows)))
 
     @cached_property
     def fields(self) -> list[str]:

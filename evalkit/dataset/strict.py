@@ -88,7 +88,8 @@ def _builtin(value: Any) -> Any:
 def characters(value: Any) -> int:
     """About how long a strict JSON value is as text."""
     if isinstance(value, dict):
-        return sum(map(len, value)) + sum(map(characters, value.values()))
+        sizes = [len(item) if type(item) is str else characters(item) for item in value.values()]
+        return sum(map(len, value)) + sum(sizes)
     if isinstance(value, list):
         return sum(map(characters, value))
     return len(value) if isinstance(value, str) else 1

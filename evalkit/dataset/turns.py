@@ -42,7 +42,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
         source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
-    earlier = next(filter(None, source.values(CUT)), None) if CUT in source.columns else None
+    earlier = next((row[CUT] for row in source.rows if row.get(CUT)), None)
     if source.turns and earlier not in (None, source.turns):
         raise InputError(f'{source.name} was saved with turns="{earlier}". Load the file that it came from.')
     if not source.turns or earlier:

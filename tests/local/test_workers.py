@@ -103,4 +103,5 @@ def test_an_agents_answer_is_checked_against_the_call_that_each_result_answers()
 
 def test_a_follow_up_is_read_with_the_question_before_it():
     conversation = ek.load(INPUTS / "15-agent-messages.jsonl").rows[2]["conversation"]["messages"]
-    assert plain_inputs({"messages": conversation})["query"] == "Do you rent skis? And helmets?"
+    read = plain_inputs({"messages": conversation})
+    assert (read["earlier"], read["query"]) == ("Do you rent skis?", "And helmets?")

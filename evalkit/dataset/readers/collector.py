@@ -1,7 +1,7 @@
 """What every reader fills in: rows with their places, notes and problems."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from evalkit.dataset.dataset import Dataset, refusal
@@ -82,9 +82,10 @@ class Reading:
 
     def _converted(self, data: Dataset) -> Dataset:
         """Another tool's records as rows, if that is what the data holds."""
-        columns, placed = set(data.columns), list(zip(data.places, data.rows, strict=True))
+        columns = set(data.columns)
         if "response" in columns:
             return data
+        placed = list(zip(data.places, data.rows, strict=True))
         if {"epoch", "input", "output", "messages"} <= columns:
             source, placed = "an Inspect log", exports.from_inspect(placed)
         elif "conversationTurns" in columns and "messages" not in columns:
@@ -106,6 +107,6 @@ class Reading:
 def _is_wrapped(row: Row) -> bool:
     """Whether `item` is the Evals API's wrapper, and not a column about some item that the question concerns."""
     item = row.get("item")
-    if not isinstance(item, Mapping) or item.keys() & row.keys():
+    if not isinstance(item, dict) or item.keys() & row.keys():
         return False
     return names_an_exchange(item) or not names_an_exchange(row)

@@ -26,7 +26,7 @@ def is_json(text: str, suffix: str) -> bool:
 
 
 def read_json(text: str, reading: Reading) -> None:
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+    text = text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
     try:
         records = list(_records(text))
     except (ValueError, RecursionError):
