@@ -52,6 +52,11 @@ def answer_parts(value: Any) -> list[Part]:
     return list(itertools.takewhile(lambda part: part.role != "user", reversed(parts)))[::-1]
 
 
+def input_parts(name: str, value: Any) -> list[Part]:
+    """What a judge is shown of the input of that name."""
+    return answer_parts(value) if name == "response" else read(value, "user" if name == "query" else "assistant")
+
+
 def spoken(parts: Iterable[Part], role: str = "assistant") -> str:
     """All that `role` said. A vendor may break a sentence into blocks, at a citation."""
     said = ""

@@ -10,7 +10,7 @@ from typing import Any
 from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Malformed
-from evalkit.dataset.conversation import answer_parts, as_turns, read, tool_calls
+from evalkit.dataset.conversation import as_turns, input_parts, read, tool_calls
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_messages_split
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
@@ -125,7 +125,7 @@ def _for_the_judge(name: str, value: Any) -> Any:
         return passages(value) or [NOTHING_RETRIEVED]
     if name == "tool_calls" and not read(value) and (calls := tool_calls(value)):
         return as_turns(calls)
-    parts = answer_parts(value) if name == "response" else read(value, "user" if name == "query" else "assistant")
+    parts = input_parts(name, value)
     turns = as_turns(parts)
     if name != "ground_truth" and (len(turns) > 1 or any("tool_calls" in turn for turn in turns)):
         return turns

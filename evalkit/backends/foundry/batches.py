@@ -14,7 +14,7 @@ from typing import Any
 from evalkit.backends.foundry.items import ROW_ID, answer_column
 from evalkit.backends.foundry.project import Json
 from evalkit.backends.foundry.wire import wire_criterion
-from evalkit.dataset.conversation import answer_parts, as_azure, azure_block, read, tool_calls, with_calls_matched
+from evalkit.dataset.conversation import as_azure, azure_block, input_parts, read, tool_calls, with_calls_matched
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text
 from evalkit.dataset.slots import repointed
 from evalkit.dataset.values import structured, text
@@ -123,7 +123,7 @@ def _wire_value(spec: Spec, name: str, value: Any) -> Any:
     if name in spec.takes_lists or (spec.kind == "unknown" and "." not in name):
         if name == "tool_calls" and (calls := tool_calls(value)):
             return [azure_block(call) for call, _ in with_calls_matched(calls)]
-        parts = answer_parts(value) if name == "response" else read(value, "user" if name == "query" else "assistant")
+        parts = input_parts(name, value)
         if name in ("query", "response", "messages") and (messages := as_azure(parts)):
             return messages
         if name not in ("query", "response", "context"):
