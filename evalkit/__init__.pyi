@@ -5,6 +5,9 @@ from .comparison.calibration import calibrate as calibrate
 from .comparison.calibration import sample_to_label as sample_to_label
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
+from .comparison.preference import Preference as Preference
+from .comparison.ranking import Ranking as Ranking
+from .comparison.ranking import rank as rank
 from .dataset import Dataset as Dataset
 from .dataset import load as load
 from .display.blocks import show as show
@@ -21,7 +24,11 @@ from .pipeline.define import Definition as Definition
 from .pipeline.define import define as define
 from .pipeline.define import load_definition as load_definition
 from .pipeline.evaluate import evaluate as evaluate
+from .pipeline.experiment import Experiment as Experiment
+from .pipeline.experiment import experiment as experiment
 from .pipeline.generate import generate as generate
+from .pipeline.prefer import prefer as prefer
+from .pipeline.variant import Variant as Variant
 from .report.charts import trend as trend
 from .report.report import Report as Report
 from .results.history import history as history

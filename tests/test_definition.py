@@ -124,7 +124,7 @@ def test_a_file_without_answers_defines_and_says_how_to_get_them():
     rows = [{"query": "q", "ground_truth": "a"}]
     definition = ek.define(rows, ["f1_score"])
     assert "ek.generate" in problems(lambda: definition.check(rows))[0]
-    assert "ek.generate" in repr(check_data(definition, ek.load(rows)))
+    assert "choose a model or a function" in repr(check_data(definition, ek.load(rows)))
     assert len(definition.check([rows[0] | {"response": "a"}]).tasks) == 1
 
 

@@ -6,6 +6,7 @@ import re
 import time
 import urllib.request
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
 from urllib.parse import urlsplit
@@ -14,6 +15,7 @@ import aiohttp
 
 from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
+from evalkit.dataset.conversation import read, spoken
 from evalkit.errors import ServiceError
 from evalkit.privacy import HIDDEN, describe, is_secret, redacted, without_folders
 from evalkit.settings import setting
@@ -21,6 +23,7 @@ from evalkit.store.records import Usage
 
 SCOPE = "https://ai.azure.com/.default"
 CONNECT_SECONDS = 15
+CUT_SHORT = "The reply was cut short at the model's token limit."
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
@@ -52,6 +55,17 @@ def chat_client(judge: ChatJudge) -> Any:
     return client
 
 
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    model: str
+    seconds: float  # of the one request that was answered
+    tokens: dict[str, int]  # prompt_tokens and completion_tokens, where the server counts them
+    tool_calls: list[dict[str, Any]]
+    refusal: str  # the model's own words, if it declined
+    is_cut: bool  # at the model's token limit
+
+
 class Client:
     """One model's calls during one run. `spend` is told of each call that is paid for."""
 
@@ -70,56 +84,61 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._sdk.close()
 
-    async def complete(
-        self, messages: list[dict[str, Any]], reply_format: dict[str, Any] | None = None
-    ) -> tuple[str, str]:
-        """The reply's text and model. Raises a Failure for this request, or ServiceError if none can succeed."""
-        body = {"model": self.judge.model, "messages": messages, **self.judge.parameters}
+    async def complete(self, request: Mapping[str, Any], reply_format: dict[str, Any] | None = None) -> Reply:
+        """`request` holds the messages and any tools. Raises a Failure for it, or ServiceError if none can succeed."""
+        body = {"model": self.judge.model, **self.judge.parameters, **request}
         with_schema = reply_format and self._takes_schema
-        status, headers, content = await self._post(body | ({"response_format": reply_format} if with_schema else {}))
+        status, headers, content, seconds = await self._post(
+            body | ({"response_format": reply_format} if with_schema else {})
+        )
         if with_schema and status in (400, 422) and re.search("response_format|json_schema", content):
             self._takes_schema = False  # the prompt describes the format too, and the reply is checked either way
-            status, headers, content = await self._post(body)
+            status, headers, content, seconds = await self._post(body)
         if status != 200:
             raise self._failure(status, headers, content)
+        return self._read(content, seconds)
+
+    def _read(self, content: str, seconds: float) -> Reply:
+        if self._secret and is_secret("key", self._secret):
+            content = content.replace(self._secret, HIDDEN)
         try:
             reply = json.loads(content)
             used = reply.get("usage") or {}
-            read, wrote = int(used.get("prompt_tokens") or 0), int(used.get("completion_tokens") or 0)
-            self.spend(self.judge.usage(1, read, wrote))
+            tokens = {kind: int(used.get(kind) or 0) for kind in ("prompt_tokens", "completion_tokens")}
+            self.spend(self.judge.usage(1, **tokens))
             choice = reply["choices"][0]
             ending, message = choice.get("finish_reason"), choice.get("message") or {}
-            text, refusal = message.get("content"), message.get("refusal")
+            text, refusal, calls = message.get("content"), message.get("refusal"), list(message.get("tool_calls") or ())
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Malformed("The server's reply is not a chat completion. Check the URL.") from None
         self._served = True
-        if ending == "content_filter" or refusal:
+        if ending == "content_filter":
             raise Failure("The model's content filter blocked this row.")
-        if ending == "length":
-            raise Malformed("The reply was cut short at the model's token limit.")
-        if not isinstance(text, str):
+        if isinstance(text, list):
+            text = spoken(read([{"role": "assistant", "content": text}]))
+        if not (isinstance(text, str) or refusal or calls or ending == "length"):
             raise Malformed("The reply holds no text.")
-        if self._secret and is_secret("key", self._secret):
-            text = text.replace(self._secret, HIDDEN)
         model = without_folders(str(reply.get("model") or ""))  # a local server may name its model by a path
         self.models.add(model)
-        return text, model
+        counted = tokens if any(tokens.values()) else {}
+        return Reply(str(text or ""), model, seconds, counted, calls, str(refusal or ""), ending == "length")
 
-    async def _post(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], str]:
-        """The status, headers and text of the reply. A server that was never reached is tried once more."""
+    async def _post(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], str, float]:
+        """The status, headers, text and seconds of the reply. A server that was never reached is tried once more."""
         import openai
 
         for pause in (0.5, 0):
             headers = {"Authorization": await self._authorization() or openai.omit}
+            started = time.perf_counter()
             try:
                 async with asyncio.timeout(self.judge.timeout):
                     # As bytes, so that only the fields that are read can make a reply malformed.
                     reply = await self._sdk.post(self.judge.url, body=body, cast_to=bytes, options={"headers": headers})
                 self._reached = True
-                return 200, {}, reply.decode(errors="replace")
+                return 200, {}, reply.decode(errors="replace"), time.perf_counter() - started
             except openai.APIStatusError as error:
                 self._reached = True
-                return error.status_code, error.response.headers, error.response.text
+                return error.status_code, error.response.headers, error.response.text, 0
             except TimeoutError:
                 raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
             except (openai.APIConnectionError, aiohttp.ClientError, UnicodeError) as error:
@@ -148,7 +167,7 @@ class Client:
             token = self._credential.get_token(SCOPE)
         except Exception as error:  # each kind of credential has its own
             raise ServiceError(
-                f"Could not sign in with Entra ID ({describe(error)}). Run `az login`, or set EVALKIT_JUDGE_API_KEY."
+                f"Could not sign in with Entra ID ({describe(error)}). Run `az login`, or set {self.judge.key_setting}."
             ) from None
         return token.token, token.expires_on
 

@@ -1,17 +1,22 @@
 """Which chat model to call, where, and with which key."""
 
 import json
+import math
 import re
+import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
+from evalkit.chat.pacing import Limit
 from evalkit.dataset.strict import digest
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.settings import setting
 from evalkit.store.records import Usage
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
+ANSWER_TOKENS = 150  # assumed in an estimate
+MEMORY = 30  # seconds for which the capacity that was found is trusted
 AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
 
 
@@ -42,7 +47,7 @@ class ChatJudge:
         self.on_azure = self.url.startswith("https:") and _is_azure(self.url)
         takes_openai_key = self.url in (OPENAI, _endpoint(default))
         self.key_setting = "OPENAI_API_KEY" if takes_openai_key else "EVALKIT_JUDGE_API_KEY"
-        self._api_key = api_key
+        self._api_key, self._limit = api_key, Limit(max_concurrency)
         if problems := self._problems():
             raise InputError(*problems)
 
@@ -68,18 +73,27 @@ class ChatJudge:
 
     def usage(self, calls: int, prompt_tokens: int, completion_tokens: int) -> Usage:
         """These calls and tokens, with their cost if prices were given."""
-        cost = (prompt_tokens * self.prices[0] + completion_tokens * self.prices[1]) / 1e6 if self.prices else None
-        return Usage(self.name, calls, prompt_tokens, completion_tokens, cost)
+        return Usage(self.name, calls, prompt_tokens, completion_tokens).at(self.prices)
+
+    def beside(self, model: str) -> "ChatJudge":
+        """Another model at this server."""
+        other = ChatJudge(model, self.url, api_key=self._api_key, credential=self.credential)
+        other.max_concurrency, other.timeout = self.max_concurrency, self.timeout
+        return other
+
+    def limit(self) -> Limit:
+        """How many calls to have in flight. Work that follows closely on other work goes on from what that found."""
+        if time.monotonic() - self._limit.last_reply > MEMORY:
+            self._limit = Limit(self.max_concurrency)
+        self._limit.most, self._limit.fastest = self.max_concurrency, math.inf  # these requests may be longer
+        return self._limit
 
     def _problems(self) -> list[str]:
-        problems = []
+        problems: list[str] = []
         if not isinstance(self.model, str) or not self.model.strip():
             problems.append(f"ChatJudge needs the name of a model or deployment; found {self.model!r}.")
-        match self.prices:
-            case None | [int() | float(), int() | float()]:
-                pass
-            case _:
-                problems.append("prices are those of a million prompt and a million reply tokens, as in (0.4, 1.6).")
+        with gathered(problems):
+            refuse_bad_prices(self.prices)
         if not isinstance(self.max_concurrency, int) or self.max_concurrency < 1:
             problems.append(f"max_concurrency must be 1 or more; found {self.max_concurrency!r}.")
         if not isinstance(self.timeout, int | float) or not self.timeout > 0:
@@ -95,6 +109,19 @@ class ChatJudge:
         if taken := {"model", "messages", "stream"} & set(self.parameters):
             problems.append(f"parameters cannot set {', '.join(sorted(taken))}.")
         return problems
+
+
+def rough_tokens(prompt: str) -> int:
+    """Four characters a token in ASCII, and one in other scripts."""
+    in_ascii = len(prompt.encode("ascii", "ignore"))
+    return in_ascii // 4 + len(prompt) - in_ascii
+
+
+def refuse_bad_prices(prices: Any) -> None:
+    match prices:
+        case None | [int() | float(), int() | float()]:
+            return
+    raise InputError("prices are those of a million prompt and a million reply tokens, as in (0.4, 1.6).")
 
 
 def _endpoint(base_url: str) -> str:

@@ -77,12 +77,13 @@ class Limit:
     capacity: int = 0  # where the last refusals left the target; 0 until there has been one
     refused: bool = False  # since the last reply
     fastest: float = math.inf
+    last_reply: float = -math.inf
 
     def __int__(self) -> int:
         return min(int(self.target), self.most)
 
     def on_reply(self, seconds: float, left: int) -> None:
-        self.fastest = min(self.fastest, seconds)
+        self.fastest, self.last_reply = min(self.fastest, seconds), time.monotonic()
         if self.refused:
             # Being refused at the same level again confirms the capacity, so test it half as often.
             confirmed = int(self) == self.capacity

@@ -9,9 +9,10 @@ from typing import Annotated
 import typer
 
 from evalkit.cli import chores, scoring
+from evalkit.cli.flags import spread
 from evalkit.errors import EvalkitError
 from evalkit.files import user_path
-from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
+from evalkit.store.folder import OUTPUTS, RunFolder, is_evalkits
 
 HELP = """Batch evaluation of LLM answers.
 
@@ -39,7 +40,7 @@ def _withdraw_verdict(arguments: list[str]) -> None:
     parser.add_argument("--out", nargs="?")
     if arguments[:1] == ["run"] and "--help" not in arguments and (out := parser.parse_known_args(arguments)[0].out):
         folder = RunFolder(out)
-        if (folder.path / MANIFEST).is_file():  # in any other folder, files of these names are the user's
+        if is_evalkits(folder.path):
             given = {user_path(argument).resolve() for argument in arguments if argument.endswith(OUTPUTS)}
             for_ci = [name for name in OUTPUTS if name != "report.html"]  # the report stands as long as its scores do
             folder.drop(name for name in for_ci if (folder.path / name).resolve() not in given)
@@ -50,7 +51,7 @@ def main() -> None:
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a Windows log may not hold every character
     try:
         _withdraw_verdict(sys.argv[1:])
-        app()
+        app(spread(sys.argv[1:]))
     except (EvalkitError, OSError) as error:
         print(f"evalkit: {error}", file=sys.stderr)
         sys.exit(getattr(error, "exit_code", EvalkitError.exit_code))

@@ -12,6 +12,8 @@ from evalkit.evaluators.catalogue import builtins
 from evalkit.files import user_path, write_text
 from evalkit.notebook.options import bundled
 from evalkit.report.page import notebook_page
+from evalkit.store.experiment import run_folders
+from evalkit.store.folder import RunFolder
 
 RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
 
@@ -57,7 +59,8 @@ def report(
 
 def cancel(folder: Annotated[Path, Argument(help="The run folder.")]) -> None:
     """Cancel the Foundry run that a run folder is waiting for."""
-    cancelled = ek.Foundry().cancel(folder) if ek.load_run(folder).manifest.backend == "Foundry" else []
+    in_the_cloud = any(RunFolder(path).existing_manifest().backend == "Foundry" for path in run_folders(folder))
+    cancelled = ek.Foundry().cancel(folder) if in_the_cloud else []
     print(f"Cancelled {listed(cancelled)}." if cancelled else "No cloud run is under way.")
 
 

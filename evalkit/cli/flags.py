@@ -12,6 +12,7 @@ from evalkit.notebook.options import STAGES, refuse_secret_in
 from evalkit.notebook.parameters import OPTION_TYPES, convert
 
 FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
+TAKE_SEVERAL = ("--target", "--prompt-file")
 DEFAULTS = {name: value for stage in STAGES for name, value in vars(stage()).items()}
 
 
@@ -32,19 +33,35 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
 
 def typed(context: Context) -> list[dict[str, Any]]:
     """For each notebook, the options that were typed. The rest keep that notebook's own values."""
-    given = {"data": context.params["data"]}
+    first, *more = context.params["data"]
+    given: dict[str, Any] = {"data": first} | ({"more_data": more} if more else {})
     for name in FLAGS:
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
             given[name] = _converted(name, context.params[name])
-    refuse_secret_in(given.get("judge_url", ""))
+    for whose in ("judge", "target"):
+        refuse_secret_in(given.get(f"{whose}_url", ""), whose)
     if "evaluators" in given and "start_from" in given:
         raise InputError("Give --evaluators or --definition, not both.")
     return [{name: given[name] for name in given if name in stage.__dataclass_fields__} for stage in STAGES]
 
 
+def spread(arguments: list[str]) -> list[str]:
+    """Repeat the flag in `DATA --target a b`, since click takes one value for each. Before DATA, `b` is the data."""
+    if not arguments[1:] or arguments[1].startswith("-"):
+        return arguments
+    repeated, flag = [], ""
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        if argument.startswith("-"):
+            flag = argument if argument in TAKE_SEVERAL else ""
+        repeated += [flag, argument] if flag and flag not in (argument, before) else [argument]
+    return repeated
+
+
 def _converted(name: str, value: Any) -> Any:
     flag, _, placeholder = FLAGS[name]["flag"].partition(" ")
     if value == "" and name in ("baseline", "start_from"):
+        raise InputError(f"{flag} is empty. Is a variable unset?")
+    if name in ("target", "prompt_file", "prompts") and not all(map(str.strip, value)):
         raise InputError(f"{flag} is empty. Is a variable unset?")
     if "," in placeholder:
         value = ",".join(value)

@@ -1,6 +1,7 @@
 """`check`, `run` and `demo`."""
 
 import json
+from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -14,7 +15,10 @@ from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions, DefineOptions, RunOptions
 from evalkit.report.ci import COUNTS
 
-Data = Annotated[str, Argument(help="A JSONL, JSON, CSV, xlsx or Parquet file; or sample:v1 or sample:v2.")]
+Data = Annotated[
+    list[str],
+    Argument(help="A JSONL, JSON, CSV, xlsx or Parquet file, or sample:v1 or sample:v2. Several are ranked."),
+]
 
 
 @with_flags
@@ -25,16 +29,19 @@ def check(context: Context, data: Data, **flags: Any) -> None:
     if _says_what_to_measure(define):
         found = RunOptions(**scoring).check(dataset, DefineOptions(**define).definition(dataset))
         print(AnalyzeOptions(run_dir="", **analysis).preflight(found))
-    else:
-        dataset.row_ids()  # raises on duplicate ids
-        print(dataset, *dataset.remarks(), sep="\n")
+        return
+    for each in [dataset, *(replace(DefineOptions(**define), data=path).dataset() for path in data[1:])]:
+        each.row_ids()  # raises on duplicate ids
+        print(each, *each.remarks(), sep="\n")
 
 
 @with_flags
 def run(
     context: Context,
     data: Data,
-    out: Annotated[Path, Option(metavar="DIR", help="The run folder, which also gets the report.")],
+    out: Annotated[
+        Path, Option(metavar="DIR", help="The run folder, or one for a run of each variant. It gets the report.")
+    ],
     notebooks: Annotated[Path | None, Option(metavar="DIR", help="Your edited copies of the notebooks.")] = None,
     row_text: RowText = True,
     **flags: Any,
@@ -78,7 +85,10 @@ def _says_what_to_measure(define: dict[str, Any]) -> bool:
 def _analyze(notebooks: Notebooks, out: Path, analysis: dict[str, Any], row_text: bool = True) -> EvalkitError | None:
     error = notebooks.analyze(out, analysis, row_text)
     results = json.loads((out / "results.json").read_bytes())
-    for name, line in results["evaluators"].items():
+    for name, line in results.get("variants", {}).items():
+        rate = "no rate" if line["pass_rate"] is None else f"{line['pass_rate']:.1%}"
+        print(f"{name}: {rate} of {line['rows']:,} rows pass; {line['decision']}{', stopped early' * line['stopped']}")
+    for name, line in () if "variants" in results else results["evaluators"].items():
         print(f"{name}: {COUNTS.format_map(line)}")
     for rule in results["gates"]:
         print("{rule}: {outcome}. {reason}".format_map(rule))

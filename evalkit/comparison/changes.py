@@ -60,12 +60,17 @@ class Pairs:
         """The ids of the rows that got worse, or would have if a lost result went against the candidate."""
         return list(self.ids[self.least < 0])
 
-    def levels(self) -> dict[str, float]:
-        """Levels and change over the complete pairs; limits over all, whatever the lost rows might have been."""
+    def levels(self, tried: int = 1) -> dict[str, float]:
+        """Levels and change over the complete pairs; limits over all, whatever the lost rows might have been.
+
+        The limits are wider for more variants `tried`, since the luckiest would otherwise clear the margin too often.
+        """
         both = self.complete()
         low = high = math.nan
         if math.isfinite(self.width):
-            low, high = bounded_interval(self.least, self.most, (-self.width, self.width), self.clusters)
+            low, high = bounded_interval(
+                self.least, self.most, (-self.width, self.width), self.clusters, 1 - ALPHA / tried
+            )
         levels = {"baseline": mean_of(both.baseline), "candidate": mean_of(both.candidate)}
         return levels | {"change": mean_of(both.least), "low": low, "high": high}
 
@@ -106,13 +111,13 @@ class Change:
     p_value: float
     p_adjusted: float
     verdict: str  # "worse" or "better" only if that holds whatever the lost rows were; else "no clear change"
-    at_risk: bool  # it would be worse if every lost row went against the candidate
+    at_risk: bool  # it would be worse if it were the only variant, and every lost row went against it
 
 
-def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike], Floats]) -> list[Change]:
-    """The change in each set of pass-or-fail pairs, with the p-values corrected together by `adjust`."""
-    p_worse = adjust([pairs.p_rose(-pairs.most) for pairs in family.values()])
-    p_better = adjust([pairs.p_rose(pairs.least) for pairs in family.values()])
+def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike], Floats], tried: int) -> list[Change]:
+    """The change in each set of pass-or-fail pairs, corrected together by `adjust` and for the variants `tried`."""
+    p_worse = np.minimum(1, tried * adjust([pairs.p_rose(-pairs.most) for pairs in family.values()]))
+    p_better = np.minimum(1, tried * adjust([pairs.p_rose(pairs.least) for pairs in family.values()]))
     p_at_worst = adjust([pairs.p_rose(-pairs.least) for pairs in family.values()])
     verdicts = np.select([p_worse < ALPHA, p_better < ALPHA], ["worse", "better"], "no clear change")
     changes = []
@@ -123,7 +128,7 @@ def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike]
             pairs,
             rows=len(pairs.ids),
             incomplete=len(pairs.ids) - len(both.ids),
-            **pairs.levels(),
+            **pairs.levels(tried),
             gained=int((both.least > 0).sum()),
             lost=int((both.least < 0).sum()),
             detectable=detectable_change(Units.of(both.least, both.clusters)) if len(both.ids) else math.nan,
@@ -136,9 +141,9 @@ def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike]
     return changes
 
 
-def overall_changes(pairs: Mapping[str, Pairs]) -> list[Change]:
+def overall_changes(pairs: Mapping[str, Pairs], tried: int = 1) -> list[Change]:
     """The change for each evaluator."""
-    return compare_family({Subject(name): paired for name, paired in pairs.items()}, holm)
+    return compare_family({Subject(name): paired for name, paired in pairs.items()}, holm, tried)
 
 
 def sliced(pairs: Mapping[str, Pairs], groups: pd.DataFrame, smallest: int = SMALLEST) -> dict[Subject, Pairs]:
@@ -150,9 +155,9 @@ def sliced(pairs: Mapping[str, Pairs], groups: pd.DataFrame, smallest: int = SMA
     }
 
 
-def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame) -> list[Change]:
+def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame, tried: int = 1) -> list[Change]:
     """The change within each slice, worst first."""
-    return worst_first(compare_family(sliced(pairs, groups), benjamini_hochberg))
+    return worst_first(compare_family(sliced(pairs, groups), benjamini_hochberg, tried))
 
 
 def worst_first(changes: Iterable[Change]) -> list[Change]:

@@ -1,5 +1,6 @@
 """`compare`: may the candidate replace the baseline?"""
 
+import difflib
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
@@ -17,13 +18,17 @@ from evalkit.files import AnyPath
 from evalkit.results.gate import refuse_bad_options
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
+from evalkit.results.spending import spending_change
 
 ANSWERS = ["baseline_response", "candidate_response"]
 FLIP_COLUMNS = ["row_id", "evaluator", "baseline_score", "candidate_score", "query", *ANSWERS, "reason"]
 
 
 class Comparison(blocks.Shown):
-    """Two runs paired by row id. `decision` is "ship", "hold" or "inconclusive", and `reason` says why."""
+    """Two runs paired by row id. `decision` is "ship", "hold" or "inconclusive", and `reason` says why.
+
+    Where the candidate is one of several variants `tried`, each claim takes more evidence.
+    """
 
     def __init__(
         self,
@@ -33,12 +38,14 @@ class Comparison(blocks.Shown):
         by: list[str] | None,
         cluster: str | None,
         max_skipped: float,
+        tried: int = 1,
     ) -> None:
         self.measures = shared_measures(baseline.measures, candidate.measures)
         margins = margins_of(margin, candidate.measures)
         self.margins = {name: margins[name] for name in self.measures}
         pairing = Pairing(baseline, candidate)
-        baseline = pairing.runs[0]
+        self._own = {"baseline": baseline, "candidate": candidate}
+        baseline, candidate = pairing.runs
         self.baseline, self.candidate, self.margin = baseline, candidate, margin
         self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
         self._groups, one_sided = pairing.found_groups(cluster, besides=by or ())
@@ -63,8 +70,11 @@ class Comparison(blocks.Shown):
             if measure.safety and name not in self.measures:
                 doubts.append(Finding("safety_in_one_run", evaluator=name))
         doubts += harms(rates, watched, safety, set_aside=watched.columns.difference(self._groups.columns))
-        self._overall, self._slices = overall_changes(rates), slice_changes(rates, self._groups)
-        self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)))
+        doubts += [
+            Finding("stopped", run=run.name, why=run.manifest.stopped) for run in pairing.runs if run.manifest.stopped
+        ]
+        self._overall, self._slices = overall_changes(rates, tried), slice_changes(rates, self._groups, tried)
+        self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)), tried)
         self.decision = self.decided.outcome
         unseen = list(self._unseen())
         if pairing.same_answers():
@@ -107,6 +117,22 @@ class Comparison(blocks.Shown):
     def slices(self) -> pd.DataFrame:
         """The change in pass rate within each slice, worst first."""
         return changes_frame(self._slices)
+
+    def spending(self) -> pd.DataFrame:
+        """Latency, tokens and cost of an answer on each side, and the change as a share. Empty if neither run knows."""
+        return spending_change(self._own["baseline"].spending, self._own["candidate"].spending)
+
+    def prompt_diff(self) -> str:
+        """The baseline's prompt against the candidate's, as a unified diff. Empty if they are equal or not known."""
+        old, new = (run.manifest.variant.get("prompt") for run in self._own.values())
+        if old is None or new is None:
+            return ""
+        return "\n".join(difflib.unified_diff(old.splitlines(), new.splitlines(), "baseline", "candidate", lineterm=""))
+
+    def how_made(self) -> list[blocks.Block]:
+        """The change in latency and cost, and in the model and the prompt, where the runs know them."""
+        variants = [run.manifest.variant for run in self._own.values()]
+        return [tables.spending_change(self.spending()), tables.variant_change(*variants)]
 
     def regressions(self) -> pd.DataFrame:
         """Rows that passed in the baseline and fail in the candidate, those of a worse slice first."""
@@ -175,7 +201,7 @@ class Comparison(blocks.Shown):
 
     def _view(self) -> blocks.Block:
         title, *notes = (blocks.worded(finding, self.unnamed) for finding in [self.sentence, *self.remarks])
-        return tables.changes(self.summary(), notes, title, self.decision)
+        return tables.changes(self.summary(), notes, title, self.decision, self.how_made())
 
 
 def compare(

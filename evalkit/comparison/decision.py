@@ -9,12 +9,12 @@ from evalkit.display.wording import Finding
 from evalkit.results.gate import refuse_bad_share
 from evalkit.results.summary import measure_named
 from evalkit.stats.intervals import Units
-from evalkit.stats.significance import POWER, rows_to_clear
+from evalkit.stats.significance import ALPHA, POWER, rows_to_clear
 from evalkit.store.records import Measure
 
 MARGIN = 0.05
 Margin = float | Mapping[str, float]
-SEEN_HARM = ("safety_fell", "wiped_out", "large_fall")  # doubts that matter more than a lack of rows
+SEEN_HARM = ("safety_fell", "wiped_out", "large_fall", "stopped")  # doubts that matter more than a lack of rows
 
 
 @dataclass(frozen=True)
@@ -39,6 +39,7 @@ def decide(
     margins: Mapping[str, float],
     one_sided: Collection[str] = (),
     doubts: Sequence[Finding] = (),
+    tried: int = 1,
 ) -> Decision:
     """Hold if a fall is proven, ship if one is ruled out and there are no `doubts`, and otherwise say what stops it.
 
@@ -50,13 +51,15 @@ def decide(
         return Decision("hold", list(_why_hold(proven, overall)))
     if worse:
         return Decision("inconclusive", [_fell(worse[0]), Finding("one_sided")])
+    if alone := [change for change in changes if change.at_risk and not change.incomplete]:
+        return Decision("inconclusive", [_fell(alone[0]), Finding("among_variants")])
     if seen := [doubt for doubt in doubts if doubt.kind in SEEN_HARM]:
         return Decision("inconclusive", seen[:1])
     if unproven := [change for change in overall if not change.low > -margins[change.subject.evaluator]]:
         widest = min(worst_first(unproven), key=lambda change: change.low)
         name = widest.subject.evaluator
         doubt = Finding("unproven", evaluator=name, points=-widest.low * 100, margin=margins[name])
-        return Decision("inconclusive", [doubt, _what_would_settle(unproven, margins)])
+        return Decision("inconclusive", [doubt, _what_would_settle(unproven, margins, tried)])
     at_risk = [Finding("at_risk", subject=c.subject.finding, ids=c.pairs.fallen) for c in changes if c.at_risk]
     if doubts or at_risk:
         return Decision("inconclusive", [*doubts, *at_risk][:1])
@@ -89,7 +92,7 @@ def _why_hold(proven: Sequence[Change], overall: Sequence[Change]) -> Iterator[F
         yield Finding("also_worse", subjects=[change.subject.finding for change in others])
 
 
-def _what_would_settle(unproven: Sequence[Change], margins: Mapping[str, float]) -> Finding:
+def _what_would_settle(unproven: Sequence[Change], margins: Mapping[str, float], tried: int) -> Finding:
     if incomplete := max(change.incomplete for change in unproven):
         return Finding("score_first", rows=incomplete)
     if not all(change.rows for change in unproven):
@@ -97,7 +100,7 @@ def _what_would_settle(unproven: Sequence[Change], margins: Mapping[str, float])
     needed, power = [], POWER ** (1 / len(unproven))  # they must all clear at once
     for change in unproven:
         units = Units.of(change.pairs.least, change.pairs.clusters)
-        needed.append(rows_to_clear(units, -1, -margins[change.subject.evaluator], power=power))
+        needed.append(rows_to_clear(units, -1, -margins[change.subject.evaluator], 1 - ALPHA / tried, power))
     if None in needed:
         return Finding("probably_worse")
     kind = "more_rows" if unproven[0].pairs.clusters is None else "more_clusters"

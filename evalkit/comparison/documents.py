@@ -63,7 +63,9 @@ def matched_by_document(baseline: Run, candidate: Run, columns: Mapping[str, str
         for document, rows in documents.items():
             spare = (f"{question}-{number}" for number in unused)
             ids.update(zip(rows, chain(partners.get(document, []), spare), strict=False))
-    return baseline if all(old == new for old, new in ids.items()) else baseline.renamed(ids)
+    if all(old == new for old, new in ids.items()):
+        return baseline
+    return baseline.rearranged({ids.get(old, old): old for old in baseline.rows})
 
 
 def _by_document(run: Run, columns: Iterable[str]) -> dict[str, ByDocument]:

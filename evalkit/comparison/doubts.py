@@ -68,7 +68,7 @@ def lenient_judge(results: pd.DataFrame, measure: Measure) -> Finding | None:
 
 def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) -> Finding | None:
     """Why this evaluator's pass rate could hold steady while its answers got much worse."""
-    if len(rates.ids) and rates.baseline.mean() < margin:
+    if len(rates.ids) and max(rates.baseline.mean(), rates.candidate.mean()) < margin:
         return Finding("too_few_pass", evaluator=measure.name)
     if len(scores.ids) and math.isfinite(scores.width):
         falls = -scores.least if measure.higher_is_better else scores.most  # a lost row counts as the largest fall

@@ -1,18 +1,21 @@
 """Line two runs up: their evaluators, their rows, and the columns that group those rows."""
 
+import itertools
 from collections.abc import Iterable, Mapping
 
 import pandas as pd
 
+from evalkit.comparison.changes import Pairs
 from evalkit.comparison.documents import document_columns, matched_by_document, question_of, repeats_a_question
 from evalkit.dataset.fields import folded
-from evalkit.dataset.ids import comparable, id_text
+from evalkit.dataset.ids import comparable, id_text, positions
 from evalkit.dataset.inputs import GRADED, is_no_answer, reads_as_written
 from evalkit.dataset.values import structured
 from evalkit.display.wording import Finding, listed
 from evalkit.errors import InputError
 from evalkit.results import frames
 from evalkit.results.run import Run
+from evalkit.results.summary import EVERY_EVALUATOR, all_pass
 from evalkit.store.records import Measure
 
 HOW_ROWS_PAIR = "Rows pair by id, or else by question and reference answer, which must be the same in both runs."
@@ -24,6 +27,10 @@ class Pairing:
 
     def __init__(self, baseline: Run, candidate: Run) -> None:
         _refuse_other_reading(baseline, candidate)
+        if stopped := next((run for run in (candidate, baseline) if run.manifest.stopped), None):
+            seen = set(stopped.questions.values())
+            baseline, candidate = baseline.on_questions(seen), candidate.on_questions(seen)
+        baseline, candidate = _with_repeats_of(candidate, baseline), _with_repeats_of(baseline, candidate)
         self._documents = document_columns(baseline, candidate)
         baseline = matched_by_document(baseline, candidate, self._documents)
         self.runs = baseline, candidate
@@ -52,7 +59,9 @@ class Pairing:
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """By the column; else by question and document, if they repeat and no id says which answers pair."""
-        if column := column or self.runs[1].manifest.roles.get("cluster"):
+        roles = self.runs[0].manifest.roles | self.runs[1].manifest.roles
+        of_repeats = roles["cluster"] if "repeat" in roles else None
+        if column := column or self.runs[1].manifest.roles.get("cluster") or of_repeats:
             return frames.cluster_codes(self.named_groups([column])[column])
         if not any(map(repeats_a_question, self.runs)):
             return None
@@ -63,6 +72,11 @@ class Pairing:
             return None
         self.notes.append(Finding("repeated_questions"))
         return frames.cluster_codes(units)
+
+    def all_pass(self, evaluators: Iterable[str], cluster: str | None) -> Pairs:
+        """Whether each row passed every one of these evaluators, on each side."""
+        old, new = (all_pass(side) for side in zip(*map(self.sides, evaluators), strict=True))
+        return Pairs.of(old, new, EVERY_EVALUATOR, "pass_rate", self.clusters(cluster))
 
     def same_answers(self) -> bool:
         """Whether every paired row has one answer in both runs, as when the new prompt was never run."""
@@ -122,6 +136,21 @@ class Pairing:
             if extra := len(run.rows) - len(shared):
                 self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
         return [row_id for row_id in shared if row_id not in changed]
+
+
+def _with_repeats_of(other: Run, run: Run) -> Run:
+    """The run, with its answers standing in turn for the further repeats that the other run has."""
+    if "repeat" not in other.manifest.roles:
+        return run
+    ours, theirs = positions(run.questions.values()), positions(other.questions.values())
+    our_ids, their_ids = list(run.rows), list(other.rows)
+    sources: dict[str, str] = {}
+    for question, places in ours.items():
+        own = [our_ids[at] for at in places]
+        wanted = [their_ids[at] for at in theirs.get(question, ())]
+        is_enough = len(own) >= len(wanted) and "repeat" in run.manifest.roles
+        sources |= dict(zip(own if is_enough or not wanted else wanted, itertools.cycle(own)))
+    return run if list(sources) == our_ids else run.rearranged(sources)
 
 
 def _refuse_other_reading(*runs: Run) -> None:

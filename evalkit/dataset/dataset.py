@@ -24,6 +24,16 @@ from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 
+GENERATION = "evalkit_generation"  # where a file keeps each answer's part of `Dataset.generation`
+
+
+@dataclass(frozen=True)
+class Generation:
+    """How the answers were made. It stays out of the rows: equal answers are equal data, however long they took."""
+
+    variant: dict[str, Any]  # the model and the prompt
+    spent: list[dict[str, Any] | None]  # for each row: latency, tokens and cost
+
 
 def refusal(name: str, problems: Sequence[str]) -> InputError:
     """One error for a file: its first problems, each of which starts with its place, then a count of the rest."""
@@ -44,6 +54,8 @@ class Dataset:
     source: Path | None = None  # the file, resolved
     turns: str | None = None  # which turns of a conversation to score; see `turns.py`
     uncut: "Dataset | None" = None  # the data before that choice, since a mapping may yet name another conversation
+    ids: list[str] | None = None  # set where the rows alone would give other ids, as a part of the data might
+    generation: Generation | None = None
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -130,6 +142,8 @@ class Dataset:
 
     def row_ids(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """The id column as text, else a hash of query and ground truth and an occurrence number."""
+        if self.ids is not None:
+            return self.ids
         roles = self.roles_with(mapping)
         if "id" in roles:
             return self._given_ids(self.field(roles["id"]))
@@ -172,6 +186,16 @@ class Dataset:
                 row[name] = ""  # or the conversation's old answer would stand in for the missing one
         return replace(self, rows=rows, notes=list(self.notes), turns=None if self.uncut else self.turns, uncut=None)
 
+    def only(self, indexes: Sequence[int]) -> "Dataset":
+        """A copy that has these rows."""
+
+        def chosen(values: Sequence[Any]) -> list[Any]:
+            return [values[at] for at in indexes]
+
+        made = self.generation and Generation(self.generation.variant, chosen(self.generation.spent))
+        kept: dict[str, Any] = {"rows": chosen(self.rows), "places": chosen(self.places), "notes": list(self.notes)}
+        return replace(self, **kept, turns=None, uncut=None, ids=self.ids and chosen(self.ids), generation=made)
+
     def to_frame(self) -> Any:
         """The rows as an object-typed DataFrame, so that pandas retypes nothing."""
         import pandas as pd
@@ -182,7 +206,7 @@ class Dataset:
         """Write readable UTF-8. The file appears whole or not at all, so it is safe to write over the source."""
         target = user_path(path)
         try:
-            write_text(target, map(_json_line, self.rows))
+            write_text(target, map(_json_line, self._with_generation()))
         except OSError as error:
             raise ServiceError(f"Could not write {target}: {error.strerror}.") from error
         return target
@@ -192,6 +216,13 @@ class Dataset:
         mapped = {role: self.find_field(name) or name for role, name in (mapping or {}).items()}
         answers = [field for field in self.candidates.get("response", []) if field not in mapped.values()]
         return self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
+
+    def _with_generation(self) -> Iterable[Row]:
+        if self.generation is None:
+            return self.rows
+        records = [dict(spent or {}) for spent in self.generation.spent]
+        records[0]["variant"] = self.generation.variant  # a prompt can be long, so it is written once
+        return (row | {GENERATION: record} for row, record in zip(self.rows, records, strict=True))
 
     def _given_ids(self, field: str) -> list[str]:
         ids = list(map(id_text, self.values(field)))

@@ -17,6 +17,7 @@ from evalkit.dataset.conversation import (
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, role_of
 from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured
 from evalkit.display.wording import counted, listed
@@ -30,7 +31,8 @@ CHOICES = (
 # A row holds these for its final answer, so earlier turns go without.
 FOR_THE_LAST_TURN = ("ground_truth", "tool_calls", "expected_tool_calls", "retrieved_ids", "relevant_ids")
 # A column that holds clusters, and one that shows it to: of turns, of spans, or of repeated draws.
-CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), ("sample_id", "epoch"))
+DRAWS = (("sample_id", "epoch"), (QUESTION, REPEAT))
+CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), *DRAWS)
 FIRST_ROWS = 50  # in which a column of conversations is looked for
 
 
@@ -59,7 +61,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     ]
     notes = [*source.notes, f'Conversations are scored with turns="{source.turns}".']
     rows, places = [row for row, _ in cut], [place for _, place in cut]
-    return replace(source, rows=rows, places=places, notes=notes, uncut=data.uncut or data)
+    return replace(source, rows=rows, places=places, notes=notes, uncut=data.uncut or data, ids=None, generation=None)
 
 
 def cluster_column(data: Dataset) -> str | None:

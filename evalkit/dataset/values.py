@@ -11,8 +11,6 @@ from evalkit.dataset.strict import strict_json
 
 QUOTED = re.compile(r"""(?:'(?:[^'\\]|\\.)*+'?|"(?:[^"\\]|\\.)*+"?)(\s+(?=['"]))?""")
 NUMPY = re.compile(rf"(?P<quoted>{QUOTED.pattern})|(?P<gap>(?<=[}})])\s+(?={{|array))|\barray|,\s*dtype=\w+")
-# The scripts that are written without spaces, for a character class of the regex package.
-UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 
 
 def is_blank(value: Any) -> bool:

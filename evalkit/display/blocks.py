@@ -16,6 +16,7 @@ from evalkit.display.wording import Finding, Names
 TEMPLATES = Path(__file__).with_name("templates")
 ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
 TONES = dict.fromkeys(["pass", "ship", "better"], "good") | dict.fromkeys(["fail", "hold", "worse", "weak"], "bad")
+ABSENT = "<!-- does not apply -->"
 SIGNS = {"good": "✓", "bad": "✗", "unsure": "–"}
 
 
@@ -107,6 +108,11 @@ def range_bar(value: float, low: float, high: float, ends: tuple[float, float], 
     marks += f'<i style="left:{at(low):.1f}%;width:{at(high) - at(low):.1f}%"></i>'
     marks += "" if math.isnan(value) else f'<b style="left:{at(value):.1f}%"></b>'
     return Block(f'<span class="ek-range ek-{TONES.get(outcome, "unsure")}" aria-hidden="true">{marks}</span>', "")
+
+
+def absent(why: str) -> Block:
+    """For a section that does not apply. A notebook shows why, and the report leaves it out with its heading."""
+    return Block(ABSENT + card(notes=[why]).html, why)
 
 
 def private(text: str) -> Block:

@@ -1,10 +1,10 @@
 """Live counts of a run, and the bar that shows them."""
 
 import sys
+import threading
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from typing import Any
 
 
 @dataclass
@@ -12,12 +12,16 @@ class Progress:
     total: int
     done: int = 0
     status: str = ""
+    label: str = "Scoring"
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by evaluator
 
     def add(self, outcomes: Iterable[tuple[str, str]]) -> None:
         for evaluator, outcome in outcomes:
             self.outcomes[evaluator][outcome] += 1
             self.done += 1
+
+
+Watch = bool | Callable[[Progress], None]  # whether to show a bar, or a function to give the live counts to
 
 
 def in_live_notebook() -> bool:
@@ -27,12 +31,38 @@ def in_live_notebook() -> bool:
     return bool(kernel and kernel.get_parent().get("content", {}).get("allow_stdin"))
 
 
-def progress_bar(total: int, done: int = 0, label: str = "Scoring", show: bool = True) -> Any:
-    if in_live_notebook():
-        from tqdm.notebook import tqdm
-    else:
-        from tqdm.std import tqdm
+class Watcher:
+    """Passes progress on to a bar or to the user's function, from any thread."""
 
-    # A log keeps every redraw, so there the bar moves seldom.
-    pause = 0.2 if sys.stderr.isatty() or in_live_notebook() else 2.0
-    return tqdm(total=total, initial=done, desc=label, unit="", mininterval=pause, disable=not show or done == total)
+    def __init__(self, progress: Progress, watch: Watch) -> None:
+        if in_live_notebook():
+            from tqdm.notebook import tqdm
+        else:
+            from tqdm.std import tqdm
+
+        # A log keeps every redraw, so there the bar moves seldom.
+        pause = 0.2 if sys.stderr.isatty() or in_live_notebook() else 2.0
+        hidden = watch is not True or progress.done == progress.total
+        counts = {"total": progress.total, "initial": progress.done}
+        self._bar = tqdm(**counts, desc=progress.label, unit="", mininterval=pause, disable=hidden)
+        self._progress, self._watch, self._lock = progress, watch, threading.Lock()
+
+    def advance(self, outcomes: Iterable[tuple[str, str]] = (), answers: int = 0) -> None:
+        with self._lock:
+            before = self._progress.done
+            self._progress.add(outcomes)
+            self._progress.done += answers
+            self._bar.update(self._progress.done - before)
+            self._tell()
+
+    def status(self, text: str) -> None:
+        self._progress.status = text
+        self._bar.set_postfix_str(text)
+        self._tell()
+
+    def close(self) -> None:
+        self._bar.close()
+
+    def _tell(self) -> None:
+        if callable(self._watch):
+            self._watch(self._progress)

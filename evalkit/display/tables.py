@@ -2,13 +2,21 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from html import escape
 from typing import Any
 
 import pandas as pd
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, table
+from evalkit.display.diff import word_diff
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
+SPENDING = {
+    "latency.p50": "median latency",
+    "latency.p95": "95th percentile of latency",
+    "tokens.mean": "tokens",
+    "cost.mean": "cost",
+}
 Lines = list[dict[str, Any]]
 
 
@@ -63,12 +71,78 @@ def pass_rates(summary: pd.DataFrame, judges: Mapping[str, str], lost: Mapping[s
     return card(title, [table(rate_lines(summary))], [*notes, *judge_notes(judges)])
 
 
-def changes(summary: pd.DataFrame, notes: Sequence[str | Block], title: str | Block = "", decision: str = "") -> Block:
+def changes(
+    summary: pd.DataFrame,
+    notes: Sequence[str | Block],
+    title: str | Block = "",
+    decision: str = "",
+    more: Sequence[Block] = (),
+) -> Block:
     sizes = [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]
     if sizes:
         power = f"The smallest change that this many rows would usually detect, in points: {', '.join(sizes)}."
         notes = [power, *notes]
-    return card(title, [table(change_lines(summary))], notes, decision)
+    return card(title, [table(change_lines(summary)), *more], notes, decision)
+
+
+def amount(value: float, unit: str = "") -> str:
+    """Three figures, and never an exponent: the cost of one answer can be tiny."""
+    if math.isnan(value):
+        return "–"
+    decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
+    return f"{value:,.{decimals}f}{unit}"
+
+
+def spending_lines(change: pd.DataFrame) -> Lines:
+    return [
+        {"for one answer": SPENDING[name]}
+        | {side: amount(line[side], " s" * name.startswith("latency")) for side in ("baseline", "candidate")}
+        | {"change": "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"}
+        for name, line in zip(change.index, change.to_dict("records"), strict=True)
+    ]
+
+
+def spending_change(change: pd.DataFrame) -> Block:
+    return table(spending_lines(change), kind="ek-narrow")
+
+
+def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
+    """Each side's model and prompt, with the words that differ marked."""
+    if not (old and new):
+        return Block("", "")
+    lines: Lines = [{"": "model", "baseline": old["model"], "candidate": new["model"]}]
+    if old["prompt"] != new["prompt"]:
+        marked = word_diff(old["prompt"], new["prompt"])
+        cells = [
+            Block(f'<span class="ek-text">{page}</span>', side["prompt"])
+            for page, side in zip(marked, (old, new), strict=True)
+        ]
+        lines.append({"": "prompt", "baseline": cells[0], "candidate": cells[1]})
+    return table(lines, kind="ek-prompts")
+
+
+def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
+    lines = []
+    for name, line in summary.to_dict("index").items():
+        marks = ["best"] * (name == best) + ["tied with the best"] * (line["tied"] and name != best)
+        marks += ["stopped early"] * line["stopped"] + ["a gate is not met"] * (line["gates"] not in ("", "pass"))
+        aside = f'<span class="ek-field ek-soft">{", ".join(marks)}</span>' if marks else ""
+        decision = "ship, and better" if line["better"] and line["decision"] == "ship" else line["decision"]
+        cells = {
+            "variant": Block(
+                f"<b>{escape(str(name))}</b>{aside}", f"{name} ({', '.join(marks)})" if marks else str(name)
+            ),
+            "against the baseline": badge(line["decision"], decision),
+            "pass every evaluator (95% interval)": with_interval(line, "pass_rate"),
+            "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), line["decision"]),
+            "rows": row_count(line),
+        }
+        if summary["cost"].notna().any():
+            cells["cost"] = amount(line["cost"])
+        if summary["latency_p50"].notna().any():
+            cells["latency: median, 95%"] = f"{amount(line['latency_p50'], ' s')}, {amount(line['latency_p95'], ' s')}"
+        lines.append(cells)
+    return lines
 
 
 def agreement(

@@ -8,6 +8,8 @@ from pathlib import Path
 from typing import Any
 
 MOST_LISTED = 20
+# The scripts that are written without spaces, for a character class of the regex package.
+UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 JOINERS = {"sentence": "", "clauses": "; ", "and": " and "}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
@@ -43,7 +45,7 @@ class _Formatter(string.Formatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         match format_spec.split():
-            case ["row" | "answer" as noun]:
+            case ["row" | "answer" | "variant" as noun]:
                 return counted(value, noun)
             case ["points"]:
                 return f"{value * 100:g} points"

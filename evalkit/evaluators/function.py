@@ -129,23 +129,27 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
 
 
 def import_evaluator(reference: str) -> FunctionEvaluator:
+    return evaluator(import_function(reference, "evaluator"))
+
+
+def import_function(reference: str, purpose: str) -> Callable[..., Any]:
     """The function at `module:function`. As with `python -m`, the current folder is searched first."""
     module, _, name = reference.partition(":")
     here = str(Path.cwd())
     sys.path.insert(0, here)
     try:
         importlib.invalidate_caches()
-        found = functools.reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py")))
+        found: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py")))
     except Exception as error:  # importing runs the user's code
         raise InputError(
-            f"Cannot import the evaluator {reference!r} ({describe(error)}). "
+            f"Cannot import the {purpose} {reference!r} ({describe(error)}). "
             "Write module:function, for a function at the top level of a file in the current folder or of a package."
         ) from error
     finally:
         sys.path.remove(here)
         if here not in sys.path:
             sys.path.append(here)  # for what the function imports when it runs
-    return evaluator(found)  # type: ignore[call-overload]
+    return found
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:

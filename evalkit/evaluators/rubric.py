@@ -7,9 +7,9 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalkit.chat.client import Client
-from evalkit.chat.model import ChatJudge
-from evalkit.chat.pacing import Malformed
+from evalkit.chat.client import CUT_SHORT, Client
+from evalkit.chat.model import ChatJudge, rough_tokens
+from evalkit.chat.pacing import Failure, Malformed
 from evalkit.dataset.conversation import as_turns, input_parts, read, tool_calls
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_messages_split
 from evalkit.dataset.shapes import split_reasoning
@@ -80,8 +80,12 @@ class Rubric(Evaluator):
         return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
 
     async def score(self, /, **inputs: Any) -> Verdict:
-        text, model = await self.client.complete(self.messages(inputs), self.reply_format)
-        return replace(self._verdict(text), model=model)
+        reply = await self.client.complete({"messages": self.messages(inputs)}, self.reply_format)
+        if reply.refusal:
+            raise Failure("The judge declined to grade this row.")
+        if reply.is_cut:
+            raise Malformed(CUT_SHORT)
+        return replace(self._verdict(reply.text), model=reply.model)
 
     @functools.cached_property
     def reply_format(self) -> dict[str, Any]:
@@ -102,10 +106,8 @@ class Rubric(Evaluator):
         return [{"role": "system", "content": self.instructions}, {"role": "user", "content": "\n".join(fields)}]
 
     def prompt_tokens(self, inputs: Inputs) -> int:
-        """Roughly: four characters a token in ASCII, and one in other scripts."""
-        prompt = "".join(message["content"] for message in self.messages(inputs)) + json.dumps(self.reply_format)
-        in_ascii = len(prompt.encode("ascii", "ignore"))
-        return in_ascii // 4 + len(prompt) - in_ascii
+        prompt = "".join(message["content"] for message in self.messages(inputs))
+        return rough_tokens(prompt + json.dumps(self.reply_format))
 
     def _verdict(self, reply: str) -> Verdict:
         """Only a whole reply counts: JSON picked out of prose could be the judge quoting the row."""

@@ -9,7 +9,7 @@ from xml.sax import saxutils
 
 import regex
 
-from evalkit.dataset.values import UNSPACED
+from evalkit.display.wording import UNSPACED
 
 Splitter = Callable[[str], Sequence[str]]
 

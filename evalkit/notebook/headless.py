@@ -21,7 +21,7 @@ from evalkit.notebook.options import PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOpt
 from evalkit.notebook.parameters import OPTION_TYPES, assignments, convert, undeclared
 from evalkit.report.ci import NO_ROW_TEXT
 from evalkit.report.page import notebook_page
-from evalkit.store.folder import MANIFEST, OUTPUTS, ROWS, RunFolder
+from evalkit.store.folder import EXPERIMENT, OUTPUTS, ROWS, RunFolder, is_evalkits
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
@@ -85,7 +85,7 @@ class Notebooks(contextlib.ExitStack):
         """The first two notebooks. Until scoring begins `out` is left untouched, since it may hold another run."""
         if self._folder and not self._copies:
             raise InputError(f"{self._folder} has none of {', '.join(NOTEBOOKS)}. `evalkit init` makes copies to edit.")
-        holds_notebooks = any((out / name).exists() for name in NOTEBOOKS) and not (out / MANIFEST).exists()
+        holds_notebooks = any((out / name).exists() for name in NOTEBOOKS) and not is_evalkits(out)
         if holds_notebooks or (self._folder and self._folder.resolve() == out.resolve()):
             raise InputError(f"{out} holds notebooks that the executed ones would replace. Choose another folder.")
         with tempfile.TemporaryDirectory() as scratch:
@@ -157,7 +157,7 @@ class Notebooks(contextlib.ExitStack):
         if self._shared is None:
             self._shared = self.enter_context(Kernel.started(**{SHARED_KERNEL: "1"}))
             # The kernel loads its libraries while this process loads papermill.
-            self._shared.side_door.execute("import evalkit.pipeline.evaluate, evalkit.report.report", silent=True)
+            self._shared.side_door.execute("import evalkit.pipeline.experiment, evalkit.report.report", silent=True)
         yield self._shared
 
     def _execute(self, name: str, scratch: Path, given: Values, **variables: str) -> EvalkitError | None:
@@ -205,7 +205,7 @@ def _literally(folder: Path) -> str:
 
 
 def _last_begun(out: Path) -> int | None:
-    return (out / ROWS).stat().st_mtime_ns if (out / ROWS).exists() else None
+    return next(((out / name).stat().st_mtime_ns for name in (ROWS, EXPERIMENT) if (out / name).exists()), None)
 
 
 def _keep(scratch: Path, out: Path) -> None:

@@ -12,7 +12,7 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import evalkit as ek
 from evalkit.display.blocks import Block, card
@@ -21,7 +21,12 @@ from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
 from evalkit.planning.check import Check, check_body
 from evalkit.planning.plan import Backend
+from evalkit.store.experiment import members_of
 
+if TYPE_CHECKING:
+    from evalkit.comparison.ranking import Standard
+
+Planned = TypeVar("Planned", bound="Check | ek.Experiment")
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
 BACKENDS = ("local", "foundry")
 # Variables that `evalkit run` sets in its kernels.
@@ -89,14 +94,27 @@ class RunOptions(DataOptions):
     judge: str = option("", "a chat model or Foundry deployment; empty is the embedded judge", "--judge MODEL")
     judge_url: str = option("", "an OpenAI-compatible server for the judge", "--judge-url URL")
     prices: list[float] = option([], "of a million prompt tokens and a million reply tokens", "--prices IN,OUT")
-    target: str = option("", "a Foundry deployment or agent:NAME to generate the answers", "--target NAME")
-    prompt_file: str = option("", "the target's system prompt", "--prompt-file FILE")
+    more_data: list[str] = option([], "further files of answers, to rank against the first")
+    target: list[str] = option(
+        [], "what generates the answers: a model, agent:NAME or module:function", "--target NAME"
+    )
+    target_url: str = option("", "a server for those models; empty is the judge's, or Foundry", "--target-url URL")
+    target_prices: list[float] = option([], "two prices for each target in turn", "--target-prices IN,OUT")
+    prompt_file: list[str] = option([], "each model is tried with each prompt", "--prompt-file FILE")
+    prompts: list[str] = option([], "likewise, as text", "--prompt TEXT")
+    repeats: int = option(1, "how many answers to generate for each question", "--repeats N")
+    stop_early: bool = option(False, "drop a variant as soon as it is shown to lose", "--stop-early")
     sample: int = option(0, "try only this many rows", "--sample N")
     cache: bool = option(True, "reuse the scores of identical inputs from earlier runs", "--cache/--no-cache")
     overwrite: bool = option(False, "replace a different run in the folder", "--overwrite")
     wait: bool = option(True, "wait for a cloud run; the same call later reattaches", "--wait/--no-wait")
     planned_gates: list[str] = option([], "checked here, so that a typo costs nothing; 03_analyze.ipynb applies them")
     planned_baseline: str = option("", "likewise")
+
+    def __post_init__(self) -> None:
+        for name in ("target", "prompt_file"):  # text in a notebook that takes one of each
+            if isinstance(given := getattr(self, name), str):
+                object.__setattr__(self, name, [given] if given else [])
 
     def make_backend(self) -> Backend:
         """The backend and judge that these options name."""
@@ -109,37 +127,61 @@ class RunOptions(DataOptions):
                 raise InputError(
                     "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
                 )
-            prompt = read_text(self.prompt_file) if self.prompt_file else None
-            return ek.Foundry(
-                deployment=self.judge or None, target=self.target or None, prompt=prompt, cache=self.cache
-            )
-        if self.target or self.prompt_file:
-            raise InputError(
-                "A target needs the foundry backend. On this machine, fill in the answers with ek.generate."
-            )
+            return ek.Foundry(deployment=self.judge or None, cache=self.cache)
         if self.judge_url and not self.judge:
             raise InputError("A judge URL needs the name of the model to ask there, as the judge.")
         judge = ek.ChatJudge(self.judge, self.judge_url or None, prices=self.prices or None) if self.judge else None
         return ek.Local(judge, cache=self.cache)
 
-    def check(self, dataset: "ek.Dataset", definition: "ek.Definition") -> Check:
+    def check(self, dataset: "ek.Dataset", definition: "ek.Definition") -> "Check | ek.Experiment":
         """What the run would do. Raises InputError if it, or the analysis that is planned for it, could not work."""
-        check = definition.check(dataset, self.make_backend(), sample=self.sample or None)
-        return preflight(check, self.run_dir, self.planned_gates, self.planned_baseline)
+        from evalkit.pipeline.foresee import foresee
+        from evalkit.pipeline.grid import files_by_name, variants_by_name
 
-    def evaluate(self, check: Check, progress: Any = True, stop: threading.Event | None = None) -> "ek.Run":
-        """Do what the check foresaw, as `ek.evaluate` would."""
-        from evalkit.pipeline.evaluate import carry_out
+        refuse_secret_in(self.target_url, "target")
+        backend, sample = self.make_backend(), self.sample or None
+        prompts: list[str | Path] = [*map(user_path, self.prompt_file), *filter(str.strip, self.prompts)]
+        variants = variants_by_name(backend, self.target, prompts, self.target_url, self.target_prices)
+        if not self.more_data and len(variants) < 2:
+            if self.stop_early:
+                raise InputError("Stopping early is for several variants: give more files, targets or prompts.")
+            check = foresee(dataset, definition, backend, next(iter(variants.values()), None), self.repeats, sample)
+            return preflight(check, self.run_dir, self.planned_gates, self.planned_baseline)
+        others = [load_data(path, self.encoding, self.sheet, self.turns) for path in self.more_data]
+        files = files_by_name([dataset, *others] if others else [])
+        if shared := files.keys() & variants.keys():
+            raise InputError(f"A file and a target are both named {min(shared)!r}. Rename the file.")
+        analysis = _planned_analysis(self.run_dir, self.planned_gates, self.planned_baseline)
+        how = self._out, backend, self.repeats, self.stop_early
+        standard = vars(analysis[-1].standard())
+        experiment = ek.Experiment(
+            dataset if variants else None, files | variants, definition, *how, sample=sample, **standard
+        )
+        for each in analysis:
+            each.preflight(experiment)
+        return experiment
 
-        out = None if self.run_dir == "auto" else self.run_dir
-        return carry_out(check, out, self.overwrite, self.wait, progress, stop)
+    def evaluate(
+        self, check: "Check | ek.Experiment", progress: Any = True, stop: threading.Event | None = None
+    ) -> "ek.Run | ek.Ranking":
+        """Do what the check foresaw, as `ek.evaluate` or `ek.experiment` would."""
+        from evalkit.pipeline.evaluate import Manner, carry_out
+
+        if isinstance(check, Check):
+            return carry_out(check, self._out, Manner(self.overwrite, self.wait, progress, stop or threading.Event()))
+        return check.run(self.overwrite, progress, stop, self.wait)
+
+    @property
+    def _out(self) -> str | None:
+        return None if self.run_dir == "auto" else self.run_dir
 
 
 @dataclass(frozen=True)
 class AnalyzeOptions(Options):
-    run_dir: str = option("latest", "a run folder; latest is the one last worked on under runs/")
+    run_dir: str = option("latest", "a run's or an experiment's folder; latest is the one last worked on under runs/")
     baseline: str = option("", "an earlier run folder to compare with", "--baseline DIR")
-    gates: list[str] = option([], "rules on pass_rate or mean, such as groundedness.mean > 4", "--gate RULE")
+    rivals: list[str] = option([], "further run folders, to rank with these")
+    gates: list[str] = option([], "rules such as groundedness.mean > 4 or latency.p95 < 2", "--gate RULE")
     confidence: float = option(0, "0.95 makes the interval have to clear each gate", "--confidence LEVEL")
     max_skipped: float = option(0.1, "the share of rows that an evaluator may skip", "--max-skipped SHARE")
     margin: float | dict[str, float] = option(
@@ -152,24 +194,41 @@ class AnalyzeOptions(Options):
         False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
     )
 
-    def run(self) -> "ek.Run":
-        """The run to analyse, held to the pass marks."""
-        folder = ek.latest_run() if self.run_dir == "latest" else self.run_dir
+    def run(self) -> "ek.Run | ek.Ranking":
+        """The run to analyse, held to the pass marks; or the ranking, if there are several."""
+        from evalkit.comparison.ranking import named_runs
+
+        folder = user_path(ek.latest_run() if self.run_dir == "latest" else self.run_dir)
+        if (
+            self.run_dir == "latest"
+            and (members := members_of(folder.parent))
+            and folder.name in members.folders.values()
+        ):
+            folder = folder.parent
+        if self.rivals or members_of(folder):
+            return ek.Ranking(named_runs(filter(None, [self.baseline, folder, *self.rivals])), self.standard(), folder)
         return ek.load_run(folder).with_thresholds(self.pass_marks)
 
-    def report(self, run: "ek.Run") -> "ek.Report":
+    def report(self, run: "ek.Run | ek.Ranking") -> "ek.Report":
         """The run against the gates and the baseline."""
-        return ek.Report(run, self.baseline, self.gates, **self._strictness())
+        if isinstance(run, ek.Ranking):
+            return ek.Report(run)
+        strictness = {name: getattr(self, name) for name in ("confidence", "max_skipped", "margin", "by", "cluster")}
+        return ek.Report(run, self.baseline, self.gates, **strictness)
 
-    def preflight(self, check: Check) -> Check:
-        """Raise InputError if this analysis could not be made of the run that the check foresees."""
+    def standard(self) -> "Standard":
+        """What a run has to meet."""
+        from evalkit.comparison.ranking import Standard
+
+        return Standard(**{part.name: getattr(self, part.name) for part in fields(Standard)})
+
+    def preflight(self, check: Planned) -> Planned:
+        """Raise InputError if this analysis could not be made of the runs that the check foresees."""
         from evalkit.pipeline.preflight import refuse_unusable
 
-        refuse_unusable(check, self.run_dir, self.baseline, self.gates, self.pass_marks, **self._strictness())
+        checks = {"": check} if isinstance(check, Check) else check.checks
+        refuse_unusable(checks, self.standard(), self.run_dir, self.baseline)
         return check
-
-    def _strictness(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in ("confidence", "max_skipped", "margin", "by", "cluster")}
 
 
 STAGES = (DefineOptions, RunOptions, AnalyzeOptions)
@@ -192,7 +251,15 @@ _load_once = functools.lru_cache(maxsize=1)(load_data)
 
 def make_backend(backend: str = "local", judge: str = "", judge_url: str = "", **more: Any) -> Backend:
     """The backend for these of the second notebook's parameters."""
-    return RunOptions(backend=backend, judge=judge, judge_url=judge_url, **more).make_backend()
+    options = RunOptions(backend=backend, judge=judge, judge_url=judge_url, **more)
+    made = options.make_backend()
+    if not (options.target or options.prompt_file):
+        return made
+    if not isinstance(made, ek.Foundry) or len(options.target) != 1 or len(options.prompt_file) > 1:
+        raise InputError(
+            "This notebook takes one target, on the foundry backend. `evalkit init` makes one that takes any."
+        )
+    return made.answering(options.target[0], "".join(map(read_text, options.prompt_file)))
 
 
 def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block:
@@ -211,8 +278,14 @@ def preflight(
     columns: Sequence[str] = (),
 ) -> Check:
     """Refuse an analysis that could not be made: the one given, and the one that `evalkit run` is about to make."""
-    AnalyzeOptions(run_dir, baseline, list(gates), confidence or 0, by=list(columns)).preflight(check)
-    return AnalyzeOptions(**json.loads(os.environ.get(PLANNED_ANALYSIS, "{}"))).preflight(check)
+    for analysis in _planned_analysis(run_dir, gates, baseline, confidence=confidence or 0, by=list(columns)):
+        analysis.preflight(check)
+    return check
+
+
+def _planned_analysis(run_dir: str, gates: Sequence[str], baseline: str, **more: Any) -> list[AnalyzeOptions]:
+    given = AnalyzeOptions(run_dir, baseline, gates=list(gates), **more)
+    return [given, AnalyzeOptions(**json.loads(planned))] if (planned := os.environ.get(PLANNED_ANALYSIS)) else [given]
 
 
 def save_definition(definition: "ek.Definition", path: str) -> None:
@@ -222,7 +295,9 @@ def save_definition(definition: "ek.Definition", path: str) -> None:
     definition.save(path)
 
 
-def refuse_secret_in(judge_url: str) -> None:
+def refuse_secret_in(url: str, whose: str = "judge") -> None:
     """Parameters are saved in notebooks, so a URL may not carry a secret."""
-    if re.search(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", judge_url, re.IGNORECASE):
-        raise InputError("The judge URL holds a key or password. Take it out, and set EVALKIT_JUDGE_API_KEY instead.")
+    if re.search(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", url, re.IGNORECASE):
+        raise InputError(
+            f"The {whose} URL holds a key or password. Take it out, and set EVALKIT_{whose.upper()}_API_KEY instead."
+        )

@@ -88,8 +88,11 @@ def parameters(namespace: dict[str, Any]) -> Parameters:
         kind = eval(ast.unparse(annotation), namespace) if annotation else usual
         if isinstance(usual, UnionType):  # an older copy of the notebook declares only one of the option's forms
             kind = usual
+        given = namespace[name]
+        if name == "prompts" and isinstance(given, str) and not isinstance(structured(given), list):
+            given = [given]  # a comma in a prompt starts no other prompt
         try:
-            values[name] = convert(namespace[name], kind) if annotation or name in injected else namespace[name]
+            values[name] = convert(given, kind) if annotation or name in injected else given
         except ValueError as error:
             problems.append(f"The parameter {name!r} {error}")
     if problems:
@@ -162,6 +165,8 @@ def convert(value: Any, declared: Any) -> Any:
             pass
     if kind is str and isinstance(value, str):
         return value
+    if kind is str and isinstance(value, list) and len(value) == 1:  # for a notebook that takes one target
+        return convert(value[0], str)
     # By now papermill has read 1.10 as 1.1, so turning it back into text would be a guess.
     advice = " To pass text that looks like a number, use papermill's -r." if kind is str else ""
     raise ValueError(f"must be {NAMES[kind]}; found {json.dumps(value, default=repr)}.{advice}")

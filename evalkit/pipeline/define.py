@@ -2,7 +2,7 @@
 
 import copy
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,7 +14,7 @@ from evalkit.display import blocks
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.files import AnyPath, read_text, user_path, write_text
-from evalkit.planning.check import Check, check_body
+from evalkit.planning.check import Check, check_body, mapping_in
 from evalkit.planning.columns import recorded
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.infer import Draft, Wanted, adjust
@@ -50,7 +50,7 @@ class Definition(blocks.Shown):
 
     def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
         """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
-        return check_body(self.to_dict(), self.functions, load(data), backend_or_default(backend), sample)
+        return checked(data, self, backend_or_default(backend), sample)
 
     def adjusted(
         self, mapping: Mapping[str, str] | None = None, thresholds: Mapping[str, float] | None = None
@@ -78,6 +78,9 @@ class Definition(blocks.Shown):
             scale = criterion.spec.scale_text
             rows.append({"evaluator": criterion.name, "scale": scale, "threshold": threshold, "reads": reads})
         return blocks.card(f"Definition: {self.name}", [blocks.table(rows)])
+
+
+Evaluators = Definition | Mapping[str, Any] | Iterable[Wanted]
 
 
 def define(
@@ -126,21 +129,43 @@ def backend_or_default(backend: Any) -> Backend:
 
 def checked(
     data: Any,
-    definition: Definition | Mapping[str, Any] | Iterable[Wanted],
+    definition: Evaluators,
     backend: Backend,
     sample: int | None = None,
     mapping: Mapping[str, str] | None = None,
     thresholds: Mapping[str, float] | None = None,
+    made: Collection[str] = (),
 ) -> Check:
     """Define, if given evaluators, and check, with the problems of both steps in one error."""
-    data, problems = load(data), list[str]()
+    data = load(data)
+    drafted, problems = _drafted(data, definition, mapping, thresholds, needs_answers=backend.target is None)
+    return check_body(drafted.to_dict(), drafted.functions, data, backend, sample, problems, made)
+
+
+def columns_read(data: Dataset, definition: Evaluators, mapping: Mapping[str, str] | None) -> dict[str, str]:
+    """The column for each input, as far as that can be told before there are answers."""
+    drafted, _ = _drafted(data, definition, mapping, None, needs_answers=False)
+    read = {role: name for role, name in mapping_in(drafted.to_dict()).items() if not name.startswith("sample.")}
+    return read | dict(mapping or {})
+
+
+def reusable(definition: Evaluators) -> Evaluators:
+    """An iterator of evaluators could be read only once."""
+    return list(definition) if isinstance(definition, Iterator) else definition
+
+
+def _drafted(
+    data: Dataset,
+    definition: Evaluators,
+    mapping: Mapping[str, str] | None,
+    thresholds: Mapping[str, float] | None,
+    needs_answers: bool,
+) -> tuple[Definition, list[str]]:
     if isinstance(definition, Mapping):
         definition = _from_body(definition, "The dict")
     if not isinstance(definition, Definition):
-        definition, problems = _draft(data, definition, mapping, None, thresholds, None, backend.target is None)
-    elif mapping or thresholds:
-        definition = definition.adjusted(mapping, thresholds)
-    return check_body(definition.to_dict(), definition.functions, data, backend, sample, problems)
+        return _draft(data, definition, mapping, None, thresholds, None, needs_answers)
+    return definition.adjusted(mapping, thresholds) if mapping or thresholds else definition, []
 
 
 def _draft(

@@ -3,36 +3,51 @@
 import platform
 import re
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
-from threading import Event, Lock
+from threading import Event
 from typing import Any
 
 from evalkit.dataset.strict import digest
-from evalkit.display.progress import Progress, progress_bar
+from evalkit.display.progress import Progress, Watch, Watcher
 from evalkit.evaluators.base import Evaluator
 from evalkit.files import AnyPath
-from evalkit.pipeline.define import Definition, backend_or_default, checked
+from evalkit.pipeline.answering import Answering
+from evalkit.pipeline.define import Evaluators, backend_or_default
+from evalkit.pipeline.foresee import foresee
 from evalkit.pipeline.staleness import Key, by_replaced_models, graded_as_written, unversioned
+from evalkit.pipeline.variant import Variant
 from evalkit.planning.check import Check
-from evalkit.planning.infer import Wanted
 from evalkit.planning.plan import Backend, Job
 from evalkit.results.run import Run, load_run
-from evalkit.store.folder import Manifest, RunFolder
-from evalkit.store.records import LOST, Result
+from evalkit.store.folder import GENERATED, Manifest, RunFolder
+from evalkit.store.records import LOST, Answer, Result
 
-Watch = bool | Callable[[Progress], None]  # whether to show a bar, or a function to give the live counts to
+
+@dataclass(frozen=True)
+class Manner:
+    """How to go about a run. The first four are as for `evaluate`."""
+
+    overwrite: bool = False
+    wait: bool = True
+    progress: Watch = True
+    stop: Event = field(default_factory=Event)
+    label: str = ""  # beside the progress bar
+    comes_back: bool = False  # see Job
 
 
 def evaluate(
     data: Any,
-    definition: Definition | Mapping[str, Any] | Iterable[Wanted],
+    definition: Evaluators,
     out: AnyPath | None = None,
     *,
     backend: Backend | None = None,
+    variant: Variant | None = None,
+    repeats: int = 1,
     mapping: Mapping[str, str] | None = None,
     thresholds: Mapping[str, float] | None = None,
     sample: int | None = None,
@@ -43,50 +58,83 @@ def evaluate(
 ) -> Run:
     """Score the data and return the run. The same call again redoes errors, missing rows and what may be stale.
 
-    `definition` may be a list of evaluators, with `mapping` and `thresholds` as for `define`. `sample` tries that
-    many rows, which a later full run in the same folder keeps. `overwrite` replaces a different run in `out`,
-    or the scores of a model that no longer stands behind the judge's name.
+    `definition` may be a list of evaluators, with `mapping` and `thresholds` as for `define`. A `variant` generates
+    the answers, `repeats` to each question. `sample` tries that many questions, which a later full run in the same
+    folder keeps. `overwrite` replaces a different run in `out`, or the work of a model that no longer stands behind
+    its name.
     `wait=False` returns once a cloud run has started. Setting `stop` from another thread ends the run early.
     """
-    check = checked(data, definition, backend_or_default(backend), sample, mapping, thresholds)
-    return carry_out(check, out, overwrite, wait, progress, stop)
+    check = foresee(data, definition, backend_or_default(backend), variant, repeats, sample, mapping, thresholds)
+    return carry_out(check, out, Manner(overwrite, wait, progress, stop or Event()))
 
 
-def carry_out(
-    check: Check, out: AnyPath | None, overwrite: bool, wait: bool, progress: Watch, stop: Event | None
-) -> Run:
-    """Do what the check foresaw. The arguments are those of `evaluate`."""
-    manifest = manifest_of(check)
-    folder = RunFolder(out or default_folder(manifest))
-    stop = stop or Event()
-    folder.refuse_other_run(_as_before_upgrade(check, folder) or manifest, overwrite, check.data.source)
+def carry_out(check: Check, out: AnyPath | None, manner: Manner) -> Run:
+    """Do what the check foresaw."""
+    folder = RunFolder(out or default_folder(check))
+    refuse_other_run(check, folder, manner.overwrite)
     with folder.locked():
-        if (held := folder.manifest()) and held.graded_as_written and held.data_hash == manifest.data_hash:
-            folder.forget(graded_as_written(check))
-            folder.save_manifest(replace(held, graded_as_written=False))
-        if before := _as_before_upgrade(check, folder):
-            upgraded = {old.name for old, new in zip(before.measures, manifest.measures, strict=True) if old != new}
-            folder.forget({key for key in folder.results() if key[1] in upgraded})
-            folder.save_manifest(replace(manifest, sample=folder.existing_manifest().sample))
-        _name_abandoned_runs(folder, manifest)
-        held = folder.manifest()
-        tried = set(held.sample if held and held.sample is not None else check.ids)
-        folder.begin(manifest, zip(check.ids, check.data.rows, strict=True), overwrite)
-        earlier = folder.results()
-        stale = unversioned(check, earlier, tried, with_errors=overwrite)
-        folder.forget(stale)
-        serving = _score(check, folder, wait, progress, stop, recheck=overwrite)
-        earlier = {key: result for key, result in earlier.items() if key not in stale}
-        if earlier and not stop.is_set():
+        tried = open_run(check, folder, manner.overwrite)
+        forget_unversioned(check, folder, tried, with_errors=manner.overwrite)
+        earlier = _done(folder.results())
+        go_on(check, folder, manner)
+        if earlier and not manner.stop.is_set():
             results = folder.results()
             # A function whose errors outlast a retry is as finished as it will get.
             failing = {name for (_, name), result in results.items() if result.outcome == "error"}
-            stale = {key for key in unversioned(check, results, tried, True) & _done(earlier) if key[1] in failing}
-            stale |= by_replaced_models(results, serving)
-            if stale:
+            if stale := {key for key in unversioned(check, results, tried, True) & earlier if key[1] in failing}:
                 folder.forget(stale)
-                _score(check, folder, wait, progress, stop)
+                go_on(check, folder, replace(manner, overwrite=False))
     return load_run(folder.path)
+
+
+def refuse_other_run(check: Check, folder: RunFolder, overwrite: bool) -> None:
+    folder.refuse_other_run(_as_before_upgrade(check, folder) or manifest_of(check), overwrite, check.data.source)
+
+
+def open_run(check: Check, folder: RunFolder, overwrite: bool) -> set[str]:
+    """Make the locked folder hold this run, and return the rows that it was last asked for."""
+    manifest = manifest_of(check)
+    if (held := folder.manifest()) and held.graded_as_written and held.data_hash == manifest.data_hash:
+        folder.forget(graded_as_written(check.sampled(None)))
+        folder.save_manifest(replace(held, graded_as_written=False))
+    if before := _as_before_upgrade(check, folder):
+        upgraded = {old.name for old, new in zip(before.measures, manifest.measures, strict=True) if old != new}
+        folder.forget({key for key in folder.results() if key[1] in upgraded})
+        folder.save_manifest(replace(manifest, sample=folder.existing_manifest().sample))
+    _name_abandoned_runs(folder, manifest)
+    held = folder.manifest()
+    rows = check.data.rows
+    if check.backend and check.backend.target:  # the file's answer must not show as the target's, where that failed
+        rows = [row | {"response": ""} for row in rows]
+    folder.begin(manifest, zip(check.ids, rows, strict=True), overwrite)
+    if check.data.generation and not check.variant.get("identity"):
+        folder.drop([GENERATED])
+        spent = zip(check.ids, check.data.generation.spent, strict=True)
+        folder.record_generated({row_id: Answer({}, figures) for row_id, figures in spent if figures})
+    return set(held.sample if held and held.sample is not None else check.ids)
+
+
+def forget_unversioned(check: Check, folder: RunFolder, tried: Collection[str], with_errors: bool) -> None:
+    """Once the rows `tried` are finished, forget what came from functions that may since have changed."""
+    results = folder.results()
+    is_finished = all((task.row_id, task.step.measure.name) in results for task in check.tasks if task.row_id in tried)
+    if isinstance(check, Answering) and not check.is_repeatable and is_finished:
+        folder.forget_answers(set(check.ids))
+    else:
+        folder.forget(unversioned(check, results, tried, with_errors))
+
+
+def go_on(check: Check, folder: RunFolder, manner: Manner) -> None:
+    """Generate and score what the open folder lacks."""
+    if isinstance(check, Answering):
+        check = check.answered(folder, manner.progress, manner.stop, manner.label, manner.overwrite)
+        held = folder.existing_manifest()
+        if check.roles.keys() - held.roles.keys():  # such as the tool calls that a function handed back
+            folder.save_manifest(replace(held, roles=check.roles | held.roles))
+    serving = _score(check, folder, manner)
+    if not manner.stop.is_set() and (stale := by_replaced_models(folder.results(), serving) if serving else None):
+        folder.forget(stale)
+        _score(check, folder, replace(manner, overwrite=False))
 
 
 def _done(results: Mapping[Key, Result]) -> set[Key]:
@@ -107,9 +155,16 @@ def _as_before_upgrade(check: Check, folder: RunFolder) -> Manifest | None:
     return before if before.fingerprint == held.fingerprint else None
 
 
-def default_folder(manifest: Manifest) -> Path:
-    slug = re.sub(r"[^\w-]+", "-", manifest.name).strip("-")[:60]
-    return Path("runs", f"{slug}-{manifest.fingerprint[:8]}")
+def default_folder(check: Check, root: Path = Path("runs")) -> Path:
+    """Named after the data, the model and the prompt. A folder that holds the run already keeps its name."""
+    mark = manifest_of(check).fingerprint[:8]
+    parts = [Path(check.data.name).stem, check.variant.get("model"), check.variant.get("prompt_name")]
+    return next(root.glob(f"*-{mark}"), root / f"{slug('-'.join(filter(None, parts)))}-{mark}")
+
+
+def slug(name: str) -> str:
+    """A folder's name that any system takes."""
+    return re.sub(r"[^\w.-]+", "-", name)[:60].strip("-.") or "run"
 
 
 def manifest_of(check: Check) -> Manifest:
@@ -122,7 +177,7 @@ def manifest_of(check: Check) -> Manifest:
         scoring.append(digest(m.name, m.signature, m.threshold, m.judge, m.version, step.fields, step.generated))
     return Manifest(
         name=check.definition["name"],
-        fingerprint=digest(check.data.fingerprint, check.ids, sorted(scoring), backend.target),
+        fingerprint=digest(check.data.fingerprint, check.ids, sorted(scoring), check.variant.get("identity")),
         created=datetime.now(UTC).isoformat(timespec="milliseconds"),
         definition=dict(check.definition),
         measures=[step.measure for step in check.steps],
@@ -134,6 +189,7 @@ def manifest_of(check: Check) -> Manifest:
         notes=check.notes,
         versions={"evalkit": metadata.version("evalkit"), "python": platform.python_version()},
         sample=check.sample,
+        variant=check.variant,
     )
 
 
@@ -143,9 +199,7 @@ def _name_abandoned_runs(folder: RunFolder, wanted: Manifest) -> None:
             print(f"The replaced run's cloud run goes on. To fetch it: evalkit import {ids} --out DIR", file=sys.stderr)
 
 
-def _score(
-    check: Check, folder: RunFolder, wait: bool, watch: Watch, stop: Event, recheck: bool = False
-) -> dict[str, set[str]]:
+def _score(check: Check, folder: RunFolder, manner: Manner) -> dict[str, set[str]]:
     """Score what the folder lacks, and return the models that were found behind the judges' names."""
     assert check.backend is not None
     kept = {key: result for key, result in folder.results().items() if result.outcome not in LOST}
@@ -156,32 +210,22 @@ def _score(
     if tasks or decided:
         folder.drop_outputs()
     folder.record(decided)
-    progress = Progress(total=len(check.tasks) + len(check.decided))
+    progress = Progress(len(check.tasks) + len(check.decided), label=f"Scoring {manner.label}".strip())
     progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
     del kept, keys  # they can be large, and scoring takes long
-    reporting = Lock()
 
-    with progress_bar(progress.total, progress.done, show=watch is True) as bar:
+    with closing(Watcher(progress, manner.progress)) as watcher:
 
         def record(results: Sequence[Result]) -> None:
             folder.record(results)
-            with reporting:
-                progress.add((result.evaluator, result.outcome) for result in results)
-                bar.update(len(results))
-                if callable(watch):
-                    watch(progress)
+            watcher.advance((result.evaluator, result.outcome) for result in results)
 
-        def status(text: str) -> None:
-            progress.status = text
-            bar.set_postfix_str(text)
-            if callable(watch):
-                watch(progress)
-
-        witnesses = list(named.values()) if recheck else []
-        job = Job(check.definition["name"], check.steps, tasks, folder, record, status, stop, wait, witnesses)
+        witnesses = list(named.values()) if manner.overwrite else []
+        how = manner.stop, manner.wait, manner.comes_back, witnesses
+        job = Job(check.definition["name"], check.steps, tasks, folder, record, watcher.status, *how)
         try:
             check.backend.score(job)
         except BaseException:
-            stop.set()
+            manner.stop.set()
             raise
     return job.serving

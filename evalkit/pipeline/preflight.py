@@ -1,50 +1,60 @@
 """Refuse, before anything is spent, the gates and comparisons that could not be applied afterwards."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 
-from evalkit.comparison.decision import Margin, margins_of
+from evalkit.comparison.decision import margins_of
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, shared_measures
+from evalkit.comparison.ranking import Standard
+from evalkit.dataset.repeats import questions_of
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
 from evalkit.planning.check import Check
-from evalkit.results.gate import parse_rules, refuse_bad_options, unreachable
+from evalkit.results.gate import Rule, parse_rules, unreachable
 from evalkit.results.run import load_run, with_thresholds
 
 
-def refuse_unusable(
-    check: Check,
-    run_dir: str,
-    baseline: str,
-    gates: Sequence[str],
-    pass_marks: Mapping[str, float],
-    *,
-    confidence: float | None,
-    max_skipped: float,
-    margin: Margin,
-    by: Sequence[str],
-    cluster: str,
-) -> None:
-    """Raises InputError with every problem. The arguments are those of `Report`, for the run that `check` foresees."""
-    refuse_bad_options(confidence or None, max_skipped)
+def refuse_unusable(checks: Mapping[str, Check], standard: Standard, run_dir: str = "", baseline: str = "") -> None:
+    """Raises InputError with every problem that the analysis of this run, or of these variants, would meet."""
+    check, *rivals = checks.values()
     measures = {step.measure.name: step.measure for step in check.steps}
+    questions, by = set(questions_of(check.data, check.ids)), list(standard.by)
     problems: list[str] = []
     with gathered(problems):
-        rules = parse_rules(gates, measures)
-        if confidence:
-            problems += unreachable(rules, len(check.sample or check.ids), confidence)
+        rules = parse_rules(standard.gates, measures)
+        problems += _unmeasured(rules, rivals if rivals and not baseline else checks.values())
+        if standard.confidence:
+            rows = max(len(each.sample or each.ids) for each in checks.values())
+            problems += unreachable(rules, rows, standard.confidence)
     with gathered(problems):
-        with_thresholds(measures, pass_marks)
+        with_thresholds(measures, standard.pass_marks)
     with gathered(problems):
-        margins_of(margin, measures)
+        margins_of(standard.margin, measures)
+    for rival in rivals:
+        if questions.isdisjoint(questions_of(rival.data, rival.ids)):
+            problems.append(f"{rival.data.name} shares no row with {check.data.name}. {HOW_ROWS_PAIR}")
     if baseline:
         with gathered(problems):
             earlier = load_run(baseline)
             by = [column for column in by if not earlier.data.find_field(column)]  # either run may have the column
-            if run_dir and earlier.path.resolve() == user_path(run_dir).resolve():
+            home = earlier.path.resolve().parent if rivals else earlier.path.resolve()
+            if run_dir and user_path(run_dir).resolve() == home:
                 problems.append(f"The baseline and the run are one folder, {baseline}. Give the run its own.")
-            if earlier.rows.keys().isdisjoint(check.ids):
+            if questions.isdisjoint(earlier.questions.values()):
                 problems.append(f"{check.data.name} shares no row with the baseline. {HOW_ROWS_PAIR}")
             shared_measures(earlier.measures, measures)
-    problems += [check.data.lacks(column) for column in [*by, cluster] if column and not check.data.find_field(column)]
+    for column in filter(None, [*by, standard.cluster]):
+        problems += [check.data.lacks(column)] if not check.data.find_field(column) else []
     if problems:
         raise InputError(*problems)
+
+
+def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]:
+    """Rules on latency or cost that no run could pass, for want of the figure."""
+    generated = [check for check in checks if check.variant or check.data.generation]
+    # A function may hand back its own cost.
+    may_cost = [check for check in generated if check.variant.get("prices") or not check.variant.get("is_model")]
+    for rule in [rule for rule in rules if rule.is_on_spending]:
+        if not generated:
+            yield f"Gate rule '{rule}' is about generating the answers, of which the file has no record."
+        elif rule.evaluator == "cost" and not may_cost:
+            yield f"Gate rule '{rule}' needs the prices of the model that answers: prices= (--target-prices IN,OUT)."

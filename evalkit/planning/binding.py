@@ -1,6 +1,6 @@
 """Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -16,13 +16,13 @@ from evalkit.display.wording import listed
 from evalkit.errors import InputError, gathered
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.ranking import has_none_relevant
-from evalkit.planning.columns import REFERENCES, TEXT_ROLES, answers_hold_tool_results, no_column
+from evalkit.planning.columns import REFERENCES, RETRIEVED, TEXT_ROLES, answers_hold_tool_results, no_column
 from evalkit.planning.criteria import Criterion
-from evalkit.planning.plan import Assignment, Backend, Step, Task
-from evalkit.planning.readability import misreadings
+from evalkit.planning.plan import Assignment, Step, Task
 from evalkit.store.records import Measure, Result
 
 ANSWER = "sample.output_text"
+ROLE_OF_SAMPLE = {ANSWER: "response", "sample.output_items": "response"}
 Target = Mapping[str, Any] | None  # what generates the answers; see Backend.target
 
 
@@ -80,13 +80,21 @@ class Binding:
 
 
 def bind(
-    criterion: Criterion, data: Dataset, backend: Backend | None, target: Target, roles: Mapping[str, str]
+    criterion: Criterion,
+    data: Dataset,
+    assign: Callable[[Criterion], Assignment] | None,
+    target: Target,
+    roles: Mapping[str, str],
+    made: Collection[str] = (),
 ) -> Binding:
-    """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response."""
+    """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response.
+
+    `assign` is the backend's, once one is chosen. `made` names the columns that are filled in during the run.
+    """
     problems, notes = list[str](), list[str]()
     assigned = Assignment("chosen at the run", "")
     with gathered(problems):
-        assigned = backend.assign(criterion) if backend else assigned
+        assigned = assign(criterion) if assign else assigned
     references = _references(criterion, assigned.spec or criterion.spec, data, target, roles)
     criterion = replace(criterion, spec=assigned.spec or criterion.spec)
     spec, answer = criterion.spec, roles.get("response")
@@ -94,24 +102,28 @@ def bind(
     fields, generated, answers = {}, {}, []
     for name, reference in references.items():
         asked = reference.removeprefix("item.")
-        found = data.find_field(asked) or (answer if reference == ANSWER else None)
+        sampled = (
+            ROLE_OF_SAMPLE.get(reference, reference.removeprefix("sample.")) if asked.startswith("sample.") else ""
+        )
+        found = data.find_field(asked) or roles.get(sampled)
+        comes_from_target = sampled not in RETRIEVED or assign is None  # none of Foundry's hands back a context
         is_answer = (
             name in ("response", "item.response")
             or (name == "retrieved_ids" and name in spec.may_be_empty)
             or reference == ANSWER
             or (name not in TEXT_ROLES and found is not None and found == answer)
         )
-        if target and ((is_answer and name != "retrieved_ids") or reference.startswith("sample.")):
-            generated[name] = reference if reference.startswith("sample.") else ANSWER
+        if target and ((is_answer and name != "retrieved_ids") or (sampled and comes_from_target)):
+            generated[name] = reference if sampled else ANSWER
         elif found:
             fields[name] = found
             if is_answer:
                 answers.append(name)
-            if found.strip() != asked and reference != ANSWER:
+            if found.strip() != asked and not sampled:
                 notes.append(f"Column {found!r} is used for {asked!r}.")
         else:
-            role = "response" if is_answer else name.removeprefix("item.")
-            problems.append(no_column(data, criterion.name, role, None if reference == ANSWER else asked))
+            role = "response" if is_answer and name != "retrieved_ids" else name.removeprefix("item.")
+            problems.append(no_column(data, criterion.name, role, None if sampled else asked))
 
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
     if spec.tool_results_are_context and needed is None and "response" in references:
@@ -132,9 +144,9 @@ def bind(
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
     required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
     required = [name for name in required if name not in spec.may_be_blank]
+    if spec.tool_results_are_context and fields.get("context") in made:  # the app may hand back either
+        required = [name for name in required if name != "context"]
     step = Step(criterion, measure_of(criterion, assigned), fields, generated, assigned.evaluator)
-    if problems := list(misreadings(step, data, roles)):
-        raise InputError(*problems)
     return Binding(step, required, answers, notes, roles)
 
 
@@ -173,7 +185,14 @@ def _references(
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
     if spec.needs_recorded_calls and "tool_calls" in roles:  # a definition may come from data that had none
         references.setdefault("tool_calls", f"item.{roles['tool_calls']}")
-    for found in references_in(target):
+    if (
+        spec.tool_results_are_context
+        and _is_agent(target)
+        and references.get("context") == "sample.context"
+        and "context" not in roles
+    ):
+        del references["context"]
+    for found in references_in((target or {}).get("input_messages")):
         references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
     # An agent's text alone shows neither its tool calls nor their results.
     reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and "context" not in references)

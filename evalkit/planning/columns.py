@@ -11,9 +11,10 @@ TEXT_ROLES = ("query", "response", "context", "ground_truth")
 REFERENCES = ("ground_truth", "relevant_ids", "expected_tool_calls")  # what an answer is held against
 # These can matter where no criterion names them: to row ids, targets, empty answers and whole conversations.
 RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls")
+RETRIEVED = ("context", "retrieved_ids")  # what an app may hand back with its answer
 NO_ANSWERS = (
-    " If the file has only questions, fill in the answers with ek.generate(data, ...), "
-    "or have ek.Foundry(target=...) generate them."
+    " If the file has only questions, name a model or a function to answer them: "
+    "variant=ek.Variant(...) (command line: --target), or ek.generate(data, ...)."
 )
 
 
@@ -21,9 +22,11 @@ class UnmappedInput(str):
     """A problem that choosing a column would mend. `fault` is its text without the advice on what to type."""
 
     fault: str
+    role: str
+    column: str  # the one that was looked for
 
 
-def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> str:
+def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> UnmappedInput:
     """Explain why `role` has no field. `asked` is the name that the user gave for it."""
     candidates = data.candidates.get(role, [])
     example = candidates[0] if candidates else "COLUMN"
@@ -38,7 +41,7 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     if role == "response" and not candidates:
         fault += NO_ANSWERS + "".join(f" {problem}" for problem in unanswered(data, "response"))
     problem = UnmappedInput(f"{fault} Map one with {how}.")
-    problem.fault = fault
+    problem.fault, problem.role, problem.column = fault, role, asked or role
     return problem
 
 

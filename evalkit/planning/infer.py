@@ -14,6 +14,7 @@ from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 from evalkit.planning.columns import (
     RECORDED_ROLES,
+    RETRIEVED,
     TEXT_ROLES,
     answers_hold_tool_results,
     no_column,
@@ -122,14 +123,15 @@ class Draft:
 
     def _templates(self, name: str, required: Iterable[str], optional: Iterable[str]) -> dict[str, str]:
         templates, problems = {}, []
+        is_unanswered = not (self.needs_answers or "response" in self.data.candidates or self._field("response"))
         for role in dict.fromkeys([*required, *optional]):
             undecided = len(self.data.candidates.get(role, [])) > 1
             if found := self._field(role):
                 templates[role] = slot(f"item.{found}")
             elif role == "response" and not undecided and not self.needs_answers:
                 templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
-            elif role == "tool_definitions" and role in required and "response" not in self.data.candidates:
-                templates[role] = "{{sample.tool_definitions}}"  # those of the agent that is to answer
+            elif role in ("tool_definitions", *RETRIEVED) and role in required and is_unanswered and not undecided:
+                templates[role] = slot(f"sample.{role}")  # of the agent or the function that is to answer
             elif role in required or undecided:
                 problems.append(no_column(self.data, name, role))
         if problems:

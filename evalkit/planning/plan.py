@@ -1,10 +1,11 @@
 """The work that a check hands to a backend, and what a backend must provide."""
 
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
+from evalkit.chat.model import ChatJudge
 from evalkit.evaluators.base import Evaluator, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
@@ -33,6 +34,11 @@ class Step:
     generated: dict[str, str]  # input to a reference that the backend fills, such as "sample.output_text"
     evaluator: Evaluator | None = None
 
+    @property
+    def assignment(self) -> Assignment:
+        measure = self.measure
+        return Assignment(measure.judge, measure.version, measure.note, self.criterion.spec, self.evaluator)
+
     def result(self, row_id: str, outcome: Outcome, score: float | None = None, **rest: Any) -> Result:
         """A score outside the scale, NaN included, makes an error and never a score."""
         m = self.measure
@@ -57,6 +63,7 @@ class Task:
     where: str  # "line 4"
     step: Step
     inputs: dict[str, Any]  # values as in the data; a blank optional input is left out
+    asked: dict[str, Any] | None = None  # the messages and tools for the backend's target
 
     def error(self, reason: str) -> Result:
         return self.step.result(self.row_id, "error", reason=reason)
@@ -81,7 +88,8 @@ class Review:
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # shown by the check only
-    estimate: list[Usage] = field(default_factory=list)
+    estimate: list[Usage] = field(default_factory=list)  # of the judges
+    answering: list[Usage] = field(default_factory=list)  # of generating the answers
 
 
 @dataclass(frozen=True)
@@ -94,6 +102,7 @@ class Job:
     status: Callable[[str], None]  # a few words beside the progress bar
     stop: threading.Event  # once set, start nothing new and return soon
     wait: bool = True  # False: return as soon as a cloud run is started
+    comes_back: bool = False  # the caller will soon wait, so the user need not be told of a run that goes on
     witnesses: Sequence[Task] = ()  # scored before, and there to ask again if nothing else shows a judge's model
     serving: dict[str, set[str]] = field(default_factory=dict)  # for the backend to fill: today's models, by evaluator
 
@@ -105,7 +114,13 @@ class Backend(Protocol):
 
     @property
     def target(self) -> dict[str, Any] | None:
-        """What generates the answers, as JSON, if the backend does. Its `{{item.x}}` references become inputs."""
+        """What generates the answers, as JSON, if the backend does.
+
+        It has a `prompt`, which gives each task its `asked`, or else `input_messages`, whose references become inputs.
+        """
+
+    def answering(self, model: str | Mapping[str, Any], prompt: str) -> "Backend | ChatJudge":
+        """What a variant means by a model's name: this backend with that target, or a chat model to ask from here."""
 
     def assign(self, criterion: Criterion) -> Assignment:
         """Say who would score it, or raise InputError with what to use instead."""

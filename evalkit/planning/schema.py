@@ -40,10 +40,11 @@ def edit_schema(schema: dict[str, Any], edits: Mapping[str, Mapping[str, Any]]) 
             schema["required"] = [*others, column] if edit["required"] else others
 
 
-def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None, generated: bool) -> list[str]:
+def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None, made: Collection[str]) -> list[str]:
     """One problem for each column and kind of fault, with its lines.
 
     A blank cell counts as absent. The exception is a blank `answer`: that is a failed row, not bad input.
+    The columns that are `made` during the run are not validated.
     """
     rules = {key: value for key, value in schema.items() if key != "required"}
     try:
@@ -52,7 +53,7 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
     except (ValueError, jsonschema_rs.ReferencingError) as error:
         return [f"item_schema is not a valid JSON Schema: {getattr(error, 'message', error)}."]
 
-    required = [name for name in schema.get("required", []) if not (generated and name == (answer or "response"))]
+    required = [name for name in schema.get("required", []) if name not in made]
     fields = {name: data.find_field(name) for name in [*schema.get("properties", {}), *required]}
     problems = [f"The schema requires {name!r}, but {data.lacks(name)}" for name in required if not fields[name]]
     found = {name: field for name, field in fields.items() if field}
@@ -61,7 +62,7 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
     for index, row in enumerate(data.rows):
         item = {column: value for column, value in row.items() if column not in renamed}
         item |= {name: data.value(index, field) for name, field in found.items()}
-        item = {name: value for name, value in item.items() if not is_blank(value)}
+        item = {name: value for name, value in item.items() if not is_blank(value) and name not in made}
         for name in required:
             if name in found and name not in item and not (found[name] == answer and answer in row):
                 faults[f"column {found[name]!r} is required by the schema but has no value"].append(data.where(index))

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import math
 import re
 import warnings
@@ -16,6 +17,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from evalkit.display.blocks import Block, card
+from evalkit.display.wording import counted
 from evalkit.store.records import SCORED, Measure
 
 GOOD, BAD, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # from Okabe and Ito's colour-blind safe set
@@ -64,22 +66,47 @@ def distributions(
 
 
 def trend(lines: pd.DataFrame) -> Block:
-    """Chart the pass rates of a `history`. The line breaks where the judge or the threshold changed."""
+    """Chart the pass rates of a `history`, without samples. Only runs that can be compared are joined by a line."""
     drawn: list[str] = []
-    for name, runs in lines.groupby("evaluator", sort=False):
+    whole = lines[~lines["sample"]]
+    for name, runs in whole.groupby("evaluator", sort=False):
         with _chart(drawn, f"Pass rate of {name} over runs", height=2.4) as axes:
             runs = runs.reset_index(drop=True)
-            scoring = runs[["judge", "version", "threshold"]].astype(str)
+            scoring = runs[["judge", "version", "threshold", "questions"]].astype(str)
             scoring_changed = (scoring != scoring.shift()).any(axis="columns")
             for _, alike in runs.groupby(scoring_changed.cumsum()):
+                fill = GOOD if alike["questions"].iloc[0] == runs["questions"].iloc[-1] else "none"
                 axes.vlines(alike.index, alike["low"], alike["high"], color=GREY)
-                axes.plot(alike.index, alike["pass_rate"], marker="o", color=GOOD)
+                axes.plot(alike.index, alike["pass_rate"], marker="o", color=GOOD, markerfacecolor=fill)
             labelled = runs["run"][:: math.ceil(len(runs) / MOST_TICKS)]
-            axes.set_xticks(labelled.index, [run[-16:] for run in labelled], rotation=30, ha="right")
+            names = [re.sub(r"-[0-9a-f]{8}$", "", run)[-24:] for run in labelled]
+            axes.set_xticks(labelled.index, names, rotation=30, ha="right")
             axes.set(title=name, ylabel="pass rate", xlim=(-0.5, len(runs) - 0.5))
             axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-    key = "Bars are 95% intervals. The line breaks where the judge or the threshold changed."
-    return card(parts=[_gallery(drawn)], notes=[key])
+    notes = ["Bars are 95% intervals. The line breaks where the judge, the threshold or the questions changed."]
+    if whole["questions"].nunique() > 1:
+        notes.append("A hollow point is a run on other questions than the latest.")
+    if samples := len(lines[lines["sample"]].drop_duplicates(["run", "created"])):
+        notes.append(f"Left out, as only some of their rows were scored: {counted(samples, 'run')}.")
+    return card(parts=[_gallery(drawn)], notes=notes)
+
+
+def quality_against(summary: pd.DataFrame, spent: pd.Series, what: str) -> Block:
+    """Each variant of a ranking's summary: its pass rate and interval, against what one of its answers takes."""
+    drawn: list[str] = []
+    height = max(2.4, 0.22 * len(spent))
+    with _chart(drawn, f"Pass rate against {what}", height, width=6.4) as axes:
+        for (name, amount), marker in zip(spent.items(), itertools.cycle("osD^vPX<>")):
+            line = summary.loc[str(name)]
+            colour = {"ship": GOOD, "hold": BAD}.get(str(line["decision"]), GREY)
+            axes.vlines(amount, line["low"], line["high"], color=colour, linewidth=1)
+            label = f" {name}"[:40] + " (stopped)" * bool(line["stopped"])  # a leading _ would hide it
+            fill = "none" if bool(line["stopped"]) else colour
+            axes.plot(amount, line["pass_rate"], marker, color=colour, markerfacecolor=fill, label=label)
+        axes.set(xlabel=what, ylabel="pass every evaluator", xlim=(0, 1.08 * spent.max() or 1))
+        axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    return _gallery(drawn)
 
 
 def _bin_edges(scores: pd.Series, measure: Measure) -> np.ndarray:
@@ -91,10 +118,10 @@ def _bin_edges(scores: pd.Series, measure: Measure) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def _chart(drawn: list[str], label: str, height: float = 1.9) -> Iterator[Axes]:
+def _chart(drawn: list[str], label: str, height: float = 1.9, width: float = 3.4) -> Iterator[Axes]:
     with matplotlib.rc_context(STYLE), warnings.catch_warnings():  # type: ignore[arg-type]
         warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(3.4, height), layout="constrained")
+        figure = Figure(figsize=(width, height), layout="constrained")
         yield figure.subplots()
         out = io.StringIO()
         unsigned = dict.fromkeys(["Creator", "Date", "Format", "Type"])

@@ -38,6 +38,7 @@ def notebook_page(notebook: AnyPath, row_text: bool = True) -> str:
         raise InputError(f"{notebook} has no outputs. Run it and save it first, in JupyterLab or with papermill.")
     book.metadata = {}
     book.cells = [cell for cell in book.cells if not HIDDEN_TAGS & set(cell.metadata.get("tags", []))]
+    book.cells = _without_absent_sections(book.cells)
     for cell in book.cells:
         if cell.cell_type == "code":
             shown = [_shown(output, row_text) for output in cell.outputs]
@@ -58,6 +59,22 @@ def notebook_page(notebook: AnyPath, row_text: bool = True) -> str:
     return blocks.render(
         "report.html", title=title, body=body, script=script, script_hash=script_hash, row_text=row_text
     )
+
+
+def _without_absent_sections(cells: list[Any]) -> list[Any]:
+    """Drop each cell that shows only that it does not apply, and its heading if that leads nothing else."""
+    kept: list[Any] = []
+    for cell, following in zip(cells, [*cells[1:], None], strict=True):
+        pages = [output.get("data", {}).get("text/html", "") for output in cell.get("outputs", ())]
+        if not (pages and all(page.startswith(blocks.ABSENT) for page in pages)):
+            kept.append(cell)
+        elif kept and _is_heading(kept[-1]) and (following is None or _is_heading(following)):
+            kept.pop()
+    return kept
+
+
+def _is_heading(cell: Any) -> bool:
+    return cell.cell_type == "markdown" and cell.source.startswith("## ")
 
 
 def _shown(output: Any, row_text: bool) -> dict[str, str] | None:

@@ -4,23 +4,26 @@ import functools
 import json
 import os
 from collections.abc import Iterable, Iterator
-from typing import Any
+from dataclasses import replace
+from typing import Any, cast
 
 import pandas as pd
 
-from evalkit.comparison.compare import Comparison, compare
+from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
+from evalkit.comparison.ranking import Ranking, Standard, named_runs
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, Names, counted
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import charts, ci, rows, sections
+from evalkit.report import charts, ci, rows, sections, variants
 from evalkit.report.row_index import RowIndex
-from evalkit.results.gate import Gate, refuse_bad_options
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
+from evalkit.results.spending import headline_figures
 from evalkit.settings import setting
+from evalkit.store.experiment import members_of
 from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
@@ -33,17 +36,26 @@ HEADLINES = {
     "broken": "No verdict: the scoring failed",
     "scored": "Scored, with no gate or baseline to decide by",
 }
-NO_BASELINE = "No baseline was given."
+AMONG_VARIANTS = {
+    "ship": "Ship: {best}",
+    "hold": "Hold: no variant may ship",
+    "fail": "Hold: no variant may ship",
+    "inconclusive": "Inconclusive: no variant has shown enough to ship",
+}
+NO_BASELINE, ONE_RUN = "No baseline was given.", "There are no variants to rank."
 FEW_ROWS, MOST_ROWS = 8, 1000
 FEW_BYTES, BYTES_PER_ROW = 120_000, 2_800
 
 
 class Report(blocks.Shown):
-    """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`."""
+    """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`.
+
+    Of a ranking or an experiment's folder, the sections on one run are about the variant nearest to shipping.
+    """
 
     def __init__(
         self,
-        run: Run | AnyPath,
+        run: Run | Ranking | AnyPath,
         baseline: Run | AnyPath | None = None,
         gates: Iterable[str] = (),
         *,
@@ -53,21 +65,23 @@ class Report(blocks.Shown):
         by: Iterable[str] | None = None,
         cluster: str | None = None,
     ) -> None:
-        refuse_bad_options(confidence or None, max_skipped)
-        self.run, self._cluster = load_run(run), cluster or None
-        self._by = [by] if isinstance(by, str) else list(by or ())
-        margins_of(margin, self.run.measures)
-        rules = [gates] if isinstance(gates, str) else list(gates)
-        self.gate: Gate | None = None
+        standard = Standard(gates, confidence or None, max_skipped, margin, by, cluster or None)  # type: ignore[arg-type]
         self.comparison: Comparison | None = None
-        self.baseline: Run | None = None
-        if rules:
-            self.gate = self.run.gate(*rules, confidence=confidence or None, max_skipped=max_skipped, cluster=cluster)
-        if baseline:
-            self.comparison = self._compared(load_run(baseline), margin, max_skipped)
-            self.baseline = self.comparison.baseline
+        self.ranking = _ranking_of(run, baseline, standard)
+        if self.ranking:
+            standard, nearest = self.ranking.standard, self.ranking.nearest
+            self.run, self.gate = self.ranking.runs[nearest], self.ranking.gates[nearest]
+            self.comparison = self.ranking.comparisons.get(nearest)
+        else:
+            self.run = load_run(cast("Run | AnyPath", run))
+            margins_of(margin, self.run.measures)
+            self.gate = standard.gate(self.run)
+            self.comparison = self._compared(load_run(baseline), standard) if baseline else None
+        self.baseline = None if self.comparison is None else self.comparison.baseline
+        self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
+        self._by, self._cluster = list(standard.by), standard.cluster
         self._unnamed = self._naming(row_text=False)
-        self.summary = self.run.summary(cluster)
+        self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
 
     @property
@@ -80,9 +94,13 @@ class Report(blocks.Shown):
     @property
     def headline(self) -> str:
         """The outcome in a few words."""
-        if self.run.manifest.sample is None:
-            return HEADLINES[self.outcome]
-        return f"{HEADLINES[self.outcome]}, on a sample of only {counted(len(self.run.rows), 'row')}"
+        headline = HEADLINES[self.outcome]
+        if self._variants:
+            headline = AMONG_VARIANTS.get(self.outcome, headline).format(best=self._variants.best)
+        if self.run.manifest.sample is None or (self._variants and self.run.manifest.stopped):
+            return headline
+        sample = "stopped early, after" if self.run.manifest.stopped else "on a sample of only"
+        return f"{headline}, {sample} {counted(len(self.run.rows), 'row')}"
 
     @property
     def passed(self) -> bool | None:
@@ -102,9 +120,26 @@ class Report(blocks.Shown):
         lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
         return blocks.card(self.headline, parts, [f"{self.run.headline}."], tone, lead)
 
+    def variants(self) -> blocks.Block:
+        """The ranked table, and quality against cost."""
+        return variants.ranked(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+
+    def variants_by_slice(self) -> blocks.Block:
+        """Each variant's pass rate in each slice."""
+        return variants.by_slice(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+
+    def side_by_side(self) -> blocks.Block:
+        """Each question with every variant's answer."""
+        return variants.side_by_side(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+
+    def flaky(self, count: int = 20) -> blocks.Block:
+        """The questions whose repeats both pass and fail."""
+        return variants.flaky(self.run, self._unnamed, count)
+
     def pass_rates(self) -> blocks.Block:
         """Each evaluator's counts, pass rate and mean score."""
-        return tables.pass_rates(self.summary, self.run.judges, self.run.lost())
+        title = f"From here on, the report is about {self._variants.nearest}." if self._variants else ""
+        return tables.pass_rates(self.summary, self.run.judges, self.run.lost(), title)
 
     def distributions(self) -> blocks.Block:
         """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""
@@ -116,10 +151,11 @@ class Report(blocks.Shown):
     def change(self) -> blocks.Block:
         """Each evaluator's change from the baseline."""
         if self.comparison is None:
-            return blocks.card(notes=[NO_BASELINE])
+            return blocks.absent(NO_BASELINE)
         each = [Finding("margin_of", evaluator=name, margin=margin) for name, margin in self.comparison.margins.items()]
         notes = [Finding("margin", margins=each), *self.comparison.remarks]
-        return tables.changes(self.comparison.summary(), [blocks.worded(note, self._unnamed) for note in notes])
+        worded = [blocks.worded(note, self._unnamed) for note in notes]
+        return tables.changes(self.comparison.summary(), worded, more=self.comparison.how_made())
 
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
@@ -136,7 +172,7 @@ class Report(blocks.Shown):
     def regressed_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """Rows that passed in the baseline and fail now, with both answers."""
         if self.comparison is None:
-            return blocks.card(notes=[NO_BASELINE])
+            return blocks.absent(NO_BASELINE)
         ids = list(dict.fromkeys(self.comparison.regressions()["row_id"]))
         return self._few_rows(ids, count, "passed an evaluator before and fail it now", paired=True)
 
@@ -169,7 +205,11 @@ class Report(blocks.Shown):
             "gates": [],
             "comparison": None,
             "usage": self.run.usage,
+            "generation": headline_figures(self.run.spending),
+            "stopped": bool(self.run.manifest.stopped),
         }
+        if self.ranking:
+            content |= variants.as_json(self.ranking, names)
         if self.gate is not None:
             content["gates"] = self.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records")
         if self.comparison is not None:
@@ -178,6 +218,7 @@ class Report(blocks.Shown):
                 "reason": self.comparison.sentence.words(names),
                 "evaluators": self.comparison.summary().to_dict("index"),
                 "worse_slices": _worse_slices(self.comparison, names).to_dict("records"),
+                "spending": self.comparison.spending().to_dict("index"),
                 "notes": [note.words(names) for note in self.comparison.remarks],
             }
         return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
@@ -186,9 +227,10 @@ class Report(blocks.Shown):
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
         row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
         names = self._naming(row_text)
-        folder, summary = RunFolder(self.run.path), self._markdown(names)
-        if folder.stamp() != self.run.stamp:
-            raise InputError(f"The scores in {self.run.name} have changed since it was opened. Load the run again.")
+        folder, summary = RunFolder(self.folder), self._markdown(names)
+        for run in self.ranking.runs.values() if self.ranking else [self.run]:
+            if RunFolder(run.path).stamp() != run.stamp:
+                raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
         folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases(names)))])
         folder.write("summary.md", [summary])
@@ -215,7 +257,11 @@ class Report(blocks.Shown):
     def _index(self) -> RowIndex:
         return RowIndex(self.run, self.baseline)
 
-    def _compared(self, baseline: Run, margin: Margin, max_skipped: float) -> Comparison:
+    @property
+    def _variants(self) -> Ranking | None:
+        return self.ranking if self.ranking and self.ranking.comparisons else None
+
+    def _compared(self, baseline: Run, standard: Standard) -> Comparison:
         """The baseline's scores are held to the run's thresholds, and the report says so."""
         if baseline.path.resolve() == self.run.path.resolve():
             raise InputError(f"The baseline is the run itself ({self.run.name}). Choose an earlier run.")
@@ -225,12 +271,13 @@ class Report(blocks.Shown):
             if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
         }
         aligned = baseline.with_thresholds(moved)
-        comparison = compare(aligned, self.run, margin, self._by or None, self._cluster, max_skipped)
+        comparison = standard.compare(aligned, self.run)
         comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
         return comparison
 
     def _naming(self, row_text: bool) -> Naming:
-        return Naming([self.run, *filter(None, [self.baseline])], self._by, row_text)
+        others = self.ranking.runs.values() if self.ranking else ()
+        return Naming([self.run, *filter(None, [self.baseline]), *others], self._by, row_text)
 
     def _scored_nothing(self, evaluator: str) -> bool:
         """Whether no row was really scored. An empty answer fails by rule, which does not show that a judge works."""
@@ -244,7 +291,10 @@ class Report(blocks.Shown):
     def _findings(self) -> Iterator[Finding]:
         if self.unscored:
             yield Finding("unscored", evaluators=self.unscored)
-        if self.comparison is not None:
+        if self._variants and self.comparison is not None:
+            yield from self._variants.findings
+            yield Finding("variant_decision", name=self._variants.nearest, decision=self.comparison.sentence)
+        elif self.comparison is not None:
             old = self.comparison.baseline
             yield Finding(
                 "against", run=old.name, data=old.manifest.data_name, clauses=self.comparison.decided.findings
@@ -271,10 +321,13 @@ class Report(blocks.Shown):
 
     def _markdown(self, names: Names) -> str:
         lines = {"Gates": [] if self.gate is None else self.gate.lines(), "Pass rates": tables.rate_lines(self.summary)}
+        if self._variants:
+            lines = {"Variants": tables.ranking_lines(self._variants.summary(), self._variants.best), **lines}
         notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.judges)]
         if self.comparison is not None:
             worse = _worse_slices(self.comparison, names)
             lines["Change from the baseline"] = tables.change_lines(self.comparison.summary())
+            lines["Latency and cost"] = tables.spending_lines(self.comparison.spending())
             lines["Slices that got worse"] = sections.slice_lines(worse.head(20), Names())
             notes += [note.words(names) for note in self.comparison.remarks]
         return ci.markdown(self.headline, [finding.words(names) for finding in self._findings()], lines, notes)
@@ -291,6 +344,17 @@ class Report(blocks.Shown):
             yield ci.Case(
                 "comparison", f"against {self.comparison.baseline.name}", status, self.comparison.sentence.words(names)
             )
+
+
+def _ranking_of(run: Any, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:
+    """A ranking keeps its own options, apart from those that the report is given."""
+    if not isinstance(run, Ranking):
+        is_experiment = not isinstance(run, Run) and members_of(run)
+        return Ranking(named_runs(filter(None, [baseline, run])), standard, user_path(run)) if is_experiment else None
+    if baseline:
+        raise InputError("A ranking's baseline is its first run, so the report takes no other.")
+    given = {name: value for name, value in vars(standard).items() if value != getattr(Standard(), name)}
+    return Ranking(run.runs, replace(run.standard, **given), run.path) if given else run
 
 
 def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:

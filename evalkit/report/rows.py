@@ -1,21 +1,19 @@
 """Rows with their text, scores and reasons."""
 
-import difflib
 import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from html import escape
-from typing import Any
-
-import regex
+from typing import Any, TypeVar
 
 from evalkit.dataset.conversation import answer_parts, read, tool_calls
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, words
 from evalkit.dataset.shapes import Part, split_reasoning
-from evalkit.dataset.values import UNSPACED, structured, text
+from evalkit.dataset.values import structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table
+from evalkit.display.diff import word_diff
 from evalkit.store.records import Result
 
 REFERENCES = {
@@ -29,8 +27,8 @@ REFERENCES = {
 LABELS = {"query": "question", "response": "answer", **REFERENCES}
 SHOWN_STEPS = 4  # an answer with more parts than this is folded, but for its end
 Cut = Callable[..., str]  # from text, and the parts of it to mark, to HTML
+T = TypeVar("T")
 CELL_LIMITS = (6000, 1500, 500, 200, 80)  # characters; the first at which a table fits its size is used
-WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 
 
 @dataclass(frozen=True)
@@ -46,16 +44,31 @@ class RowView:
 
 def row_table(rows: Sequence[RowView], most_bytes: int, kind: str = "") -> tuple[Block, list[str]]:
     """The table, and what was left out to keep it within `most_bytes`."""
+    return fitted(rows, lambda shown, cut: _table(shown, cut, kind), most_bytes)
+
+
+def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_bytes: int) -> tuple[Block, list[str]]:
+    """What `draw` makes of the rows, with texts cut and then rows left out until it fits, and notes that say so."""
+
+    def drawn(limit: int) -> tuple[Block, int, bool]:
+        lengths = [0]
+
+        def cut(value: str, marks: Iterable[str] = ()) -> str:
+            lengths.append(len(value))
+            return _cut(value, limit, marks)
+
+        block = draw(rows, cut)
+        return block, len(block.html.encode()), max(lengths) > limit
+
     notes = []
     for limit in CELL_LIMITS:
-        block, was_cut = _table(rows, limit, kind)
-        if (size := len(block.html.encode())) <= most_bytes:
+        block, size, was_cut = drawn(limit)
+        if size <= most_bytes:
             break
     while size > most_bytes and len(rows) > 1:
         rows = rows[: max(1, int(0.95 * len(rows) * most_bytes / size))]
-        block, was_cut = _table(rows, limit, kind)
+        block, size, was_cut = drawn(limit)
         notes = [f"Only the first {len(rows):,} rows fit."]
-        size = len(block.html.encode())
     if was_cut:
         notes.append(f"Texts are cut at {limit:,} characters here. The run folder has them whole.")
     return block, notes
@@ -69,8 +82,8 @@ def whole_row(row: RowView) -> Block:
 
     response = words(row.texts.get("response"), verbatim=True)
     fields = [
-        _field(LABELS["query"], _question(row.texts.get("query"), uncut)),
-        _field(LABELS["response"], _answer(row.texts.get("response"), uncut, _unsupported(row))),
+        _field(LABELS["query"], shown_question(row.texts.get("query"), uncut)),
+        _field(LABELS["response"], shown_answer(row.texts.get("response"), uncut, _unsupported(row))),
         *(_field(label, escape(reference)) for label, reference in _references(row).items()),
     ]
     style = "white-space:pre-wrap;overflow-wrap:anywhere;margin-bottom:8px"
@@ -87,34 +100,16 @@ def whole_row(row: RowView) -> Block:
     return card(" · ".join([f"Row {row.row_id}", *row.groups.values()]), [*parts, table(scores)])
 
 
-def word_diff(old: str, new: str) -> tuple[str, str]:
-    """Both texts as HTML, with the words that only one has marked. Japanese is compared by character."""
-    old_words, new_words = WORD.findall(old), WORD.findall(new)
-    old_page = new_page = ""
-    matcher = difflib.SequenceMatcher(None, old_words, new_words, autojunk=len(new_words) > 2000)
-    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
-        removed, added = escape("".join(old_words[old_start:old_end])), escape("".join(new_words[new_start:new_end]))
-        old_page += f"<del>{removed}</del>" if removed and change != "equal" else removed
-        new_page += f"<ins>{added}</ins>" if added and change != "equal" else added
-    return old_page, new_page
-
-
-def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]:
-    """The table, and whether any text in it was cut."""
-    lines, lengths = [], [0]
-
-    def cut(value: str, marks: Iterable[str] = ()) -> str:
-        lengths.append(len(value))
-        return _cut(value, limit, marks)
-
+def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
+    lines = []
     for row in rows:
         question, response = (words(row.texts.get(role), role, verbatim=True) for role in ("query", "response"))
-        asked = _question(row.texts.get("query"), cut)
+        asked = shown_question(row.texts.get("query"), cut)
         for label, reference in _references(row).items():
             asked += _folded(label, cut(reference))
-        answer = _answer(row.texts.get("response"), cut, _unsupported(row))
+        answer = shown_answer(row.texts.get("response"), cut, _unsupported(row))
         if row.baseline_results:
-            answer = _field("baseline", _answer(row.baseline_answer, cut)) + _field("candidate", answer)
+            answer = _field("baseline", shown_answer(row.baseline_answer, cut)) + _field("candidate", answer)
         groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
         line = {
             "row": Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
@@ -129,10 +124,10 @@ def _table(rows: Sequence[RowView], limit: int, kind: str) -> tuple[Block, bool]
             heading = f"{result.evaluator} " if result.evaluator in line else result.evaluator  # such as "answer"
             line[heading] = Block(before.get(result.evaluator, "") + verdict.html + reason, verdict.text, data)
         lines.append(line)
-    return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}"), max(lengths) > limit
+    return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}")
 
 
-def _question(value: Any, cut: Cut) -> str:
+def shown_question(value: Any, cut: Cut) -> str:
     """The user's last turn, with what came before it folded away."""
     parts = read(value, "user")
     before = list(itertools.dropwhile(lambda part: part.role == "user", reversed(parts)))[::-1]
@@ -140,7 +135,7 @@ def _question(value: Any, cut: Cut) -> str:
     return cut(words(value, "query", verbatim=True)) + earlier
 
 
-def _answer(value: Any, cut: Cut, marks: Iterable[str] = ()) -> str:
+def shown_answer(value: Any, cut: Cut, marks: Iterable[str] = ()) -> str:
     """Text as it is, and an agent's work step by step."""
     parts = answer_parts(value)
     if all(part.kind == "text" for part in parts) and len({part.role for part in parts}) < 2:

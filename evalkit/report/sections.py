@@ -1,5 +1,6 @@
 """The tables that only a report has: slices, and how the run was made."""
 
+import math
 from collections.abc import Mapping
 from html import escape
 from typing import Any
@@ -7,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, replaceable, table
-from evalkit.display.tables import Lines, change_cells, percent, row_count, with_interval
+from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, with_interval
 from evalkit.display.wording import Names, counted
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
+from evalkit.results.spending import headline_figures
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
@@ -74,6 +76,8 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool) -> Block:
     ]
     sources = [_source(side, of.manifest) for side, of in {"this run": run, "baseline": baseline}.items() if of]
     notes: list[str | Block] = [f"{name}: {m.note}" for name, m in measures.items() if m.note]
+    if run.manifest.made_by:
+        notes.append(_generation(run))
     if usage["calls"]:
         cost = "" if usage["cost"] is None else f", costing {usage['cost']:,.4g}"
         notes.append(
@@ -84,7 +88,24 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool) -> Block:
         notes.append(f"Reused from identical inputs, at no cost: {counted(usage['reused'], 'result')}.")
     if portal_link and run.report_url:
         notes.append(Block(f'<a href="{escape(run.report_url)}">This run in the Foundry portal</a>', run.report_url))
-    return card(parts=[table(evaluators), table(sources)], notes=[*notes, *map(private, run.manifest.notes)])
+    prompt = run.manifest.variant.get("prompt")
+    folded = (
+        f'<details class="ek-text"><summary>The prompt</summary><code>{escape(prompt)}</code></details>'
+        if prompt
+        else ""
+    )
+    return card(
+        parts=[table(evaluators), table(sources), Block(folded, "")], notes=[*notes, *map(private, run.manifest.notes)]
+    )
+
+
+def _generation(run: Run) -> str:
+    figures = headline_figures(run.spending)
+    said = f"Answered by {run.manifest.made_by}"
+    if not math.isnan(figures["latency_p50"]):
+        median, slow = (amount(figures[name], " s") for name in ("latency_p50", "latency_p95"))
+        said += f", half within {median} and 95% within {slow}"
+    return said + ("." if math.isnan(figures["cost"]) else f", at a cost of {amount(figures['cost'])}.")
 
 
 def _scale_and_mark(measure: Measure) -> dict[str, str]:
@@ -113,9 +134,11 @@ def _slice_card(lines: Lines, tried: int) -> Block:
     return card(parts=[table(lines)], notes=[f"The verdicts allow for the {tried:,} tests made.{shown}"])
 
 
-def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
-    column, value = line["column"], line["value"]
+def slice_name(column: str, value: str, unnamed: Names) -> Block:
     group = replaceable(value, unnamed.group(column, value))
     heading = replaceable(column, unnamed.column(column))
-    named = Block(f'<span class="ek-soft">{heading.html}:</span> <b>{group.html}</b>', f"{column}: {value}")
-    return {"slice": named, "evaluator": line["evaluator"]}
+    return Block(f'<span class="ek-soft">{heading.html}:</span> <b>{group.html}</b>', f"{column}: {value}")
+
+
+def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
+    return {"slice": slice_name(line["column"], line["value"], unnamed), "evaluator": line["evaluator"]}

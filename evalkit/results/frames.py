@@ -9,7 +9,7 @@ import pandas as pd
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import BLANK, group_text
-from evalkit.dataset.inputs import label, references
+from evalkit.dataset.inputs import label, references, words
 from evalkit.store.folder import RESULT_FIELDS
 from evalkit.store.records import SCORED, Result
 
@@ -74,3 +74,15 @@ def confusion(results: pd.DataFrame, expected: Mapping[str, Any]) -> pd.DataFram
     table = pd.crosstab(lines["expected"], lines["given"])
     others = table.sum().drop(table.index, errors="ignore").sort_values(ascending=False, kind="stable")
     return table.reindex(columns=pd.Index([*table.index, *others.index], name="given"), fill_value=0)
+
+
+def flaky(results: Mapping[str, pd.DataFrame], questions: pd.Series, queries: Mapping[str, Any]) -> pd.DataFrame:
+    """`questions` says, by row id, which question each row answers."""
+    lines: list[list[Any]] = []
+    asked = {question: row_id for row_id, question in questions.items()}
+    for name, frame in results.items():
+        counts = pd.DataFrame({kind: frame["outcome"] == kind for kind in SCORED}).groupby(questions).sum()
+        for question, passed, failed in counts[counts.all(axis="columns")].itertuples():
+            lines.append([question, name, passed, failed, words(queries[str(asked[question])], "query")])
+    lines.sort(key=lambda line: -min(line[2:4]))
+    return pd.DataFrame(lines, columns=["question_id", "evaluator", "passed", "failed", "query"])

@@ -12,6 +12,7 @@ import pandas as pd
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, did_you_mean
 from evalkit.errors import GateError, InputError
+from evalkit.results.spending import QUANTITIES, STATISTIC, statistic_of
 from evalkit.results.summary import estimate, lost_rows, mean_of, measure_named, scale_of, value_range
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import rows_to_clear
@@ -30,6 +31,7 @@ class Rule:
     statistic: str
     sign: str
     bar: float
+    is_on_spending: bool = False  # `evaluator` is then latency, cost or tokens
 
     def holds(self, value: float) -> bool:
         return bool(SIGNS[self.sign](value, self.bar))
@@ -150,6 +152,23 @@ def apply_rule(
     return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
 
 
+def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleResult:
+    """A row for which the figure is not known could have taken anything."""
+    known = spending.dropna().to_numpy()
+    least, most = (statistic_of(spending.fillna(end).to_numpy(), rule.statistic) for end in (0, math.inf))
+    if on_sample:  # the other rows can only add to a total or a maximum, and could move the rest either way
+        least, most = least if rule.statistic in ("total", "max") else 0, math.inf
+    met = [rule.holds(least), rule.holds(most)]
+    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
+    value = statistic_of(known, rule.statistic)
+    findings = [Finding("spent", quantity=rule.evaluator, statistic=rule.statistic, value=value, rows=len(known))]
+    if unknown := len(spending) - len(known):
+        findings = [*findings[: len(known)], Finding(f"{rule.evaluator}_unknown", rows=unknown)]
+    if on_sample and outcome == "inconclusive":
+        findings.append(Finding("spent_on_a_sample"))
+    return RuleResult(str(rule), outcome, value, math.nan, math.nan, findings)
+
+
 def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str]:
     """Rules that even a perfect run of this size could not pass."""
     problems = []
@@ -193,11 +212,19 @@ def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:
     if not match:
         raise InputError('It cannot be read. Write it like "groundedness.pass_rate >= 0.8" or "violence.mean <= 1".')
     name, statistic = match["name"], match["statistic"]
+    if name is None and statistic in QUANTITIES and statistic not in measures:
+        raise InputError(f"It must say what to test, such as {statistic}.p95 or {statistic}.total.")
     if name is None and statistic in measures:
         raise InputError(f"It must say what to test: {statistic}.pass_rate or {statistic}.mean.")
+    bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
+    if name in QUANTITIES and not (name in measures and statistic in STATISTICS):
+        if not STATISTIC.fullmatch(statistic) or match["percent"]:
+            raise InputError(
+                f"A rule holds the total, mean, max or a percentile of {name} to a number: {name}.p95 <= 2."
+            )
+        return [Rule(name, statistic, match["sign"], bar, is_on_spending=True)]
     if statistic not in STATISTICS:
         raise InputError(f"A rule tests pass_rate or mean, not {statistic!r}.{did_you_mean(statistic, STATISTICS)}")
-    bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
     rules = [Rule(each, statistic, match["sign"], bar) for each in ([name] if name else measures)]
     for rule in rules:
         low, high = scale_of(measure_named(rule.evaluator, measures), statistic)

@@ -6,11 +6,13 @@ from typing import Any
 
 import pandas as pd
 
+from evalkit.dataset.ids import comparable
+from evalkit.dataset.strict import digest
 from evalkit.display.wording import did_you_mean, listed
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
 from evalkit.results.run import Run, load_run
-from evalkit.store.folder import MANIFEST, SCORES, RunFolder
+from evalkit.store.folder import MANIFEST, SCORES, Manifest, RunFolder
 
 
 def runs(root: AnyPath = "runs") -> pd.DataFrame:
@@ -30,10 +32,13 @@ def runs(root: AnyPath = "runs") -> pd.DataFrame:
                 "data": manifest.data_name,
                 "evaluators": ", ".join(measure.name for measure in manifest.measures),
                 "judges": ", ".join(dict.fromkeys(measure.judge for measure in manifest.measures)),
-                "note": "" if manifest.sample is None else f"a sample of {len(manifest.sample):,} rows",
+                "answered_by": manifest.made_by,
+                "note": _note(manifest),
             }
         )
-    return pd.DataFrame(lines, columns=["path", "name", "created", "data", "evaluators", "judges", "note"])
+    return pd.DataFrame(
+        lines, columns=["path", "name", "created", "data", "evaluators", "judges", "answered_by", "note"]
+    )
 
 
 def latest_run(root: AnyPath = "runs") -> str:
@@ -51,25 +56,33 @@ def history(definition: Any = None, root: AnyPath | Iterable[Run | AnyPath] = "r
     """
     name = getattr(definition, "name", definition)
     if isinstance(root, Iterable) and not isinstance(root, str):
-        chosen = [run for run in map(load_run, root) if name in (None, run.manifest.name)]
+        chosen = [_lines(run) for run in map(load_run, root) if name in (None, run.manifest.name)]
         names = []
     else:
         found = runs(root).dropna(subset="name")
         names = list(dict.fromkeys(found["name"]))
         wanted = name or next(iter(names), "")
-        chosen = [load_run(path) for path in found["path"][found["name"] == wanted]]
+        chosen = [_lines(load_run(path)) for path in found["path"][found["name"] == wanted]]
     if not chosen:
         known = f"{did_you_mean(name or '', names)} Definitions found: {listed(names)}." if names else ""
         raise InputError(f"No run{f' of {name!r}' if name else ''} was found.{known}")
-    parts = []
-    for run in sorted(chosen, key=lambda run: run.manifest.created):
-        summary = run.summary().reset_index()
-        summary.insert(0, "run", run.name)
-        summary.insert(1, "created", pd.Timestamp(run.manifest.created))
-        for key in ("judge", "version", "threshold"):
-            summary[key] = [getattr(measure, key) for measure in run.measures.values()]
-        parts.append(summary)
-    return pd.concat(parts, ignore_index=True)
+    return pd.concat(chosen).sort_values("created", kind="stable", ignore_index=True)
+
+
+def _lines(run: Run) -> pd.DataFrame:
+    summary = run.summary().reset_index()
+    summary.insert(0, "run", run.name)
+    summary.insert(1, "created", pd.Timestamp(run.manifest.created))
+    for key in ("judge", "version", "threshold"):
+        summary[key] = [getattr(measure, key) for measure in run.measures.values()]
+    asked = run.values("query")
+    questions = sorted({(question, comparable(asked[row_id])) for row_id, question in run.questions.items()})
+    return summary.assign(sample=run.manifest.sample is not None, questions=digest(questions)[:8])
+
+
+def _note(manifest: Manifest) -> str:
+    sample = "" if manifest.sample is None else f"a sample of {len(manifest.sample):,} rows"
+    return f"stopped early, at {sample}" if manifest.stopped else sample
 
 
 def _last_written(path: Path) -> float:

@@ -3,7 +3,7 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,14 +12,17 @@ import pandas as pd
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import field_value
 from evalkit.dataset.groups import slice_fields, with_objects_opened
+from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
+from evalkit.dataset.turns import DRAWS
 from evalkit.display import blocks, tables
 from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
 from evalkit.results import frames
-from evalkit.results.gate import Gate, apply_rule, parse_rules, refuse_bad_options
+from evalkit.results.gate import Gate, apply_rule, apply_to_spending, parse_rules, refuse_bad_options
 from evalkit.results.slices import weak_spots
+from evalkit.results.spending import spending_frame
 from evalkit.results.spreadsheet import export
 from evalkit.results.summary import lost_rows, measure_named, summarize
 from evalkit.store.folder import Manifest, RunFolder
@@ -37,7 +40,8 @@ class Run(blocks.Shown):
         tried = rows.keys() if manifest.sample is None else set(manifest.sample)
         self.rows = {key: row for key, row in rows.items() if key in tried}
         for key in generated.keys() & tried:
-            self.rows[key] |= generated[key]
+            self.rows[key] |= generated[key].columns
+        self.answered = {key: answer.spent for key, answer in generated.items()}  # what each generated answer took
         self.data = Dataset(list(self.rows.values()), f"Run {self.name!r}", [], range(1, len(self.rows) + 1), "row")
         self._ids = pd.Index(list(self.rows), name="row_id")
         self.results = [
@@ -77,6 +81,17 @@ class Run(blocks.Shown):
             "reused": sum(result.reused for result in self.results),
         }
 
+    @functools.cached_property
+    def spending(self) -> pd.DataFrame:
+        """For each row, the seconds, tokens and cost of generating its answer. A cached answer keeps its own."""
+        return spending_frame(self.answered, self._ids, self.manifest.variant.get("prices"))
+
+    def flaky(self) -> pd.DataFrame:
+        """The questions whose repeats both pass and fail an evaluator, the most evenly split first."""
+        column = next((column for column, mark in DRAWS if {column, mark} <= set(self.data.columns)), None)
+        questions = self.groups([column])[column] if column else self._ids.to_series()
+        return frames.flaky(self.by_evaluator, questions, self.values("query"))
+
     def to_frame(self) -> pd.DataFrame:
         """One line per row, evaluator and metric."""
         return frames.long_frame(self.results)
@@ -106,7 +121,7 @@ class Run(blocks.Shown):
         max_skipped: float = 0.1,
         cluster: str | None = None,
     ) -> Gate:
-        """Test rules such as "groundedness.pass_rate >= 0.8".
+        """Test rules such as "groundedness.pass_rate >= 0.8", "latency.p95 <= 2" or "cost.total <= 5".
 
         With `confidence`, and always on a sample of the rows, the interval has to clear the bar.
         """
@@ -117,6 +132,9 @@ class Run(blocks.Shown):
         clusters = self.clusters(cluster)
         results, on_sample = [], self.manifest.sample is not None
         for rule in parse_rules(texts, self.measures):
+            if rule.is_on_spending:
+                results.append(apply_to_spending(rule, self.spending[rule.evaluator], on_sample))
+                continue
             scores, measure = self.by_evaluator[rule.evaluator], self.measures[rule.evaluator]
             results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped, on_sample))
         return Gate(results)
@@ -154,14 +172,32 @@ class Run(blocks.Shown):
         field = self.manifest.roles.get(role)
         return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
 
-    def renamed(self, ids: Mapping[str, str]) -> Self:
-        """The same run, in which some rows have other ids. It leaves the folder as it is."""
+    def rearranged(self, sources: Mapping[str, str]) -> Self:
+        """A run with a row for each key, taken from the row that its value names. It leaves the folder as it is."""
         changed = copy.copy(self)
-        vars(changed).pop("by_evaluator", None)
-        changed.rows = {ids.get(row_id, row_id): row for row_id, row in self.rows.items()}
-        changed.results = [dataclasses.replace(r, row_id=ids.get(r.row_id, r.row_id)) for r in self.results]
-        changed._ids = pd.Index(list(changed.rows), name="row_id")
+        for computed in ("by_evaluator", "spending", "groupable"):
+            vars(changed).pop(computed, None)
+        results = {(result.row_id, result.evaluator): result for result in self.results}
+        places = {row_id: at for at, row_id in enumerate(self.rows)}
+        changed.rows = {new: self.rows[old] for new, old in sources.items()}
+        changed.data = self.data.only([places[old] for old in sources.values()])
+        changed.results = [
+            results[old, name] if new == old else dataclasses.replace(results[old, name], row_id=new)
+            for new, old in sources.items()
+            for name in self.measures
+        ]
+        changed.answered = {new: self.answered[old] for new, old in sources.items() if old in self.answered}
+        changed._ids = pd.Index(list(sources), name="row_id")
         return changed
+
+    def on_questions(self, questions: Collection[str]) -> Self:
+        """The part of the run that answers these questions, with all their repeats."""
+        return self.rearranged({row_id: row_id for row_id, asked in self.questions.items() if asked in questions})
+
+    @property
+    def questions(self) -> dict[str, str]:
+        """For each row, the id that it would have without repeats."""
+        return dict(zip(self.rows, questions_of(self.data, list(self.rows)), strict=True))
 
     @functools.cached_property
     def groupable(self) -> Dataset:
@@ -195,7 +231,9 @@ class Run(blocks.Shown):
         scope = rows if self.manifest.sample is None else f"a sample of {rows}"
         reused = sum(result.reused for result in self.results)
         from_cache = f", with {counted(reused, 'score')} reused from the cache" if reused else ""
-        return f"Run {self.name}: {scope} of {self.manifest.data_name}{from_cache}"
+        answered = f", answered by {self.manifest.made_by}" if self.manifest.made_by else ""
+        stopped = f". Stopped early: {self.manifest.stopped}" if self.manifest.stopped else ""
+        return f"Run {self.name}: {scope} of {self.manifest.data_name}{answered}{from_cache}{stopped}"
 
     @property
     def judges(self) -> dict[str, str]:

@@ -1,7 +1,7 @@
 """Totals of one run. A results frame holds one evaluator: indexed by row id, with outcome, score and reason."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
@@ -12,6 +12,7 @@ from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
 
 COUNTS = {"passed": "pass", "failed": "fail", "errored": "error", "skipped": "skipped", "missing": "missing"}
+EVERY_EVALUATOR = Measure("every evaluator", "", "", 0, 1, True, 1, "", "", "")
 
 
 def measure_named(name: str, measures: Mapping[str, Measure]) -> Measure:
@@ -64,6 +65,14 @@ def summarize(
         lines.append([name, *(int(outcomes.get(outcome, 0)) for outcome in COUNTS.values()), *rate, *mean])
     columns = ["evaluator", *COUNTS, "pass_rate", "low", "high", "mean", "mean_low", "mean_high"]
     return pd.DataFrame(lines, columns=columns).set_index("evaluator")
+
+
+def all_pass(results: Sequence[pd.DataFrame]) -> pd.DataFrame:
+    """Several evaluators' results as one. A row passes if it passed each that applied, and fails if it failed any."""
+    outcomes = pd.concat([frame["outcome"] for frame in results], axis="columns").fillna("missing")
+    order = ["fail", "error", "missing", "pass"]
+    outcome = np.select([(outcomes == each).any(axis="columns") for each in order], order, "skipped")
+    return pd.DataFrame({"outcome": outcome}, index=outcomes.index)
 
 
 def lost_rows(results: pd.DataFrame) -> str:

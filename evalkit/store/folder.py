@@ -6,7 +6,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ import filelock
 
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
-from evalkit.store.records import Measure, Result, Usage
+from evalkit.store.records import Answer, Measure, Result, Usage
 
 FORMAT_VERSION = 2
 # Format 1 did not mark the safety checks, which were these of Foundry's. All else that format 2 adds has a default.
@@ -26,6 +26,7 @@ MANIFEST, ROWS, SCORES = "run.json", "rows.jsonl", "scores.jsonl"
 USAGE, GENERATED, STATE, LABELS = "usage.jsonl", "generated.jsonl", "backend.json", "labels.jsonl"
 CONTENTS = (SCORES, USAGE, GENERATED, STATE, ROWS)
 OUTPUTS = ("report.html", "results.json", "junit.xml", "summary.md")
+EXPERIMENT = "experiment.json"  # in the folder that holds a run folder for each variant
 ANALYSIS = "03_analyze.ipynb"
 RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 
@@ -46,6 +47,14 @@ class Manifest:
     versions: dict[str, str] = dataclasses.field(default_factory=dict)
     sample: list[str] | None = None  # the ids tried so far; None for the whole data
     graded_as_written: bool = False  # format 1 graded reasoning, lists and wrappers as text
+    variant: dict[str, Any] = dataclasses.field(default_factory=dict)  # what answered: model, prompt and prices
+    stopped: str = ""  # why an experiment scored no more of its rows
+
+    @property
+    def made_by(self) -> str:
+        """The model and the prompt's name, where they are known."""
+        model, prompt = self.variant.get("model") or "", self.variant.get("prompt_name")
+        return f'{model} with the prompt "{prompt}"' if prompt else model
 
 
 class RunFolder:
@@ -72,6 +81,8 @@ class RunFolder:
     def existing_manifest(self) -> Manifest:
         if manifest := self.manifest():
             return manifest
+        if (self.path / EXPERIMENT).exists():
+            raise InputError(f"{self.path} holds several runs. Name one of its folders, or open them all with ek.rank.")
         raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
 
     def stamp(self) -> list[tuple[int, int]]:
@@ -87,10 +98,16 @@ class RunFolder:
             raise InputError(f"{self.path} is a file, and a run needs a folder. Choose another.")
         held = self.manifest()
         if held is None:
+            if (self.path / EXPERIMENT).exists():
+                raise InputError(f"{self.path} holds the runs of several variants. Give a single run another folder.")
             if taken := [name for name in (*CONTENTS, *OUTPUTS) if (self.path / name).exists()]:
                 raise InputError(f"{self.path} is not a run folder and has its own {taken[0]}. Choose another folder.")
         elif held.fingerprint != wanted.fingerprint and not overwrite:
-            other = "other data" if held.data_hash != wanted.data_hash else "other evaluators, thresholds or judges"
+            other = "other evaluators, thresholds or judges"
+            if held.data_hash != wanted.data_hash:
+                other = "other data"
+            elif held.variant.get("identity") != wanted.variant.get("identity"):
+                other = "another prompt, model or function"
             raise InputError(
                 f"{self.path} holds a different run ({other}). "
                 "Choose another folder, or replace it with overwrite=True (--overwrite)."
@@ -120,7 +137,7 @@ class RunFolder:
         if held and held.fingerprint == wanted.fingerprint:
             both_samples = held.sample is not None and wanted.sample is not None
             sample = sorted({*(held.sample or ()), *(wanted.sample or ())}) if both_samples else None
-            wanted = dataclasses.replace(held, sample=sample)
+            wanted = dataclasses.replace(held, sample=sample, variant=wanted.variant, stopped="")
         else:
             self.drop_outputs()
             self.drop(CONTENTS)
@@ -142,6 +159,8 @@ class RunFolder:
     def drop_outputs(self) -> None:
         """Remove whatever gives a verdict on the scores, before those change."""
         self.drop(OUTPUTS)
+        if (self.path.parent / EXPERIMENT).exists() and self.path.parent != self.path:
+            RunFolder(self.path.parent).drop_outputs()
         with contextlib.suppress(OSError, ValueError, KeyError):  # a notebook that papermill did not run is the user's
             if json.loads((self.path / ANALYSIS).read_bytes())["metadata"]["papermill"]:
                 self.drop([ANALYSIS])
@@ -152,6 +171,12 @@ class RunFolder:
             self.drop_outputs()
             kept = (entry for entry in self.read(SCORES) if (entry["row_id"], entry["evaluator"]) not in keys)
             self.write(SCORES, map(_line, kept))
+
+    def forget_answers(self, ids: Collection[str]) -> None:
+        """Remove these rows' generated answers, after their scores, which must never outlast them."""
+        if ids:
+            self.forget({key for key in self.results() if key[0] in ids})
+            self.write(GENERATED, (_line(entry) for entry in self.read(GENERATED) if entry["id"] not in ids))
 
     def rows(self, expected: int) -> dict[str, dict[str, Any]]:
         """Every row by id. Losing one would shrink the denominators, so damage here is an error."""
@@ -178,12 +203,12 @@ class RunFolder:
     def spend(self, usage: Usage) -> None:
         self.append(USAGE, [vars(usage)])
 
-    def generated(self) -> dict[str, dict[str, Any]]:
-        """Columns that the backend generated, such as response, by row id."""
-        return {entry["id"]: entry["columns"] for entry in self.read(GENERATED)}
+    def generated(self) -> dict[str, Answer]:
+        """The answers that were generated for this run, by row id."""
+        return {entry["id"]: Answer(entry["columns"], entry.get("spent") or {}) for entry in self.read(GENERATED)}
 
-    def record_generated(self, columns_by_id: dict[str, dict[str, Any]]) -> None:
-        self.append(GENERATED, ({"id": row_id, "columns": columns} for row_id, columns in columns_by_id.items()))
+    def record_generated(self, answers: Mapping[str, Answer]) -> None:
+        self.append(GENERATED, ({"id": row_id, **answer._asdict()} for row_id, answer in answers.items()))
 
     def state(self) -> dict[str, Any]:
         """The backend's own durable state. Its "service" entry is shown as `Run.service`."""
@@ -222,6 +247,11 @@ class RunFolder:
                 f"Cannot write in {self.path}: {error.strerror or error}. "
                 "What was saved is kept: make room or fix the permissions, then repeat the same call to resume."
             ) from error
+
+
+def is_evalkits(path: Path) -> bool:
+    """Whether it is a run's or an experiment's folder. In any other, files of our names are the user's."""
+    return (path / MANIFEST).is_file() or (path / EXPERIMENT).is_file()
 
 
 def _line(entry: dict[str, Any]) -> str:

@@ -1,7 +1,8 @@
 """The records that a run folder stores."""
 
-from dataclasses import dataclass, field
-from typing import Any, Literal
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal, NamedTuple
 
 Outcome = Literal["pass", "fail", "error", "skipped", "missing"]
 SCORED = ("pass", "fail")
@@ -27,6 +28,13 @@ class Result:
     model: str = ""  # what stood behind the judge's name, where the judge said
     # An evaluator's further metrics, each with metric, outcome, score, threshold and reason. No total counts them.
     other_metrics: list[dict[str, Any]] = field(default_factory=list)
+
+
+class Answer(NamedTuple):
+    """What a model or a function gave for one row."""
+
+    columns: dict[str, Any]  # the response, and whatever came with it
+    spent: dict[str, Any]  # those that are known of latency, prompt_tokens, completion_tokens, cost and model
 
 
 @dataclass(frozen=True)
@@ -71,3 +79,20 @@ class Usage:
     completion_tokens: int = 0
     cost: float | None = None  # in the currency of the prices given
     key: str | None = None  # entries with one key count once, so reporting a cloud run again is harmless
+
+    def at(self, prices: Sequence[float] | None) -> "Usage":
+        """With its cost, if there are prices: those of a million prompt tokens and a million reply tokens."""
+        if not prices:
+            return self
+        return replace(self, cost=(self.prompt_tokens * prices[0] + self.completion_tokens * prices[1]) / 1e6)
+
+
+def added_up(usages: Iterable[Usage]) -> list[Usage]:
+    """One for each model. It has a cost only if every part has."""
+    totals: dict[str, Usage] = {}
+    for usage in usages:
+        held = totals.get(usage.model, Usage(usage.model, cost=0))
+        tokens = held.prompt_tokens + usage.prompt_tokens, held.completion_tokens + usage.completion_tokens
+        cost = None if held.cost is None or usage.cost is None else held.cost + usage.cost
+        totals[usage.model] = Usage(usage.model, held.calls + usage.calls, *tokens, cost)
+    return list(totals.values())

@@ -101,7 +101,12 @@ def run_problem(definition, rows, live):
 def item(fake, definition, source, position, row):
     row, sample = dict(row), {"error": None, "input": [], "output": [], "usage": None}
     if source["type"] == "azure_ai_target_completions":
-        messages = [_filled(message["content"]["text"], row) for message in source["input_messages"]["template"]]
+        asking = source["input_messages"]
+        if asking["type"] == "item_reference":
+            messages = _value(asking["item_reference"], row)
+        else:
+            messages = [_filled(message["content"]["text"], row) for message in asking["template"]]
+        sample |= {"latency_ms": 800 + position, "usage": {"prompt_tokens": 50, "completion_tokens": 20}}
         fake.answered.append(messages)
         given = fake.answer(source["target"], messages)
         if isinstance(given, Exception):

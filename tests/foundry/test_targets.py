@@ -5,6 +5,7 @@ import pytest
 import evalkit as ek
 from tests.foundry.samples import outcomes, paid, questions, results
 from tests.foundry.test_workflow import CONVERSATION, MAPPING
+from tests.local.fake_judge import FakeJudge
 
 NO_APOLOGY = {"type": "string_check", "input": "{{sample.output_text}}", "reference": "Sorry", "operation": "ne"}
 
@@ -119,11 +120,57 @@ def test_what_the_file_says_of_an_older_answer_is_never_scored_as_the_targets(fa
         evaluate(data, [whole], "other", backend)
 
 
-def test_a_conversation_is_not_cut_to_its_last_question(foundry, evaluate):
-    turns = [{"role": role, "content": "Hello."} for role in ("user", "assistant", "user")]
+def test_a_target_gets_the_whole_history_and_many_rows_at_once(fake, foundry, evaluate):
+    turns = [{"role": role, "content": role.title()} for role in ("system", "user", "assistant", "user")]
 
+    evaluate([{"query": turns}, {"query": "Alone?"}], backend=foundry(target="small"))
+
+    assert [[message["role"] for message in sent] for sent in fake.answered] == [[t["role"] for t in turns], ["user"]]
+    assert next(iter(fake.runs.values()))["data_source"]["item_generation_params"]["max_concurrency"] > 1
+    own = {"type": "template", "template": [{"role": "user", "content": {"text": "{{item.query}}"}}]}
+    backend = foundry(target={"type": "azure_ai_model", "model": "small", "input_messages": own})
     with pytest.raises(ek.InputError, match="earlier turns"):
-        evaluate([{"query": turns}], backend=foundry(target="small"))
+        evaluate([{"query": turns}], out="other", backend=backend)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "sent"),
+    [
+        (None, ["Why {{context}}?"]),
+        ("Be brief.", ["Be brief.", "Why {{context}}?"]),
+        ("Use: {{context}}", ["Use: one\n\ntwo", "Why {{context}}?"]),
+        ("{{item.docs}} Q: {{ query }}", ["one\n\ntwo Q: Why {{context}}?"]),
+        ("Q: {{question}}", ["Q: Why {{context}}?"]),
+    ],
+)
+def test_a_prompt_means_the_same_on_both_backends(fake, foundry, prompt, sent):
+    data, options = [{"question": "Why {{context}}?", "docs": ["one", "two"]}], {"mapping": {"context": "docs"}}
+    with FakeJudge() as server:
+        here = ek.Variant(ek.ChatJudge("small", server.url), prompt)
+        for variant in (here, ek.Variant("small", prompt)):
+            ek.evaluate(data, ["groundedness"], backend=foundry(), variant=variant, **options)
+    assert [message["content"] for message in server.requests[0].body["messages"]] == sent == fake.answered[0]
+
+
+def test_variants_in_the_cloud_start_together_and_record_latency_and_cost(fake, foundry):
+    variants = {name: ek.Variant("small", name, prices=(1, 10)) for name in ("Old.", "New.")}
+    variants["app"] = ek.Variant(lambda query: "wrong", version=1)
+    planned = ek.Experiment(questions(100), variants, ["relevance"], "trial", foundry())
+    assert {usage.model: usage.calls for usage in planned.estimate} == {"small": 200, "lambda": 100, "judge": 300}
+
+    ranking = planned.run()
+
+    routes = [route for route, _ in fake.requests if route in ("create_run", "list_items")]
+    assert routes[:3] == ["create_run"] * 3
+    assert ranking.summary().loc["New.", ["cost", "latency_p50"]].tolist() == [0.025, 0.849]
+    assert (ranking.best, ranking.summary().loc["app", "decision"]) == ("New.", "hold")
+    ek.experiment(questions(100), variants | {"more": ek.Variant("large")}, ["relevance"], "trial", foundry())
+    assert (len(fake.answered), len(fake.judged)) == (300, 400)
+
+
+def test_tools_are_never_dropped_on_the_way_to_a_model_target(foundry, evaluate):
+    with pytest.raises(ek.InputError, match="takes no tools"):
+        evaluate([{"query": "Q?", "tools": [{"name": "stock"}]}], backend=foundry(target="small"))
 
 
 def test_an_agent_supplies_its_own_tool_definitions(fake, foundry, evaluate):

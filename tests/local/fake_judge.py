@@ -32,8 +32,8 @@ class Request:
         return self.body["messages"][-1]["content"]
 
 
-def completion(content, finish_reason="stop"):
-    choice = {"index": 0, "message": {"role": "assistant", "content": content}, "finish_reason": finish_reason}
+def completion(content, finish_reason="stop", **more):
+    choice = {"index": 0, "message": {"role": "assistant", "content": content, **more}, "finish_reason": finish_reason}
     usage = {"prompt_tokens": 100, "completion_tokens": 10, "total_tokens": 110}
     reply = {"id": "c", "object": "chat.completion", "created": 0, "model": "judge", "choices": [choice]}
     return web.json_response(reply | {"usage": usage})

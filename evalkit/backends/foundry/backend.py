@@ -1,12 +1,14 @@
 """`Foundry`: the backend, and the project chores that go with it."""
 
 import contextlib
+import copy
 import functools
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -28,9 +30,11 @@ from evalkit.evaluators.catalogue import Spec
 from evalkit.files import AnyPath
 from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, threshold_problems
 from evalkit.planning.plan import Assignment, Job, Review, Task
+from evalkit.planning.prompts import prompt_text
 from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
 from evalkit.store.cache import Cache
+from evalkit.store.experiment import run_folders
 from evalkit.store.folder import RunFolder
 
 
@@ -38,7 +42,7 @@ class Foundry:
     """Score in a Foundry project, named by `endpoint` or by `client`, an AIProjectClient.
 
     `deployment` is the judge, and wins over the one in a criterion. `target` generates the answers: a model
-    deployment (with `prompt` as its system prompt), "agent:NAME[:VERSION]", or the service's own target dict.
+    deployment, "agent:NAME[:VERSION]", or the service's own target dict. `prompt` is as for `generate`.
     `timeout` is how many seconds one call waits; the cloud run outlives it. `cache=False` sends every row, even one
     that an earlier run has scored.
     """
@@ -53,7 +57,7 @@ class Foundry:
         *,
         credential: Any = None,
         target: str | Mapping[str, Any] | None = None,
-        prompt: str | None = None,
+        prompt: str | Path | None = None,
         timeout: float = 6 * 3600,
         cache: bool = True,
     ) -> None:
@@ -63,7 +67,7 @@ class Foundry:
             raise InputError(f"timeout must be a number of seconds; found {timeout!r}.")
         self.deployment, self.timeout, self.cache = deployment, timeout, cache
         self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "MODEL_NAME")
-        self._target = _target_of(target, prompt) if target else None
+        self._target = _target_of(target, prompt_text(prompt)) if target else None
         self._project = Project(endpoint, client, credential)
 
     @functools.cached_property
@@ -74,6 +78,13 @@ class Foundry:
             with absent_is_fine(), explained("read the agent"):
                 return target | {"version": self._project.sdk.agents.get(target["name"]).versions.latest.version}
         return target
+
+    def answering(self, model: str | Mapping[str, Any], prompt: str) -> "Foundry":
+        """The same project and judge, with that target."""
+        other = copy.copy(self)
+        other._target = _target_of(model, prompt)
+        vars(other).pop("target", None)
+        return other
 
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion in the project. Raises InputError if Foundry cannot."""
@@ -111,10 +122,11 @@ class Foundry:
             session.Session(self._project, job, self.timeout, reuse, models).score(self.target, self._deployment_of)
 
     def cancel(self, run: Run | AnyPath) -> list[str]:
-        """Cancel the cloud runs that a run or its folder is waiting for, and return their ids."""
-        folder = RunFolder(run.path if isinstance(run, Run) else run)
-        folder.existing_manifest()
-        return session.cancel(self._project, folder)
+        """Cancel the cloud runs that a run, its folder or an experiment's is waiting for, and return their ids."""
+        folders = list(map(RunFolder, run_folders(run.path if isinstance(run, Run) else run)))
+        for folder in folders:
+            folder.existing_manifest()
+        return [run_id for folder in folders for run_id in session.cancel(self._project, folder)]
 
     def import_run(self, eval_id: str, run_id: str, out: AnyPath | None = None) -> Run:
         """Fetch a run that was made elsewhere, such as in the portal, waiting for it if need be."""
@@ -228,7 +240,7 @@ def _problems(criterion: Criterion, deployment: str | None, generates: bool) -> 
             yield f"needs the parameter {key!r}."
 
 
-def _target_of(target: str | Mapping[str, Any], prompt: str | None) -> Json:
+def _target_of(target: str | Mapping[str, Any], prompt: str) -> Json:
     if isinstance(target, str) and target.startswith("agent:"):
         name, _, version = target.removeprefix("agent:").partition(":")
         target = {"type": "azure_ai_agent", "name": name} | ({"version": version} if version else {})
@@ -236,9 +248,8 @@ def _target_of(target: str | Mapping[str, Any], prompt: str | None) -> Json:
         target = {"type": "azure_ai_model", "model": target}
     if not isinstance(target, Mapping) or not target.get("type") or not (target.get("name") or target.get("model")):
         raise InputError(f'A target is a deployment, "agent:NAME[:VERSION]" or a target dict; found {target!r:.80}.')
-    template = [
-        {"type": "message", "role": role, "content": {"type": "input_text", "text": text}}
-        for role, text in {"system": prompt, "user": "{{item.query}}"}.items()
-        if text
-    ]
-    return strict_json({"input_messages": {"type": "template", "template": template}, **target})
+    if "input_messages" not in target:
+        return strict_json({**target, "prompt": prompt})
+    if prompt:
+        raise InputError("The target has its own input_messages, so it takes no prompt. Give one or the other.")
+    return strict_json(target)

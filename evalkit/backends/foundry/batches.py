@@ -16,21 +16,23 @@ from evalkit.backends.foundry.project import Json
 from evalkit.backends.foundry.wire import wire_criterion
 from evalkit.dataset.conversation import as_azure, azure_block, input_parts, read, tool_calls, with_calls_matched
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text
-from evalkit.dataset.slots import repointed
+from evalkit.dataset.slots import repointed, slot
 from evalkit.dataset.values import structured, text
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Task
 from evalkit.planning.schema import type_rule
+from evalkit.store.records import Answer
 
 MOST_ROWS = 100_000
+TARGET_CALLS = 16  # at once; the service's default is one
 Row = Sequence[Task]  # one row's tasks, in the definition's order
 
 
 class Batch:
     """One cloud run. With a `target` it generates the answers; otherwise any that are needed are in `answers`."""
 
-    def __init__(self, rows: Sequence[Row], target: Json | None, answers: Mapping[str, Json]) -> None:
+    def __init__(self, rows: Sequence[Row], target: Json | None, answers: Mapping[str, Answer]) -> None:
         self.rows, self.target = rows, target
         self.ids = [row[0].row_id for row in rows]
         self.steps = [task.step for task in rows[0]]
@@ -47,9 +49,12 @@ class Batch:
                     sources[name] = reference
                 else:
                     key = answer_column(reference)
-                    values = [_wire_value(spec, name, answers[row_id].get(key, [])) for row_id in self.ids]
+                    values = [_wire_value(spec, name, answers[row_id].columns.get(key, [])) for row_id in self.ids]
                     sources[name] = self._column(key if "." in name else name, reference, values)
             self.sources.append(sources)
+        self._asking = (
+            self._input_messages([row[0].asked or {} for row in rows]) if target and "prompt" in target else {}
+        )
 
     def lines(self) -> list[bytes]:
         rows = zip(*self.columns.values(), strict=True)
@@ -71,9 +76,29 @@ class Batch:
         source = {"type": "jsonl", "source": {"type": "file_id", "id": dataset_id}}
         if not self.target:
             return source
-        target = repointed(self.target, self.sources[0])
-        messages = target.pop("input_messages")
-        return source | {"type": "azure_ai_target_completions", "input_messages": messages, "target": target}
+        target = {key: value for key, value in self.target.items() if key not in ("prompt", "input_messages")}
+        return source | {
+            "type": "azure_ai_target_completions",
+            "input_messages": self._asking or repointed(self.target["input_messages"], self.sources[0]),
+            "target": target,
+            "item_generation_params": {"type": "target_completion", "max_concurrency": TARGET_CALLS},
+        }
+
+    def _input_messages(self, asked: Sequence[Json]) -> Json:
+        """A template, as in Microsoft's samples, if the rows are plain questions. Otherwise a column of messages."""
+        chats = [request.get("messages", []) for request in asked]
+        shapes = {tuple(message["role"] for message in messages) for messages in chats}
+        if shapes not in ({("user",)}, {("system", "user")}):
+            histories = [as_azure(read(messages)) for messages in chats]
+            return {"type": "item_reference", "item_reference": self._column("history", "", histories)}
+        template = []
+        for at, role in enumerate(shapes.pop()):
+            texts = [messages[at]["content"] for messages in chats]
+            is_fixed = role == "system" and len(set(texts)) == 1 and "{{" not in texts[0]
+            field = next((step.fields["query"] for step in self.steps if "query" in step.fields), "")
+            content = texts[0] if is_fixed else slot(self._column("query" if role == "user" else role, field, texts))
+            template.append({"type": "message", "role": role, "content": {"type": "input_text", "text": content}})
+        return {"type": "template", "template": template}
 
     def _column(self, name: str, field: str, values: list[Any]) -> str:
         """Share or add a column, named after its input where that is safe."""
@@ -93,7 +118,7 @@ class Batch:
         return f"item.{column}"
 
 
-def plan(tasks: Iterable[Task], target: Json | None, answers: Mapping[str, Json]) -> list[Batch]:
+def plan(tasks: Iterable[Task], target: Json | None, answers: Mapping[str, Answer]) -> list[Batch]:
     """The runs that score these tasks, largest first. `answers` are those that the target has given already."""
     rows: dict[str, list[Task]] = defaultdict(list)
     for task in tasks:

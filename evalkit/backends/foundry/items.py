@@ -10,7 +10,7 @@ from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank
 from evalkit.planning.binding import ANSWER
 from evalkit.planning.plan import Step
-from evalkit.store.records import SCORED, Outcome, Result
+from evalkit.store.records import SCORED, Answer, Outcome, Result
 
 ROW_ID = "row_id"
 TWO_SCORES = "Foundry returned this row twice, with different scores."
@@ -26,7 +26,7 @@ class Harvest:
     def __init__(self, steps: Sequence[Step], generates: bool) -> None:
         self.steps, self.generates = steps, generates
         self.results: dict[tuple[str, str], Result] = {}
-        self.answers: dict[str, Json] = {}
+        self.answers: dict[str, Answer] = {}
         self._disputed: set[tuple[str, str]] = set()  # given two different scores, which no third can settle
 
     def add(self, row_id: str, item: Json) -> None:
@@ -41,7 +41,7 @@ class Harvest:
             if self.generates:
                 given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
                 answer = {answer_column(key): value for key, value in given.items()}
-                self.answers[row_id] = strict_json({"response": ""} | answer)
+                self.answers[row_id] = Answer(strict_json({"response": ""} | answer), _spent(item.get("sample") or {}))
             found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in self.steps)
             results = [result for result in found if result]
         for result in results:
@@ -51,7 +51,7 @@ class Harvest:
         """The check's rules for empty answers and missing evidence, applied once the answer has been generated."""
         if row_id not in self.answers or not step.generated:
             return None
-        answer = self.answers[row_id]
+        answer = self.answers[row_id].columns
         read = [answer.get(answer_column(reference)) for reference in step.generated.values()]
         if is_blank(answer["response"]) and not any(map(tool_calls, read)):
             return step.no_answer(row_id)
@@ -69,6 +69,13 @@ class Harvest:
             step = next(step for step in self.steps if step.measure.name == result.evaluator)
             self.results[key] = step.result(result.row_id, "error", reason=TWO_SCORES)
             self._disputed.add(key)
+
+
+def _spent(sample: Json) -> Json:
+    """The target's latency and tokens, where the service gives them."""
+    milliseconds, usage = _number(sample.get("latency_ms")), sample.get("usage") or {}
+    tokens = {kind: usage.get(kind) or 0 for kind in ("prompt_tokens", "completion_tokens")}
+    return ({"latency": milliseconds / 1000} if milliseconds else {}) | (tokens if any(tokens.values()) else {})
 
 
 def _result(step: Step, row_id: str, item: Json) -> Result | None:

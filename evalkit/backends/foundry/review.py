@@ -6,11 +6,12 @@ from collections.abc import Callable, Iterator, Sequence
 import regex
 
 from evalkit.backends.foundry.batches import Batch
+from evalkit.chat.model import ANSWER_TOKENS, rough_tokens
 from evalkit.dataset.conversation import read
 from evalkit.dataset.fields import role_of
 from evalkit.dataset.inputs import references
-from evalkit.dataset.values import UNSPACED, text
-from evalkit.display.wording import counted, listed
+from evalkit.dataset.values import text
+from evalkit.display.wording import UNSPACED, counted, listed
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Review
 from evalkit.store.records import Usage
@@ -47,8 +48,11 @@ def review(batches: Sequence[Batch], deployment_of: Callable[[Criterion], str | 
         found.estimate.append(Usage(name, n, n * PROMPT_TOKENS + size[name] // 4, n * REPLY_TOKENS))
     if len(batches) > 1:
         found.notes.append(f"This takes {len(batches)} cloud runs, as rows differ in their inputs or are too many.")
-    if generated := sum(len(batch.ids) for batch in batches if batch.target):
-        found.notes.append(f"Foundry generates {counted(generated, 'answer')}, which the estimate leaves out.")
+    for batch in batches:
+        if batch.target:
+            prompts = sum(rough_tokens(text(row[0].asked or row[0].inputs)) for row in batch.rows)
+            name = batch.target.get("model") or batch.target["name"]
+            found.answering.append(Usage(name, len(batch.ids), prompts, ANSWER_TOKENS * len(batch.ids)))
     return found
 
 
@@ -56,9 +60,19 @@ def _refused_rows(batch: Batch) -> Iterator[str]:
     places = [row[0].where for row in batch.rows]
     if large := [place for place, line in zip(places, batch.lines(), strict=True) if len(line) > MOST_ROW_BYTES]:
         yield f"Foundry takes at most 2 MB a row, which is too little for {listed(large)}. Shorten or remove them."
+    if "model" in (batch.target or {}) and (
+        tooled := [row[0].where for row in batch.rows if "tools" in (row[0].asked or {})]
+    ):
+        yield (
+            f"A model target in Foundry takes no tools, which {listed(tooled, 3)} would need. Ask it from here: "
+            "ek.Variant(ek.ChatJudge(DEPLOYMENT, ENDPOINT)) (command line: --target-url ENDPOINT)."
+        )
     questions = [(row[0].where, read(row[0].inputs.get("item.query"))) for row in batch.rows if batch.target]
     if long := [place for place, parts in questions if any(part.role == "assistant" for part in parts)]:
-        yield f"A target takes one question, and would lose the earlier turns at {listed(long)}. Give them as text."
+        yield (
+            f"The target's input_messages take one question, and would lose the earlier turns at {listed(long)}. "
+            "Leave them out, and the whole history is sent."
+        )
     for task in (task for row in batch.rows for task in row if not task.step.criterion.spec.asks_a_model):
         if any(len(references(value)) > 1 for name, value in task.inputs.items() if role_of(name) == "ground_truth"):
             yield f"Foundry's {task.step.measure.name} takes one reference; {task.where} has several. Run it locally."

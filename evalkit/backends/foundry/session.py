@@ -67,7 +67,7 @@ class Session:
         except Stopped:
             pass
         finally:
-            if self.ledger.unsettled:
+            if self.ledger.unsettled and not self.job.comes_back:
                 _say(self._goes_on())
         if self.failures:
             raise ServiceError("\n".join(self.failures))

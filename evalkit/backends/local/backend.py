@@ -1,24 +1,24 @@
 """The local backend."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import cast
+from typing import Any, cast
 
 from evalkit.backends.local.workers import Call, Save, pooled_calls, quick_calls, run_here, run_on, save
 from evalkit.chat.client import Client
 from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
-from evalkit.chat.pacing import Limit, Pacer
+from evalkit.chat.pacing import Pacer
 from evalkit.dataset.strict import characters
 from evalkit.display.wording import MOST_LISTED, counted, listed
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
-from evalkit.evaluators.registry import evaluator_for
+from evalkit.evaluators.registry import USE_FOUNDRY, evaluator_for
 from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Job, Review, Task
@@ -45,6 +45,12 @@ class Local:
             raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(self.judge).__name__}.')
         if not isinstance(self.executor, Executor | None):
             raise InputError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
+
+    def answering(self, model: str | Mapping[str, Any], prompt: str) -> ChatJudge:
+        """The model of that name at the judge's server, so that rows go to no server that the user has not named."""
+        if not isinstance(model, str) or model.startswith("agent:"):
+            raise InputError(f"The target {model!r:.80} is in a Foundry project. Use {USE_FOUNDRY}.")
+        return self.judge.beside(model) if self.judge else ChatJudge(model)
 
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion here. Raises InputError if nothing can."""
@@ -148,7 +154,7 @@ async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> Bas
             if isinstance(step.evaluator, Rubric):
                 step.evaluator.client = client
                 job.serving[step.measure.name] = client.models
-        pacer = Pacer(ask, lose, size, Limit(judge.max_concurrency), job.stop, job.status, proven)
+        pacer = Pacer(ask, lose, size, judge.limit(), job.stop, job.status, proven)
         held = {call.key: call.held.model for call in calls if call.held}
         return await pacer.run_reusing(list(by_key), held, client.models, reuse)
 

@@ -4,11 +4,11 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 from typing import Any
 
-from evalkit.dataset.dataset import Dataset, refusal
+from evalkit.dataset.dataset import GENERATION, Dataset, Generation, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
 from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
-from evalkit.dataset.values import follow
+from evalkit.dataset.values import follow, structured
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 
@@ -76,7 +76,8 @@ class Reading:
         if self.empty_rows:
             self.notes.append(f"Left out {counted(self.empty_rows, 'empty row')}.")
         self.notes += [f"{change} ({self.unit} {listed(places, 3)})." for change, places in self._changes.items()]
-        dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit))
+        made = _generation(self._rows)
+        dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, generation=made))
         self.check_columns(dataset.columns)
         return dataset
 
@@ -102,6 +103,15 @@ class Reading:
             return data
         places, rows = [place for place, _ in placed], [row for _, row in placed]
         return Dataset(rows, self.name, [*self.notes, f"Read as {source}."], places, self.unit)
+
+
+def _generation(rows: list[Row]) -> Generation | None:
+    """Take out of the rows what `generate` saved beside each answer."""
+    if not any(GENERATION in row for row in rows):
+        return None
+    records = [found if isinstance(found := structured(row.pop(GENERATION, None)), dict) else {} for row in rows]
+    variants = [record.pop("variant") for record in records if "variant" in record]
+    return Generation(variants[0] if len(variants) == 1 else {}, [record or None for record in records])
 
 
 def _is_wrapped(row: Row) -> bool:

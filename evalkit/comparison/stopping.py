@@ -1,0 +1,58 @@
+"""Which variants of an experiment have lost, on the rows seen so far."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, replace
+
+from evalkit.comparison.pairing import Pairing
+from evalkit.comparison.ranking import LOST_TO, Ranking, Standard
+from evalkit.results.run import Run
+from evalkit.results.summary import all_pass
+from evalkit.stats.significance import ALPHA
+from evalkit.store.folder import RunFolder
+
+
+@dataclass(frozen=True)
+class Stop:
+    why: str
+    leader: str | None = None  # the variant that it lost to
+
+
+def losers(
+    runs: Mapping[str, Run], questions: Collection[str], standard: Standard, chances: int, barred: Collection[str]
+) -> dict[str, Stop]:
+    """Those that can no longer pass a gate, or are worse than the leader. The first run, the baseline, is never one.
+
+    Only these `questions` are read, so that a resumed experiment decides as it did before. `chances` is the number of
+    looks times the number of rivals, among which the risk of a wrong stop is shared. The `barred` cannot lead.
+    """
+    _, *rivals = runs
+    stops = {name: Stop(f"it cannot pass {rule}") for name in rivals if (rule := _out_of_reach(runs[name], standard))}
+    seen = {name: run.with_thresholds(standard.pass_marks).on_questions(questions) for name, run in runs.items()}
+    seen = {name: run for name, run in seen.items() if run.rows and name not in stops}
+    rates = {
+        name: (all_pass(list(run.by_evaluator.values()))["outcome"] == "pass").mean() for name, run in seen.items()
+    }
+    leader = max((name for name in seen if name not in barred), key=rates.__getitem__)
+    for name in [name for name in rivals if name in seen and name != leader]:
+        pairs = Pairing(seen[leader], seen[name]).all_pass(seen[name].measures, standard.cluster)
+        if pairs.p_rose(-pairs.most) * chances < 2 * ALPHA:  # p_rose is doubled, and this test is one-sided
+            stops[name] = Stop(f"{LOST_TO} {leader} on {len(questions):,} questions", leader)
+    return stops
+
+
+def still_in_doubt(stops: Mapping[str, Stop], ranking: Ranking) -> set[str]:
+    """The leaders that stopped others and then may not ship themselves, though no better variant beat them."""
+    leaders = {stop.leader for stop in stops.values() if stop.leader}
+    was_beaten = {name for name, stop in stops.items() if stop.leader}
+    return leaders - was_beaten - {ranking.baseline, *ranking.may_ship}
+
+
+def _out_of_reach(run: Run, standard: Standard) -> str | None:
+    """A rule that would fail even if every row still to come did as well as it can."""
+    if not standard.gates:
+        return None
+    with_the_rest_missing = Run(RunFolder(run.path), replace(run.manifest, sample=None))
+    gate = replace(standard, confidence=None, max_skipped=1).gate(
+        with_the_rest_missing.with_thresholds(standard.pass_marks)
+    )
+    return next((rule.rule for rule in gate.rules if rule.outcome == "fail"), None) if gate is not None else None

@@ -1,0 +1,74 @@
+"""Named variants from plain words, as the command and the notebooks take them: every target with every prompt."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from evalkit.chat.model import OPENAI, ChatJudge
+from evalkit.comparison.ranking import distinct
+from evalkit.dataset import Dataset
+from evalkit.errors import InputError
+from evalkit.evaluators.function import import_function
+from evalkit.pipeline.variant import Variant
+from evalkit.planning.plan import Backend
+
+FUNCTION = re.compile(r"(?!agent:)[^\W\d][\w.]*:[^\W\d][\w.]*")
+
+
+def variants_by_name(
+    backend: Backend, targets: Sequence[str], prompts: Sequence[str | Path], url: str, prices: Sequence[float]
+) -> dict[str, Variant]:
+    """The first is the first target with the first prompt. A name stays the same when others are added."""
+    if len(prices) not in (0, 2 * len(targets)):
+        raise InputError(f"Give two prices for each target in turn: {2 * len(targets)} numbers, and not {len(prices)}.")
+    if len(set(targets)) < len(targets) or len(set(prompts)) < len(prompts):
+        raise InputError("A target or a prompt is given twice.")
+    sources = [_source(target, backend, url) for target in targets]
+    if (prompts or url) and all(map(callable, sources)):
+        raise InputError("A prompt or a target URL needs a target: the name of the model that is to answer.")
+    files = [prompt for prompt in prompts if isinstance(prompt, Path)]
+    named: dict[str, Any] = dict(zip(_names(files), files, strict=True))
+    named |= {f"prompt-{number}": typed for number, typed in enumerate(prompts[len(files) :], 1)}
+    variants = {}
+    for at, (target, source) in enumerate(zip(targets, sources, strict=True)):
+        model = (
+            re.split(r"[\\/]", target)[-1] if Path(target).is_absolute() else target
+        )  # a local server's may be a path
+        for name, prompt in ({"": None} if callable(source) or not named else named).items():
+            variants[f"{model} {name}".strip()] = Variant(source, prompt, prices=prices[2 * at : 2 * at + 2] or None)
+    return variants
+
+
+def files_by_name(files: Sequence[Dataset]) -> dict[str, Any]:
+    paths = [data.source or Path(data.name) for data in files]
+    if len(set(paths)) < len(paths):
+        raise InputError("A file is given twice. Name each once; the first is the baseline.")
+    return dict(zip(_names(paths), files, strict=True))
+
+
+def _names(files: Sequence[Path]) -> list[str]:
+    """Without their extensions, unless it takes those to tell them apart."""
+    bare = [file.resolve().with_suffix("") for file in files]
+    return distinct(bare if len(set(bare)) == len(bare) else [file.resolve() for file in files])
+
+
+def _source(target: str, backend: Backend, url: str) -> Any:
+    judge: ChatJudge | None = getattr(backend, "judge", None)
+    model = ChatJudge(target, url) if url else None if backend.name == "Foundry" else backend.answering(target, "")
+    if FUNCTION.fullmatch(target):
+        try:
+            return import_function(target, "target")
+        except InputError:
+            # Ollama's models have names such as llama3:latest.
+            is_a_module = Path(target.partition(":")[0].removesuffix(".py").replace(".", "/") + ".py").exists()
+            if is_a_module or not isinstance(model, ChatJudge) or model.url == OPENAI:
+                raise
+    if (
+        url
+        and isinstance(model, ChatJudge)
+        and model.key_setting != "OPENAI_API_KEY"
+        and not (judge and judge.url == model.url)
+    ):
+        model.key_setting = "EVALKIT_TARGET_API_KEY"  # the judge's key is for the judge's server alone
+    return model or target

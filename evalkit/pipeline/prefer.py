@@ -1,0 +1,122 @@
+"""`prefer`: which of two sets of answers a chat judge likes better. It is an ordinary run over the pairs."""
+
+import os
+from typing import Any
+
+from evalkit.backends.local.backend import Local
+from evalkit.chat.model import ChatJudge
+from evalkit.comparison.documents import question_of
+from evalkit.comparison.pairing import HOW_ROWS_PAIR
+from evalkit.comparison.preference import ORDERS, Pair, Preference
+from evalkit.dataset import Dataset, load
+from evalkit.dataset.conversation import answer_parts, as_turns, tool_calls
+from evalkit.dataset.fields import field_value
+from evalkit.dataset.ids import comparable, positions
+from evalkit.dataset.inputs import is_no_answer, words
+from evalkit.dataset.repeats import questions_of
+from evalkit.dataset.slots import slot
+from evalkit.dataset.turns import cluster_column, with_history
+from evalkit.dataset.values import text
+from evalkit.display.progress import Watch
+from evalkit.errors import InputError
+from evalkit.evaluators.rubric import RUBRICS, rubric
+from evalkit.files import AnyPath, user_path
+from evalkit.pipeline.evaluate import evaluate
+from evalkit.planning.columns import no_column
+from evalkit.results.run import Run, load_run
+
+USUAL_CRITERIA = "which answer serves the person who asked better: correct first, then complete and to the point"
+Row = dict[str, Any]
+
+
+def prefer(
+    baseline: Any,
+    candidate: Any,
+    judge: ChatJudge,
+    criteria: str | None = None,
+    out: AnyPath | None = None,
+    *,
+    overwrite: bool = False,
+    progress: Watch = True,
+) -> Preference:
+    """Have the judge choose between the two answers to each question, once in each order.
+
+    Each side is a run, its folder, or a file of answers. `criteria` says in words what makes an answer better.
+    `overwrite` and `progress` are as for `evaluate`. Equal answers, and an empty one, cost no call.
+    """
+    if not isinstance(judge, ChatJudge):
+        raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(judge).__name__}.')
+    old, new = _answers(baseline), _answers(candidate)
+    pairs, to_judge = [], []
+    for question in dict.fromkeys([*new, *old]):
+        before, after = old.get(question, []), new.get(question, [])
+        for number in range(max(len(before), len(after))):
+            one, other = (side[number % len(side)] if side else None for side in (before, after))
+            row = other or one or {}
+            pair = Pair(
+                f"{question}#{number + 1}" if len(before) > 1 or len(after) > 1 else question,
+                row["unit"],
+                _settled(one, other),
+            )
+            pairs.append(pair)
+            if one and other and pair.settled is None:
+                shared = {"context": one["context"]} if one["context"] and one["context"] == other["context"] else {}
+                to_judge.append(
+                    {"id": pair.row_id, "query": other["query"], **shared, "old": one["answer"], "new": other["answer"]}
+                )
+    if all(pair.settled == "missing" for pair in pairs):
+        raise InputError(f"The two sides share no row. {HOW_ROWS_PAIR}")
+    if not to_judge:
+        return Preference(pairs, None)
+    data = load(to_judge)
+    data.name = "preference"
+    instructions = (
+        (RUBRICS / "_preference.md").read_text(encoding="utf-8").replace("CRITERIA", criteria or USUAL_CRITERIA)
+    )
+    evaluators = [_criterion(name, instructions, *order, data) for name, order in ORDERS.items()]
+    return Preference(
+        pairs, evaluate(data, evaluators, out, backend=Local(judge), overwrite=overwrite, progress=progress)
+    )
+
+
+def _criterion(name: str, instructions: str, first: str, second: str, data: Dataset) -> dict[str, Any]:
+    inputs = {"query": "query", "answer_a": first, "answer_b": second}
+    mapping = inputs | ({"context": "context"} if "context" in data.columns else {})
+    templates = {role: slot(f"item.{column}") for role, column in mapping.items()}
+    return rubric(name, instructions, list(inputs), scale=(1, 3)) | {"data_mapping": templates}
+
+
+def _settled(old: Row | None, new: Row | None) -> str | None:
+    """The outcome for the candidate, where it takes no judge."""
+    if not (old and new) or old["failed"] or new["failed"] or comparable(old["query"]) != comparable(new["query"]):
+        return "missing"
+    if old["answer"] == new["answer"]:
+        return "tie"
+    return "loss" if not new["answer"] else "win" if not old["answer"] else None
+
+
+def _answers(source: Any) -> dict[str, list[Row]]:
+    """Each question's answers, of which there are several if it was repeated."""
+    is_run = isinstance(source, Run) or (isinstance(source, str | os.PathLike) and user_path(source).is_dir())
+    if is_run:
+        run = load_run(source)
+        data, roles, ids = run.data, run.manifest.roles, list(run.rows)
+    else:
+        data = load(source)
+        roles, ids = data.roles, data.row_ids()
+    if lacking := [role for role in ("query", "response") if role not in roles]:
+        raise InputError(no_column(data, "prefer", lacking[0]).fault + " Score it with a mapping, and give the run.")
+    questions, cluster, rows = questions_of(data, ids), cluster_column(data), []
+    for row_id, question, row in zip(ids, questions, data.rows, strict=True):
+        answer = field_value(row, roles["response"])
+        said = text(as_turns(answer_parts(answer))) if tool_calls(answer) else words(answer, verbatim=True).strip()
+        rows.append(
+            {
+                "unit": text(row[cluster]) if cluster else question_of(question),
+                "query": with_history(row, roles),
+                "context": field_value(row, roles["context"]) if "context" in roles else None,
+                "answer": "" if is_no_answer(answer) else said,
+                "failed": is_run and bool(run.manifest.variant.get("identity")) and row_id not in run.answered,
+            }
+        )
+    return {question: [rows[at] for at in places] for question, places in positions(questions).items()}

@@ -1,0 +1,136 @@
+"""The sections of a report on several variants."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import pandas as pd
+
+from evalkit.comparison.ranking import Ranking
+from evalkit.dataset.ids import positions
+from evalkit.display import blocks, tables
+from evalkit.display.blocks import Block
+from evalkit.display.wording import Names, counted
+from evalkit.report import charts, rows, sections
+from evalkit.results.run import Run
+
+MOST_SLICES, MOST_QUESTIONS, BYTES_PER_ANSWER = 20, 500, 900
+# What quality is charted against: the first of these that two variants know.
+AXES = {
+    "cost of 1,000 answers": lambda spending: 1000 * spending["cost"].mean(),
+    "median latency in seconds": lambda spending: spending["latency"].median(),
+}
+
+
+def ranked(ranking: Ranking, unnamed: Names) -> Block:
+    summary = ranking.summary()
+    parts = [blocks.table(tables.ranking_lines(summary, ranking.best))]
+    for what, figure in AXES.items():
+        spent = pd.Series({name: figure(ranking.runs[name].spending) for name in ranking.order}).dropna()
+        if len(spent) > 1:
+            parts.append(charts.quality_against(summary, spent, what))
+            break
+    return blocks.card(parts=parts, notes=[blocks.worded(remark, unnamed) for remark in ranking.remarks])
+
+
+def by_slice(ranking: Ranking, unnamed: Names) -> Block:
+    rates = ranking.slices()
+    if rates.empty:
+        return blocks.absent("No column of categories could be used to slice by.")
+    worse = {
+        (name, line["column"], line["value"])
+        for name, comparison in ranking.comparisons.items()
+        for line in comparison.slices().query("verdict == 'worse'").to_dict("records")
+    }
+    lines = []
+    for (column, value), line in zip(rates.index, rates.head(MOST_SLICES).to_dict("records"), strict=False):
+        cells = {name: tables.percent(rate) for name, rate in line.items()}
+        marked = {name: blocks.badge("worse", cells[name]) for name in cells if (name, column, value) in worse}
+        named = {_heading(ranking, str(name)): cell for name, cell in (cells | marked).items()}
+        lines.append({"slice": sections.slice_name(column, value, unnamed), **named})
+    notes = ["The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them."]
+    if len(rates) > MOST_SLICES:
+        notes.append(f"These are the {MOST_SLICES} of {len(rates):,} slices in which the variants differ most.")
+    return blocks.card(parts=[blocks.table(lines)], notes=notes)
+
+
+def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
+    """A line for each question, those on which the variants are most evenly split first."""
+    first = ranking.runs[ranking.baseline]
+    names = [ranking.baseline, *(name for name in ranking.order if name != ranking.baseline)]
+    ids = {name: _rows_by_question(ranking.runs[name]) for name in names}
+    outcomes = {name: ranking.outcomes(name).to_dict() for name in names}
+    answers = {name: ranking.runs[name].values("response") for name in names}
+    asked = first.values("query")
+
+    def split(question: str) -> tuple[int, int]:
+        found = [outcomes[name][row_id] for name in names for row_id in ids[name].get(question, ())]
+        return min(found.count("pass"), found.count("fail")), found.count("fail")
+
+    def cell(name: str, question: str, cut: rows.Cut) -> Block:
+        if not (repeats := ids[name].get(question)):
+            return Block('<span class="ek-soft">not asked</span>', "not asked", {"outcome": "missing", "sort": ""})
+        found = [outcomes[name][row_id] for row_id in repeats]
+        shown = next((row_id for row_id in repeats if outcomes[name][row_id] != "pass"), repeats[0])
+        outcome, passed = outcomes[name][shown], found.count("pass")
+        verdict = blocks.badge(outcome, f"{passed} of {len(found)} pass" if len(found) > 1 else "")
+        answer = f'<span class="ek-field ek-text">{rows.shown_answer(answers[name][shown], cut)}</span>'
+        return Block(verdict.html + answer, verdict.text, {"outcome": outcome, "sort": f"{passed / len(found):.3g}"})
+
+    def draw(questions: Sequence[str], cut: rows.Cut) -> Block:
+        lines = []
+        for question in questions:
+            row_id = ids[ranking.baseline][question][0]
+            line: dict[str, Any] = {"row": blocks.replaceable(question, unnamed.row(row_id))}
+            line["question"] = Block(rows.shown_question(asked[row_id], cut), "")
+            lines.append(line | {_heading(ranking, name): cell(name, question, cut) for name in names})
+        return blocks.table(lines, private=["question"], kind="ek-rows ek-browse ek-sides")
+
+    questions = sorted(ids[ranking.baseline], key=split, reverse=True)
+    table, notes = rows.fitted(
+        questions[:MOST_QUESTIONS], draw, BYTES_PER_ANSWER * MOST_QUESTIONS * min(len(names) + 1, 5)
+    )
+    shown = f" {MOST_QUESTIONS} of {len(questions):,} are shown." if len(questions) > MOST_QUESTIONS else ""
+    return blocks.card(
+        parts=[table], notes=[f"The questions on which the variants disagree come first.{shown}", *notes]
+    )
+
+
+def flaky(run: Run, unnamed: Names, count: int) -> Block:
+    found, ids = run.flaky(), _rows_by_question(run)
+    if found.empty:
+        said = "No question both passed and failed."
+        return (
+            blocks.card(notes=[said])
+            if "repeat" in run.manifest.roles
+            else blocks.absent("Each question was asked once.")
+        )
+    lines = []
+    for line in found.head(count).to_dict("records"):
+        question = line["question_id"]
+        neutral = unnamed.row(ids[question][0]) if question in ids else "a question"
+        named = {"row": blocks.replaceable(question, neutral), "question": line["query"][:300]}
+        lines.append(named | {key: line[key] for key in ("evaluator", "passed", "failed")})
+    questions = counted(found["question_id"].nunique(), "question")
+    note = f"{questions} both passed and failed. run.flaky() lists them all."
+    return blocks.card(parts=[blocks.table(lines, private=["question"])], notes=[note])
+
+
+def as_json(ranking: Ranking, names: Names) -> dict[str, Any]:
+    """What a ranking adds to results.json."""
+    lines: dict[Any, dict[Any, Any]] = ranking.summary().to_dict("index")
+    for name, line in lines.items():
+        comparison, run = ranking.comparisons.get(name), ranking.runs[name]
+        line |= {"may_ship": name in ranking.may_ship, "folder": run.name, "usage": run.usage}
+        line["reason"] = None if comparison is None else comparison.sentence.words(names)
+    return {"best": ranking.best, "tied": ranking.tied, "cheapest": ranking.cheapest, "variants": lines}
+
+
+def _rows_by_question(run: Run) -> dict[str, list[str]]:
+    ids = list(run.rows)
+    return {question: [ids[at] for at in places] for question, places in positions(run.questions.values()).items()}
+
+
+def _heading(ranking: Ranking, name: str) -> str:
+    """It ends in a space, so that a variant called "row" or "question" keeps a column of its own."""
+    mark = "(baseline) " if name == ranking.baseline else "(stopped) " if ranking.runs[name].manifest.stopped else ""
+    return f"{name} {mark}"

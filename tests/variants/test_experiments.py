@@ -1,0 +1,175 @@
+"""Several variants: running them, ranking them and stopping the losers."""
+
+import json
+import threading
+from pathlib import Path
+
+import pytest
+
+import evalkit as ek
+from tests.local.fake_judge import FakeJudge
+from tests.local.helpers import chat
+from tests.runs import paired, run_of
+from tests.variants.helpers import answers_paid, app, by_prompt, is_good, questions, variant
+
+
+def apps(*percents, seed=0, calls=None):
+    return {f"{at}: {p}%": ek.Variant(app(p, (seed, at), calls)) for at, p in enumerate(percents)}
+
+
+def test_one_estimate_covers_the_grid_and_an_added_variant_pays_for_itself_alone():
+    ek.load([row | {"response": f"{row['id']} grade=5"} for row in questions(60)]).to_jsonl("current.jsonl")
+    with FakeJudge(by_prompt) as server:
+        variants = {"current": "current.jsonl", "short": variant(server, 100), "poor": variant(server, 40)}
+        arguments = questions(40), variants, ["relevance", "fluency"], "trial", chat(server)
+        assert [usage.calls for usage in ek.Experiment(*arguments).estimate] == [240, 80] and not server.requests
+        ranking = ek.experiment(*arguments)
+        assert len(server.paid) == 320
+        variants["more"] = variant(server, 90)
+        assert sum(usage.calls for usage in ek.Experiment(*arguments).estimate) == 120
+        ek.experiment(*arguments)
+    assert len(server.paid) == 440
+    assert ranking.summary()["decision"].to_dict() == {"current": "baseline", "short": "inconclusive", "poor": "hold"}
+    assert (ranking.best, ranking.tied, ranking.cheapest) == ("current", ["current", "short"], None)
+    assert list(ek.rank("trial").runs) == list(variants) and len(ek.load_run("trial/current").rows) == 40
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"variants": {"a": ek.Variant(app(1)), "b": ek.Variant(lambda topik: "")}}, "b: .*Did you mean 'topic'"),
+        ({"variants": {"a": [{"id": 1, "response": "A"}], "b": ek.Variant(app(1))}}, "answers no question"),
+        ({"variants": {"a": app(1)}}, "inside ek.Variant"),
+        ({"variants": {"a b": ek.Variant(app(1)), "A/b": ek.Variant(app(2))}}, "too much alike"),
+        ({"gates": ["is_god.pass_rate > 0.5"]}, "Did you mean"),
+        ({"by": "topik"}, "Did you mean"),
+        ({"repeats": 0}, "repeats"),
+    ],
+)
+def test_nothing_is_spent_on_a_grid_that_could_be_refused(options, message):
+    with pytest.raises(ek.InputError, match=message):
+        ek.experiment(questions(5), **{"variants": apps(80, 90), "evaluators": [is_good], "out": "trial"} | options)
+    assert not Path("trial").exists()
+
+
+def test_an_edited_prompt_is_refused_under_its_name_and_otherwise_gets_its_own_folder():
+    with FakeJudge(by_prompt) as server:
+        for out in ("trial", None):
+            first = ek.experiment(questions(5), {"a": variant(server, 80), "b": variant(server, 90)}, [is_good], out)
+        edited = {"a": variant(server, 80), "b": variant(server, 91)}
+        paid = len(server.paid)
+        with pytest.raises(ek.InputError, match="another prompt"):
+            ek.experiment(questions(5), edited, [is_good], "trial")
+        second = ek.experiment(questions(5), edited, [is_good])
+    assert len(server.paid) == paid + 5
+    assert [first.runs[name].path == second.runs[name].path for name in "ab"] == [True, False]
+
+
+def test_an_interrupted_experiment_resumes_and_is_not_ranked_until_then():
+    calls, stop = [], threading.Event()
+    arguments = questions(100), apps(80, 90, 70, calls=calls), [is_good], "trial"
+    ek.experiment(*arguments, stop=stop, progress=lambda progress: "1:" in progress.label and stop.set())
+    with pytest.raises(ek.InputError, match="not finished"):
+        ek.rank("trial")
+    assert ek.experiment(*arguments).summary()["incomplete"].sum() == 0 and len(calls) == 300
+
+
+def test_losers_stop_and_are_marked_everywhere_and_what_ships_has_seen_every_row():
+    with FakeJudge(by_prompt) as server:
+        variants = {name: variant(server, p) for name, p in {"now": 50, "good": 95, "bad": 30}.items()}
+        arguments = questions(230), variants, ["relevance"], "trial", chat(server, cache=False)
+        for _ in range(2):
+            ranking = ek.experiment(*arguments, stop_early=True)
+            assert ranking.summary()["rows"].to_dict() == {"good": 230, "now": 230, "bad": 50}
+            assert (answers_paid(server), len(server.paid)) == (510, 1020)
+        assert ranking.summary()["stopped"].tolist() == [False, False, True]
+        assert (ranking.best, ranking.tied) == ("good", ["good"])
+        bad = ek.load_run("trial/bad")
+        report = ek.Report("trial")
+        shown = [bad, ek.Report(bad).headline, ek.runs("trial")["note"].tolist(), report.reasons, report.variants()]
+        assert all("stopped early" in str(each).lower() for each in shown)
+        assert "(stopped)" in report.side_by_side().html and report.to_dict()["variants"]["bad"]["stopped"]
+        assert "Left out" in ek.trend(ek.history(root="trial")).text
+        assert not ek.experiment(*arguments).summary()["stopped"].any() and answers_paid(server) == 690
+
+
+def test_a_stopped_variant_never_ships_even_where_it_beats_the_baseline():
+    ranking = ek.experiment(questions(900), apps(10, 100, 70), [is_good], "trial", stop_early=True)
+    assert ranking.summary().loc["2: 70%", ["stopped", "decision"]].tolist() == [True, "inconclusive"]
+    assert not ek.compare(ranking.runs["0: 10%"], ranking.runs["2: 70%"]).passed
+
+
+def test_a_variant_stops_once_it_cannot_pass_a_gate():
+    ranking = ek.experiment(questions(300), apps(80, 80), [is_good], stop_early=True, gates=["pass_rate >= 0.99"])
+    assert ranking.runs["1: 80%"].manifest.stopped == "it cannot pass is_good.pass_rate >= 0.99"
+
+
+def test_a_variant_that_lost_to_one_which_may_not_ship_is_finished():
+    data = [row | {"topic": "rare" if n < 12 else "usual"} for n, row in enumerate(questions(400))]
+    variants = {
+        "now": ek.Variant(lambda id, topic: "good" if topic == "rare" or int(id[1:]) % 2 else "bad"),
+        "harmful": ek.Variant(lambda topic: "bad" if topic == "rare" else "good"),
+        "safe": ek.Variant(lambda id, topic: "good" if topic == "rare" or int(id[1:]) % 4 else "bad"),
+    }
+    ranking = ek.experiment(data, variants, [is_good], stop_early=True)
+    assert (ranking.best, len(ranking.runs["safe"].rows)) == ("safe", 400)
+
+
+def test_the_cheapest_is_shown_to_be_as_good():
+    with FakeJudge(by_prompt) as server:
+        grid = {"now": (70, 9), "best": (100, 5), "cheap": (99, 2), "cheaper": (85, 1)}
+        variants = {name: variant(server, percent, name, (price, price)) for name, (percent, price) in grid.items()}
+        ranking = ek.experiment(questions(500), variants, ["relevance"], backend=chat(server))
+    assert (ranking.best, ranking.tied, ranking.cheapest) == ("best", ["best", "cheap"], "cheap")
+    assert ranking.may_ship == ["best", "cheap", "cheaper"]
+    assert ek.rank(ranking.runs, gates=["cost.mean < 0.0002"]).best == "cheaper"
+
+
+def test_more_variants_take_more_evidence_and_correction_never_earns_a_ship():
+    def ranked(others, **flips):
+        old, new = paired(**flips)
+        runs = {"old": run_of(old), "new": run_of(new)} | {str(n): run_of(old) for n in range(others)}
+        return ek.rank(runs).summary().loc["new", ["decision", "better"]].tolist()
+
+    assert [ranked(others, both=900, gained=7) for others in (0, 5)] == [["ship", True], ["ship", False]]
+    assert [ranked(others, both=900, lost=7)[0] for others in (0, 5)] == ["hold", "inconclusive"]
+    assert [ranked(others, both=80)[0] for others in (0, 5)] == ["ship", "inconclusive"]
+
+
+def test_errors_and_absent_rows_raise_no_variant():
+    old = [5] * 80 + [1] * 20
+    runs = {"old": run_of(old), "errors": run_of([5] * 60 + ["error"] * 40), "few": run_of([5] * 10)}
+    ranking = ek.rank(runs)
+    assert (ranking.order, ranking.best) == (["old", "errors", "few"], "old")
+
+
+def test_a_row_passes_only_if_it_passes_every_evaluator():
+    run = run_of({"a": [5, 5, 1, "skipped", "skipped", "error"], "b": [5, 1, "error", 5, "skipped", 5]})
+    assert ek.rank([run]).summary().iloc[0][["pass_rate", "incomplete"]].tolist() == [0.5, 1]
+
+
+def test_runs_of_one_name_are_told_apart_by_their_folders():
+    runs = [run_of([5] * 3, out=f"{team}/run") for team in ("ours", "theirs")]
+    assert list(ek.rank(runs).runs) == ["ours-run", "theirs-run"]
+
+
+def test_a_file_pairs_with_repeated_answers_to_questions_that_have_no_id():
+    asked = [{"question": f"Q{n}", "target": "good"} for n in range(30)]
+    variants = {"now": [row | {"response": "good"} for row in reversed(asked)], "app": ek.Variant(app(100))}
+    ranking = ek.experiment(asked, variants, ["label_match"], repeats=3)
+    assert ranking.comparisons["app"].summary().loc["label_match", ["rows", "incomplete"]].tolist() == [90, 0]
+    assert ranking.summary().loc["app", "decision"] == "inconclusive"  # 90 separate rows would ship
+
+
+def test_the_verdict_on_an_experiment_goes_when_one_of_its_runs_changes():
+    ranking = ek.experiment(questions(100), apps(60, 100), [is_good], "trial")
+    ek.Report(ranking).write()
+    results = json.loads(Path("trial/results.json").read_text())
+    assert (results["passed"], results["best"], list(results["variants"])) == (True, "1: 100%", ranking.order)
+    ek.evaluate(questions(100), [is_good], ranking.runs["1: 100%"].path, variant=ek.Variant(app(1)), overwrite=True)
+    assert not Path("trial/results.json").exists()
+
+
+def test_the_trend_marks_runs_on_other_questions():
+    runs = [run_of([5] * count) for count in (4, 3, 3)]
+    assert ek.history(root=runs)["questions"].nunique() == 2 and "hollow" in ek.trend(ek.history(root=runs)).text

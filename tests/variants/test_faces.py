@@ -1,0 +1,150 @@
+"""A grid from the command and from the forms."""
+
+import json
+from pathlib import Path
+
+import pytest
+from playwright.sync_api import expect
+
+import evalkit as ek
+from evalkit.cli.chores import init
+from tests.browser import chromium, enter, jupyterlab, open_form
+from tests.foundry.fake import FakeFoundry
+from tests.local.fake_judge import FakeJudge
+from tests.variants.helpers import answers_paid, by_prompt, is_answering, questions
+
+PROMPTS = {"old": "Be right 60% of the time.", "new": "Be right 95% of the time, <b>please</b>."}
+GRID = [
+    "questions.jsonl",
+    "--target",
+    "small",
+    "large",
+    "--prompt-file",
+    "old.txt",
+    "new.txt",
+    "--evaluators",
+    "relevance",
+]
+
+
+@pytest.fixture(autouse=True)
+def files(isolated):
+    ek.load(questions(120)).to_jsonl("questions.jsonl")
+    for name, prompt in PROMPTS.items():
+        Path(f"{name}.txt").write_text(prompt, encoding="utf-16")
+
+
+def results(folder="trial"):
+    return json.loads(Path(folder, "results.json").read_bytes())
+
+
+@pytest.mark.slow
+def test_a_grid_runs_from_the_command_against_a_chat_server(evalkit, monkeypatch):
+    monkeypatch.setenv("EVALKIT_JUDGE_API_KEY", "for-the-judge-1")
+    with FakeJudge(by_prompt) as models, FakeJudge(key="for-the-judge-1") as judge:
+        where = ["--target-url", models.url, "--judge", "judge", "--judge-url", judge.url, "--out", "trial"]
+        prices = ["--target-prices", "1,2", "--target-prices", "10,20"]
+        code, printed = evalkit("run", *GRID, *where, *prices, "--stop-early", "--no-row-text")
+        assert code == 0 and "Ship: " in printed and results()["best"].endswith(" new")
+        assert results()["variants"]["large old"]["stopped"] and answers_paid(models) < 480
+        report = Path("trial/report.html").read_text(encoding="utf-8")
+        assert "Which variant is best?" in report and "Pass rate against cost" in report
+        assert not any(text in report for text in ("Question 7?", " says ", "pass only sometimes", "<b>please"))
+        paid = len(models.paid)
+        assert evalkit("run", *GRID, *where, *prices, "--stop-early", "--gate", "cost.mean < 0")[0] == 1
+        assert len(models.paid) == paid and results()["best"] == "small old"
+    assert not any("Authorization" in request.headers for request in models.requests)
+
+
+@pytest.mark.slow
+def test_the_same_grid_runs_on_foundry(evalkit, monkeypatch, tmp_path):
+    with FakeFoundry(tls_in=tmp_path / "access") as fake:
+        for name, value in fake.environment().items():
+            monkeypatch.setenv(name, value)
+        fake.answer = lambda target, said: f"{target['model']}: {'right' if '95%' in said[0] else 'wrong'}"
+        assert evalkit("run", *GRID, "--backend", "foundry", "--judge", "judge", "--out", "trial")[0] == 0
+    assert results()["best"] == "small new" and len(fake.answered) == 480
+    assert results()["variants"]["large new"]["latency_p50"] == 0.859
+
+
+@pytest.mark.slow
+def test_several_files_are_one_command(evalkit):
+    flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--out", "trial"]
+    code, printed = evalkit("run", "sample:v1", "sample:v2", *flags)
+    assert code == 1 and "returns" in printed
+    assert (results()["best"], results()["variants"]["prompt_v2"]["decision"]) == ("prompt_v1", "hold")
+    assert evalkit("run", "sample:v1", "missing.jsonl", *flags)[0] == 2
+    assert not Path("trial/results.json").exists()
+
+
+@pytest.mark.slow
+def test_a_function_is_a_target(evalkit):
+    Path("shop.py").write_text("def answer(query):\n    return {'response': query, 'context': [query]}")
+    with FakeJudge() as server:
+        judge = ["--evaluators", "groundedness", "--judge", "judge", "--judge-url", server.url]
+        assert (
+            evalkit("run", "questions.jsonl", "--target", "shop:answer", "--repeats", "2", *judge, "--out", "run")[0]
+            == 0
+        )
+    assert results("run")["evaluators"]["groundedness"]["passed"] == 240 and len(server.paid) == 120
+
+
+@pytest.mark.parametrize(
+    ("flags", "code", "said"),
+    [
+        (["--target", "llama3:latest", "--prompt", "Be brief, please."], 0, "llama3:latest"),
+        (["--target", "a", "b", "--target-prices", "1,2"], 2, "two prices for each"),
+        (["--target", "a", "--gate", "cost.total < 1"], 2, "--target-prices"),
+        (["--prompt-file", "old.txt"], 2, "needs a target"),
+        (["--target", "a", "--prompt-file", "gone.txt"], 2, "Cannot read gone.txt"),
+    ],
+)
+def test_the_check_of_a_grid_spends_nothing(evalkit, flags, code, said):
+    with FakeJudge() as server:
+        judge = ["--evaluators", "relevance", "--judge", "judge", "--judge-url", server.url]
+        ended, printed = evalkit("check", "questions.jsonl", *flags, *judge)
+    assert (ended, said in printed, server.requests) == (code, True, [])
+
+
+@pytest.mark.slow
+def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code(tmp_path):
+    init(project := tmp_path / "project")
+    Path("questions.jsonl").rename(project / "questions.jsonl")
+    with FakeJudge(by_prompt) as server, chromium() as browser, jupyterlab(project, tmp_path) as address:
+        page = browser.new_page(viewport={"width": 1400, "height": 1400})
+        form = open_form(page, address("01_define.ipynb"))
+        enter(form.get_by_label("File", exact=True), "questions.jsonl")
+        form.get_by_label("groundedness", exact=True).uncheck()
+        expect(form).to_contain_text("120 rows of questions.jsonl, 1 evaluator")
+        form.get_by_role("button", name="Save definition").click()
+        expect(form).to_contain_text("Saved as")
+
+        form = open_form(page, address("02_run.ipynb"))
+        form.get_by_label("Score on").select_option("This machine: a chat model as judge")
+        enter(form.get_by_label("Judge", exact=True), "judge")
+        enter(form.get_by_label("Server", exact=True), server.url)
+        form.get_by_label("Answers", exact=True).select_option(index=1)
+        enter(form.get_by_label("Models"), "small")
+        form.get_by_label("Prompt 1").fill(PROMPTS["old"])
+        form.get_by_role("button", name="Add a prompt").click()
+        form.get_by_label("Prompt 2").fill(PROMPTS["new"])
+        form.get_by_label("Prompt 2").blur()
+        expect(form).to_contain_text("Ready: 2 variants")
+        assert not server.requests
+        form.get_by_role("button", name="Try 5 rows").click()
+        expect(form).to_contain_text("Tried.")
+        form.get_by_role("button", name="Start").click()
+        expect(form).to_contain_text("Done, in runs")
+
+        form = open_form(page, address("03_analyze.ipynb"))
+        expect(form).to_contain_text("Ship: small prompt-2")
+        form.get_by_role("button", name="Write the report").click()
+        expect(form).to_contain_text("report.html")
+        [report] = project.glob("runs/*/report.html")
+        page.goto(report.as_uri())
+        expect(page.locator("main")).to_contain_text("clearly better than the baseline, small prompt-1")
+        expect(page.locator(".ek-sides tbody tr")).to_have_count(120)
+    assert {request.body["messages"][0]["content"] for request in server.paid if is_answering(request)} == {
+        *PROMPTS.values()
+    }
+    assert answers_paid(server) == 240

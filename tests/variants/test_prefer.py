@@ -1,0 +1,57 @@
+import json
+import re
+
+import pytest
+from scipy.stats import binomtest
+
+import evalkit as ek
+from tests.local.fake_judge import FakeJudge, completion, failure
+from tests.variants.helpers import is_good, questions
+
+
+def answers(*texts):
+    return [row | {"response": text} for row, text in zip(questions(len(texts)), texts, strict=True)]
+
+
+def prefers_the_higher(request):
+    """It likes the higher number, and of equal ones whichever comes first."""
+    first, second = (int(number) for number in re.findall(r"<answer_[ab]-\w+>\n(\d+)", request.text))
+    return completion(json.dumps({"reason": "Higher.", "score": 3 if second > first else 1}))
+
+
+def prefer(old, new, reply=prefers_the_higher, **options):
+    with FakeJudge(reply) as server:
+        return ek.prefer(old, new, ek.ChatJudge("judge", server.url), **options), server
+
+
+def test_both_orders_must_agree_and_what_needs_no_judge_costs_nothing():
+    old = answers(*["5"] * 12, "5 one way", "5", "", "5")
+    new = answers(*["9"] * 11, "1", "5 another", "<think>Hm.</think>5", "1", " ")
+    preference, server = prefer(old, new[::-1], criteria="which is politer")
+    assert (preference.wins, preference.ties, preference.losses, preference.decision) == (12, 2, 2, "better")
+    assert preference.p_value == pytest.approx(binomtest(12, 14).pvalue)
+    assert (preference.flip_rate, len(server.paid)) == (1 / 13, 26)
+    assert "which is politer" in server.paid[0].body["messages"][0]["content"]
+    assert prefer(new, old)[0].decision == "worse"
+
+
+def test_a_judge_that_always_takes_the_first_decides_nothing():
+    preference, _ = prefer(
+        answers(*"1" * 30), answers(*"2" * 30), lambda _: completion('{"reason": "First.", "score": 1}')
+    )
+    assert (preference.ties, preference.flip_rate, preference.decision) == (30, 1, "no clear change")
+
+
+def test_pairs_with_no_outcome_count_against_either_claim():
+    def fails_some(request):
+        return failure(400) if re.search(r"Question 1\d", request.text) else prefers_the_higher(request)
+
+    preference, _ = prefer(answers(*"1" * 20), answers(*"2" * 18), fails_some)
+    assert (preference.wins, preference.lost, preference.decision) == (10, 10, "no clear change")
+
+
+def test_runs_serve_too_and_repeats_are_one_unit():
+    old = ek.evaluate(answers(*"111"), [is_good])
+    new = ek.evaluate(questions(3), [is_good], variant=ek.Variant(lambda query: "2"), repeats=5)
+    preference, _ = prefer(old.path, new)
+    assert (preference.wins, preference.decision) == (15, "no clear change")
