@@ -22,7 +22,8 @@ async def work(url, jobs, scores):
     async def ask(model, system, user):
         messages = [{"role": "system", "content": system}, {"role": "user", "content": user}]
         body = json.dumps({"model": model, "messages": messages}).encode()
-        writer.write(b"POST /v1/chat/completions HTTP/1.1\\r\\nHost: x\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(body) + body)
+        start = b"POST /v1/chat/completions HTTP/1.1\\r\\nHost: x\\r\\nContent-Length: %d\\r\\n\\r\\n" % len(body)
+        writer.write(start + body)
         head = (await reader.readuntil(b"\\r\\n\\r\\n")).lower()
         reply = json.loads(await reader.readexactly(int(head.split(b"content-length:")[1].split()[0])))
         return reply["choices"][0]["message"]["content"]

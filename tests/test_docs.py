@@ -32,7 +32,8 @@ def run_examples(page):
         ("docs/runs.md", "len(ek.load('first.xlsx')) == len(run.rows) == 500"),
         ("docs/decisions.md", "comparison.decision == 'hold' and len(history) == 2"),
         ("docs/evaluators.md", "len(ek.runs()) == 4"),
-        pytest.param("docs/local.md", "len(answers) == len(candidate.rows) == 500", marks=pytest.mark.slow),
+        pytest.param("docs/local.md", "len(run.rows) == 500", marks=pytest.mark.slow),
+        ("docs/variants.md", "len(ranking.runs) == 3 and preference.ties == 120"),
         pytest.param(
             "docs/embedded-judge.md", "ek.runs()['judges'].item() == 'embedded judge'", marks=pytest.mark.slow
         ),

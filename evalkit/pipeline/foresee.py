@@ -124,12 +124,13 @@ def _stand_ins(
 ) -> list[Any]:
     """Answers that any evaluator can read. Each repeats its question, for its language, and no two are pooled."""
     may_call_tools = is_function or any("tools" in request for request in requests)
-    answers = []
+    answers: list[Any] = []
     for request, key in zip(requests, keys, strict=True):
         question = words(request.get("messages") or next(iter(request.values())), "query")[:600]
         said = f"{question} {int(key[:8], 16)}"
         as_object = json.dumps({"answer": said}, ensure_ascii=False)
-        response = [{"role": "assistant", "content": as_object}] if may_call_tools else as_object
+        # One answer as messages shows the check that there may be calls. They are slow to read, so the rest are text.
+        response = [{"role": "assistant", "content": as_object}] if may_call_tools and not answers else as_object
         others = {column: None if role == "score" else [said] for column, role in supposed.items()}
         answers.append({"response": response, **others})
     return answers
