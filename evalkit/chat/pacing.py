@@ -23,6 +23,7 @@ QUOTA_WINDOW = 62  # seconds after which a quota has surely been renewed
 SHORT_WAIT = 2  # seconds; a server that asks for more has run out of quota
 LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
 BACKOFF = 0.25  # seconds before the first retry; it doubles
+TURNS_BETWEEN_STARTS = 3  # of the event loop
 PATIENCE = 180  # seconds of nothing but refusals
 
 
@@ -130,7 +131,11 @@ class Pacer:
         self._fresh.extend(keys)
         try:
             while (self._fresh or self._refused or self._running) and not self._ending():
-                self._start_calls()
+                if self._start_call():
+                    # Replies are read between starts. In a burst they would wait for us, and seem slower than they are.
+                    for _ in range(TURNS_BETWEEN_STARTS):
+                        await asyncio.sleep(0)
+                    continue
                 self._changed.clear()
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(0.05):
@@ -165,27 +170,27 @@ class Pacer:
     def _ending(self) -> bool:
         return self.stop.is_set() or self._fatal is not None
 
-    def _start_calls(self) -> None:
+    def _start_call(self) -> bool:
+        """Start the next call, if there is one and there is room for it."""
         now = time.monotonic()
         if len(self._losses) >= LOSSES_IN_A_ROW and self._fresh:
             if not self._running:  # failures come sooner than replies, so those in flight are heard first
                 self._fatal = ServiceError(
                     f"Stopped after {len(self._losses)} failures in a row. The last: {self._losses[-1]}"
                 )
-            return
-        while len(self._running) < int(self.limit) and now >= self._paused_until:
-            # An item that is refused again and again may never fit, so it must not keep the others waiting.
-            if (
-                self._refused
-                and self._refused[0][0] <= now
-                and not (self._fresh and self._refused[0][2] >= REFUSALS_OF_ONE)
-            ):
-                _, key, refusals = heapq.heappop(self._refused)
-            elif self._fresh:
-                key, refusals = self._fresh.popleft(), 0
-            else:
-                return
-            self._running.add(asyncio.create_task(self._guarded(key, refusals)))
+            return False
+        if len(self._running) >= int(self.limit) or now < self._paused_until:
+            return False
+        is_due = self._refused and self._refused[0][0] <= now
+        # An item that is refused again and again may never fit, so it must not keep the others waiting.
+        if is_due and not (self._fresh and self._refused[0][2] >= REFUSALS_OF_ONE):
+            _, key, refusals = heapq.heappop(self._refused)
+        elif self._fresh:
+            key, refusals = self._fresh.popleft(), 0
+        else:
+            return False
+        self._running.add(asyncio.create_task(self._guarded(key, refusals)))
+        return True
 
     async def _guarded(self, key: str, refusals: int) -> None:
         try:

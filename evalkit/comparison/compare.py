@@ -82,6 +82,8 @@ class Comparison(blocks.Shown):
         if unseen and self.passed:  # a ship must not sound like more than was looked at
             self.decided.findings.append(Finding("unseen", notes=unseen))
         self.cautions = [*unseen, *pairing.notes, *self._cautions()]
+        if tried > 1:
+            self.cautions.append(Finding("widened"))
         self.unnamed = Naming([candidate, baseline], by or (), row_text=False)
 
     @property

@@ -99,6 +99,7 @@ class Ranking(blocks.Shown):
         """The names not shown to be worse than the best. Any could have come first, so every pair is allowed for."""
         pairs = math.comb(len(self.runs), 2)
         standing = [name for name in self.order if not self.runs[name].manifest.stopped.startswith(LOST_TO)]
+        standing = [name for name in standing if not (name == self.baseline and self.is_better(self.best))]
         return [name for name in standing if name == self.best or pairs * self._p_worse(name) >= ALPHA]
 
     @functools.cached_property
@@ -125,6 +126,7 @@ class Ranking(blocks.Shown):
                 "decision": self.comparisons[name].decision if name in self.comparisons else "baseline",
                 **headline_figures(run.spending),
                 "stopped": bool(run.manifest.stopped),
+                "cost_per_answer": run.spending["cost"].mean(),
                 "better": self.is_better(name),
                 "tied": name in self.tied,
                 "gates": "" if gate is None else gate.outcome,
@@ -162,7 +164,7 @@ class Ranking(blocks.Shown):
     @property
     def findings(self) -> Iterator[Finding]:
         """What was found, ready to be worded."""
-        facts = {"best": self.best, "baseline": self.baseline, "count": len(self.may_ship)}
+        facts = {"best": self.best, "baseline": self.baseline}
         if not self.may_ship:
             yield Finding("none_may_ship", **facts)
         else:

@@ -124,7 +124,8 @@ def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
 def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
     lines = []
     for name, line in summary.to_dict("index").items():
-        marks = ["best"] * (name == best) + ["tied with the best"] * (line["tied"] and name != best)
+        has_winner = summary.loc[best, "decision"] != "baseline"
+        marks = ["best" if name == best else "tied with the best"] if line["tied"] and has_winner else []
         marks += ["stopped early"] * line["stopped"] + ["a gate is not met"] * (line["gates"] not in ("", "pass"))
         aside = f'<span class="ek-field ek-soft">{", ".join(marks)}</span>' if marks else ""
         decision = "ship, and better" if line["better"] and line["decision"] == "ship" else line["decision"]
@@ -138,7 +139,7 @@ def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
             "rows": row_count(line),
         }
         if summary["cost"].notna().any():
-            cells["cost"] = amount(line["cost"])
+            cells["cost of 1,000 answers"] = amount(1000 * line["cost_per_answer"])
         if summary["latency_p50"].notna().any():
             cells["latency: median, 95%"] = f"{amount(line['latency_p50'], ' s')}, {amount(line['latency_p95'], ' s')}"
         lines.append(cells)

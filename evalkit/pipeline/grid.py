@@ -36,7 +36,9 @@ def variants_by_name(
             re.split(r"[\\/]", target)[-1] if Path(target).is_absolute() else target
         )  # a local server's may be a path
         for name, prompt in ({"": None} if callable(source) or not named else named).items():
-            variants[f"{model} {name}".strip()] = Variant(source, prompt, prices=prices[2 * at : 2 * at + 2] or None)
+            variants[f"{model} + {name}" if name else model] = Variant(
+                source, prompt, prices=prices[2 * at : 2 * at + 2] or None
+            )
     return variants
 
 

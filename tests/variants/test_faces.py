@@ -46,13 +46,13 @@ def test_a_grid_runs_from_the_command_against_a_chat_server(evalkit, monkeypatch
         prices = ["--target-prices", "1,2", "--target-prices", "10,20"]
         code, printed = evalkit("run", *GRID, *where, *prices, "--stop-early", "--no-row-text")
         assert code == 0 and "Ship: " in printed and results()["best"].endswith(" new")
-        assert results()["variants"]["large old"]["stopped"] and answers_paid(models) < 480
+        assert results()["variants"]["large + old"]["stopped"] and answers_paid(models) < 480
         report = Path("trial/report.html").read_text(encoding="utf-8")
         assert "Which variant is best?" in report and "Pass rate against cost" in report
         assert not any(text in report for text in ("Question 7?", " says ", "pass only sometimes", "<b>please"))
         paid = len(models.paid)
         assert evalkit("run", *GRID, *where, *prices, "--stop-early", "--gate", "cost.mean < 0")[0] == 1
-        assert len(models.paid) == paid and results()["best"] == "small old"
+        assert len(models.paid) == paid and results()["best"] == "small + old"
     assert not any("Authorization" in request.headers for request in models.requests)
 
 
@@ -63,8 +63,8 @@ def test_the_same_grid_runs_on_foundry(evalkit, monkeypatch, tmp_path):
             monkeypatch.setenv(name, value)
         fake.answer = lambda target, said: f"{target['model']}: {'right' if '95%' in said[0] else 'wrong'}"
         assert evalkit("run", *GRID, "--backend", "foundry", "--judge", "judge", "--out", "trial")[0] == 0
-    assert results()["best"] == "small new" and len(fake.answered) == 480
-    assert results()["variants"]["large new"]["latency_p50"] == 0.859
+    assert results()["best"] == "small + new" and len(fake.answered) == 480
+    assert results()["variants"]["large + new"]["latency_p50"] == 0.859
 
 
 @pytest.mark.slow
@@ -137,12 +137,12 @@ def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code(tmp
         expect(form).to_contain_text("Done, in runs")
 
         form = open_form(page, address("03_analyze.ipynb"))
-        expect(form).to_contain_text("Ship: small prompt-2")
+        expect(form).to_contain_text("Ship: small + prompt-2")
         form.get_by_role("button", name="Write the report").click()
         expect(form).to_contain_text("report.html")
         [report] = project.glob("runs/*/report.html")
         page.goto(report.as_uri())
-        expect(page.locator("main")).to_contain_text("clearly better than the baseline, small prompt-1")
+        expect(page.locator("main")).to_contain_text("clearly better than the baseline, small + prompt-1")
         expect(page.locator(".ek-sides tbody tr")).to_have_count(120)
     assert {request.body["messages"][0]["content"] for request in server.paid if is_answering(request)} == {
         *PROMPTS.values()
