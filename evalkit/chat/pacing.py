@@ -159,6 +159,9 @@ class Pacer:
         A model can be replaced behind its name. So the other items go first, or else one of the held ones, and fill
         `serving` with the models that reply. Only those models' results are reused.
         """
+        if len(keys) > LOSSES_IN_A_ROW:
+            # Keys are hashes, so this shuffles. A block of failing rows in a sorted file would look like an outage.
+            keys = sorted(keys)
         await self.run(key for key in keys if key not in held)
         waiting = [key for key in keys if key in held]
         if waiting and not serving:

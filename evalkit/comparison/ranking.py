@@ -173,6 +173,9 @@ class Ranking(blocks.Shown):
             yield Finding("tied", best=self.best, names=others)
         if self.cheapest and len(self.may_ship) > 1:
             yield Finding("cheapest", name=self.cheapest, margin=self.margin)
+        chosen, now = (self.runs[name].spending["cost"].mean() for name in (self.cheapest or self.best, self.baseline))
+        if self.may_ship and now < chosen and self.baseline in self.tied:
+            yield Finding("baseline_is_cheaper", name=self.cheapest or self.best, baseline=self.baseline)
         if stopped := [name for name in self.order if self.runs[name].manifest.stopped]:
             yield Finding("stopped_early", names=stopped)
 

@@ -165,7 +165,8 @@ class RunOptions(DataOptions):
         self, check: "Check | ek.Experiment", progress: Any = True, stop: threading.Event | None = None
     ) -> "ek.Run | ek.Ranking":
         """Do what the check foresaw, as `ek.evaluate` or `ek.experiment` would."""
-        from evalkit.pipeline.evaluate import Manner, carry_out
+        from evalkit.pipeline.evaluate import carry_out
+        from evalkit.pipeline.manner import Manner
 
         if isinstance(check, Check):
             return carry_out(check, self._out, Manner(self.overwrite, self.wait, progress, stop or threading.Event()))

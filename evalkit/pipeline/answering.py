@@ -1,7 +1,6 @@
 """A run whose answers are generated from this machine, into its own folder."""
 
 import functools
-import threading
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -9,10 +8,12 @@ from typing import Any
 
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset.conversation import has_tool_results
-from evalkit.dataset.fields import role_of
-from evalkit.display.progress import Watch
+from evalkit.dataset.fields import field_value, role_of
+from evalkit.dataset.strict import digest
+from evalkit.dataset.values import is_blank
 from evalkit.errors import InputError, ServiceError
 from evalkit.pipeline.asking import Asking, Given
+from evalkit.pipeline.manner import Manner
 from evalkit.pipeline.variant import Source
 from evalkit.planning.answers import answered, columns_of
 from evalkit.planning.check import Check, with_real_answers
@@ -35,30 +36,28 @@ class Answering(Check):
     made: list[str]  # the columns that an answer fills in
     awaited: list[str] = field(default_factory=list)  # those that an evaluator needs and only the function can give
 
-    def answered(self, folder: RunFolder, watch: Watch, stop: threading.Event, label: str, recheck: bool) -> Check:
+    def answered(self, folder: RunFolder, manner: Manner) -> Check:
         """Generate the answers that the folder lacks, and return the scoring that they call for."""
         ids, held = self.sample or self.ids, folder.generated()
-        failures: dict[str, str] = {}
+        failures = manner.failures.setdefault(manner.label, {})
         if self.awaited and not held:
-            failures, _ = self._ask(ids[:FIRST_ANSWERS], folder, watch, stop, label)
+            self._ask(sorted(ids, key=digest)[:FIRST_ANSWERS], folder, manner)
             self._refuse_unless_given((held := folder.generated()).values())
         lacking = [row_id for row_id in ids if row_id not in held and row_id not in failures]
         # With nothing new to ask, one call shows whether the same model still stands behind the name.
-        witness = ids[:1] if recheck and isinstance(self.source, ChatJudge) else []
-        more, serving = self._ask(lacking or witness, folder, watch, stop, label, held)
+        witness = list(held)[:1] if manner.overwrite and isinstance(self.source, ChatJudge) else []
+        serving = self._ask(lacking or witness, folder, manner, held)
         if replaced := {
             key for key, answer in held.items() if serving and answer.spent.get("model", "") not in serving
         }:
             folder.forget_answers(replaced)
-            more |= self._ask([row_id for row_id in ids if row_id in replaced], folder, watch, stop, label)[0]
+            self._ask([row_id for row_id in ids if row_id in replaced], folder, manner)
 
-        answers = {row_id: answer.columns for row_id, answer in folder.generated().items()}
-        work = self.work_on({row_id: answers[row_id] for row_id in ids if row_id in answers})
-        for row_id, reason in (failures | more).items():
-            if row_id not in answers:
-                work.decided += [
-                    step.result(row_id, "error", reason=f"There is no answer. {reason}") for step in self.steps
-                ]
+        answers = self._with_the_same_columns(folder)
+        work = self.work_on({row_id: answers[row_id].columns for row_id in ids if row_id in answers})
+        for row_id in [row_id for row_id in ids if row_id in failures and row_id not in answers]:
+            reason = f"There is no answer. {failures[row_id]}"
+            work.decided += [step.result(row_id, "error", reason=reason) for step in self.steps]
         return work
 
     def work_on(self, answers: Mapping[str, Mapping[str, Any]]) -> Check:
@@ -72,10 +71,10 @@ class Answering(Check):
         return with_real_answers(self, replace(self.data.only(indexes), rows=rows), self.made)
 
     def changes(self, row_id: str, given: Given) -> dict[str, Any]:
-        """The cells of that row which the answer changes."""
-        row = self._rows[row_id]
-        new = answered(row, self.places, columns_of(given["answer"], self.places))
-        return {column: value for column, value in new.items() if column not in row or value != row[column]}
+        """The cells of that row which the answer gives or changes."""
+        row, columns = self._rows[row_id], columns_of(given["answer"], self.places)
+        new = answered(row, self.places, columns)
+        return {column: value for column, value in new.items() if column in columns or value != row.get(column)}
 
     def cache(self) -> Cache:
         return Cache(self.is_repeatable and getattr(self.backend, "cache", True))
@@ -84,18 +83,25 @@ class Answering(Check):
     def _rows(self) -> dict[str, dict[str, Any]]:
         return dict(zip(self.ids, self.data.rows, strict=True))
 
-    def _ask(
-        self,
-        ids: Sequence[str],
-        folder: RunFolder,
-        watch: Watch,
-        stop: threading.Event,
-        label: str,
-        held: Collection[str] = (),
-    ) -> tuple[dict[str, str], set[str]]:
-        """The failures by row id, and the models that replied. The answers that are `held` stay as they are."""
-        if not ids or stop.is_set():
-            return {}, set()
+    def _with_the_same_columns(self, folder: RunFolder) -> dict[str, Answer]:
+        """The folder's answers. Where some bring a column, such as a context, the data's own is an old answer's."""
+        answers = folder.generated()
+        made = {column for answer in answers.values() for column in answer.columns} - {"messages", "conversation"}
+        mended = {}
+        for row_id, answer in answers.items():
+            if old := [
+                name for name in made - answer.columns.keys() if not is_blank(field_value(self._rows[row_id], name))
+            ]:
+                mended[row_id] = answer._replace(columns=answer.columns | dict.fromkeys(old, ""))
+        if mended:
+            folder.forget({key for key in folder.results() if key[0] in mended})
+            folder.record_generated(mended)
+        return answers | mended
+
+    def _ask(self, ids: Sequence[str], folder: RunFolder, manner: Manner, held: Collection[str] = ()) -> set[str]:
+        """Returns the models that replied. The answers that are `held` stay as they are."""
+        if not ids or manner.stop.is_set():
+            return set()
         id_of = {self.requests[row_id][0]: row_id for row_id in ids}
 
         def keep(answers: Mapping[str, Given]) -> None:
@@ -109,12 +115,13 @@ class Answering(Check):
         with closing(self.cache()) as cache:
             asking = Asking(self.source, dict(map(self.requests.__getitem__, ids)), cache, keep, spend)
             try:
-                asking.run(stop, watch, f"Generating {label}".strip())
+                asking.run(manner.stop, manner.progress, f"Generating {manner.label}".strip())
             except ServiceError as error:
                 raise ServiceError(
                     f"{self.variant['model']} could not answer. {error} What was done is kept."
                 ) from None
-        return {id_of[key]: reason for key, reason in asking.failures.items()}, asking.serving
+        manner.failures[manner.label] |= {id_of[key]: reason for key, reason in asking.failures.items()}
+        return asking.serving
 
     def _refuse_unless_given(self, answers: Collection[Answer]) -> None:
         for column in self.awaited if answers else ():

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import closing
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
@@ -14,11 +14,13 @@ from typing import Any
 
 from evalkit.dataset.strict import digest
 from evalkit.display.progress import Progress, Watch, Watcher
+from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator
 from evalkit.files import AnyPath
 from evalkit.pipeline.answering import Answering
 from evalkit.pipeline.define import Evaluators, backend_or_default
 from evalkit.pipeline.foresee import foresee
+from evalkit.pipeline.manner import Manner
 from evalkit.pipeline.staleness import Key, by_replaced_models, graded_as_written, unversioned
 from evalkit.pipeline.variant import Variant
 from evalkit.planning.check import Check
@@ -26,18 +28,6 @@ from evalkit.planning.plan import Backend, Job
 from evalkit.results.run import Run, load_run
 from evalkit.store.folder import GENERATED, Manifest, RunFolder
 from evalkit.store.records import LOST, Answer, Result
-
-
-@dataclass(frozen=True)
-class Manner:
-    """How to go about a run. The first four are as for `evaluate`."""
-
-    overwrite: bool = False
-    wait: bool = True
-    progress: Watch = True
-    stop: Event = field(default_factory=Event)
-    label: str = ""  # beside the progress bar
-    comes_back: bool = False  # see Job
 
 
 def evaluate(
@@ -89,6 +79,13 @@ def carry_out(check: Check, out: AnyPath | None, manner: Manner) -> Run:
 
 def refuse_other_run(check: Check, folder: RunFolder, overwrite: bool) -> None:
     folder.refuse_other_run(_as_before_upgrade(check, folder) or manifest_of(check), overwrite, check.data.source)
+    held = folder.manifest()
+    is_asked_again = isinstance(check, Answering) and not check.is_repeatable
+    if is_asked_again and check.sample and held and held.sample is None and not overwrite:
+        raise InputError(
+            f"{folder.path} holds a whole run of {check.variant['model']}, which has no version, so a sample would "
+            "replace its answers. Choose another folder, or pass overwrite=True (--overwrite)."
+        )
 
 
 def open_run(check: Check, folder: RunFolder, overwrite: bool) -> set[str]:
@@ -120,6 +117,8 @@ def forget_unversioned(check: Check, folder: RunFolder, tried: Collection[str], 
     is_finished = all((task.row_id, task.step.measure.name) in results for task in check.tasks if task.row_id in tried)
     if isinstance(check, Answering) and not check.is_repeatable and is_finished:
         folder.forget_answers(set(check.ids))
+        if check.sample:
+            folder.save_manifest(replace(folder.existing_manifest(), sample=check.sample))
     else:
         folder.forget(unversioned(check, results, tried, with_errors))
 
@@ -127,7 +126,7 @@ def forget_unversioned(check: Check, folder: RunFolder, tried: Collection[str], 
 def go_on(check: Check, folder: RunFolder, manner: Manner) -> None:
     """Generate and score what the open folder lacks."""
     if isinstance(check, Answering):
-        check = check.answered(folder, manner.progress, manner.stop, manner.label, manner.overwrite)
+        check = check.answered(folder, manner)
         held = folder.existing_manifest()
         if check.roles.keys() - held.roles.keys():  # such as the tool calls that a function handed back
             folder.save_manifest(replace(held, roles=check.roles | held.roles))

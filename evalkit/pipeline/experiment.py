@@ -1,6 +1,7 @@
 """`experiment`: an ordinary run for each variant, in one folder, and their ranking."""
 
 import sys
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -10,11 +11,13 @@ from threading import Event
 from typing import Any
 
 from evalkit.chat.model import ChatJudge
+from evalkit.comparison.documents import question_of
 from evalkit.comparison.pairing import HOW_ROWS_PAIR
 from evalkit.comparison.ranking import Ranking, Standard, looks
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.repeats import questions_of
+from evalkit.dataset.ids import comparable
+from evalkit.dataset.repeats import has_repeats, questions_of
 from evalkit.dataset.strict import digest
 from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
@@ -26,7 +29,6 @@ from evalkit.files import AnyPath, user_path
 from evalkit.pipeline.answering import Answering
 from evalkit.pipeline.define import Evaluators, backend_or_default, columns_read, reusable
 from evalkit.pipeline.evaluate import (
-    Manner,
     default_folder,
     forget_unversioned,
     go_on,
@@ -36,6 +38,7 @@ from evalkit.pipeline.evaluate import (
     slug,
 )
 from evalkit.pipeline.foresee import foresee
+from evalkit.pipeline.manner import Manner
 from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.pipeline.variant import Variant
 from evalkit.planning.check import Check, estimated
@@ -123,7 +126,7 @@ class Experiment(blocks.Shown):
         return ranking
 
     def _begin(self, overwrite: bool) -> None:
-        is_resumed = (earlier := members_of(self.path)) is not None and not earlier.finished
+        is_resumed = members_of(self.path) == self._members(finished=False)
         RunFolder(self.path).drop_outputs()
         for name, check in self.checks.items():
             first = check.sampled(self._looks[0]) if self._looks else check
@@ -141,16 +144,17 @@ class Experiment(blocks.Shown):
             manner = replace(manner, overwrite=False)  # the models behind the names are confirmed once
             if manner.stop.is_set():
                 break
-            seen = {name: load_run(self.folders[name].path) for name in left}
+            runs = {name: load_run(self.folders[name].path) for name in left}
             first = next(iter(left.values()))
             questions = set(sorted(set(questions_of(first.data, first.ids)), key=digest)[:size])
-            self._stops |= losers(seen, questions, self.standard, len(self._looks) * (len(self.checks) - 1), barred)
+            self._stops |= losers(runs, questions, self.standard, len(self._looks) * (len(self.checks) - 1), barred)
         if not manner.stop.is_set():
             self._advance({name: check for name, check in self.checks.items() if name not in self._stops}, manner)
         for name, stop in self._stops.items():
             manifest = self.folders[name].existing_manifest()
-            if manifest.sample is not None:  # one that an earlier call finished has seen every row
-                self.folders[name].save_manifest(replace(manifest, stopped=stop.why))
+            seen = {row_id for row_id, _ in self.folders[name].results()}
+            if len(seen) < manifest.row_count:  # one that an earlier call finished has seen every row
+                self.folders[name].save_manifest(replace(manifest, sample=sorted(seen), stopped=stop.why))
         return Ranking({name: load_run(folder.path) for name, folder in self.folders.items()}, self.standard, self.path)
 
     def _advance(self, checks: Mapping[str, Check], manner: Manner) -> None:
@@ -272,17 +276,26 @@ def _answers_to(
     """The rows of a file that answer the questions. It may answer others too."""
     if questions is None:
         return answers
-
-    def with_ids(data: Dataset) -> Dataset:
-        columns = columns_read(data, evaluators, mapping)
-        data = arranged(data, columns)
-        return replace(data, ids=data.row_ids(columns))
-
-    asked, given = with_ids(questions), with_ids(answers)
-    wanted = set(questions_of(asked, asked.row_ids()))
-    kept = [at for at, question in enumerate(questions_of(given, given.row_ids())) if question in wanted]
+    _, wanted, wanted_contexts = _identities(questions, evaluators, mapping)
+    given, found, contexts = _identities(answers, evaluators, mapping)
+    asked = Counter(wanted)
+    kept = [at for at, question in enumerate(found) if question in asked]
     if not kept:
         raise InputError(f"{answers.name} answers no question of {questions.name}. {HOW_ROWS_PAIR}")
+
+    def is_one_to_one() -> bool:
+        return has_repeats(given) or all(
+            asked[one] == count for one, count in Counter(found[at] for at in kept).items()
+        )
+
+    if not is_one_to_one():  # rows that repeat a question can only be told apart by what it is about
+        pairs = set(zip(wanted, wanted_contexts, strict=True))
+        kept = [at for at in kept if (found[at], contexts[at]) in pairs]
+    if not (kept and is_one_to_one()):
+        raise InputError(
+            f"{answers.name} and {questions.name} repeat some questions a different number of times, so their rows "
+            "cannot be paired. Give both an id column."
+        )
     if len(kept) == len(given):
         return answers
     part = given.only(kept)
@@ -290,3 +303,13 @@ def _answers_to(
         f"Left out {counted(len(given) - len(kept), 'row')} of {answers.name} that {questions.name} lacks."
     )
     return part
+
+
+def _identities(
+    data: Dataset, evaluators: Evaluators, mapping: Mapping[str, str] | None
+) -> tuple[Dataset, list[str], list[str]]:
+    """The data as it will be scored, and each row's question and context."""
+    columns = columns_read(data, evaluators, mapping)
+    data = arranged(data, columns)
+    contexts = data.values(data.roles_with(columns).get("context", ""))
+    return data, list(map(question_of, questions_of(data, data.row_ids(columns)))), list(map(comparable, contexts))

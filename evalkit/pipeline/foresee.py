@@ -22,7 +22,7 @@ from evalkit.pipeline.asking import keys_for, requests_for
 from evalkit.pipeline.define import Evaluators, checked, columns_read, reusable
 from evalkit.pipeline.generate import stamp_of
 from evalkit.pipeline.variant import Source, Variant
-from evalkit.planning.answers import columns_of, with_answers
+from evalkit.planning.answers import as_asked, columns_of, with_answers
 from evalkit.planning.check import Check
 from evalkit.planning.columns import REFERENCES, UnmappedInput
 from evalkit.planning.plan import Backend
@@ -82,6 +82,7 @@ def _answering(
     requests = requests_for(source, data, roles, described["prompt"])
     keys = keys_for(requests, stamp_of(source, version))
     is_function = not isinstance(source, ChatJudge)
+    data = as_asked(data, roles, requests, add=True) if described["prompt"] else data
 
     def on_stand_ins(supposed: Mapping[str, str]) -> Check:
         answers = _stand_ins(requests, keys, supposed, is_function)
@@ -113,7 +114,7 @@ def _answering(
         source=source,
         is_repeatable=not is_function or version is not None,
         requests=dict(zip(check.ids, zip(keys, requests, strict=True), strict=True)),
-        places=roles,
+        places={role: column for column, role in supposed.items()} | dict(roles),
         made=list(columns_of(blank, roles)),
         awaited=list(dict.fromkeys([*needed, *scores])),
     )

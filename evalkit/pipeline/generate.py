@@ -20,7 +20,7 @@ from evalkit.evaluators.fingerprint import fingerprint
 from evalkit.files import AnyPath, user_path
 from evalkit.pipeline.asking import Asking, Given, keys_for, requests_for
 from evalkit.pipeline.variant import Source, Variant
-from evalkit.planning.answers import with_answers
+from evalkit.planning.answers import as_asked, with_answers
 from evalkit.store.cache import Cache
 from evalkit.store.records import Usage, added_up
 
@@ -80,6 +80,7 @@ def generate(
             f"{lacking} {again} to ask for only these, "
             "or pass allow_failures=True to leave their answers empty, which fails them."
         )
+    data = as_asked(data, roles, requests, add=False) if described["prompt"] else data
     answered = with_answers(data, roles, [given[key]["answer"] if key in given else None for key in keys])
     answered.generation = Generation(described, [given[key]["spent"] if key in given else None for key in keys])
     if failed:

@@ -101,9 +101,12 @@ def _answers(source: Any) -> dict[str, list[Row]]:
     if is_run:
         run = load_run(source)
         data, roles, ids = run.data, run.manifest.roles, list(run.rows)
+        failed = set(ids) - run.answered.keys() if run.manifest.variant else set()
     else:
         data = load(source)
         roles, ids = data.roles, data.row_ids()
+        spending = zip(ids, data.generation.spent, strict=True) if data.generation else ()
+        failed = {row_id for row_id, spent in spending if spent is None}
     if lacking := [role for role in ("query", "response") if role not in roles]:
         raise InputError(no_column(data, "prefer", lacking[0]).fault + " Score it with a mapping, and give the run.")
     questions, cluster, rows = questions_of(data, ids), cluster_column(data), []
@@ -116,7 +119,8 @@ def _answers(source: Any) -> dict[str, list[Row]]:
                 "query": with_history(row, roles),
                 "context": field_value(row, roles["context"]) if "context" in roles else None,
                 "answer": "" if is_no_answer(answer) else said,
-                "failed": is_run and bool(run.manifest.variant.get("identity")) and row_id not in run.answered,
+                "failed": row_id in failed
+                and is_no_answer(answer),  # to generate, which says nothing of which is better
             }
         )
     return {question: [rows[at] for at in places] for question, places in positions(questions).items()}

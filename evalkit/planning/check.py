@@ -15,11 +15,12 @@ from evalkit.display import blocks
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError, gathered
 from evalkit.evaluators.function import FunctionEvaluator
+from evalkit.planning.answers import as_asked
 from evalkit.planning.binding import Binding, Target, bind
 from evalkit.planning.columns import RECORDED_ROLES, REFERENCES, TEXT_ROLES
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.plan import Backend, Review, Step, Task
-from evalkit.planning.prompts import chats, name_of
+from evalkit.planning.prompts import Request, chats, name_of
 from evalkit.planning.readability import misreadings
 from evalkit.planning.schema import schema_problems
 from evalkit.store.records import Result, Usage, added_up
@@ -125,6 +126,13 @@ def check_body(
     data = arranged(data, mapping_in(body))
     target = backend.target if backend else _supposed_target(body, data)
     roles, bindings = _roles(body, data, problems), []
+    requests: list[Request] = []
+    if target and "prompt" in target:
+        with gathered(problems):
+            requests = chats(data, roles, target["prompt"])
+            if target["prompt"]:
+                data = as_asked(replace(data, ids=data.row_ids(roles)), roles, requests, add=True)
+                roles = _roles(body, data, [])
     for entry in body["testing_criteria"]:
         with gathered(problems):
             binding = bind(
@@ -149,10 +157,9 @@ def check_body(
     notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
     notes += unscored_turns(data, roles)
     tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
-    if target and "prompt" in target:
-        with gathered(problems):
-            asked = dict(zip(ids, chats(data, roles, target["prompt"]), strict=True))
-            tasks = [replace(task, asked=asked[task.row_id]) for task in tasks]
+    if requests:
+        asked = dict(zip(ids, requests, strict=True))
+        tasks = [replace(task, asked=asked[task.row_id]) for task in tasks]
     steps, notes = [binding.step for binding in bindings], list(dict.fromkeys(notes))
     variant = _described(target) if target else data.generation.variant if data.generation else {}
     check = Check(body, backend, data, ids, None, roles, steps, tasks, decided, notes, Review(), variant)

@@ -47,8 +47,9 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
 
     A prompt that has a slot for the question takes the place of the user's last turn. Any other is the system message.
     """
-    for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", "" if SLOT.search(prompt) else prompt):
-        if name in roles or data.find_field(name):
+    for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", prompt):
+        # Beside real slots, single braces may be meant as they stand, unless they name the question or its context.
+        if name in ("query", "context") if SLOT.search(prompt) else name in roles or data.find_field(name):
             raise InputError(f"The prompt holds {{{name}}}. A slot takes two braces: {slot(name)}.")
     names = list(dict.fromkeys(name.removeprefix("item.") for name in SLOT.findall(prompt)))
     fields = _fields(data, roles, names)

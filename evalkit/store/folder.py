@@ -104,10 +104,12 @@ class RunFolder:
                 raise InputError(f"{self.path} is not a run folder and has its own {taken[0]}. Choose another folder.")
         elif held.fingerprint != wanted.fingerprint and not overwrite:
             other = "other evaluators, thresholds or judges"
-            if held.data_hash != wanted.data_hash:
+            if any(held.variant.get(key) != wanted.variant.get(key) for key in ("model", "prompt")):
+                other = "another prompt or model"
+            elif held.data_hash != wanted.data_hash:
                 other = "other data"
             elif held.variant.get("identity") != wanted.variant.get("identity"):
-                other = "another prompt, model or function"
+                other = "a model with other settings, or a function that has changed"
             raise InputError(
                 f"{self.path} holds a different run ({other}). "
                 "Choose another folder, or replace it with overwrite=True (--overwrite)."

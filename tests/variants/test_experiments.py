@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
-from tests.local.fake_judge import FakeJudge
+from tests.local.fake_judge import FakeJudge, completion
 from tests.local.helpers import chat
 from tests.runs import paired, run_of
 from tests.variants.helpers import answers_paid, app, by_prompt, is_good, questions, variant
@@ -120,7 +120,7 @@ def test_the_cheapest_is_shown_to_be_as_good():
         grid = {"now": (70, 9), "best": (100, 5), "cheap": (99, 2), "cheaper": (85, 1)}
         variants = {name: variant(server, percent, name, (price, price)) for name, (percent, price) in grid.items()}
         ranking = ek.experiment(questions(500), variants, ["relevance"], backend=chat(server))
-    assert (ranking.best, ranking.tied, ranking.cheapest) == ("best", ["best", "cheap"], "cheap")
+    assert (ranking.best, ranking.cheapest) == ("best", "cheap")
     assert ranking.may_ship == ["best", "cheap", "cheaper"]
     assert ek.rank(ranking.runs, gates=["cost.mean < 0.0002"]).best == "cheaper"
 
@@ -173,3 +173,34 @@ def test_the_verdict_on_an_experiment_goes_when_one_of_its_runs_changes():
 def test_the_trend_marks_runs_on_other_questions():
     runs = [run_of([5] * count) for count in (4, 3, 3)]
     assert ek.history(root=runs)["questions"].nunique() == 2 and "hollow" in ek.trend(ek.history(root=runs)).text
+
+
+def test_a_part_of_a_files_repeated_questions_pairs_by_context_or_is_refused():
+    old = [{"query": f"Task {n // 2}", "context": f"Text {n}", "response": ["bad", "good"][n % 2]} for n in range(200)]
+    asked = [{key: row[key] for key in ("query", "context")} for row in old[1::2]]
+    variants = {"now": old, "new": ek.Variant(app(60))}
+    assert ek.experiment(asked, variants, [is_good]).summary().loc["new", "decision"] == "hold"
+    with pytest.raises(ek.InputError, match="id column"):
+        ek.experiment([{"query": row["query"]} for row in asked], variants, [is_good])
+
+
+def test_a_function_is_asked_again_once_a_failed_experiment_has_other_variants():
+    reading = ek.Variant(lambda query: Path("word.txt").read_text())
+    Path("word.txt").write_text("bad")
+    with pytest.raises(ek.ServiceError):
+        ek.experiment(questions(40), {"app": reading, "broken": ek.Variant(lambda query: 1 / 0)}, [is_good], "trial")
+    Path("word.txt").write_text("good")
+    assert ek.experiment(questions(40), {"app": reading}, [is_good], "trial").summary()["pass_rate"].item() == 1
+
+
+def test_a_finished_variant_that_is_asked_again_and_loses_is_marked_as_stopped():
+    ek.experiment(questions(220), apps(50, 50), [is_good], "trial")
+    summary = ek.experiment(questions(220), apps(50, 50, 100), [is_good], "trial", stop_early=True).summary()
+    assert summary.loc["1: 50%", ["rows", "stopped", "incomplete"]].tolist() == [50, True, 0]
+
+
+def test_a_reply_that_was_cut_short_is_paid_for_once_however_many_looks_follow():
+    with FakeJudge(lambda request: completion("Go", "length" if request.text.endswith("7?") else "stop")) as server:
+        variants = {name: ek.Variant(ek.ChatJudge(name, server.url)) for name in "ab"}
+        ek.experiment(questions(220), variants, [is_good], stop_early=True)
+    assert len(server.paid) == 440

@@ -204,3 +204,42 @@ def test_a_model_named_alone_is_asked_at_the_judges_server(monkeypatch):
 def test_a_files_name_is_not_taken_for_a_prompt():
     with pytest.raises(ek.InputError, match="Path"):
         ek.Variant("small", "prompts/short.txt").described()
+
+
+@pytest.mark.parametrize("name", ["context", "retrieved_contexts"])
+def test_an_answer_that_brings_no_context_is_not_held_against_an_old_one(name):
+    def rag(query):
+        return {"response": "A", name: ["new"], "query": "Rewritten."} if "0" in query else "A"
+
+    logged = [row | {"context": "old"} for row in questions(2)]
+    run = ek.evaluate(logged, [lambda response, context: context == ["new"]], variant=ek.Variant(rag))
+    assert [result.outcome for result in run.results] == ["pass", "skipped"]
+    assert run.values("query")["q0"] == "Question 0?"
+
+
+def test_a_sample_never_silently_replaces_a_whole_run_of_a_function():
+    arguments, how = (questions(9), [is_good], "run"), {"variant": ek.Variant(lambda query: "good")}
+    ek.evaluate(*arguments, **how)
+    with pytest.raises(ek.InputError, match="a sample would replace"):
+        ek.evaluate(*arguments, **how, sample=2)
+    assert outcomes(ek.evaluate(*arguments, **how, sample=2, overwrite=True)) == {"pass": 2}
+
+
+def test_a_block_of_failing_rows_does_not_stop_the_others():
+    run = ek.evaluate(questions(200), [is_good], variant=ek.Variant(lambda id: ["good"][int(id[1:]) < 40]))
+    assert outcomes(run) == {"pass": 160, "error": 40}
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        {"query": "Q?"},
+        {"query": "Q?", "system_prompt": "Old rule."},
+        {"messages": [{"role": "system", "content": "Old rule."}, {"role": "user", "content": "Q?"}]},
+        {"query": [{"role": "developer", "content": "Old rule."}, {"role": "user", "content": "Q?"}]},
+    ],
+)
+def test_the_judge_sees_the_system_prompt_that_the_model_was_given(row):
+    with FakeJudge() as server:
+        ek.evaluate([row], ["task_adherence"], backend=chat(server), variant=ek.Variant("small", "New rule."))
+    assert "New rule." in server.paid[-1].text and "Old rule." not in server.paid[-1].text
