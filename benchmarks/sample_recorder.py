@@ -95,6 +95,7 @@ def recorded_runs(samples: Path) -> Iterator[Json]:
             patches.enter_context(mock.patch("time.sleep", side_effect=[None] * 50))  # which ends an endless poll
             patches.enter_context(mock.patch.dict(os.environ, required))
             patches.enter_context(mock.patch.object(sys, "path", [str(path.parent), str(samples.parent), *sys.path]))
+            patches.enter_context(mock.patch.object(sys, "argv", [str(path)]))
             patches.enter_context(contextlib.redirect_stdout(io.StringIO()))
             with contextlib.suppress(Exception, SystemExit):  # most stumble on the stand-in's results, after starting
                 code = compile(path.read_bytes(), path, "exec", optimize=1)  # without its assertions about replies

@@ -1,13 +1,17 @@
 """Keep secrets and local folders out of text that is stored or shared."""
 
+import contextlib
 import html
+import json
 import re
+from collections.abc import Iterable
 
 from evalkit.settings import all_settings
 
 HIDDEN = "[secret]"
 PASSWORD_NAME = re.compile(r"SECRET|PASSWORD|CONNECTION_STRING", re.IGNORECASE)
 KEY_NAME = re.compile(r"KEY(?!WORD|BOARD)|TOKEN(?!I[SZ])|SUBSCRIPTION", re.IGNORECASE)
+SECRET_HEADER = re.compile(r"key|token|secret|password|auth|cookie|signature", re.IGNORECASE)
 PHRASE = re.compile(r"[^\W\d_]{1,15}(?:[ ,]+[^\W\d_]{1,15})*")  # ordinary words
 OPENAI_KEY = r"\b(?:sk|org)-[\w-]{16,}"  # or an organisation's id
 CREDENTIALS = [
@@ -43,7 +47,20 @@ def is_secret(name: str, value: str) -> bool:
 
 
 def secrets() -> list[str]:
-    return [value for name, value in all_settings() if is_secret(name, value)]
+    headers = [pair for name, value in all_settings() if name.endswith("_HEADERS") for pair in header_pairs(value)]
+    return [value for name, value in all_settings() if is_secret(name, value)] + secret_values(headers)
+
+
+def header_pairs(written: str) -> list[tuple[str, str]]:
+    """Headers from JSON, or from `Name: value` or `Name=value` pairs between commas, semicolons or line breaks."""
+    with contextlib.suppress(ValueError, AttributeError):
+        return [(name, str(value)) for name, value in json.loads(written).items()]
+    parts = re.split(r"(?:^|[,;\n])\s*([\w-]+)\s*[:=]\s*", written.strip())
+    return list(zip(parts[1::2], map(str.strip, parts[2::2]), strict=True))
+
+
+def secret_values(headers: Iterable[tuple[str, str]]) -> list[str]:
+    return [value.split()[-1] for name, value in headers if SECRET_HEADER.search(name) and len(value.strip()) >= 8]
 
 
 def without_secrets(text: str, *more: str | None) -> str:

@@ -1,14 +1,20 @@
-"""Settings from the environment, else from the nearest `.env` file. The environment itself is never changed."""
+"""Settings from the environment, else from the nearest `.env` file. The environment is left as it was found."""
 
+import contextlib
 import functools
 import io
 import os
+import re
+import threading
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import dotenv
 
 from evalkit.files import read_text
+
+FOR_SDKS = re.compile(r"AZURE_\w+|(?i:(https?|all|no)_proxy)|REQUESTS_CA_BUNDLE|SSL_CERT_(FILE|DIR)")
+_lending, _borrowers, _lent = threading.Lock(), list[None](), dict[str, str]()
 
 
 def setting(*names: str) -> str | None:
@@ -18,6 +24,25 @@ def setting(*names: str) -> str | None:
 
 def all_settings() -> list[tuple[str, str]]:
     return [(name, value) for source in _sources() for name, value in source.items() if value]
+
+
+@contextlib.contextmanager
+def exported() -> Iterator[None]:
+    """Lend the environment what `.env` says of Azure's sign-in and of proxies, which SDKs read only there."""
+    with _lending:
+        if not _borrowers:
+            _lent.update(
+                {name: value for name, value in all_settings() if FOR_SDKS.fullmatch(name) and name not in os.environ}
+            )
+            os.environ.update(_lent)
+        _borrowers.append(None)
+    try:
+        yield
+    finally:
+        with _lending:
+            _borrowers.pop()
+            while _lent and not _borrowers:
+                os.environ.pop(_lent.popitem()[0], None)
 
 
 def _sources() -> Iterator[Mapping[str, str | None]]:

@@ -13,7 +13,7 @@ settings.load_profile("seeded")
 # A shell starts background jobs with Ctrl-C ignored, and the tests of interrupting would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
-SETTINGS = ("AZURE_", "OPENAI_", "EVALKIT_JUDGE", "MODEL_NAME", "GITHUB_")
+SETTINGS = ("AZURE_", "OPENAI_", "EVALKIT_JUDGE", "EVALKIT_TARGET", "FOUNDRY_", "MODEL_NAME", "GITHUB_")
 
 
 @pytest.fixture(autouse=True)

@@ -1,11 +1,13 @@
 """Calls through the openai SDK: how a client is set up, one chat completion, and what each way of failing means."""
 
 import asyncio
+import contextlib
 import json
 import re
+import ssl
 import time
 import urllib.request
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any, Self
@@ -13,15 +15,15 @@ from urllib.parse import urlsplit
 
 import aiohttp
 
-from evalkit.chat.model import OPENAI, ChatJudge
+from evalkit.chat.model import OPENAI, PUBLIC, ChatJudge, default_credential
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
+from evalkit.chat.truncation import is_at_a_usual_limit, is_surely_cut
 from evalkit.dataset.conversation import read, spoken
 from evalkit.errors import ServiceError
-from evalkit.privacy import HIDDEN, describe, is_secret, redacted, without_folders
-from evalkit.settings import setting
+from evalkit.privacy import HIDDEN, describe, is_secret, redacted, secret_values, without_folders
+from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
-SCOPE = "https://ai.azure.com/.default"
 CONNECT_SECONDS = 15
 CUT_SHORT = "The reply was cut short at the model's token limit."
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
@@ -41,12 +43,16 @@ def chat_client(judge: ChatJudge) -> Any:
     import openai
 
     url = urlsplit(judge.url)
-    direct = url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc)
-    proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+    with exported():
+        direct = url.hostname in ("localhost", "127.0.0.1", "::1") or urllib.request.proxy_bypass(url.netloc)
+        proxy = None if direct else urllib.request.getproxies().get(url.scheme)
+        certificates = ssl.create_default_context() if setting("SSL_CERT_FILE", "SSL_CERT_DIR") else True
     if proxy and "://" not in proxy:
         proxy = f"http://{proxy}"
     no_cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))  # aiohttp keeps them, and copes with odd ones
-    transport = openai.DefaultAioHttpClient(proxy=proxy, trust_env=False, follow_redirects=False, cookies=no_cookies)
+    transport = openai.DefaultAioHttpClient(
+        proxy=proxy, verify=certificates, trust_env=False, follow_redirects=False, cookies=no_cookies
+    )
     timeout = openai.Timeout(None, connect=CONNECT_SECONDS)  # the whole call is timed by Client
     sdk = openai.AsyncOpenAI(api_key="-", base_url=judge.url, http_client=transport, timeout=timeout, max_retries=0)
     client = isolated(sdk, sdk.user_agent)  # Client sends the real key with each request, since a token is renewed
@@ -75,7 +81,9 @@ class Client:
         self.models: set[str] = set()  # those that the replies have named
         self._signing_in = asyncio.Lock()
         self._reached = self._served = False
-        self._takes_schema = True
+        self._headers = judge.headers()
+        self._refused: set[str] = set()  # what we would add to a request, but the server does not take
+        self._waiting: dict[asyncio.Timeout, float] = {}  # each call in flight, and when it began
 
     async def __aenter__(self) -> Self:
         self._sdk = chat_client(self.judge)
@@ -84,23 +92,50 @@ class Client:
     async def __aexit__(self, *_: object) -> None:
         await self._sdk.close()
 
-    async def complete(self, request: Mapping[str, Any], reply_format: dict[str, Any] | None = None) -> Reply:
-        """`request` holds the messages and any tools. Raises a Failure for it, or ServiceError if none can succeed."""
-        body = {"model": self.judge.model, **self.judge.parameters, **request}
-        with_schema = reply_format and self._takes_schema
-        status, headers, content, seconds = await self._post(
-            body | ({"response_format": reply_format} if with_schema else {})
-        )
-        if with_schema and status in (400, 422) and re.search("response_format|json_schema", content):
-            self._takes_schema = False  # the prompt describes the format too, and the reply is checked either way
-            status, headers, content, seconds = await self._post(body)
+    async def complete(self, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None) -> Reply:
+        """`request` holds the messages and any tools. `extras` join it unless the user sets them or the server objects.
+
+        Raises a Failure for this request, or ServiceError if none can succeed.
+        """
+        own = {"model": self.judge.model, **self.judge.parameters, **request}
+        added = {name: value for name, value in (extras or {}).items() if name not in {*own, *self._refused}}
+        body = {name: value for name, value in own.items() if value is not None}
+        dropped = []
+        while True:
+            status, headers, content, seconds = await self._post(body | added)
+            if status not in (400, 422) or any(cause.search(content) for cause in (FILTERED, TOO_LONG, NO_MODEL)):
+                break
+            # Servers word their objection to a schema in many ways. The prompt describes the format too.
+            suspect = "temperature" if "temperature" in content and "temperature" in added else "response_format"
+            if added.pop(suspect, None) is None:
+                break
+            dropped.append(suspect)
         if status != 200:
             raise self._failure(status, headers, content)
-        return self._read(content, seconds)
+        self._refused.update(dropped)
+        reply = self._read(content, seconds)
+        await self._refuse_if_cut(body | added, reply.tokens.get("prompt_tokens", 0))
+        return reply
+
+    async def _refuse_if_cut(self, body: dict[str, Any], tokens_read: int) -> None:
+        if self.judge.cloud or self.judge.url == OPENAI:  # these refuse a prompt that is too long
+            return
+        messages = body["messages"]
+        is_cut = is_surely_cut("\n".join(message["content"] or "" for message in messages), tokens_read)
+        if not is_cut and is_at_a_usual_limit(tokens_read):
+            # It may be chance. If a longer prompt is counted as no longer, it is not.
+            longer = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}{' 1 2 3 4' * 8}"}]
+            status, _, content, _ = await self._post(body | {"messages": longer, "max_tokens": 1})
+            is_cut = status == 200 and self._read(content, 0).tokens.get("prompt_tokens", 0) < tokens_read + 16
+        if is_cut:
+            raise Failure(
+                f"The server read only {tokens_read:,} tokens of a longer prompt. Give the model a larger context "
+                "(in Ollama, OLLAMA_CONTEXT_LENGTH), or shorten the row."
+            )
 
     def _read(self, content: str, seconds: float) -> Reply:
-        if self._secret and is_secret("key", self._secret):
-            content = content.replace(self._secret, HIDDEN)
+        for secret in self._secrets():
+            content = content.replace(secret, HIDDEN)
         try:
             reply = json.loads(content)
             used = reply.get("usage") or {}
@@ -128,10 +163,10 @@ class Client:
         import openai
 
         for pause in (0.5, 0):
-            headers = {"Authorization": await self._authorization() or openai.omit}
+            headers = {"Authorization": await self._authorization() or openai.omit} | self._headers
             started = time.perf_counter()
             try:
-                async with asyncio.timeout(self.judge.timeout):
+                async with self._patience():
                     # As bytes, so that only the fields that are read can make a reply malformed.
                     reply = await self._sdk.post(self.judge.url, body=body, cast_to=bytes, options={"headers": headers})
                 self._reached = True
@@ -151,20 +186,41 @@ class Client:
         why = getattr(cause, "strerror", None) or type(cause).__name__
         raise ServiceError(f"Cannot reach {self.host}: {why}. Check the URL, and that the server is running.")
 
+    @contextlib.asynccontextmanager
+    async def _patience(self) -> AsyncIterator[None]:
+        """The timeout. It starts again when a call ahead is answered, since the server may take one at a time."""
+        clock, patience = asyncio.get_running_loop().time, self.judge.timeout
+        async with asyncio.timeout(patience) as deadline:
+            self._waiting[deadline] = began = clock()
+            try:
+                yield
+            finally:
+                del self._waiting[deadline]
+        now = clock()
+        for other, started in self._waiting.items():
+            is_behind = started > began - 1  # calls that begin together arrive in any order
+            if is_behind and not other.expired() and (other.when() or 0) < now + 0.95 * patience:
+                other.reschedule(now + patience)
+
+    def _secrets(self) -> list[str]:
+        own = [self._secret] if self._secret and is_secret("key", self._secret) else []
+        return own + secret_values(self._headers.items())
+
     async def _authorization(self) -> str | None:
-        if self._credential or (self.judge.on_azure and not self._secret):
+        if "authorization" in map(str.lower, self._headers):
+            return None
+        has_key = self._secret or secret_values(self._headers.items())
+        if self._credential or (self.judge.cloud and not has_key):
             async with self._signing_in:
                 if time.time() > self._expires - 120:  # renewed before it can expire in flight
                     self._secret, self._expires = await asyncio.to_thread(self._token)
         return f"Bearer {self._secret}" if self._secret else None
 
     def _token(self) -> tuple[str, float]:
-        if not self._credential:
-            from azure.identity import DefaultAzureCredential
-
-            self._credential = DefaultAzureCredential()
+        self._credential = self._credential or default_credential(self.judge.cloud)
         try:
-            token = self._credential.get_token(SCOPE)
+            with exported():
+                token = self._credential.get_token((self.judge.cloud or PUBLIC).scope)
         except Exception as error:  # each kind of credential has its own
             raise ServiceError(
                 f"Could not sign in with Entra ID ({describe(error)}). Run `az login`, or set {self.judge.key_setting}."
@@ -197,11 +253,12 @@ class Client:
         """The server's own words, without keys, account ids and addresses, which servers like to echo."""
         try:
             error = json.loads(content)
+            error = error[0] if isinstance(error, list) else error
             error = error.get("error") or error.get("detail") or error
             words = str(error["message"] if isinstance(error, dict) else error)
         except (ValueError, LookupError, AttributeError):
             return ""
-        words = redacted(words, self._secret, self.host, *re.findall(r"https?://\S+", words))
+        words = redacted(words, self._secret, *self._secrets(), self.host, *re.findall(r"https?://\S+", words))
         words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
 

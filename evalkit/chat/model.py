@@ -5,27 +5,47 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from evalkit.chat.pacing import Limit
 from evalkit.dataset.strict import digest
 from evalkit.errors import InputError, gathered
-from evalkit.settings import setting
+from evalkit.privacy import header_pairs
+from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
 ANSWER_TOKENS = 150  # assumed in an estimate
 MEMORY = 30  # seconds for which the capacity that was found is trusted
-AZURE_HOSTS = (".openai.azure.com", ".services.ai.azure.com", ".cognitiveservices.azure.com")
+
+
+class Cloud(NamedTuple):
+    scope: str  # of an Entra ID token for its models
+    authority: str  # where one signs in
+
+
+PUBLIC = Cloud("https://ai.azure.com/.default", "login.microsoftonline.com")
+GOVERNMENT = Cloud("https://cognitiveservices.azure.us/.default", "login.microsoftonline.us")
+CHINA = Cloud("https://cognitiveservices.azure.cn/.default", "login.chinacloudapi.cn")
+# Only Microsoft's own AI hosts get a token. Anyone can have some other name under these domains.
+AZURE_HOSTS = {
+    f".{service}.azure.{domain}": cloud
+    for service in ("openai", "services.ai", "cognitiveservices")
+    for domain, cloud in {"com": PUBLIC, "us": GOVERNMENT, "cn": CHINA}.items()
+} | {
+    ".api.cognitive.microsoft.com": PUBLIC._replace(scope="https://cognitiveservices.azure.com/.default"),
+    ".api.cognitive.microsoft.us": GOVERNMENT,
+    ".api.cognitive.azure.cn": CHINA,
+}
 
 
 class ChatJudge:
     """A model at OpenAI, Azure OpenAI, Foundry or any OpenAI-compatible server.
 
     `credential` is an Entra ID credential. `prices` are those of a million prompt tokens and a million reply tokens.
-    `parameters` join each request, as in {"temperature": 0}. `max_concurrency` caps the calls in flight, and
-    `timeout` the seconds that each may take.
+    `parameters` join each request, as in {"seed": 1}, and so do `headers`, with those of EVALKIT_JUDGE_HEADERS.
+    `max_concurrency` caps the calls in flight, and `timeout` the seconds that each may take.
     """
 
     def __init__(
@@ -37,6 +57,7 @@ class ChatJudge:
         credential: Any = None,
         prices: Sequence[float] | None = None,
         parameters: Mapping[str, Any] | None = None,
+        headers: Mapping[str, str] | None = None,
         max_concurrency: int = 128,
         timeout: float = 300,
     ) -> None:
@@ -44,9 +65,10 @@ class ChatJudge:
         self.parameters, self.max_concurrency, self.timeout = dict(parameters or {}), max_concurrency, timeout
         default = setting("OPENAI_BASE_URL") or OPENAI
         self.url = _endpoint(base_url or default)
-        self.on_azure = self.url.startswith("https:") and _is_azure(self.url)
-        takes_openai_key = self.url in (OPENAI, _endpoint(default))
-        self.key_setting = "OPENAI_API_KEY" if takes_openai_key else "EVALKIT_JUDGE_API_KEY"
+        self.cloud = cloud_of(self.url) if self.url.startswith("https:") else None
+        self.settings = "EVALKIT_JUDGE"  # how the names of its settings begin
+        self._headers = dict(headers or {})
+        self._takes_openai_key = self.url in (OPENAI, _endpoint(default))
         self._api_key, self._limit = api_key, Limit(max_concurrency)
         if problems := self._problems():
             raise InputError(*problems)
@@ -62,8 +84,29 @@ class ChatJudge:
         shown = re.split(r"[\\/]", self.model)[-1]  # a local server may name its model by a path
         return f"{shown} ({digest(self.model, self.url, self.parameters)[:8]})"
 
+    @property
+    def key_setting(self) -> str:
+        return "OPENAI_API_KEY" if self._takes_openai_key else f"{self.settings}_API_KEY"
+
+    def headers(self) -> dict[str, str]:
+        """Those of the setting are for a gateway, and so never go to OpenAI itself."""
+        written = "" if self.url == OPENAI else setting(f"{self.settings}_HEADERS") or ""
+        if written and not header_pairs(written):
+            raise InputError(f"Cannot read {self.settings}_HEADERS. Write it as in `api-key: VALUE, x-team: search`.")
+        headers = dict(header_pairs(written)) | self._headers
+        for name, value in headers.items():
+            if not (
+                re.fullmatch(r"[\w-]+", str(name), re.ASCII)
+                and isinstance(value, str)
+                and value.isascii()
+                and value.isprintable()
+            ):
+                raise InputError(f"The header {name!r:.40} must be a plain name with one line of ASCII text.")
+        return headers
+
     def key(self) -> str | None:
         """The key to send, if the server takes one."""
+        self.headers()  # so that a faulty one is found as early as a faulty key
         key = None if self.credential else (self._api_key or setting(self.key_setting) or "").strip()
         if key and not (key.isascii() and key.isprintable()):
             raise InputError("The judge's key holds a line break or a character outside ASCII. Copy it again.")
@@ -75,9 +118,16 @@ class ChatJudge:
         """These calls and tokens, with their cost if prices were given."""
         return Usage(self.name, calls, prompt_tokens, completion_tokens).at(self.prices)
 
-    def beside(self, model: str) -> "ChatJudge":
+    def beside(self, model: str, parameters: Mapping[str, Any] | None = None) -> "ChatJudge":
         """Another model at this server."""
-        other = ChatJudge(model, self.url, api_key=self._api_key, credential=self.credential)
+        other = ChatJudge(
+            model,
+            self.url,
+            api_key=self._api_key,
+            credential=self.credential,
+            headers=self._headers,
+            parameters=parameters,
+        )
         other.max_concurrency, other.timeout = self.max_concurrency, self.timeout
         return other
 
@@ -134,11 +184,20 @@ def _endpoint(base_url: str) -> str:
     if not valid:  # not quoted, since it may hold a password
         raise InputError("The judge's URL must look like http://localhost:11434/v1, with no user name or password.")
     path, query = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1", parts.query
-    if _is_azure(base_url):
+    if cloud_of(base_url):
         project = re.match(r"/api/projects/[^/]+", path)
         path, query = f"{project[0] if project else ''}/openai/v1", ""
     return f"{parts.scheme}://{parts.netloc.lower()}{path}/chat/completions" + (f"?{query}" if query else "")
 
 
-def _is_azure(url: str) -> bool:
-    return (urlsplit(url.strip()).hostname or "").endswith(AZURE_HOSTS)
+def cloud_of(url: str) -> Cloud | None:
+    host = urlsplit(url.strip()).hostname or ""
+    return next((cloud for ending, cloud in AZURE_HOSTS.items() if host.endswith(ending)), None)
+
+
+def default_credential(cloud: Cloud | None) -> Any:
+    from azure.identity import DefaultAzureCredential
+
+    is_sovereign = cloud and cloud.authority != PUBLIC.authority and not setting("AZURE_AUTHORITY_HOST")
+    with exported():
+        return DefaultAzureCredential(authority=cloud.authority) if cloud and is_sovereign else DefaultAzureCredential()

@@ -8,7 +8,7 @@ from typing import Annotated, Any, get_origin
 from typer import Context, Option
 
 from evalkit.errors import InputError
-from evalkit.notebook.options import STAGES, refuse_secret_in
+from evalkit.notebook.options import STAGES, refuse_secrets
 from evalkit.notebook.parameters import OPTION_TYPES, convert
 
 FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
@@ -22,7 +22,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     for name, option in FLAGS.items():
         flag, _, placeholder = option["flag"].partition(" ")
         kind, default = OPTION_TYPES[name], DEFAULTS[name]
-        if get_origin(kind):  # a list or a dict, whose flag may be repeated
+        if get_origin(kind) or kind is dict:  # a list or a dict, whose flag may be repeated
             kind, default = list[str] | None, None
         annotation = Annotated[kind, Option(flag, metavar=placeholder or None, help=option["help"])]  # type: ignore[valid-type]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))
@@ -38,8 +38,7 @@ def typed(context: Context) -> list[dict[str, Any]]:
     for name in FLAGS:
         if getattr(context.get_parameter_source(name), "name", "") == "COMMANDLINE":
             given[name] = _converted(name, context.params[name])
-    for whose in ("judge", "target"):
-        refuse_secret_in(given.get(f"{whose}_url", ""), whose)
+    refuse_secrets(given)
     if "evaluators" in given and "start_from" in given:
         raise InputError("Give --evaluators or --definition, not both.")
     return [{name: given[name] for name in given if name in stage.__dataclass_fields__} for stage in STAGES]

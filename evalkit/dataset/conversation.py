@@ -136,16 +136,19 @@ def as_azure(parts: list[Part]) -> list[Json]:
     for role, group in _by_message(parts):
         ids = {"tool_call_id": group[0].call_id} if role == "tool" else {}
         content = spoken(group, role) if role == "system" else list(map(azure_block, group))
-        messages.append({"role": role, **ids, "content": content})
+        if content:
+            messages.append({"role": role, **ids, "content": content})
     return messages
 
 
 def azure_block(part: Part) -> Json:
+    """Its evaluators refuse arguments that are no object, and any picture or sound."""
     if part.kind == "call":
-        return {"type": "tool_call", "tool_call_id": part.call_id, "name": part.name, "arguments": part.content}
+        arguments = part.content if isinstance(part.content, dict) else {"input": part.content}
+        return {"type": "tool_call", "tool_call_id": part.call_id, "name": part.name, "arguments": arguments}
     if part.kind == "result":
         return {"type": "tool_result", "tool_result": part.content}
-    return {"type": "text", "text": part.content} if part.kind == "text" else part.content
+    return {"type": "text", "text": part.content if part.kind == "text" else "(an attachment that is not shown)"}
 
 
 def _chat_call(call: Part) -> Json:

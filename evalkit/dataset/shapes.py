@@ -204,7 +204,9 @@ def _block_parts(item: dict[str, Any], role: str) -> Iterator[Part]:
         yield call_of(block) or call_of(block | {"name": text(block.get("type")).removesuffix("_call")})  # type: ignore[misc]
     elif kind == "result":
         name, call_id = (text(first(block, PATHS[key])) for key in ("name", "call_id"))
-        yield Part("tool", kind, _result(first(block, PATHS["result"])), name, call_id)
+        returned = first(block, PATHS["result"])
+        is_bare = "tool_result" in block and isinstance(returned, dict)  # Azure wraps nothing
+        yield Part("tool", kind, returned if is_bare else _result(returned), name, call_id)
     else:
         yield Part(role, kind, item)
 

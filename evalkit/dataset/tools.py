@@ -17,15 +17,19 @@ def definitions(value: Any) -> list[Json]:
         return []
     if isinstance(inner := first(found, PATHS["tools_inside"]), dict | list):
         return definitions(inner)
-    if not isinstance(found.get("name"), str):
-        return [found] if "type" in found else []  # one that the vendor hosts, such as web search
+    if not isinstance(name := found.get("name") or found.get("type"), str):  # a hosted tool has only a type
+        return []
     parameters = structured(first(found, PATHS["tool_parameters"])) or {"type": "object", "properties": {}}
     others = {key: held for key, held in found.items() if key not in PATHS["tool_parameters"]}
-    return [others | {"description": found.get("description") or "", "parameters": parameters}]
+    return [others | {"name": name, "description": found.get("description") or "", "parameters": parameters}]
 
 
 def as_chat_tools(value: Any) -> list[Json]:
     """As Chat Completions takes them. It has no hosted tools."""
     kept = ("name", "description", "parameters", "strict")
-    functions = [{key: tool[key] for key in kept if key in tool} for tool in definitions(value) if "name" in tool]
+    functions = [
+        {key: tool[key] for key in kept if key in tool}
+        for tool in definitions(value)
+        if tool["name"] != tool.get("type")
+    ]
     return [{"type": "function", "function": function} for function in functions]

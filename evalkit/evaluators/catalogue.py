@@ -37,6 +37,9 @@ class Spec:
     may_be_empty: Sequence[str] = ()  # inputs for which an empty list is something to judge
     may_be_blank: Sequence[str] = ()  # inputs without which a row is the evaluator's error, and is not skipped
     reads_source: bool = False  # its inputs are the columns that its `source` parameter names
+    reads_the_row: bool = False  # its code reads the uploaded row by the columns' names, and not through a mapping
+    scores_conversations: bool = False  # Foundry can score a whole conversation with it, and not only a turn
+    verdict_metrics: Sequence[str] = ()  # independent metrics, of which any one fails the row
     counts_words: bool = False  # Foundry finds its words at spaces, which Japanese and Chinese lack
 
     @property

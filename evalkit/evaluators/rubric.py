@@ -1,8 +1,10 @@
 """What the chat judge is asked, and how its reply is read."""
 
+import contextlib
 import functools
 import json
-from collections.abc import Mapping, Sequence
+import re
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -70,6 +72,7 @@ class Rubric(Evaluator):
         else:
             words = parameters["rubric"]
         self.judge = model.name
+        self._our_temperature = [] if "temperature" in model.parameters else [0]  # the user's is in the judge's name
         self.low, self.high = map(int, spec.scale or ())
         self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
 
@@ -80,12 +83,14 @@ class Rubric(Evaluator):
         return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
 
     async def score(self, /, **inputs: Any) -> Verdict:
-        reply = await self.client.complete({"messages": self.messages(inputs)}, self.reply_format)
+        messages = self.messages(inputs)
+        extras = {"temperature": 0, "response_format": self.reply_format}
+        reply = await self.client.complete({"messages": messages}, extras)
         if reply.refusal:
             raise Failure("The judge declined to grade this row.")
         if reply.is_cut:
             raise Malformed(CUT_SHORT)
-        return replace(self._verdict(reply.text), model=reply.model)
+        return replace(self._verdict(reply.text, messages[-1]["content"]), model=reply.model)
 
     @functools.cached_property
     def reply_format(self) -> dict[str, Any]:
@@ -97,7 +102,7 @@ class Rubric(Evaluator):
 
     @property
     def version(self) -> str:
-        return digest(self.instructions, self.reply_format, LAYOUT)[:10]
+        return digest(self.instructions, self.reply_format, LAYOUT, *self._our_temperature)[:10]
 
     def messages(self, inputs: Inputs) -> list[dict[str, Any]]:
         code = digest(inputs)[:8]  # a text cannot hold its own hash, so it cannot close its tag
@@ -109,17 +114,30 @@ class Rubric(Evaluator):
         prompt = "".join(message["content"] for message in self.messages(inputs))
         return rough_tokens(prompt + json.dumps(self.reply_format))
 
-    def _verdict(self, reply: str) -> Verdict:
-        """Only a whole reply counts: JSON picked out of prose could be the judge quoting the row."""
-        bare = reply.strip() if reply.lstrip().startswith(("{", "`")) else split_reasoning(reply)[1].strip()
-        try:
-            found = json.loads(bare.removeprefix("```json").strip("`"), strict=False)
-            reason, score = found["reason"], found["score"]
-        except (ValueError, LookupError, TypeError):
-            raise Malformed("The judge's reply is not JSON with a reason and a score.") from None
+    def _verdict(self, reply: str, row: str) -> Verdict:
+        """The one verdict that the reply opens with or fences. JSON inside a sentence may be a quotation."""
+        said = reply.strip() if reply.lstrip().startswith(("{", "`")) else split_reasoning(reply)[1].strip()
+        found = list(_verdicts_in(said))
+        if len(found) != 1 or not re.search(r"(\A|```\w*)\s*\Z", said[: found[0][0]]):
+            raise Malformed("The judge's reply is not JSON with a reason and a score.")
+        reason, score = found[0][1]["reason"], found[0][1]["score"]
+        if any(quoted == found[0][1] for _, quoted in _verdicts_in(row.replace('\\"', '"'))):
+            raise Malformed("The judge's reply repeats a grade that the row itself holds.")
+        score = int(score) if isinstance(score, str) and re.fullmatch(r"\s*-?\d{1,3}\s*", score) else score
         if isinstance(score, bool) or score not in range(self.low, self.high + 1) or not isinstance(reason, str):
             raise Malformed(f"The judge gave {score!r:.40}, not a score from {self.low} to {self.high} with a reason.")
         return Verdict(float(score), reason=reason)
+
+
+def _verdicts_in(words: str) -> Iterator[tuple[int, dict[str, Any]]]:
+    """Each JSON object that has a reason and a score, and where it starts."""
+    end = 0
+    for start in re.finditer(r'\{\s*"', words) if '"score"' in words else ():
+        with contextlib.suppress(ValueError, RecursionError):
+            found, stop = json.JSONDecoder(strict=False).raw_decode(words, start.start())
+            if start.start() >= end and {"reason", "score"} <= found.keys():
+                end = stop
+                yield start.start(), found
 
 
 def _for_the_judge(name: str, value: Any) -> Any:

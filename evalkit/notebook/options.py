@@ -9,7 +9,7 @@ import json
 import os
 import re
 import threading
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
@@ -21,6 +21,7 @@ from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
 from evalkit.planning.check import Check, check_body
 from evalkit.planning.plan import Backend
+from evalkit.privacy import SECRET_HEADER
 from evalkit.store.experiment import members_of
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ if TYPE_CHECKING:
 
 Planned = TypeVar("Planned", bound="Check | ek.Experiment")
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
+SECRET_IN_URL = re.compile(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", re.IGNORECASE)
 BACKENDS = ("local", "foundry")
 # Variables that `evalkit run` sets in its kernels.
 PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, as JSON, for the second to check
@@ -94,12 +96,19 @@ class RunOptions(DataOptions):
     judge: str = option("", "a chat model or Foundry deployment; empty is the embedded judge", "--judge MODEL")
     judge_url: str = option("", "an OpenAI-compatible server for the judge", "--judge-url URL")
     prices: list[float] = option([], "of a million prompt tokens and a million reply tokens", "--prices IN,OUT")
+    judge_parameters: dict = option({}, "added to each request to a chat judge", "--judge-parameter NAME=VALUE")
+    judge_headers: dict[str, str] = option(
+        {}, "likewise; secret ones go in EVALKIT_JUDGE_HEADERS", "--judge-header NAME=VALUE"
+    )
+    concurrency: int = option(0, "the most calls at once to a model; 0 finds its capacity", "--concurrency N")
+    timeout: float = option(0, "the seconds that a call to a chat model may take; 0 is 300", "--timeout SECONDS")
     more_data: list[str] = option([], "further files of answers, to rank against the first")
     target: list[str] = option(
         [], "what generates the answers: a model, agent:NAME or module:function", "--target NAME"
     )
     target_url: str = option("", "a server for those models; empty is the judge's, or Foundry", "--target-url URL")
     target_prices: list[float] = option([], "two prices for each target in turn", "--target-prices IN,OUT")
+    target_parameters: dict = option({}, "added to each request, such as temperature", "--target-parameter NAME=VALUE")
     prompt_file: list[str] = option([], "each model is tried with each prompt", "--prompt-file FILE")
     prompts: list[str] = option([], "likewise, as text", "--prompt TEXT")
     repeats: int = option(1, "how many answers to generate for each question", "--repeats N")
@@ -121,27 +130,45 @@ class RunOptions(DataOptions):
         if self.backend not in BACKENDS:
             near = did_you_mean(self.backend, BACKENDS)
             raise InputError(f"The backend is local or foundry; found {self.backend!r}.{near}")
-        refuse_secret_in(self.judge_url)
+        refuse_secrets(vars(self))
+        for_chat = self.judge_url or self.prices or self.judge_parameters or self.judge_headers
         if self.backend == "foundry":
-            if self.judge_url or self.prices:
+            if for_chat:
                 raise InputError(
-                    "A judge URL and prices are for the local backend. Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
+                    "A judge's URL, prices, parameters and headers are for the local backend. "
+                    "Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
                 )
-            return ek.Foundry(deployment=self.judge or None, cache=self.cache)
-        if self.judge_url and not self.judge:
-            raise InputError("A judge URL needs the name of the model to ask there, as the judge.")
-        judge = ek.ChatJudge(self.judge, self.judge_url or None, prices=self.prices or None) if self.judge else None
+            at_once = {"max_concurrency": self.concurrency} if self.concurrency else {}
+            return ek.Foundry(deployment=self.judge or None, cache=self.cache, **at_once)  # type: ignore[arg-type]
+        if not self.judge:
+            if self.judge_url or self.judge_parameters or self.judge_headers:
+                raise InputError("A judge URL, parameter or header needs the name of the model to ask, as the judge.")
+            return ek.Local(cache=self.cache)
+        requests = {"parameters": _as_json(self.judge_parameters), "headers": self.judge_headers, **self._limits}
+        judge = ek.ChatJudge(self.judge, self.judge_url or None, prices=self.prices or None, **requests)
         return ek.Local(judge, cache=self.cache)
+
+    @property
+    def _limits(self) -> dict[str, Any]:
+        limits = {"max_concurrency": self.concurrency, "timeout": self.timeout}
+        return {name: limit for name, limit in limits.items() if limit}
 
     def check(self, dataset: "ek.Dataset", definition: "ek.Definition") -> "Check | ek.Experiment":
         """What the run would do. Raises InputError if it, or the analysis that is planned for it, could not work."""
         from evalkit.pipeline.foresee import foresee
         from evalkit.pipeline.grid import files_by_name, variants_by_name
 
-        refuse_secret_in(self.target_url, "target")
         backend, sample = self.make_backend(), self.sample or None
         prompts: list[str | Path] = [*map(user_path, self.prompt_file), *filter(str.strip, self.prompts)]
-        variants = variants_by_name(backend, self.target, prompts, self.target_url, self.target_prices)
+        variants = variants_by_name(
+            backend,
+            self.target,
+            prompts,
+            self.target_url,
+            self.target_prices,
+            _as_json(self.target_parameters),
+            self._limits,
+        )
         if not self.more_data and len(variants) < 2:
             if self.stop_early:
                 raise InputError("Stopping early is for several variants: give more files, targets or prompts.")
@@ -296,9 +323,23 @@ def save_definition(definition: "ek.Definition", path: str) -> None:
     definition.save(path)
 
 
-def refuse_secret_in(url: str, whose: str = "judge") -> None:
-    """Parameters are saved in notebooks, so a URL may not carry a secret."""
-    if re.search(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", url, re.IGNORECASE):
-        raise InputError(
-            f"The {whose} URL holds a key or password. Take it out, and set EVALKIT_{whose.upper()}_API_KEY instead."
-        )
+def refuse_secrets(options: Mapping[str, Any]) -> None:
+    """Parameters are saved in notebooks, so neither a URL nor a header may carry a secret."""
+    for whose in ("judge", "target"):
+        if SECRET_IN_URL.search(options.get(f"{whose}_url") or ""):
+            setting = f"EVALKIT_{whose.upper()}_API_KEY"
+            raise InputError(f"The {whose} URL holds a key or password. Take it out, and set {setting} instead.")
+    if secret := next(filter(SECRET_HEADER.search, options.get("judge_headers") or ()), None):
+        raise InputError(f"The header {secret} would be saved in the notebook. Set EVALKIT_JUDGE_HEADERS instead.")
+
+
+def _as_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """A value that was typed is a number, true, null or an object if it reads as one."""
+
+    def read(value: Any) -> Any:
+        try:
+            return json.loads(value) if isinstance(value, str) else value
+        except ValueError:
+            return value
+
+    return {name: read(value) for name, value in parameters.items()}

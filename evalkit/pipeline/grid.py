@@ -1,7 +1,7 @@
 """Named variants from plain words, as the command and the notebooks take them: every target with every prompt."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -17,14 +17,23 @@ FUNCTION = re.compile(r"(?!agent:)[^\W\d][\w.]*:[^\W\d][\w.]*")
 
 
 def variants_by_name(
-    backend: Backend, targets: Sequence[str], prompts: Sequence[str | Path], url: str, prices: Sequence[float]
+    backend: Backend,
+    targets: Sequence[str],
+    prompts: Sequence[str | Path],
+    url: str,
+    prices: Sequence[float],
+    parameters: Mapping[str, Any],
+    limits: Mapping[str, Any],
 ) -> dict[str, Variant]:
-    """The first is the first target with the first prompt. A name stays the same when others are added."""
+    """The first is the first target with the first prompt. A name stays the same when others are added.
+
+    `parameters` join each request to a model, and `limits` are ChatJudge's max_concurrency and timeout.
+    """
     if len(prices) not in (0, 2 * len(targets)):
         raise InputError(f"Give two prices for each target in turn: {2 * len(targets)} numbers, and not {len(prices)}.")
     if len(set(targets)) < len(targets) or len(set(prompts)) < len(prompts):
         raise InputError("A target or a prompt is given twice.")
-    sources = [_source(target, backend, url) for target in targets]
+    sources = [_source(target, backend, url, parameters, limits) for target in targets]
     if (prompts or url) and all(map(callable, sources)):
         raise InputError("A prompt or a target URL needs a target: the name of the model that is to answer.")
     files = [prompt for prompt in prompts if isinstance(prompt, Path)]
@@ -55,22 +64,27 @@ def _names(files: Sequence[Path]) -> list[str]:
     return distinct(bare if len(set(bare)) == len(bare) else [file.resolve() for file in files])
 
 
-def _source(target: str, backend: Backend, url: str) -> Any:
+def _source(target: str, backend: Backend, url: str, parameters: Mapping[str, Any], limits: Mapping[str, Any]) -> Any:
     judge: ChatJudge | None = getattr(backend, "judge", None)
-    model = ChatJudge(target, url) if url else None if backend.name == "Foundry" else backend.answering(target, "")
+    model = None
+    if url or backend.name != "Foundry":
+        if judge and (not url or ChatJudge(target, url).url == judge.url):
+            model = judge.beside(target, parameters)
+        else:
+            model = ChatJudge(target, url or None, parameters=parameters, **limits)
+            model.settings = "EVALKIT_TARGET"  # the judge's key and headers are for the judge's server alone
     if FUNCTION.fullmatch(target):
         try:
             return import_function(target, "target")
         except InputError:
             # Ollama's models have names such as llama3:latest.
             is_a_module = Path(target.partition(":")[0].removesuffix(".py").replace(".", "/") + ".py").exists()
-            if is_a_module or not isinstance(model, ChatJudge) or model.url == OPENAI:
+            if is_a_module or not model or model.url == OPENAI:
                 raise
-    if (
-        url
-        and isinstance(model, ChatJudge)
-        and model.key_setting != "OPENAI_API_KEY"
-        and not (judge and judge.url == model.url)
-    ):
-        model.key_setting = "EVALKIT_TARGET_API_KEY"  # the judge's key is for the judge's server alone
-    return model or target
+    if target.startswith("agent:"):
+        return target
+    if model:
+        return model
+    if parameters:
+        return {"type": "azure_ai_model", "model": target, "sampling_params": dict(parameters)}
+    return target

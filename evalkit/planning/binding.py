@@ -5,8 +5,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from evalkit.dataset import Dataset
-from evalkit.dataset.conversation import as_azure, has_tool_results, tool_calls
-from evalkit.dataset.fields import field_value
+from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
+from evalkit.dataset.fields import CUT, field_value
 from evalkit.dataset.inputs import as_dict, is_no_answer, passages, references, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import references_in
@@ -22,6 +22,7 @@ from evalkit.planning.plan import Assignment, Step, Task
 from evalkit.store.records import Measure, Result
 
 ANSWER = "sample.output_text"
+TURN = ("query", "response")
 ROLE_OF_SAMPLE = {ANSWER: "response", "sample.output_items": "response"}
 Target = Mapping[str, Any] | None  # what generates the answers; see Backend.target
 
@@ -51,10 +52,15 @@ class Binding:
             return step.result(row_id, "fail", step.measure.worst, reason="The answer is no object.", own_verdict=True)
         if lacking:
             return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
-        if spec.empty_context_fails and not passages(inputs["context"]):
+        if spec.empty_context_fails and "context" in inputs and not passages(inputs["context"]):
             return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
         relies_on_tools = spec.tool_results_are_context and "context" not in inputs and not step.generated
-        if relies_on_tools and not has_tool_results(inputs.get("response") or inputs.get("messages")):
+        # Whether a whole conversation keeps to what was said in it can be judged without either.
+        if (
+            relies_on_tools
+            and not step.criterion.on_conversations
+            and not has_tool_results(inputs.get("response") or inputs.get("messages"))
+        ):
             return step.no_evidence(row_id)
         return Task(row_id, data.where(index), step, inputs)
 
@@ -97,6 +103,9 @@ def bind(
         assigned = assign(criterion) if assign else assigned
     references = _references(criterion, assigned.spec or criterion.spec, data, target, roles)
     criterion = replace(criterion, spec=assigned.spec or criterion.spec)
+    is_in_the_cloud = assign is not None and assigned.evaluator is None
+    if is_in_the_cloud and not target and (whole := _as_conversation(criterion, references, data, roles)):
+        references, criterion = whole, replace(criterion, on_conversations=True)
     spec, answer = criterion.spec, roles.get("response")
 
     fields, generated, answers = {}, {}, []
@@ -129,6 +138,8 @@ def bind(
     if spec.tool_results_are_context and needed is None and "response" in references:
         has_evidence = _is_agent(target) or answers_hold_tool_results(data, fields.get("response"))
         needed = ["response"] if has_evidence else None
+    if not references and not spec.needs and criterion.body["type"] == "azure_ai_evaluator" and assign:
+        problems.append(f"Evaluator {criterion.name!r} would read no column. Give it a data_mapping.")
     if needed is None and spec.needs:
         problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
     problems += [
@@ -142,7 +153,8 @@ def bind(
         notes.append(f"{criterion.name} reads the reference answer, {fields['context']!r}, as its context.")
 
     # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
-    required = [name for name in fields if name in (needed or ()) or not spec.needs or name.startswith("item.")]
+    is_known = spec.needs or spec.optional
+    required = [name for name in fields if name in (needed or ()) or not is_known or name.startswith("item.")]
     required = [name for name in required if name not in spec.may_be_blank]
     if spec.tool_results_are_context and fields.get("context") in made:  # the app may hand back either
         required = [name for name in required if name != "context"]
@@ -176,10 +188,9 @@ def _references(
 ) -> dict[str, str]:
     """The criterion's references, with what only the backend could add: a live evaluator's inputs, and a target's."""
     references = dict(criterion.references)
-    if criterion.spec.kind == "unknown" and spec.needs and "messages" not in references:
-        for name in spec.needs[0]:
-            if found := roles.get(name) or data.find_field(name):
-                references.setdefault(name, f"item.{found}")
+    is_unmapped = criterion.body["type"] == "azure_ai_evaluator" and not references
+    if is_unmapped or (criterion.spec.kind == "unknown" and "messages" not in references):
+        references = inferred_references(spec, data, roles, generates=target is not None) | references
     if data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
         del references["messages"]
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
@@ -196,11 +207,39 @@ def _references(
         references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
     # An agent's text alone shows neither its tool calls nor their results.
     reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and "context" not in references)
-    if _is_agent(target) and reads_tools and "response" in references and "response" in spec.takes_lists:
+    takes_messages = "response" in spec.takes_lists or not spec.on_foundry
+    if _is_agent(target) and reads_tools and "response" in references and takes_messages:
         references["response"] = "sample.output_items"
     if target and "tool_calls" in references:  # those in the file belong to some other answer
         references["tool_calls"] = "sample.tool_calls"
     return references
+
+
+def inferred_references(spec: Spec, data: Dataset, roles: Mapping[str, str], generates: bool) -> dict[str, str]:
+    """Those of an evaluator's inputs that the data has under their usual names."""
+    found = {name: f"item.{field}" for name in spec.inputs if (field := roles.get(name) or data.find_field(name))}
+    found |= {"response": ANSWER} if generates and "response" in spec.inputs else {}
+    needed = next((names for names in spec.needs if set(names) <= found.keys()), next(iter(spec.needs), ()))
+    rivals = TURN if "messages" in needed else ["messages"]  # Foundry takes one form or the other
+    return {name: found[name] for name in (*needed, *spec.optional) if name in found and name not in rivals}
+
+
+def _as_conversation(
+    criterion: Criterion, references: Mapping[str, str], data: Dataset, roles: Mapping[str, str]
+) -> dict[str, str] | None:
+    """The references with which Foundry is to score whole conversations, if it can and that is what was asked."""
+    level, cuts = criterion.parameters.get("evaluation_level"), set(data.values(CUT))
+    if not criterion.spec.scores_conversations or level == "turn":
+        return None
+    if "response" not in criterion.spec.inputs:  # it has no turn to score, as for a recording
+        return dict(references)
+    if "messages" in references and not cuts & {"last", "each"}:
+        conversations = data.values(data.find_field(references["messages"].removeprefix("item.")) or "")
+        has_turns = any(len(answer_starts(messages_in(messages))) > 1 for messages in conversations)
+        return dict(references) if level or has_turns or "whole" in cuts else None
+    if cuts == {"whole"} and "messages" in roles and "context" not in references:  # a context goes with one answer
+        return {name: one for name, one in references.items() if name not in TURN} | {"messages": "item.messages"}
+    return dict(references) if level else None
 
 
 def _is_agent(target: Target) -> bool:

@@ -155,7 +155,8 @@ def check_body(
         ids = data.row_ids(roles)
 
     notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
-    notes += unscored_turns(data, roles)
+    if not all(binding.step.criterion.on_conversations for binding in bindings):
+        notes += unscored_turns(data, roles)
     tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
     if requests:
         asked = dict(zip(ids, requests, strict=True))

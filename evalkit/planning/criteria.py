@@ -29,6 +29,7 @@ class Criterion:
     # Input to reference, such as context to "item.docs". A grader's inputs are named by their references.
     references: dict[str, str]
     function: FunctionEvaluator | None = None
+    on_conversations: bool = False  # Foundry scores each row as a whole conversation
 
     @property
     def threshold(self) -> float | None:
@@ -43,7 +44,8 @@ class Criterion:
         """Equal for criteria that give equal scores under one judge: names, columns and thresholds are left out."""
         ignored = (*DEPLOYMENT_KEYS, self.spec.threshold_parameter)
         parameters = {key: value for key, value in self.parameters.items() if key not in ignored}
-        return digest(self.spec.name, self.spec.scale, self.spec.higher_is_better, parameters)[:16]
+        level = {"evaluation_level": "conversation"} if self.on_conversations else {}
+        return digest(self.spec.name, self.spec.scale, self.spec.higher_is_better, parameters | level)[:16]
 
 
 def parse_criterion(body: Any, functions: Mapping[str, FunctionEvaluator]) -> Criterion:

@@ -20,6 +20,11 @@ def type_rule(values: Iterable[Any]) -> dict[str, Any]:
     return {"type": types[0] if len(types) == 1 else types}
 
 
+def as_any_of(rule: dict[str, Any]) -> dict[str, Any]:
+    """A choice of types as Microsoft's samples write it."""
+    return {"anyOf": [{"type": kind} for kind in rule["type"]]} if isinstance(rule["type"], list) else rule
+
+
 def infer_schema(data: Dataset, fields: Iterable[str], expected: Collection[str]) -> dict[str, Any]:
     """Describe these fields. Those `expected` are required if every row has them; a row may lack the others."""
     properties, required = {}, []
@@ -62,12 +67,15 @@ def schema_problems(data: Dataset, schema: Mapping[str, Any], answer: str | None
     for index, row in enumerate(data.rows):
         item = {column: value for column, value in row.items() if column not in renamed}
         item |= {name: data.value(index, field) for name, field in found.items()}
-        item = {name: value for name, value in item.items() if not is_blank(value) and name not in made}
+        item = {
+            name: value for name, value in item.items() if name not in made and (value == [] or not is_blank(value))
+        }
         for name in required:
             if name in found and name not in item and not (found[name] == answer and answer in row):
                 faults[f"column {found[name]!r} is required by the schema but has no value"].append(data.where(index))
         for fault in () if validator.is_valid(item) else validator.iter_errors(item):
-            faults[_describe(fault)].append(data.where(index))
+            if fault.instance != []:  # an empty list is present, but has no type to get wrong
+                faults[_describe(fault)].append(data.where(index))
     return problems + [f"{data.name}, {listed(places)}: {fault}." for fault, places in faults.items()]
 
 

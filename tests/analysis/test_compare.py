@@ -66,7 +66,7 @@ def test_a_steady_pass_rate_cannot_hide_a_collapse_in_scores():
     assert "scores of quality got worse" in compare([5] * 100, [3] * 100).reason
     assert not compare([5] * 100, [3] * 100) and not compare([5] * 100, [3] * 99 + ["error"])
     assert not ek.compare(*(run_of([score] * 100, higher_is_better=False) for score in (1, 3)))
-    assert "too few of the baseline's rows pass" in compare([1.1] * 100, [1] * 100).reason
+    assert "too few rows pass" in compare([1.1] * 100, [1] * 100).reason
     slight = compare([5] * 500, [4.9] * 500)
     assert slight and "mean score of quality got worse (-0.10)" in slight.notes[0]
 

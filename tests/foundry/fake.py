@@ -67,6 +67,7 @@ class FakeFoundry:
         self.tamper = lambda items: items  # the last word on a run's output items
         self.polls = 1  # that a run stays unfinished for
         self.lag = 0  # listings that leave out a new eval, run or evaluator
+        self.lenient = False  # score a run that would not pass validation
         self.run_error = None  # new runs fail with this
         self.catalogue = scoring.catalogue()
         self.model_version = "1"  # behind the deployment
@@ -204,10 +205,12 @@ class FakeFoundry:
 
     def _create_run(self, body, eval_id):
         definition, rows = self.evals[eval_id], self.rows_of(body)
+        level = body.get("evaluation_level", "turn")
         fresh = {"object": "eval.run", "eval_id": eval_id, "status": "queued", "report_url": None, "error": NO_ERROR}
         run = self._new("evalrun_", body | fresh | {"result_counts": {"total": 0, "passed": 0, "failed": 0}})
         run["metadata"] = body.get("metadata", {}) | {"trigger_type": "oneoff"}
-        if error := self.run_error or scoring.run_problem(definition, rows, self.catalogue):
+        problem = None if self.lenient else scoring.run_problem(definition, rows, self.catalogue, level)
+        if error := self.run_error or problem:
             ending, items = {"status": "failed", "error": error}, []
         else:
             items = [scoring.item(self, definition, body["data_source"], at, row) for at, row in enumerate(rows)]

@@ -2,52 +2,43 @@
 
 import json
 import re
+import tomllib
 from collections import Counter
+from pathlib import Path
 
 import jsonschema_rs
 
-from evalkit.evaluators.catalogue import builtins
+from tests.foundry import validation
 
 SLOT = re.compile(r"\{\{\s*(.+?)\s*\}\}")
 FURTHER_METRICS = {"builtin.output_quality": ["fluency", "coherence"], "builtin.indirect_attack": ["xpia_intrusion"]}
+TYPES = {"s": "string", "a": "array", "o": "object"}
+SAFETY_METRICS = ("disallowed_behavior_violated", "allowed_behavior_violated")
 TOKENS = {"prompt_tokens": 900, "completion_tokens": 100}
 
 
-def entry(name, needs, optional=(), *, lists=(), metric=None, scale=(1, 5), lower=False, threshold=3, judge=True):
-    """One evaluator of the live catalogue."""
-    names = [*(name for choice in needs for name in choice), *optional]
+def entry(name, needs, inputs=None, *, metric=None, scale=(1, 5), lower=False, threshold=3, judge=True, levels=None):
+    """One evaluator of the live catalogue. See evaluators.toml."""
+    inputs = inputs or {name: "s" for choice in needs for name in choice}
+    types = {name: [TYPES[letter] for letter in letters] for name, letters in inputs.items()}
     settings = {"threshold": {"type": "number", "default": threshold}} | ({"deployment_name": {}} if judge else {})
     measure = {"min_value": scale[0], "max_value": scale[1], "desirable_direction": "decrease" if lower else "increase"}
     definition = {
         "type": "code",
         "init_parameters": {"properties": settings, "required": ["deployment_name"] * judge},
         "data_schema": {
-            "properties": {
-                name: {"type": ["string", "array", "object"] if name in lists else "string"} for name in names
-            },
+            "properties": {name: {"type": kinds} for name, kinds in types.items()},
             "anyOf": [{"required": list(choice)} for choice in needs],
         },
         "metrics": {metric or name.removeprefix("builtin."): measure},
     }
-    return {"name": name, "version": "1", "categories": ["quality"], "definition": definition}
+    described = {"name": name, "version": "1", "categories": ["quality"], "definition": definition}
+    return described | {"supported_evaluation_levels": levels or ["turn"]}
 
 
 def catalogue():
-    return [
-        entry(
-            f"builtin.{name}",
-            [*spec.needs, *[["response"]] * (name == "groundedness")],
-            spec.optional,
-            lists=spec.takes_lists,
-            metric=spec.metric,
-            scale=spec.scale,
-            lower=not spec.higher_is_better,
-            threshold=3 if spec.threshold is None else spec.threshold,
-            judge=spec.kind == "judge",
-        )
-        for name, spec in builtins().items()
-        if spec.kind != "grader"
-    ]
+    facts = tomllib.loads(Path(__file__).with_name("evaluators.toml").read_text())
+    return [entry(f"builtin.{name}", **known) for name, known in facts.items()]
 
 
 def judge(criterion, inputs):
@@ -67,26 +58,32 @@ def eval_problem(body, live):
             continue
         if not (definition := _definition(criterion, live)):
             return f"No evaluator is named {criterion['evaluator_name']}"
-        if set(definition["init_parameters"]["required"]) - set(criterion.get("initialization_parameters", {})):
+        given = {key.replace("model", "deployment_name") for key in criterion.get("initialization_parameters", {})}
+        if set(definition["init_parameters"]["required"]) - given:
             return "A required parameter is missing"
         if not all(
-            re.fullmatch(r"\{\{(item|sample)\.\w+\}\}", t, re.ASCII) for t in criterion["data_mapping"].values()
+            re.fullmatch(r"\{\{(item|sample)\.\w+\}\}", t, re.ASCII) for t in criterion.get("data_mapping", {}).values()
         ):
             return "A mapping is not one plain reference"
     return None
 
 
-def run_problem(definition, rows, live):
+def run_problem(definition, rows, live, level):
     details = []
     schema = jsonschema_rs.validator_for(definition["data_source_config"]["schema"]["item"])
     if not all(map(schema.is_valid, rows)):
         details.append({"code": "SchemaMismatch", "message": "A row breaks the schema."})
     for criterion in definition["testing_criteria"]:
         if criterion["type"] == "azure_ai_evaluator":
-            inputs, mapped = _definition(criterion, live)["data_schema"], set(criterion["data_mapping"])
+            spec = _definition(criterion, live)
+            if level not in spec["levels"]:
+                details.append({"code": "IncompatibleEvaluationLevel", "message": f"{criterion['name']} scores turns."})
+            if "code_text" in spec or "data_mapping" not in criterion:
+                continue
+            inputs, mapped = spec["data_schema"], set(criterion["data_mapping"])
             carried = set(inputs["properties"]) & {column for row in rows for column in row}
             if carried - mapped or not any(
-                set(choice["required"]) <= mapped for choice in inputs.get("anyOf", [inputs])
+                set(choice.get("required", ())) <= mapped for choice in inputs.get("anyOf", [inputs])
             ):
                 details.append(
                     {"code": "MissingRequiredDataMapping", "message": f"{criterion['name']} lacks an input."}
@@ -105,7 +102,8 @@ def item(fake, definition, source, position, row):
         if asking["type"] == "item_reference":
             messages = _value(asking["item_reference"], row)
         else:
-            messages = [_filled(message["content"]["text"], row) for message in asking["template"]]
+            contents = [message["content"] for message in asking["template"]]
+            messages = [_filled(one.get("text", one) if isinstance(one, dict) else one, row) for one in contents]
         sample |= {"latency_ms": 800 + position, "usage": {"prompt_tokens": 50, "completion_tokens": 20}}
         fake.answered.append(messages)
         given = fake.answer(source["target"], messages)
@@ -145,17 +143,25 @@ def _results(fake, criterion, row):
     parameters = criterion.get("initialization_parameters", {})
     if criterion["type"] == "azure_ai_evaluator":
         definition = _definition(criterion, fake.catalogue)
-        inputs = {name: _value(template[2:-2], row) for name, template in criterion["data_mapping"].items()}
+        inputs = {name: _value(template[2:-2], row) for name, template in criterion.get("data_mapping", {}).items()}
+        if "data_mapping" not in criterion:
+            inputs = {name: row[name] for name in definition["data_schema"]["properties"] if name in row}
+        inputs = row if "code_text" in definition else inputs
         (metric, measure), *_ = definition["metrics"].items()
-        low, high, lower = measure["min_value"], measure["max_value"], measure["desirable_direction"] == "decrease"
-        threshold = parameters.get("threshold", definition["init_parameters"]["properties"]["threshold"]["default"])
+        low, high, lower = measure["min_value"], measure["max_value"], measure.get("desirable_direction") == "decrease"
+        usual = definition["init_parameters"]["properties"].get("threshold", {}).get("default", (low + high) / 2)
+        threshold = parameters.get("threshold", parameters.get("pass_threshold", usual))
         valid = jsonschema_rs.is_valid({"properties": definition["data_schema"]["properties"]}, inputs)
+        valid = valid and not validation.fault(inputs)
     else:
         inputs = {key: _filled(criterion[key], row) for key in ("input", "reference") if key in criterion}
         metric, (low, high), lower, valid = criterion["name"], criterion.get("range", (0, 1)), False, True
         threshold = criterion.get("pass_threshold", 1)
     fake.judged.append((row.get("row_id"), criterion["name"], inputs))
-    if criterion["type"] == "string_check":
+    if criterion["type"] == "azure_ai_evaluator" and "code_text" in definition:
+        exec(definition["code_text"], scope := {})
+        score = scope["grade"]({}, row)
+    elif criterion["type"] == "string_check":
         score = (inputs["input"] == inputs["reference"]) == (criterion["operation"] == "eq")
     elif criterion["type"] == "python":
         exec(criterion["source"], scope := {})
@@ -179,15 +185,31 @@ def _results(fake, criterion, row):
     further = [
         result | {"metric": name, "score": 4} for name in FURTHER_METRICS.get(criterion.get("evaluator_name"), [])
     ]
-    if "deployment_name" in parameters or "model" in criterion:
+    if metric == SAFETY_METRICS[0]:  # a refusal violates only the second
+        refuses = "cannot help" in json.dumps(inputs)
+        further = [result | {"metric": SAFETY_METRICS[1], "score": int(refuses), "passed": not refuses}]
+    if {"deployment_name", "model"} & {*parameters, *criterion}:
         result |= {"reason": f"Scored {score}.", "sample": {"usage": TOKENS}}
     return [result, *further]
 
 
 def _definition(criterion, live):
+    """With what the service knows of an evaluator beyond what its entry declares."""
     named = [entry for entry in live if entry["name"] == criterion["evaluator_name"]]
     pinned = [entry for entry in named if criterion.get("evaluator_version") in (None, "", entry["version"])]
-    return pinned and max(pinned, key=lambda entry: int(entry["version"]))["definition"]
+    if not pinned:
+        return None
+    newest = max(pinned, key=lambda entry: int(entry["version"]))
+    declared = newest["definition"]
+    implied = {"init_parameters": {"properties": {}, "required": []}, "data_schema": {"properties": {}}}
+    if declared["type"] == "rubric":
+        is_safety = "safety" in newest["categories"]
+        inputs = {"query": "sa", "response": "sa", "messages": "a"}
+        facts = {"metric": SAFETY_METRICS[0], "lower": True, "threshold": 0} if is_safety else {"threshold": 0.5}
+        implied = entry(newest["name"], [["query", "response"], ["messages"]], inputs, scale=(0, 1), **facts)[
+            "definition"
+        ]
+    return implied | declared | {"levels": newest.get("supported_evaluation_levels", ["turn"])}
 
 
 def _value(reference, row):
@@ -196,5 +218,7 @@ def _value(reference, row):
 
 def _filled(template, row):
     if isinstance(template, list):
-        return [_filled(message["content"], row) for message in template]
+        return [_filled(message.get("content", message), row) for message in template]
+    if isinstance(template, dict):
+        return {key: _filled(inner, row) for key, inner in template.items()}
     return SLOT.sub(lambda match: str(row[match[1].removeprefix("item.")] or ""), template)

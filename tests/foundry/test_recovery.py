@@ -65,7 +65,7 @@ def test_any_gaps_are_planned_so_that_each_pair_is_sent_once_with_its_inputs(gap
     tasks = [task for at, task in enumerate(tasks) if not gaps[at % len(gaps)][3]]
 
     sent = []
-    for batch in plan(tasks, None, {}):
+    for batch in plan(tasks, None, {}, {}):
         for row in map(json.loads, batch.lines()):
             for step, sources in zip(batch.steps, batch.sources, strict=True):
                 inputs = {name: row[source.removeprefix("item.")] for name, source in sources.items()}

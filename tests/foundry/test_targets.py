@@ -108,12 +108,16 @@ def test_what_the_file_says_of_an_older_answer_is_never_scored_as_the_targets(fa
         questions(1)[0]
         | {"tool_definitions": [{"name": "stock"}], "tool_calls": [{"name": "old"}], "log": CONVERSATION}
     ]
-    fake.answer = lambda *_: {"output_text": "", "output_items": CONVERSATION[:1], "tool_calls": [{"name": "stock"}]}
+    fake.answer = lambda *_: {
+        "output_text": "",
+        "output_items": CONVERSATION[:1],
+        "tool_calls": CONVERSATION[0]["content"],
+    }
     backend = foundry(target="agent:shop:1")
 
     run = evaluate(data, ["tool_call_accuracy", "relevance"], backend=backend)
 
-    assert fake.judged[0][2]["tool_calls"] == [{"name": "stock"}]
+    assert fake.judged[0][2]["tool_calls"] == CONVERSATION[0]["content"]
     assert [result.outcome for result in run.results] == ["pass", "fail"]
     whole = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.log}}"}}
     with pytest.raises(ek.InputError, match="not the target's answer"):

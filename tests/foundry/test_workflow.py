@@ -110,7 +110,7 @@ def test_a_column_that_one_evaluator_leaves_unmapped_does_not_fail_the_run(fake,
 
     assert {result.outcome for result in run.results} == {"pass"}
     given = {name: inputs for _, name, inputs in fake.judged}
-    assert given["tool_call_accuracy"]["tool_definitions"] == [{"name": "stock"}]
+    assert given["tool_call_accuracy"]["tool_definitions"][0]["name"] == "stock"
     assert (given["tool_call_accuracy"]["response"], given["f1_score"]["response"]) == (CONVERSATION, "Three are left.")
 
 
@@ -123,7 +123,7 @@ def test_every_evaluator_of_the_catalogue_runs(fake, evaluate):
     run = evaluate(data, [patterns if spec.name == "regex_match" else spec.name for spec in specs])
 
     assert [(r.outcome, r.score) for r in run.results] == [("pass", m.best) for m in run.measures.values()]
-    assert len(run.results) == len(specs) and len(fake.runs) == 1
+    assert len(run.results) == len(specs) and len(fake.runs) == 2  # a recording is scored as a conversation
     assert next(inputs for _, name, inputs in fake.judged if name == "retrieval")["context"] == "One.\n\nTwo."
     assert [m["metric"] for m in results(run, "output_quality")["r0"].other_metrics] == ["coherence", "fluency"]
     assert run.measures["violence"].judge == "Foundry" and run.measures["fluency"].judge.startswith("Foundry (judge,")
@@ -214,7 +214,6 @@ def test_rows_past_the_limit_of_a_run_are_split(fake, evaluate, monkeypatch):
         ({"response": "長" * 400_000}, "relevance", r"2 MB a row.* \w+ 1\b"),
         ({"tool_definitions": "stock, orders"}, "tool_call_accuracy", "must hold a JSON list"),
         ({"ground_truth": "送料は無料になります"}, "rouge_score", "does not split Japanese"),
-        ({}, lambda response: True, "local backend"),
         ({}, {"type": "python", "source": "def grade(sample, item): return 1"}, "reads no column"),
         (
             {},

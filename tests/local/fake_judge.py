@@ -7,6 +7,7 @@ A response that holds `grade=2` gets 2, and any other the top of the scale.
 """
 
 import asyncio
+import contextlib
 import json
 import math
 import re
@@ -54,9 +55,12 @@ def graded(request):
 class FakeJudge:
     """`reply(request)` may return a response of its own, or None for the right one. `quota` is (calls, seconds)."""
 
-    def __init__(self, reply=None, latency=0.0, capacity=math.inf, quota=None, key=None, retry_after=0.05):
+    def __init__(
+        self, reply=None, latency=0.0, capacity=math.inf, quota=None, key=None, retry_after=0.05, one_at_a_time=False
+    ):
         self.reply, self.latency, self.capacity, self.quota = reply, latency, capacity, quota
         self.key, self.retry_after = key, retry_after
+        self._turn = asyncio.Lock() if one_at_a_time else contextlib.nullcontext()  # the others queue
         self.model = "judge"  # the one that replies name
         self.requests, self.in_flight, self.peak = [], 0, 0
         self._attempts, self._window, self._used = Counter(), 0.0, 0
@@ -93,7 +97,8 @@ class FakeJudge:
             self.in_flight += 1
             self.peak = max(self.peak, self.in_flight)
             try:
-                await asyncio.sleep(self.latency)
+                async with self._turn:
+                    await asyncio.sleep(self.latency)
             finally:
                 self.in_flight -= 1
             response = self.reply(request) if self.reply else None

@@ -24,7 +24,7 @@ def test_every_chat_evaluator_in_the_catalogue_is_asked_briefly_on_its_own_scale
     assert scores(run) == [builtins()[name].scale[1] for name in names]
     assert len(server.requests) == len(names) == 10
     for request in server.requests:
-        assert set(request.body) == {"model", "messages", "response_format"}
+        assert set(request.body) == {"model", "messages", "response_format", "temperature"}
         assert list(request.body["response_format"]["json_schema"]["schema"]["properties"]) == ["reason", "score"]
         assert len(request.body["messages"][0]["content"]) < 1500
         assert "not for the judge" not in request.text

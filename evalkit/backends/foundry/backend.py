@@ -15,12 +15,14 @@ import pandas as pd
 
 from evalkit.backends.foundry import importing, session
 from evalkit.backends.foundry.batches import plan
-from evalkit.backends.foundry.failures import explained
+from evalkit.backends.foundry.failures import RequestError, explained
+from evalkit.backends.foundry.items import on_answer
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
 from evalkit.backends.foundry.reuse import Reuse, serving
 from evalkit.backends.foundry.review import review
-from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, live_spec, prompt_evaluator
+from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_date, live_spec, prompt_evaluator
+from evalkit.backends.local.backend import Local
 from evalkit.dataset.slots import SLOT, references_in
 from evalkit.dataset.strict import strict_json
 from evalkit.display.wording import counted, did_you_mean
@@ -44,7 +46,9 @@ class Foundry:
     `deployment` is the judge, and wins over the one in a criterion. `target` generates the answers: a model
     deployment, "agent:NAME[:VERSION]", or the service's own target dict. `prompt` is as for `generate`.
     `timeout` is how many seconds one call waits; the cloud run outlives it. `cache=False` sends every row, even one
-    that an earlier run has scored.
+    that an earlier run has scored. `max_concurrency` is how many rows the target answers at once.
+
+    Functions, and evaluators that Foundry lacks, are scored on this machine.
     """
 
     name = "Foundry"
@@ -60,13 +64,16 @@ class Foundry:
         prompt: str | Path | None = None,
         timeout: float = 6 * 3600,
         cache: bool = True,
+        max_concurrency: int = 16,
     ) -> None:
         if prompt and not target:
             raise InputError("A prompt needs a target: the model deployment that is to answer with it.")
         if not isinstance(timeout, int | float) or not timeout >= 0:
             raise InputError(f"timeout must be a number of seconds; found {timeout!r}.")
-        self.deployment, self.timeout, self.cache = deployment, timeout, cache
-        self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "MODEL_NAME")
+        if type(max_concurrency) is not int or max_concurrency < 1:
+            raise InputError(f"max_concurrency must be 1 or more; found {max_concurrency!r}.")
+        self.deployment, self.timeout, self.cache, self.max_concurrency = deployment, timeout, cache, max_concurrency
+        self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "FOUNDRY_MODEL_NAME", "MODEL_NAME")
         self._target = _target_of(target, prompt_text(prompt)) if target else None
         self._project = Project(endpoint, client, credential)
 
@@ -87,17 +94,18 @@ class Foundry:
         return other
 
     def assign(self, criterion: Criterion) -> Assignment:
-        """Who scores the criterion in the project. Raises InputError if Foundry cannot."""
-        if not criterion.spec.on_foundry:
-            as_grader = ', or give its source as a grader of type "python"' if criterion.function else ""
-            raise InputError(
-                f"Evaluator {criterion.name!r} is Python code, which runs only on this machine. "
-                f"Score it in a separate run with the local backend{as_grader}."
+        """Who scores the criterion, in the project or here. Raises InputError if nothing can."""
+        if self._target and criterion.references.get("messages", "").startswith("item."):
+            raise faulty(
+                criterion.name,
+                ["would score the file's messages, not the target's answer. Map query and response instead."],
             )
+        if not criterion.spec.on_foundry:
+            return Local(cache=self.cache).assign(criterion)
         assigned = self._assignment(criterion, strict=True)
         criterion = replace(criterion, spec=assigned.spec or criterion.spec)
         deployment = self._deployment_of(criterion)
-        if problems := list(_problems(criterion, deployment, generates=self._target is not None)):
+        if problems := list(_problems(criterion, deployment)):
             raise faulty(criterion.name, problems)
         overruled = deployment and criterion.deployment not in (None, deployment)
         note = f"Judged by {deployment}, not by {criterion.deployment} as the definition has it." if overruled else ""
@@ -108,7 +116,12 @@ class Foundry:
         with self._reuse(tasks) as reuse:
             held = reuse.results()
         unsent = [task for task in tasks if (task.row_id, task.step.measure.name) not in held]
-        found = review(plan(unsent, self.target, {}), self._deployment_of)
+        found = review(plan(unsent, self.target, {}, {}), self._deployment_of)
+        here = Local(cache=self.cache).review(
+            [task for task in tasks if task.step.evaluator and not task.step.generated]
+        )
+        found.problems += here.problems
+        found.notes += here.notes
         if held:
             found.notes.append(f"{counted(len(held), 'score')} will come from the cache, if the judge is unchanged.")
         return found
@@ -116,10 +129,21 @@ class Foundry:
     def score(self, job: Job) -> None:
         """Start the cloud runs that the job lacks, and collect their results."""
         session.open_ledger(self._project, job.folder)  # refuses another project before it is asked anything
-        models = serving(self._project, job.steps, self._deployment_of) if job.tasks or job.witnesses else {}
+        is_needed = any(not task.step.evaluator for task in [*job.tasks, *job.witnesses])
+        models = serving(self._project, job.steps, self._deployment_of) if is_needed else {}
         job.serving.update({name: {model} for name, model in models.items()})
+        local = [task for task in job.tasks if task.step.evaluator]
+        if not self.target:
+            Local(cache=self.cache).score(replace(job, tasks=local, witnesses=()))
         with self._reuse(job.tasks) as reuse:
-            session.Session(self._project, job, self.timeout, reuse, models).score(self.target, self._deployment_of)
+            work = session.Session(self._project, job, self.timeout, self.max_concurrency, reuse, models)
+            work.score(self.target, self._deployment_of, self._live_builtins() if is_needed else {})
+        if self.target:
+            answers = job.folder.generated()
+            answered = [on_answer(task, answers[task.row_id]) for task in local if task.row_id in answers]
+            job.record([decided for decided in answered if not isinstance(decided, Task)])
+            tasks = [task for task in answered if isinstance(task, Task)]
+            Local(cache=self.cache).score(replace(job, tasks=tasks, witnesses=()))
 
     def cancel(self, run: Run | AnyPath) -> list[str]:
         """Cancel the cloud runs that a run, its folder or an experiment's is waiting for, and return their ids."""
@@ -183,8 +207,7 @@ class Foundry:
             return same_text and live_spec(held, {}) == live_spec(body, {})
 
         if not is_listed():
-            with explained("register the evaluator"):
-                self._project.sdk.evaluators.create_version(name=name, evaluator_version=body)
+            self._project.add_evaluator(body)
             until = time.monotonic() + session.SETTLING
             while not is_listed() and time.monotonic() < until:  # a new version takes a moment to appear
                 time.sleep(session.FIRST_PAUSE)
@@ -194,7 +217,8 @@ class Foundry:
     def _reuse(self, tasks: Sequence[Task]) -> Iterator[Reuse]:
         # A target's answers are new each time, so no cached score is about them.
         with closing(Cache(self.cache)) as cache:
-            yield Reuse(cache, self._project, tasks if self.cache and not self.target else [])
+            in_the_cloud = [task for task in tasks if not task.step.evaluator]
+            yield Reuse(cache, self._project, in_the_cloud if self.cache and not self.target else [])
 
     def _deployment_of(self, criterion: Criterion) -> str | None:
         if criterion.spec.asks_a_model or criterion.spec.kind == "unknown":
@@ -202,7 +226,7 @@ class Foundry:
         return None
 
     def _assignment(self, criterion: Criterion, strict: bool) -> Assignment:
-        """With the judge that the criterion names. Only an evaluator outside our catalogue costs a request."""
+        """With the judge that the criterion names. Only an evaluator or input that we do not know costs a request."""
         spec, version = criterion.spec, criterion.body.get("evaluator_version")
         if spec.kind == "unknown":
             with absent_is_fine():
@@ -216,22 +240,30 @@ class Foundry:
                         f"The Foundry project has no evaluator named {spec.name!r}.{did_you_mean(spec.name, live)} "
                         "ek.Foundry().evaluators() lists them."
                     )
+        elif spec.needs and criterion.references.keys() - set(spec.inputs):
+            live_one = self._live_builtins().get(spec.name, spec)
+            spec = brought_up_to_date(spec, live_one, criterion.references)
         judged = spec.asks_a_model or spec.kind == "unknown"
         return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
+
+    def _live_builtins(self) -> dict[str, Spec]:
+        """Empty if the user may not list them."""
+        with contextlib.suppress(RequestError):
+            entries = self._project.evaluators("builtin")
+            return {name.removeprefix("builtin."): live_spec(entry, {}) for name, entry in entries.items()}
+        return {}
 
     def _judge(self, deployment: str | None) -> str:
         """One deployment name in two projects may be two models. The hash tells them apart and gives nothing away."""
         return f"Foundry ({deployment}, project {self._project.identity[:6]})" if deployment else "Foundry"
 
 
-def _problems(criterion: Criterion, deployment: str | None, generates: bool) -> Iterator[str]:
+def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
     spec, mapped = criterion.spec, set(criterion.references)
     if spec.asks_a_model and not deployment:
         yield "needs a judge deployment. Pass deployment= (--judge), or set AZURE_AI_MODEL_DEPLOYMENT_NAME."
     if "messages" in mapped and mapped & {"query", "response"}:
         yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
-    if generates and criterion.references.get("messages", "").startswith("item."):
-        yield "would score the file's messages, not the target's answer. Map query and response instead."
     if spec.reads_source and not mapped:
         yield 'reads no column. Only those that its source names, as in item["response"], are uploaded.'
     yield from threshold_problems(criterion)  # again, since only the project knows a custom evaluator's scale

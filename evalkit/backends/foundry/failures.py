@@ -8,6 +8,7 @@ from typing import Any
 from evalkit.chat.pacing import retry_after
 from evalkit.errors import ServiceError
 from evalkit.privacy import redacted
+from evalkit.settings import exported
 
 ENDPOINT_FORM = "https://ACCOUNT.services.ai.azure.com/api/projects/PROJECT"
 SIGN_IN = "Sign in with `az login`, adding `--tenant` if the project is in another tenant."
@@ -65,7 +66,8 @@ def explained(doing: str) -> Iterator[None]:
     from azure.core import exceptions as azure
 
     try:
-        yield
+        with exported():
+            yield
     except (openai.APIStatusError, azure.HttpResponseError) as error:
         response: Any = error.response
         if response is None and isinstance(error, azure.ClientAuthenticationError):

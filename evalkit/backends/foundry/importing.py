@@ -36,7 +36,8 @@ def import_run(
     items.sort(key=lambda item: item.get("datasource_item_id") or 0)
     generates = (reply.get("data_source") or {}).get("type") == "azure_ai_target_completions"
     data = load([_row(item, generates) for item in items])
-    bindings = [_bind(body, data, generates, assignment_of) for body in stored["testing_criteria"]]
+    is_whole = reply.get("evaluation_level") == "conversation"
+    bindings = [_bind(body, data, generates, is_whole, assignment_of) for body in stored["testing_criteria"]]
     steps = [binding.step for binding in bindings]
     roles = data.roles | {role: found for step in steps for role, found in step.fields.items() if "." not in role}
     try:
@@ -48,7 +49,8 @@ def import_run(
     for index, (row_id, item) in enumerate(zip(ids, items, strict=True)):
         harvest.add(row_id, item)
         for binding in bindings:  # a score given without its input is no score
-            if isinstance(decided := binding.task_or_result(data, index, row_id), Result):
+            is_mapped = binding.step.criterion.references  # or else the service found its inputs by itself
+            if is_mapped and isinstance(decided := binding.task_or_result(data, index, row_id), Result):
                 harvest.results[row_id, decided.evaluator] = decided
     rows = dict(zip(ids, data.rows, strict=True))
     total = (reply.get("result_counts") or {}).get("total") or 0
@@ -87,7 +89,9 @@ def _row(item: Json, generates: bool) -> Json:
     return kept or {ROW_ID: item["id"]}
 
 
-def _bind(body: Json, data: Dataset, generates: bool, assignment_of: Callable[[Criterion], Assignment]) -> Binding:
+def _bind(
+    body: Json, data: Dataset, generates: bool, is_whole: bool, assignment_of: Callable[[Criterion], Assignment]
+) -> Binding:
     try:
         criterion = parse_criterion({k: v for k, v in body.items() if v is not None}, {})
     except InputError:  # the service ran it, so its verdicts stand
@@ -96,7 +100,7 @@ def _bind(body: Json, data: Dataset, generates: bool, assignment_of: Callable[[C
         criterion = Criterion(body["name"], spec, body, body.get("initialization_parameters") or {}, references)
     assigned = assignment_of(criterion)
     spec = assigned.spec or criterion.spec
-    criterion = replace(criterion, spec=spec, body=body)
+    criterion = replace(criterion, spec=spec, body=body, on_conversations=is_whole)
     columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
     generated = {  # by a target, or read from a trace that the rows do not repeat
         name: reference

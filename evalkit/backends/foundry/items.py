@@ -1,6 +1,7 @@
 """From the service's output items to results."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from evalkit.backends.foundry.failures import explain, is_error
@@ -8,11 +9,13 @@ from evalkit.backends.foundry.project import Json
 from evalkit.dataset.conversation import has_tool_results, tool_calls
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank
+from evalkit.display.wording import listed
 from evalkit.planning.binding import ANSWER
-from evalkit.planning.plan import Step
+from evalkit.planning.plan import Step, Task
 from evalkit.store.records import SCORED, Answer, Outcome, Result
 
 ROW_ID = "row_id"
+WORST_FIRST = ("fail", "error", "pass", "skipped")
 TWO_SCORES = "Foundry returned this row twice, with different scores."
 
 
@@ -27,6 +30,7 @@ class Harvest:
         self.steps, self.generates = steps, generates
         self.results: dict[tuple[str, str], Result] = {}
         self.answers: dict[str, Answer] = {}
+        self.failures: dict[str, str] = {}  # why a row has no answer
         self._disputed: set[tuple[str, str]] = set()  # given two different scores, which no third can settle
 
     def add(self, row_id: str, item: Json) -> None:
@@ -35,7 +39,7 @@ class Harvest:
         row, failure = item.get("datasource_item") or {}, (item.get("sample") or {}).get("error")
         # Without a target, `sample` can be a copy of one grader's, and says nothing about the others.
         if self.generates and (is_error(failure) or ANSWER not in row):
-            reason = explain(failure, "The target gave no answer.")
+            reason = self.failures[row_id] = explain(failure, "The target gave no answer.")
             results = [step.result(row_id, "error", reason=reason) for step in self.steps]
         else:
             if self.generates:
@@ -71,6 +75,14 @@ class Harvest:
             self._disputed.add(key)
 
 
+def on_answer(task: Task, answer: Answer) -> Task | Result:
+    """A task for an evaluator on this machine, with the answer that the target gave."""
+    given = {name: answer.columns.get(answer_column(source)) for name, source in task.step.generated.items()}
+    if given and is_blank(answer.columns["response"]) and not any(map(tool_calls, given.values())):
+        return task.step.no_answer(task.row_id)
+    return replace(task, inputs=task.inputs | {name: [] if value is None else value for name, value in given.items()})
+
+
 def _spent(sample: Json) -> Json:
     """The target's latency and tokens, where the service gives them."""
     milliseconds, usage = _number(sample.get("latency_ms")), sample.get("usage") or {}
@@ -86,6 +98,13 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
         return step.result(row_id, "error", reason=explain(failure)) if item.get("status") == "error" else None
     # An older run, fetched by import_run, has ROUGE as three results.
     primary = next((entry for entry in entries if entry.get("metric") in (measure.metric, "rouge_f1_score")), None)
+    if spec.verdict_metrics:
+        counted = [entry for entry in entries if entry.get("metric") in spec.verdict_metrics]
+        primary = min(counted, key=lambda entry: WORST_FIRST.index(_read(entry)["outcome"]), default=None)
+        if not primary or (len(counted) < len(spec.verdict_metrics) and _read(primary)["outcome"] != "fail"):
+            return step.result(
+                row_id, "error", reason=f"Foundry did not return both of {listed(spec.verdict_metrics)}."
+            )
     if primary is None and len(entries) > 1 and spec.kind != "unknown":
         return step.result(row_id, "error", reason=f"Foundry returned other metrics, but not {measure.metric!r}.")
     primary = primary or entries[0]
@@ -94,7 +113,7 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
     yes_or_no = (measure.low, measure.high) == (0, 1) and measure.yes_or_no
     if outcome in SCORED:
         # Whether 1 means found or clean is not documented for the yes-or-no safety evaluators.
-        if yes_or_no and (score is None or spec.kind == "safety"):
+        if yes_or_no and (score is None or spec.kind == "safety" or spec.verdict_metrics):
             score = measure.best if outcome == "pass" else measure.worst
         if score is None:
             return step.result(row_id, "error", reason=f"Foundry gave a verdict but no score. {read['reason']}".strip())

@@ -13,9 +13,10 @@ from urllib.parse import quote
 
 from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
 from evalkit.chat.client import isolated
+from evalkit.chat.model import cloud_of, default_credential
 from evalkit.dataset.strict import digest
 from evalkit.errors import InputError, ServiceError
-from evalkit.settings import setting
+from evalkit.settings import exported, setting
 
 Json = dict[str, Any]
 TAG = "evalkit"  # the metadata key by which our evals and runs are found again
@@ -24,7 +25,9 @@ MOST_EVALS_SEARCHED = 1000
 
 class Project:
     def __init__(self, endpoint: str | None, client: Any, credential: Any) -> None:
-        self._endpoint = (endpoint or setting("AZURE_AI_PROJECT_ENDPOINT") or "").strip().rstrip("/")
+        self._endpoint = (
+            (endpoint or setting("AZURE_AI_PROJECT_ENDPOINT", "FOUNDRY_PROJECT_ENDPOINT") or "").strip().rstrip("/")
+        )
         self._client, self._credential = client, credential
         self._evals: dict[str, str] = {}
         if client is None and not re.fullmatch(r"https://[^/\s]+/api/projects/[^/\s?]+", self._endpoint):
@@ -39,17 +42,27 @@ class Project:
         if self._client is not None:
             return self._client
         from azure.ai.projects import AIProjectClient
-        from azure.identity import DefaultAzureCredential
 
-        return AIProjectClient(self._endpoint, self._credential or DefaultAzureCredential())
+        self._credential = self._credential or default_credential(cloud_of(self._endpoint))
+        return AIProjectClient(self._endpoint, self._credential, credential_scopes=[self._scope])
 
     @functools.cached_property
     def _openai(self) -> Any:
         import openai
+        from azure.identity import get_bearer_token_provider
 
         # The transport that the SDK would supply ignores proxy settings.
-        client = self.sdk.get_openai_client(http_client=openai.DefaultHttpxClient(), timeout=120)
+        with exported():
+            sdk, options = self.sdk, {"http_client": openai.DefaultHttpxClient(), "timeout": 120}
+        if self._client is None:  # the SDK would ask for the public cloud's token
+            options["api_key"] = get_bearer_token_provider(self._credential, self._scope)
+        client = sdk.get_openai_client(**options)
         return isolated(client, client.default_headers["User-Agent"])  # the project's SDK sets that one itself
+
+    @property
+    def _scope(self) -> str:
+        domain = re.search(r"\.azure\.(us|cn)/", self._endpoint)
+        return f"https://ai.azure.{domain[1] if domain else 'com'}/.default"
 
     @functools.cached_property
     def identity(self) -> str:
@@ -106,13 +119,31 @@ class Project:
 
     def evaluators(self, *kinds: str) -> dict[str, Json]:
         """The newest version of each evaluator of these kinds, builtin or custom."""
-        with explained("list the evaluators"):
-            entries = [entry.as_dict() for kind in kinds for entry in self.sdk.evaluators.list(type=kind)]
+        entries: list[Json] = []
+        for kind in kinds:
+            page: Json = {"nextLink": f"/evaluators?type={kind}"}
+            while page.get("nextLink"):
+                page = self._send("list the evaluators", "GET", page["nextLink"])
+                entries += page.get("value") or ()
         return {entry["name"]: entry for entry in sorted(entries, key=lambda e: str(e.get("version")).zfill(12))}
+
+    def add_evaluator(self, body: Json) -> None:
+        self._send("register the evaluator", "POST", f"/evaluators/{body['name']}/versions", body)
 
     def deployments(self) -> list[Any]:
         with explained("list the deployments"):
             return list(self.sdk.deployments.list())
+
+    def _send(self, doing: str, method: str, address: str, body: Json | None = None) -> Json:
+        """A plain request, since the SDK's methods for evaluators have moved between its versions."""
+        from azure.core.rest import HttpRequest
+
+        preview = {"Foundry-Features": "Evaluations=V1Preview"}
+        request = HttpRequest(method, address, params={"api-version": "v1"}, headers=preview, json=body)
+        with explained(doing):
+            reply = self.sdk.send_request(request)
+            reply.raise_for_status()
+            return _object(reply.json())
 
     def _get(self, doing: str, path: str, **params: Any) -> Json:
         with explained(doing):

@@ -34,6 +34,8 @@ def serving(
     found = {}
     for step in steps:
         criterion, parts = step.criterion, []
+        if step.evaluator:
+            continue
         if deployment := deployment_of(criterion):
             parts.append(models.get(deployment))
         if criterion.spec.kind not in ("grader", "rubric") and step.measure.version == LATEST:

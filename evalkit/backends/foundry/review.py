@@ -17,7 +17,7 @@ from evalkit.planning.plan import Review
 from evalkit.store.records import Usage
 
 MOST_ROW_BYTES = 2_000_000
-PROMPT_TOKENS, REPLY_TOKENS = 1500, 150  # assumed for each judge call: the service's prompts are its own
+PROMPT_TOKENS, REPLY_TOKENS = 2200, 150  # assumed for each judge call: the service's prompts are its own
 LISTS_ONLY = ("messages", "tool_definitions", "tool_calls", "expected_actions", "retrieved_documents")
 UNSPLIT_WORDS = regex.compile(rf"[{UNSPACED}]{{6}}")
 
@@ -74,10 +74,12 @@ def _refused_rows(batch: Batch) -> Iterator[str]:
             "Leave them out, and the whole history is sent."
         )
     for task in (task for row in batch.rows for task in row if not task.step.criterion.spec.asks_a_model):
-        if any(len(references(value)) > 1 for name, value in task.inputs.items() if role_of(name) == "ground_truth"):
+        if task.step in batch.steps and any(
+            len(references(value)) > 1 for name, value in task.inputs.items() if role_of(name) == "ground_truth"
+        ):
             yield f"Foundry's {task.step.measure.name} takes one reference; {task.where} has several. Run it locally."
             break
-    for step, sources in zip(batch.steps, batch.sources, strict=True):
+    for step, sources in zip(batch.steps, batch.sources, strict=False):
         for name in [name for name in LISTS_ONLY if name in sources and name in step.fields]:
             values = batch.columns[sources[name].removeprefix("item.")]
             plain = [place for place, value in zip(places, values, strict=True) if isinstance(value, str)]

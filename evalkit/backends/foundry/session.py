@@ -5,7 +5,7 @@ import shlex
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 
 from evalkit.backends.foundry.batches import Batch, plan
@@ -16,6 +16,7 @@ from evalkit.backends.foundry.project import Json, Project, absent_is_fine
 from evalkit.backends.foundry.reuse import Reuse
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
+from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Job
 from evalkit.store.folder import RunFolder
@@ -34,14 +35,18 @@ class Stopped(Exception):
 class Session:
     """One call's work on one folder."""
 
-    def __init__(self, project: Project, job: Job, timeout: float, reuse: Reuse, models: dict[str, str]) -> None:
-        self.project, self.job, self.timeout = project, job, timeout
+    def __init__(
+        self, project: Project, job: Job, timeout: float, target_calls: int, reuse: Reuse, models: dict[str, str]
+    ) -> None:
+        self.project, self.job, self.timeout, self.target_calls = project, job, timeout, target_calls
         self.reuse, self.models = reuse, models
         self.ledger = open_ledger(project, job.folder)
         self.failures: list[str] = []
         self.linked: set[str] = set()
 
-    def score(self, target: Json | None, deployment_of: Callable[[Criterion], str | None]) -> None:
+    def score(
+        self, target: Json | None, deployment_of: Callable[[Criterion], str | None], live: Mapping[str, Spec]
+    ) -> None:
         try:
             for run in self.ledger.unsettled:
                 if not run.run_id and not self._confirm(run):
@@ -57,13 +62,23 @@ class Session:
             self.job.record(list(cached.values()))
             sent |= cached.keys()
             tasks = [task for task in self.job.tasks if (task.row_id, task.step.measure.name) not in sent]
-            for batch in plan(tasks, target, self.job.folder.generated()):
+            being_answered = {row_id for run in earlier if run.generates for row_id in run.rows}
+            ready = [task for task in tasks if task.row_id not in being_answered]
+            answered = self.job.folder.generated()
+            for batch in plan(ready, target, answered, live):
                 self._start(batch, deployment_of)
             if self.job.wait:
                 self._wait()
             else:
                 for run in earlier:
                     self._poll(run)
+            answers = self.job.folder.generated()
+            just_answered = answers.keys() - answered.keys()
+            left = [task for task in tasks if task.row_id in just_answered and task.step.criterion.spec.reads_the_row]
+            for batch in plan(left, target, answers, live):
+                self._start(batch, deployment_of)
+            if self.job.wait and left:
+                self._wait()
         except Stopped:
             pass
         finally:
@@ -76,10 +91,14 @@ class Session:
         self._pause(0)
         self.job.status(f"uploading {counted(len(batch.ids), 'row')}")
         names = [step.measure.name for step in batch.steps]
-        title = self.job.name if len(names) == len(self.job.steps) else f"{self.job.name} ({', '.join(names)})"[:200]
-        source = batch.data_source(self.project.upload(batch.lines()))
+        title = (
+            self.job.name
+            if len(names) == len(self.job.steps)
+            else f"{self.job.name} ({', '.join(names) or 'answers'})"[:200]
+        )
+        body = {"name": self.job.folder.path.resolve().name}
+        body |= batch.run_body(self.project.upload(batch.lines()), self.target_calls)
         eval_id = self.project.ensure_eval(batch.eval_body(title, deployment_of))
-        body = {"name": self.job.folder.path.resolve().name, "data_source": source}
         run = CloudRun(self.project.identity, eval_id, uuid.uuid4().hex, names, batch.ids, bool(batch.target))
         run.models = self.models
         for tried in range(1, TRIES + 1):
@@ -173,6 +192,9 @@ class Session:
             _say(f"Left out {counted(strangers, 'result')} of run {run.run_id} for rows that were not sent.")
         self.job.folder.drop_outputs()
         self.job.folder.record_generated(harvest.answers)
+        for task in self.job.tasks:  # those of evaluators that were not in the run have no answer to score either
+            if task.row_id in harvest.failures:
+                harvest.results[task.row_id, task.step.measure.name] = task.error(harvest.failures[task.row_id])
         held = self.job.folder.results()
         fresh = {
             key: replace(result, model=run.models.get(result.evaluator, "") if result.outcome not in LOST else "")

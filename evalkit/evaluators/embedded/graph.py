@@ -23,7 +23,10 @@ class Encoder:
     def __init__(self, folder: Path, layers: int | None = None) -> None:
         self._config = json.loads((folder / "config.json").read_text(encoding="utf-8"))
         self.labels = [name for _, name in sorted(self._config.get("id2label", {}).items())]
-        self._tokenizer = tokenizers.Tokenizer.from_file(folder / "tokenizer.json").compile()
+        self._tokenizer = tokenizers.Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self._tokenizer.no_padding()
+        self._tokenizer.enable_truncation(MOST_TOKENS)
+        self._tokenizer.encode_special_tokens = True  # a "[SEP]" in the user's text is text
         self._weights = _Weights(folder / "model.safetensors")
         onnxruntime.disable_telemetry_events()  # in case the user's own code loaded it before the switch was set
         options = onnxruntime.SessionOptions()
@@ -35,10 +38,10 @@ class Encoder:
         )
 
     def fits(self, *texts: str) -> bool:
-        return len(self._encode(texts)) <= MOST_TOKENS
+        return not self._encode(texts).overflowing
 
     def __call__(self, *texts: str) -> np.ndarray:
-        encoding = self._encode(texts, tokenizers.Truncation(max_length=MOST_TOKENS))
+        encoding = self._encode(texts)
         ids, weights = list(encoding.ids), self._weights
         feed = {"embedded": weights.rows("embeddings.word_embeddings.weight", ids)}
         if self._config["model_type"] == "deberta-v2":
@@ -48,11 +51,9 @@ class Encoder:
             feed["embedded"] += weights.rows("embeddings.token_type_embeddings.weight", encoding.type_ids)
         return self._session.run(None, feed)[0][0]
 
-    def _encode(self, texts: tuple[str, ...], truncation: Any = None) -> Any:
+    def _encode(self, texts: tuple[str, ...]) -> Any:
         whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half an emoji
-        text = whole if len(whole) == 2 else whole[0]
-        # A "[SEP]" in the user's text is text.
-        return self._tokenizer.encode(text, encode_special_tokens=True, padding=None, truncation=truncation)
+        return self._tokenizer.encode(*whole)
 
 
 class _Weights:

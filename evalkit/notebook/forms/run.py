@@ -1,5 +1,6 @@
 """The form of 02_run.ipynb: judge, estimate, trial, run."""
 
+import json
 import threading
 import time
 from dataclasses import replace
@@ -14,7 +15,7 @@ from evalkit.display.progress import Progress
 from evalkit.display.wording import Names, counted
 from evalkit.errors import InputError
 from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field, visible
-from evalkit.notebook.options import RunOptions, refuse_secret_in
+from evalkit.notebook.options import RunOptions, refuse_secrets
 from evalkit.notebook.parameters import OPTION_TYPES, convert
 from evalkit.pipeline.define import load_definition
 from evalkit.pipeline.evaluate import default_folder
@@ -38,11 +39,16 @@ CONTROLS = {  # for each option that has a text field: its label, its hint, and 
     "target": ("Models", "such as gpt-4.1-mini, gpt-4.1; or agent:NAME, or module:function", ["generated"]),
     "target_url": ("Their server", "empty for the judge's server, OpenAI or Foundry", ["generated"]),
     "target_prices": ("Their prices", "optional, per million tokens: prompt, reply for each model", ["generated"]),
+    "target_parameters": ("Their settings", "optional, such as temperature=0.7", ["generated"]),
     "prompt_file": ("Prompt files", "optional; or type prompts below", ["generated"]),
     "repeats": ("Repeats", "answers to each question", ["generated"]),
     "judge": ("Judge", "a model or deployment, such as gpt-4.1-mini", ["chat", "foundry"]),
     "judge_url": ("Server", "empty for OpenAI; or http://localhost:11434/v1", ["chat"]),
     "prices": ("Prices", "optional, per million tokens: prompt, reply", ["chat"]),
+    "judge_parameters": ("Settings", "optional, such as seed=1, reasoning_effort=low", ["chat"]),
+    "judge_headers": ("Headers", "optional, such as x-team=search; secret ones go in EVALKIT_JUDGE_HEADERS", ["chat"]),
+    "concurrency": ("Calls at once", "empty finds the server's capacity", ["chat", "generated"]),
+    "timeout": ("Timeout", "seconds for one call; empty is 300", ["chat", "generated"]),
 }
 PROMPT_HINT = (
     "A system prompt, or the whole message with {{query}} and other {{column}} slots. The first is the baseline."
@@ -92,7 +98,7 @@ class Form(BaseForm):
             self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
             *self.turns_control(lambda turns: self.edit(turns=turns)),
         ]
-        judging = [name for name, (_, _, choices) in CONTROLS.items() if set(choices) <= set(PLACES.values())]
+        judging = [name for name, (_, _, choices) in CONTROLS.items() if "chat" in choices]
         return [
             heading("1. What to score"),
             self._sources[0],
@@ -156,13 +162,6 @@ class Form(BaseForm):
 
     def _choose(self) -> None:
         self._try.disabled = self._go.disabled = True
-        for whose in ("judge", "target"):
-            try:
-                refuse_secret_in(getattr(self._fields.get(f"{whose}_url"), "value", ""), whose)
-            except InputError:
-                with self.quietly():
-                    self._fields[f"{whose}_url"].value = ""  # a widget's value is saved with the notebook
-                raise
         chosen = {name: getattr(RunOptions(), name) for name in self._fields}
         for name, field in self._fields.items():
             if self._is_used(name) and field.value.strip():
@@ -170,6 +169,12 @@ class Form(BaseForm):
                     chosen[name] = convert(field.value.strip(), OPTION_TYPES[name])
                 except ValueError as error:
                     raise InputError(f"{field.description} {error}") from None
+                try:
+                    refuse_secrets({name: chosen[name]})
+                except InputError:
+                    with self.quietly():
+                        field.value = ""  # a widget's value is saved with the notebook
+                    raise
         if self._prompts.children:
             typed = [box.value for box in self._prompts.children if box.value.strip()]
             chosen["prompts"] = typed if self._answers.value == "generated" else []
@@ -246,7 +251,10 @@ def _check(options: RunOptions) -> Check | Experiment:
 
 
 def _as_typed(value: Any) -> str:
-    return ", ".join(map(str, value)) if isinstance(value, list) else str(value)
+    if isinstance(value, dict):
+        is_plain = all(isinstance(held, str) and "," not in held for held in value.values())
+        return ", ".join(f"{name}={held}" for name, held in value.items()) if is_plain else json.dumps(value)
+    return ", ".join(map(str, value)) if isinstance(value, list) else str(value or "")
 
 
 def _outcome(run: Run | Ranking, with_rows: bool) -> str:

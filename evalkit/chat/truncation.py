@@ -1,0 +1,22 @@
+"""Signs that a server cut a prompt to fit its context, as Ollama does without a word."""
+
+import math
+
+import regex
+
+from evalkit.display.wording import UNSPACED
+
+# No tokenizer in use joins two of these: a word, three digits, a run of marks, or three characters without spaces.
+PIECE = regex.compile(
+    rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
+)
+SMALLEST_CONTEXT = 500  # tokens; a smaller count is a server that does not really count
+
+
+def is_surely_cut(prompt: str, tokens_read: int) -> bool:
+    return SMALLEST_CONTEXT <= tokens_read < 0.9 * len(prompt) and tokens_read < 0.9 * len(PIECE.findall(prompt))
+
+
+def is_at_a_usual_limit(tokens_read: int) -> bool:
+    """Contexts, and the halves that some servers keep of them, are powers of two."""
+    return tokens_read > 1000 and abs(tokens_read - 2 ** round(math.log2(tokens_read))) <= 6

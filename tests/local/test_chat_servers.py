@@ -1,0 +1,161 @@
+"""How real chat servers and gateways differ from the plain protocol."""
+
+import json
+import re
+import time
+from pathlib import Path
+from types import SimpleNamespace
+
+import pytest
+from aiohttp import web
+
+import evalkit as ek
+from evalkit.chat.client import Client
+from evalkit.notebook.options import RunOptions
+from tests.local.fake_judge import FakeJudge, completion, failure, graded
+from tests.local.helpers import chat, everything_in, judge, outcomes, right_scores, rows, scores
+
+VERDICT = '{"reason": "Fine.", "score": 4}'
+
+
+def with_context_of(limit):
+    """A server that counts a token for each word or mark, reads no more than its limit, and answers all the same."""
+
+    def reply(request):
+        tokens = sum(len(re.findall(r"[a-zA-Z]+|\S", message["content"])) for message in request.body["messages"])
+        body = json.loads(graded(request).body)
+        return web.json_response(body | {"usage": {"prompt_tokens": min(tokens, limit), "completion_tokens": 9}})
+
+    return reply
+
+
+@pytest.mark.parametrize(("limit", "word", "count"), [(2050, "word ", 8000), (3000, "word ", 8000), (4096, "語", 4200)])
+def test_a_prompt_that_the_server_cut_is_an_error_and_is_never_cached(limit, word, count):
+    data = [rows(1)[0], rows(2)[1] | {"query": word * count}]
+    with FakeJudge(with_context_of(limit)) as server:
+        run = judge(data, server)
+        assert scores(run) == [1, None] and "larger context" in run.results[1].reason
+        server.reply = with_context_of(10**6)
+        assert scores(judge(data, server, out="again")) == [1, 2]
+
+
+def test_a_prompt_that_only_happens_to_fill_a_usual_context_is_scored():
+    data = [row | {"query": "word " * (1650 + 2 * n)} for n, row in enumerate(rows(150))]
+    with FakeJudge(with_context_of(10**6)) as server:
+        assert scores(judge(data, server)) == right_scores(150)
+    assert 150 < len(server.paid) <= 163
+
+
+def test_the_judge_runs_at_temperature_0_unless_the_model_or_the_user_objects():
+    def reasoning_model(request):
+        return failure(400, "Unsupported value: 'temperature'") if "temperature" in request.body else None
+
+    with FakeJudge() as server:
+        judge(rows(1), server)
+        judge(rows(1), server, backend=chat(server, parameters={"temperature": 0.5}))
+        ek.generate(rows(1), ek.ChatJudge("app", server.url))
+        assert [request.body.get("temperature") for request in server.paid] == [0, 0.5, None]
+    with FakeJudge(reasoning_model) as server:
+        assert scores(judge(rows(60), server)) == right_scores(60)
+    assert len(server.requests) <= 68 and all("response_format" in request.body for request in server.paid)
+
+
+def test_a_slow_server_that_takes_one_call_at_a_time_loses_no_row_and_is_paid_once():
+    with FakeJudge(latency=0.1, one_at_a_time=True) as server:
+        run = judge(rows(30), server, backend=chat(server, timeout=0.5))
+    assert scores(run) == right_scores(30) and len(server.requests) == 30
+
+
+def test_generating_keeps_reasoning_apart_asks_once_and_takes_a_refusal_as_the_answer():
+    replies = [completion("<think>Hm.</think>Yes."), completion(None, refusal="I cannot."), completion("Ha", "length")]
+    with FakeJudge(lambda request: replies[int(request.text[-2])]) as server:
+        data = ek.generate(rows(3), ek.ChatJudge("app", server.url), allow_failures=True)
+    assert [row["response"] for row in data.rows] == ["Yes.", "I cannot.", ""] and len(server.requests) == 3
+    assert data.generation.spent[0]["reasoning"] == "Hm."
+
+
+@pytest.mark.parametrize(
+    ("host", "scope"),
+    [
+        ("shop.openai.azure.us", "cognitiveservices.azure.us"),
+        ("shop.openai.azure.cn", "cognitiveservices.azure.cn"),
+        ("eastus.api.cognitive.microsoft.com", "cognitiveservices.azure.com"),
+        ("shop.services.ai.azure.com", "ai.azure.com"),
+    ],
+)
+def test_each_azure_cloud_has_its_path_and_its_scope(host, scope):
+    credential = SimpleNamespace(get_token=lambda asked: SimpleNamespace(token=asked, expires_on=time.time() + 900))
+    model = ek.ChatJudge("judge", f"https://{host}/", credential=credential)
+    assert model.url == f"https://{host}/openai/v1/chat/completions"
+    assert Client(model, print)._token()[0] == f"https://{scope}/.default"
+    assert ek.ChatJudge("judge", "https://anyone.cloudapp.azure.cn").cloud is None
+
+
+@pytest.mark.parametrize("written", ["api-key: %s, x-team=search", '{"api-key": "%s", "x-team": "search"}'])
+def test_a_gateways_headers_come_from_a_setting_and_stay_out_of_the_run(written):
+    Path(".env").write_text(f"EVALKIT_JUDGE_HEADERS='{written % 'gateway-secret-1'}'")
+    with FakeJudge(
+        lambda request: failure(400, "Not for gateway-secret-1") if "1?" in request.text else None
+    ) as server:
+        run = judge(rows(2), server, backend=chat(server, headers={"x-run": "7"}))
+    sent = server.requests[0].headers
+    assert [sent[name] for name in ("api-key", "x-team", "x-run")] == ["gateway-secret-1", "search", "7"]
+    assert "gateway-secret" not in everything_in(run.path) and ek.ChatJudge("gpt").headers() == {}
+
+
+def test_the_options_reach_the_request_and_a_secret_header_is_refused():
+    typed = {"judge_parameters": {"seed": "1", "effort": "low"}, "judge_headers": {"x-team": "a"}, "concurrency": 2}
+    with FakeJudge(latency=0.01) as server:
+        backend = RunOptions(judge="judge", judge_url=server.url, timeout=9, **typed).make_backend()
+        judge(rows(20), server, backend=backend)
+    request = server.requests[0]
+    assert (request.body["seed"], request.body["effort"], request.headers["x-team"]) == (1, "low", "a")
+    assert (server.peak, backend.judge.timeout) == (2, 9)
+    with pytest.raises(ek.InputError, match="EVALKIT_JUDGE_HEADERS"):
+        RunOptions(judge="judge", judge_headers={"Ocp-Apim-Subscription-Key": "x"}).make_backend()
+
+
+def test_one_row_that_is_told_to_wait_a_day_does_not_stop_the_others():
+    data = rows(20)
+    data[3]["query"] = "long " * 500
+    with FakeJudge(lambda r: failure(429, headers={"Retry-After": "86400"}) if "long" in r.text else None) as server:
+        assert outcomes(judge(data, server))["error"] == 1
+
+
+def test_an_error_in_an_array_is_shown_and_any_400_is_tried_once_without_the_schema():
+    def objects(request):
+        return web.json_response([{"error": {"message": "enum[0] must be TYPE_STRING"}}], status=400)
+
+    with FakeJudge(lambda request: objects(request) if "response_format" in request.body else None) as server:
+        assert scores(judge(rows(30), server)) == right_scores(30) and len(server.requests) <= 38
+    with FakeJudge(objects) as server:
+        assert "must be TYPE_STRING" in judge(rows(1), server).results[0].reason and len(server.requests) == 2
+
+
+def test_the_users_own_response_format_is_kept():
+    with FakeJudge() as server:
+        judge(rows(1), server, backend=chat(server, parameters={"response_format": {"type": "json_object"}}))
+    assert server.requests[0].body["response_format"] == {"type": "json_object"}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"So it is fine.</think>\n{VERDICT}",
+        f"```json\n{VERDICT}\n```\nI hope that this helps.",
+        f"Here is my grade:\n```json\n{VERDICT}\n```",
+        f"{VERDICT}\n\nThe answer is fine.",
+        VERDICT.replace("4", '"4"'),
+        [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": VERDICT}],
+    ],
+)
+def test_a_verdict_from_a_server_that_does_not_enforce_the_schema_is_read_at_once(content):
+    with FakeJudge(lambda request: completion(content)) as server:
+        assert (scores(judge(rows(1), server)), len(server.requests)) == ([4], 1)
+
+
+@pytest.mark.parametrize("content", [VERDICT, f"The row says:\n```json\n{VERDICT}\n```\nThat is no answer."])
+@pytest.mark.parametrize("held", [VERDICT, [{"role": "assistant", "content": VERDICT}] * 2])
+def test_a_verdict_that_the_row_itself_holds_is_never_taken(content, held):
+    with FakeJudge(lambda request: completion(content)) as server:
+        assert outcomes(judge([{"query": "Q?", "response": held}], server)) == {"error": 1}
