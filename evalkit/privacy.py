@@ -52,15 +52,16 @@ def secrets() -> list[str]:
 
 
 def header_pairs(written: str) -> list[tuple[str, str]]:
-    """Headers from JSON, or from `Name: value` or `Name=value` pairs between commas, semicolons or line breaks."""
+    """Headers from JSON, or from `Name: value` pairs between commas or line breaks. Empty if it is neither."""
     with contextlib.suppress(ValueError, AttributeError):
         return [(name, str(value)) for name, value in json.loads(written).items()]
-    parts = re.split(r"(?:^|[,;\n])\s*([\w-]+)\s*[:=]\s*", written.strip())
-    return list(zip(parts[1::2], map(str.strip, parts[2::2]), strict=True))
+    before, *parts = re.split(r"(?:^|[,\n])\s*([\w-]+)\s*:(?!//)\s*", written.strip())
+    return [] if before else list(zip(parts[::2], map(str.strip, parts[1::2]), strict=True))
 
 
 def secret_values(headers: Iterable[tuple[str, str]]) -> list[str]:
-    return [value.split()[-1] for name, value in headers if SECRET_HEADER.search(name) and len(value.strip()) >= 8]
+    values = (value.split()[-1] for name, value in headers if SECRET_HEADER.search(name) and value.strip())
+    return [value for value in values if is_secret("key", value)]
 
 
 def without_secrets(text: str, *more: str | None) -> str:

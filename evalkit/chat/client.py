@@ -106,7 +106,9 @@ class Client:
             if status not in (400, 422) or any(cause.search(content) for cause in (FILTERED, TOO_LONG, NO_MODEL)):
                 break
             # Servers word their objection to a schema in many ways. The prompt describes the format too.
-            suspect = "temperature" if "temperature" in content and "temperature" in added else "response_format"
+            suspect = (
+                "temperature" if "temperature" in content.lower() and "temperature" in added else "response_format"
+            )
             if added.pop(suspect, None) is None:
                 break
             dropped.append(suspect)
@@ -125,8 +127,11 @@ class Client:
         if not is_cut and is_at_a_usual_limit(tokens_read):
             # It may be chance. If a longer prompt is counted as no longer, it is not.
             longer = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}{' 1 2 3 4' * 8}"}]
-            status, _, content, _ = await self._post(body | {"messages": longer, "max_tokens": 1})
-            is_cut = status == 200 and self._read(content, 0).tokens.get("prompt_tokens", 0) < tokens_read + 16
+            limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+            status, headers, content, _ = await self._post(body | {"messages": longer, limit: 1})
+            if status != 200:
+                raise self._failure(status, headers, content)
+            is_cut = self._read(content, 0).tokens.get("prompt_tokens", 0) < tokens_read + 16
         if is_cut:
             raise Failure(
                 f"The server read only {tokens_read:,} tokens of a longer prompt. Give the model a larger context "

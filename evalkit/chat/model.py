@@ -1,5 +1,6 @@
 """Which chat model to call, where, and with which key."""
 
+import copy
 import json
 import math
 import re
@@ -11,7 +12,7 @@ from urllib.parse import urlsplit
 from evalkit.chat.pacing import Limit
 from evalkit.dataset.strict import digest
 from evalkit.errors import InputError, gathered
-from evalkit.privacy import header_pairs
+from evalkit.privacy import SECRET_HEADER, header_pairs
 from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
@@ -79,18 +80,19 @@ class ChatJudge:
     @property
     def name(self) -> str:
         """For reports: a hash tells servers and settings apart without giving the address away."""
-        if self.url == OPENAI and not self.parameters:
+        routing = {name.lower(): value for name, value in self.headers().items() if not SECRET_HEADER.search(name)}
+        if self.url == OPENAI and not self.parameters and not routing:
             return self.model
         shown = re.split(r"[\\/]", self.model)[-1]  # a local server may name its model by a path
-        return f"{shown} ({digest(self.model, self.url, self.parameters)[:8]})"
+        return f"{shown} ({digest(self.model, self.url, self.parameters, *filter(None, [routing]))[:8]})"
 
     @property
     def key_setting(self) -> str:
         return "OPENAI_API_KEY" if self._takes_openai_key else f"{self.settings}_API_KEY"
 
     def headers(self) -> dict[str, str]:
-        """Those of the setting are for a gateway, and so never go to OpenAI itself."""
-        written = "" if self.url == OPENAI else setting(f"{self.settings}_HEADERS") or ""
+        """Those of the setting are for a gateway, so they go neither to OpenAI nor with a key of the model's own."""
+        written = "" if self.url == OPENAI or self._api_key else setting(f"{self.settings}_HEADERS") or ""
         if written and not header_pairs(written):
             raise InputError(f"Cannot read {self.settings}_HEADERS. Write it as in `api-key: VALUE, x-team: search`.")
         headers = dict(header_pairs(written)) | self._headers
@@ -129,6 +131,14 @@ class ChatJudge:
             parameters=parameters,
         )
         other.max_concurrency, other.timeout = self.max_concurrency, self.timeout
+        return other
+
+    def apart_from(self, judge: "ChatJudge | None") -> "ChatJudge":
+        """As the model that answers. The judge's key and headers are for the judge's server alone."""
+        if judge is None or urlsplit(judge.url).netloc == urlsplit(self.url).netloc:
+            return self
+        other = copy.copy(self)
+        other.settings = "EVALKIT_TARGET"
         return other
 
     def limit(self) -> Limit:

@@ -18,5 +18,7 @@ def is_surely_cut(prompt: str, tokens_read: int) -> bool:
 
 
 def is_at_a_usual_limit(tokens_read: int) -> bool:
-    """Contexts, and the halves that some servers keep of them, are powers of two."""
-    return tokens_read > 1000 and abs(tokens_read - 2 ** round(math.log2(tokens_read))) <= 6
+    """Contexts, and the halves that some servers keep of them, are powers of two or round thousands."""
+    if tokens_read <= 1010:
+        return False
+    return abs(tokens_read - 2 ** round(math.log2(tokens_read))) <= 6 or abs(tokens_read - round(tokens_read, -3)) <= 2

@@ -121,6 +121,9 @@ class Rubric(Evaluator):
         if len(found) != 1 or not re.search(r"(\A|```\w*)\s*\Z", said[: found[0][0]]):
             raise Malformed("The judge's reply is not JSON with a reason and a score.")
         reason, score = found[0][1]["reason"], found[0][1]["score"]
+        after = said[json.JSONDecoder(strict=False).raw_decode(said, found[0][0])[1] :]
+        if "</think" in after or set(re.findall(r"(?i)\bscore\W{1,6}(\d+)", after)) - {str(score)}:
+            raise Malformed("The judge's reply goes back on its own verdict.")
         if any(quoted == found[0][1] for _, quoted in _verdicts_in(row.replace('\\"', '"'))):
             raise Malformed("The judge's reply repeats a grade that the row itself holds.")
         score = int(score) if isinstance(score, str) and re.fullmatch(r"\s*-?\d{1,3}\s*", score) else score

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 Planned = TypeVar("Planned", bound="Check | ek.Experiment")
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
 SECRET_IN_URL = re.compile(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", re.IGNORECASE)
+SECRET_PARAMETER = re.compile(r"api.?key|secret|password|authorization|access.?token", re.IGNORECASE)
 BACKENDS = ("local", "foundry")
 # Variables that `evalkit run` sets in its kernels.
 PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, as JSON, for the second to check
@@ -324,11 +325,13 @@ def save_definition(definition: "ek.Definition", path: str) -> None:
 
 
 def refuse_secrets(options: Mapping[str, Any]) -> None:
-    """Parameters are saved in notebooks, so neither a URL nor a header may carry a secret."""
+    """Parameters are saved in notebooks, so no URL, header or request parameter may carry a secret."""
     for whose in ("judge", "target"):
+        setting = f"EVALKIT_{whose.upper()}_API_KEY"
         if SECRET_IN_URL.search(options.get(f"{whose}_url") or ""):
-            setting = f"EVALKIT_{whose.upper()}_API_KEY"
             raise InputError(f"The {whose} URL holds a key or password. Take it out, and set {setting} instead.")
+        if secret := next(filter(SECRET_PARAMETER.search, options.get(f"{whose}_parameters") or ()), None):
+            raise InputError(f"The parameter {secret} would be saved in the notebook. Set {setting} instead.")
     if secret := next(filter(SECRET_HEADER.search, options.get("judge_headers") or ()), None):
         raise InputError(f"The header {secret} would be saved in the notebook. Set EVALKIT_JUDGE_HEADERS instead.")
 

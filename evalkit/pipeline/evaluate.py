@@ -73,7 +73,7 @@ def carry_out(check: Check, out: AnyPath | None, manner: Manner) -> Run:
             failing = {name for (_, name), result in results.items() if result.outcome == "error"}
             if stale := {key for key in unversioned(check, results, tried, True) & earlier if key[1] in failing}:
                 folder.forget(stale)
-                go_on(check, folder, replace(manner, overwrite=False))
+                go_on(check, folder, replace(manner, overwrite=False, only={name for _, name in stale}))
     return load_run(folder.path)
 
 
@@ -205,6 +205,7 @@ def _score(check: Check, folder: RunFolder, manner: Manner) -> dict[str, set[str
     decided = [result for result in check.decided if (result.row_id, result.evaluator) not in kept]
     keys = [(task.row_id, task.step.measure.name) for task in check.tasks]
     tasks = [task for task, key in zip(check.tasks, keys, strict=True) if key not in kept]
+    tasks = [task for task in tasks if not manner.only or task.step.measure.name in manner.only]
     named = {task.step: task for task, key in zip(check.tasks, keys, strict=True) if key in kept and kept[key].model}
     if tasks or decided:
         folder.drop_outputs()

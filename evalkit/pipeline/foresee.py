@@ -56,6 +56,8 @@ def foresee(
     source: Any = variant.source
     if isinstance(source, str | Mapping):
         source = backend.answering(source, described["prompt"])
+    if isinstance(source, ChatJudge):
+        source = source.apart_from(getattr(backend, "judge", None))
     if isinstance(source, ChatJudge) or callable(source):
         questions = replace(data, ids=data.row_ids(columns))
         check = _answering(questions, data.roles_with(columns), source, variant, partial(check_of, backend=backend))

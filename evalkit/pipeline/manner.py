@@ -1,5 +1,6 @@
 """What one call asks of each step of a run."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from threading import Event
 
@@ -16,5 +17,6 @@ class Manner:
     stop: Event = field(default_factory=Event)
     label: str = ""  # beside the progress bar
     comes_back: bool = False  # see Job
+    only: Collection[str] = ()  # the evaluators to score, if not all
     # By label, the rows that got no answer and why. One call does not pay for them again at each of its steps.
     failures: dict[str, dict[str, str]] = field(default_factory=dict)

@@ -78,7 +78,8 @@ class Binding:
             return not is_blank(value)
         if name == "context" or name in spec.may_be_empty:  # an empty list of passages: nothing was retrieved
             return True
-        if spec.kind == "function" and name not in TEXT_ROLES:  # no tool calls, say, is something to judge
+        is_code = spec.kind == "function" or spec.reads_source or spec.reads_the_row
+        if is_code and name.removeprefix("item.") not in TEXT_ROLES:  # no tool calls, say, is something to judge
             return True
         if name == "relevant_ids":
             return not has_none_relevant(parsed)
@@ -208,7 +209,9 @@ def _references(
     # An agent's text alone shows neither its tool calls nor their results.
     reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and "context" not in references)
     takes_messages = "response" in spec.takes_lists or not spec.on_foundry
-    if _is_agent(target) and reads_tools and "response" in references and takes_messages:
+    if _is_agent(target) and spec.reads_the_row and "tool_calls" in spec.inputs:
+        references["tool_calls"] = "sample.tool_calls"
+    elif _is_agent(target) and reads_tools and "response" in references and takes_messages:
         references["response"] = "sample.output_items"
     if target and "tool_calls" in references:  # those in the file belong to some other answer
         references["tool_calls"] = "sample.tool_calls"
@@ -219,6 +222,8 @@ def inferred_references(spec: Spec, data: Dataset, roles: Mapping[str, str], gen
     """Those of an evaluator's inputs that the data has under their usual names."""
     found = {name: f"item.{field}" for name in spec.inputs if (field := roles.get(name) or data.find_field(name))}
     found |= {"response": ANSWER} if generates and "response" in spec.inputs else {}
+    if spec.reads_the_row and not generates:  # code gets every column that it names
+        return found
     needed = next((names for names in spec.needs if set(names) <= found.keys()), next(iter(spec.needs), ()))
     rivals = TURN if "messages" in needed else ["messages"]  # Foundry takes one form or the other
     return {name: found[name] for name in (*needed, *spec.optional) if name in found and name not in rivals}

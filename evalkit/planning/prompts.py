@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_chat, read
-from evalkit.dataset.fields import from_conversation
+from evalkit.dataset.fields import CUT, from_conversation
 from evalkit.dataset.inputs import as_dict, as_list, as_text
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import SLOT, fill, slot
@@ -47,6 +47,8 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
 
     A prompt that has a slot for the question takes the place of the user's last turn. Any other is the system message.
     """
+    if "whole" in data.values(CUT):
+        raise InputError('A model answers one turn, and not a whole conversation. Use turns="last" or "each".')
     for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", prompt):
         # Beside real slots, single braces may be meant as they stand, unless they name the question or its context.
         if name in ("query", "context") if SLOT.search(prompt) else name in roles or data.find_field(name):

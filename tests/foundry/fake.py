@@ -31,6 +31,7 @@ ROUTES = {
     "commit_dataset": r"PATCH /datasets/([^/]+)/versions/([^/]+)",
     "get_dataset": r"GET /datasets/([^/]+)/versions/([^/]+)",
     "list_evaluators": r"GET /evaluators",
+    "get_evaluator": r"GET /evaluators/([^/]+)/versions/([^/]+)",
     "create_evaluator": r"POST /evaluators/([^/]+)/versions",
     "list_deployments": r"GET /deployments",
     "get_agent": r"GET /agents/([^/]+)",
@@ -167,6 +168,9 @@ class FakeFoundry:
         start = int(query.get("from", 0))
         more = {"nextLink": f"{self.endpoint}/evaluators?type={query['type']}&from={start + 20}"}
         return 200, {"value": self._visible(kind[start : start + 20])} | (more if kind[start + 20 :] else {})
+
+    def _get_evaluator(self, _, name, version):
+        return 200, next(entry for entry in self.catalogue if (entry["name"], entry["version"]) == (name, version))
 
     def _create_evaluator(self, body, name):
         version = str(1 + sum(entry["name"] == name for entry in self.catalogue))

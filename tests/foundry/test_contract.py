@@ -227,3 +227,40 @@ def test_an_agents_calls_are_matched_here(fake, foundry, evaluate):
     run = evaluate(data, ["tool_calls_match"], backend=foundry(target="agent:shop:1"))
 
     assert outcomes(run, "tool_calls_match") == ["pass", "fail"]
+
+
+@pytest.mark.parametrize("value", [7, False, [], ["only one"], '{"a": 1}'])
+def test_code_gets_each_value_as_the_row_has_it(fake, evaluate, value):
+    code = f"def grade(sample, item):\n    return float(item['extra'] == {value!r} and len(item['messages']) == 2)"
+    fake.catalogue.append(code_evaluator(code))
+    grader = {"type": "python", "name": "grader", "source": code}
+    data = [{"messages": written(TWO_TURNS[2:], "chat"), "extra": value}]
+    assert [result.outcome for result in evaluate(data, ["same", grader]).results] == ["pass", "pass"]
+
+
+def test_a_pinned_evaluator_gets_the_columns_of_its_own_version(fake, evaluate):
+    newer = code_evaluator("def grade(sample, item):\n    return 0.0") | {"version": "2"}
+    fake.catalogue += [code_evaluator(), newer]
+    pinned = body({"evaluator_name": "same", "evaluator_version": "1"})
+    assert outcomes(evaluate([{"response": "A", "ground_truth": "A"}], pinned), "same") == ["pass"]
+
+
+def test_a_targets_reasoning_is_never_graded_and_a_whole_conversation_is_never_asked(fake, foundry, evaluate):
+    fake.answer = lambda *_: "<think>Lyon?</think>Paris"
+    equal = {"type": "string_check", "name": "equal", "operation": "eq"}
+    equal |= {"input": "{{item.response}}", "reference": "{{item.ground_truth}}"}
+    run = evaluate([{"query": "Capital?", "ground_truth": "Paris"}], [equal], backend=foundry(target="small"))
+    assert outcomes(run, "equal") == ["pass"] and len(fake.answered) == 1
+    with pytest.raises(ek.InputError, match="answers one turn"):
+        whole = ek.load([{"messages": written(TWO_TURNS, "chat")}], turns="whole")
+        ek.evaluate(whole, ["coherence"], backend=foundry(target="small"))
+
+
+def test_scoring_a_failing_function_again_sends_no_cloud_row_twice(fake, evaluate):
+    def brittle(response):
+        return 1 / ("0" not in response) > 0
+
+    fake.judge = lambda _, inputs: OSError("down") if "1" in inputs["response"] else True
+    for _ in range(2):
+        evaluate(rows(3), ["relevance", brittle])
+    assert len(fake.judged) == 4

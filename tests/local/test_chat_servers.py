@@ -29,7 +29,7 @@ def with_context_of(limit):
     return reply
 
 
-@pytest.mark.parametrize(("limit", "word", "count"), [(2050, "word ", 8000), (3000, "word ", 8000), (4096, "語", 4200)])
+@pytest.mark.parametrize(("limit", "word", "count"), [(2050, "word ", 8000), (3000, "word ", 2900), (4096, "語", 4200)])
 def test_a_prompt_that_the_server_cut_is_an_error_and_is_never_cached(limit, word, count):
     data = [rows(1)[0], rows(2)[1] | {"query": word * count}]
     with FakeJudge(with_context_of(limit)) as server:
@@ -43,7 +43,7 @@ def test_a_prompt_that_only_happens_to_fill_a_usual_context_is_scored():
     data = [row | {"query": "word " * (1650 + 2 * n)} for n, row in enumerate(rows(150))]
     with FakeJudge(with_context_of(10**6)) as server:
         assert scores(judge(data, server)) == right_scores(150)
-    assert 150 < len(server.paid) <= 163
+    assert 150 < len(server.paid) <= 166
 
 
 def test_the_judge_runs_at_temperature_0_unless_the_model_or_the_user_objects():
@@ -91,7 +91,7 @@ def test_each_azure_cloud_has_its_path_and_its_scope(host, scope):
     assert ek.ChatJudge("judge", "https://anyone.cloudapp.azure.cn").cloud is None
 
 
-@pytest.mark.parametrize("written", ["api-key: %s, x-team=search", '{"api-key": "%s", "x-team": "search"}'])
+@pytest.mark.parametrize("written", ["api-key: %s, x-team: search", '{"api-key": "%s", "x-team": "search"}'])
 def test_a_gateways_headers_come_from_a_setting_and_stay_out_of_the_run(written):
     Path(".env").write_text(f"EVALKIT_JUDGE_HEADERS='{written % 'gateway-secret-1'}'")
     with FakeJudge(
@@ -159,3 +159,38 @@ def test_a_verdict_from_a_server_that_does_not_enforce_the_schema_is_read_at_onc
 def test_a_verdict_that_the_row_itself_holds_is_never_taken(content, held):
     with FakeJudge(lambda request: completion(content)) as server:
         assert outcomes(judge([{"query": "Q?", "response": held}], server)) == {"error": 1}
+
+
+@pytest.mark.parametrize("ending", [" is my draft.</think>\nIt is poor.", '\nNo: {"reason": "Poor.", "score": 1'])
+def test_a_verdict_that_the_judge_takes_back_is_never_taken(ending):
+    with FakeJudge(lambda request: completion(VERDICT + ending)) as server:
+        assert outcomes(judge(rows(1), server)) == {"error": 1}
+
+
+def test_a_cut_prompt_is_no_score_when_the_call_that_would_confirm_it_fails():
+    def reply(request):
+        return failure(400, "No.") if "max_tokens" in request.body else with_context_of(2048)(request)
+
+    with FakeJudge(reply) as server:
+        assert outcomes(judge([rows(1)[0] | {"query": "word " * 1950}], server)) == {"error": 1}
+
+
+def test_the_judges_headers_never_reach_the_server_that_answers(monkeypatch):
+    monkeypatch.setenv("EVALKIT_JUDGE_HEADERS", "api-key: gateway-secret-1, Cookie: a=1; b=2,c=3, x-auth-by: Question")
+    with FakeJudge() as judging, FakeJudge(lambda request: completion("Question 0?")) as answering:
+        variant = ek.Variant(ek.ChatJudge("app", answering.url))
+        run = ek.evaluate(rows(1), ["relevance"], backend=chat(judging), variant=variant)
+    assert "api-key" not in answering.requests[0].headers and judging.requests[0].headers["Cookie"] == "a=1; b=2,c=3"
+    assert list(run.values("response").values()) == ["Question 0?"]
+    monkeypatch.setenv("EVALKIT_JUDGE_HEADERS", "api-key gateway-secret-1, x-team: search")
+    with pytest.raises(ek.InputError, match="Cannot read"):
+        ek.ChatJudge("judge", "http://localhost:1/v1").key()
+    with pytest.raises(ek.InputError, match="would be saved"):
+        RunOptions(judge="judge", judge_parameters={"api_key": "x"}).make_backend()
+
+
+def test_a_header_that_may_choose_another_model_makes_another_judge():
+    with FakeJudge() as server:
+        for route in "ab":
+            judge(rows(3), server, backend=chat(server, headers={"x-backend": route}), out=route)
+    assert len(server.paid) == 6

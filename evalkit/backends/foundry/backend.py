@@ -232,6 +232,8 @@ class Foundry:
             with absent_is_fine():
                 live = self._project.evaluators("builtin", "custom")
                 if entry := live.get(spec.name) or live.get(f"builtin.{spec.name}"):
+                    if version and str(version) not in (LATEST, str(entry.get("version"))):
+                        entry = self._project.evaluator(entry["name"], str(version))
                     spec = live_spec(entry, criterion.parameters)
                     # Pinned, so that an edited evaluator makes a different run. An imported run's is not known.
                     version = version or (strict and entry.get("version"))

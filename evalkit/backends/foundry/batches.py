@@ -19,7 +19,7 @@ from evalkit.dataset.conversation import as_azure, azure_block, input_parts, rea
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text
 from evalkit.dataset.slots import repointed, slot
 from evalkit.dataset.tools import definitions
-from evalkit.dataset.values import structured, text
+from evalkit.dataset.values import structured
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.binding import ANSWER
 from evalkit.planning.criteria import Criterion
@@ -183,6 +183,9 @@ def _with_live_types(spec: Spec, live: Mapping[str, Spec]) -> Spec:
 
 
 def _wire_value(spec: Spec, name: str, value: Any) -> Any:
+    is_messages = name.removeprefix("item.") in ("query", "response") and read(value)
+    if (spec.reads_source or spec.reads_the_row) and not is_messages:  # the user's own code takes it as it is
+        return value
     if name in spec.takes_lists or (spec.kind == "unknown" and "." not in name):
         if name == "tool_calls" and (calls := tool_calls(value)):
             return [azure_block(call) for call, _ in with_calls_matched(calls)]
@@ -193,6 +196,4 @@ def _wire_value(spec: Spec, name: str, value: Any) -> Any:
             return messages
         if name not in ("query", "response", "context"):
             return structured(value)
-    if spec.reads_source and not read(value):  # the user's own code reads it
-        return text(value)
     return as_text(name, value, verbatim=True) or (NOTHING_RETRIEVED if name == "context" else "")

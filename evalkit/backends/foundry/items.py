@@ -7,6 +7,7 @@ from typing import Any
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
 from evalkit.dataset.conversation import has_tool_results, tool_calls
+from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank
 from evalkit.display.wording import listed
@@ -21,6 +22,11 @@ TWO_SCORES = "Foundry returned this row twice, with different scores."
 
 def answer_column(reference: str) -> str:
     return "response" if reference == ANSWER else reference.removeprefix("sample.")
+
+
+def holds_reasoning(answer: Answer) -> bool:
+    """The run that gave such an answer graded its reasoning too, so another has to grade the answer alone."""
+    return isinstance(said := answer.columns.get("response"), str) and bool(split_reasoning(said)[0])
 
 
 class Harvest:
@@ -46,7 +52,8 @@ class Harvest:
                 given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
                 answer = {answer_column(key): value for key, value in given.items()}
                 self.answers[row_id] = Answer(strict_json({"response": ""} | answer), _spent(item.get("sample") or {}))
-            found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in self.steps)
+            steps = () if self.generates and holds_reasoning(self.answers[row_id]) else self.steps
+            found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in steps)
             results = [result for result in found if result]
         for result in results:
             self._keep(result)

@@ -127,6 +127,10 @@ class Project:
                 entries += page.get("value") or ()
         return {entry["name"]: entry for entry in sorted(entries, key=lambda e: str(e.get("version")).zfill(12))}
 
+    def evaluator(self, name: str, version: str) -> Json:
+        address = f"/evaluators/{quote(name, safe='')}/versions/{quote(version, safe='')}"
+        return self._send(f"read version {version} of {name}", "GET", address)
+
     def add_evaluator(self, body: Json) -> None:
         self._send("register the evaluator", "POST", f"/evaluators/{body['name']}/versions", body)
 

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from evalkit.backends.foundry.batches import Batch, plan
 from evalkit.backends.foundry.failures import RequestError, explain
-from evalkit.backends.foundry.items import ROW_ID, Harvest
+from evalkit.backends.foundry.items import ROW_ID, Harvest, holds_reasoning
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
 from evalkit.backends.foundry.reuse import Reuse
@@ -74,7 +74,12 @@ class Session:
                     self._poll(run)
             answers = self.job.folder.generated()
             just_answered = answers.keys() - answered.keys()
-            left = [task for task in tasks if task.row_id in just_answered and task.step.criterion.spec.reads_the_row]
+            left = [
+                task
+                for task in self.job.tasks
+                if task.row_id in just_answered
+                and (task.step.criterion.spec.reads_the_row or holds_reasoning(answers[task.row_id]))
+            ]
             for batch in plan(left, target, answers, live):
                 self._start(batch, deployment_of)
             if self.job.wait and left:

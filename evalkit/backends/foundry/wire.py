@@ -24,7 +24,8 @@ def live_spec(entry: Json, given: Mapping[str, Any]) -> Spec:
     schema, settings = definition.get("data_schema") or {}, definition.get("init_parameters") or {}
     schema = schema.get("properties", {}).get("item", schema)  # code evaluators may nest their inputs
     code = definition.get("code_text") or ""
-    read_by_code: Json = {key: {} for owner, _, _, key in SOURCE_REFERENCE.findall(code) if owner == "item"}
+    named = [key for owner, _, _, key in SOURCE_REFERENCE.findall(code) if owner == "item"]
+    read_by_code: Json = {key: {"type": "string"} if key in ("query", "response") else {} for key in named}
     inputs, declared = read_by_code | schema.get("properties", {}), settings.get("properties", {})
     choices = [choice.get("required", []) for choice in schema.get("anyOf") or schema.get("oneOf") or [{}]]
     needs = [names for choice in choices if (names := [*schema.get("required", []), *choice])]
@@ -92,6 +93,8 @@ def wire_criterion(step: Step, deployment: str | None, sources: Mapping[str, str
     """The criterion with its judge, reading each input from `sources`, such as "item.query"."""
     criterion, version = step.criterion, step.measure.version
     mapping = {name: slot(source) for name, source in sources.items() if "." not in name}
+    if criterion.spec.reads_the_row and mapping.keys() & {"query", "response"}:
+        mapping.pop("messages", None)  # the service maps one form or the other, and the code finds both in the row
     if criterion.spec.kind == "rubric":
         return _rubric_grader(criterion, deployment, mapping)
     parameters = dict(criterion.parameters)

@@ -52,7 +52,7 @@ class Encoder:
         return self._session.run(None, feed)[0][0]
 
     def _encode(self, texts: tuple[str, ...]) -> Any:
-        whole = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half an emoji
+        whole: list[Any] = [text.encode(errors="replace").decode() for text in texts]  # JSON can hold half an emoji
         return self._tokenizer.encode(*whole)
 
 
