@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from evalkit.chat.pacing import Limit
 from evalkit.dataset.strict import digest
+from evalkit.display.language import refuse_unknown_language
 from evalkit.errors import InputError, gathered
 from evalkit.privacy import SECRET_HEADER, header_pairs
 from evalkit.settings import exported, setting
@@ -47,6 +48,7 @@ class ChatJudge:
     `credential` is an Entra ID credential. `prices` are those of a million prompt tokens and a million reply tokens.
     `parameters` join each request, as in {"seed": 1}, and so do `headers`, with those of EVALKIT_JUDGE_HEADERS.
     `max_concurrency` caps the calls in flight, and `timeout` the seconds that each may take.
+    `language="ja"` asks a judge for its reasons in Japanese.
     """
 
     def __init__(
@@ -61,7 +63,10 @@ class ChatJudge:
         headers: Mapping[str, str] | None = None,
         max_concurrency: int = 128,
         timeout: float = 300,
+        language: str = "en",
     ) -> None:
+        refuse_unknown_language(language)
+        self.language = language
         self.model, self.credential, self.prices = model, credential, prices
         self.parameters, self.max_concurrency, self.timeout = dict(parameters or {}), max_concurrency, timeout
         default = setting("OPENAI_BASE_URL") or OPENAI

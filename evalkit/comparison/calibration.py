@@ -12,7 +12,7 @@ from evalkit.dataset.inputs import words
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import listed, say
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.results import frames
@@ -103,23 +103,40 @@ class Agreement(blocks.Shown):
         found = better_threshold(sign * table["judge_score"].to_numpy(float), *verdicts)
         return found and found._replace(value=sign * found.value)
 
+    def figures(self) -> dict[str, float]:
+        """The corrected pass rate with its limits, and the labels behind it."""
+        corrected = {"pass_rate": self.corrected_pass_rate, "low": self.low, "high": self.high}
+        return corrected | {"agreement": self.accuracy, "rows": self.rows, "random_rows": len(self._drawn)}
+
     def _view(self) -> blocks.Block:
-        agrees = f"{self.measure.judge} agrees with {self.reference} on {self.accuracy:.0%}"
-        title = f"{self.measure.name}: {agrees} of {counted(self.rows, 'row')}"
-        figures = self.kappa, self.pearson, self.spearman
-        kappa, pearson, spearman = ("undefined" if math.isnan(figure) else f"{figure:.2f}" for figure in figures)
+        who = {"name": self.measure.name, "judge": say(self.measure.judge), "reference": say(self.reference)}
+        title = say(
+            "{name}: {judge} agrees with {reference} on {share:.0%} of {rows:row}",
+            **who,
+            share=self.accuracy,
+            rows=self.rows,
+        )
+        figures = {"kappa": self.kappa, "pearson": self.pearson, "spearman": self.spearman}
+        written = {
+            name: say("undefined") if math.isnan(figure) else f"{figure:.2f}" for name, figure in figures.items()
+        }
         notes = [
-            f"Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).",
-            "The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random.",
+            say("Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).", **written),
+            say("The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random."),
         ]
         if better := self._better:
-            gain = f"balanced accuracy {better.after:.0%}, cross-validated, against {better.before:.0%}"
             call = f'run.with_thresholds({{"{self.measure.name}": {better.value}}})'
-            notes.insert(0, f"A threshold of {better.value} agrees better: {gain}. {call} applies it at no cost.")
+            advice = say(
+                "A threshold of {better.value} agrees better: balanced accuracy {better.after:.0%}, cross-validated, "
+                "against {better.before:.0%}. {call} applies it at no cost.",
+                better=better,
+                call=call,
+            )
+            notes.insert(0, advice)
         if picked := self.rows - len(self._drawn):
-            notes.append(f"The pass rates leave out {counted(picked, 'row')} labelled outside the random sample.")
+            notes.append(say("The pass rates leave out {rows:row} labelled outside the random sample.", rows=picked))
         if self.unjudged:
-            notes.append(f"Left out: {counted(self.unjudged, 'labelled row')} that the judge did not score.")
+            notes.append(say("Left out: {rows:label} on rows that the judge did not score.", rows=self.unjudged))
         return tables.agreement(title, notes, self.confusion, self.pass_rates(), self.disagreements().head(5))
 
 
@@ -162,6 +179,15 @@ def calibrate(
             f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
         )
     return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
+
+
+def agreements(run: Run, labels: Mapping[str, Any]) -> dict[str, Agreement]:
+    """For each evaluator that has labels: those given for it, or else those saved in the form."""
+    found = {name: calibrate(run, name, given) for name, given in labels.items()}
+    for name in run.measures.keys() - found.keys():
+        if _scored(run, name).index.isin(list(saved_labels(RunFolder(run.path), run.rows, name))).any():
+            found[name] = calibrate(run, name)
+    return {name: found[name] for name in run.measures if name in found}
 
 
 def _names_a_column(labels: Any, run: Run) -> bool:

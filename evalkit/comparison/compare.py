@@ -1,6 +1,7 @@
 """`compare`: may the candidate replace the baseline?"""
 
 import difflib
+import functools
 from collections.abc import Iterable, Iterator
 
 import pandas as pd
@@ -19,8 +20,11 @@ from evalkit.results.gate import refuse_bad_options
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.spending import spending_change
+from evalkit.results.themes import themes_frame
+from evalkit.store.records import Result
 
 ANSWERS = ["baseline_response", "candidate_response"]
+FLIPS = {"regressed": ("pass", "fail"), "improved": ("fail", "pass")}
 FLIP_COLUMNS = ["row_id", "evaluator", "baseline_score", "candidate_score", "query", *ANSWERS, "reason"]
 
 
@@ -138,11 +142,30 @@ class Comparison(blocks.Shown):
 
     def regressions(self) -> pd.DataFrame:
         """Rows that passed in the baseline and fail in the candidate, those of a worse slice first."""
-        return self._flips("pass", "fail")
+        return self._flips(*FLIPS["regressed"])
 
     def improvements(self) -> pd.DataFrame:
         """Rows that failed in the baseline and pass in the candidate."""
-        return self._flips("fail", "pass")
+        return self._flips(*FLIPS["improved"])
+
+    def themes(self) -> pd.DataFrame:
+        """The regressions grouped by what went wrong, the largest group first."""
+        return themes_frame(self.candidate.themes_among(self.regressed))
+
+    @property
+    def regressed(self) -> list[Result]:
+        """The candidate's results that fail where the baseline's passed."""
+        return [r for r in self.candidate.results if self.flips.get((r.row_id, r.evaluator)) == "regressed"]
+
+    @functools.cached_property
+    def flips(self) -> dict[tuple[str, str], str]:
+        """By row id and evaluator, each result that "regressed" or "improved"."""
+        return {
+            (row_id, name): change
+            for change, (before, after) in FLIPS.items()
+            for name, (old, new) in self._sides.items()
+            for row_id in self._ids[(old["outcome"] == before) & (new["outcome"] == after)]
+        }
 
     def raise_unless_passed(self) -> None:
         """Raise GateError with the reason."""

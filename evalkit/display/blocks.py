@@ -11,7 +11,8 @@ from typing import Any
 
 import jinja2
 
-from evalkit.display.wording import Finding, Names
+from evalkit.display.language import LANGUAGE
+from evalkit.display.wording import Finding, Names, say
 
 TEMPLATES = Path(__file__).with_name("templates")
 ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
@@ -66,6 +67,10 @@ def card(
     return Block(page, "\n".join(filter(None, map(str, [title, lead, *parts, *notes]))))
 
 
+def joined(cards: Sequence[Block]) -> Block:
+    return Block("".join(each.html for each in cards), "\n\n".join(each.text for each in cards))
+
+
 def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kind: str = "") -> Block:
     """`private` names the columns that hold row text, which a report can leave out."""
     if not lines:
@@ -92,7 +97,7 @@ def show(frame: Any, rows: int = 50) -> Block:
 
 def badge(outcome: str, label: str = "") -> Block:
     """The sign and the word carry the meaning, so colour never has to."""
-    tone, label = TONES.get(outcome, "unsure"), label or outcome
+    tone, label = TONES.get(outcome, "unsure"), label or say(outcome)
     return Block(f'<span class="ek-badge ek-{tone}">{SIGNS[tone]} {escape(label)}</span>', label)
 
 
@@ -132,7 +137,7 @@ def worded(finding: Finding, unnamed: Names) -> Block:
 
 
 def render(template: str, **values: Any) -> str:
-    return ENVIRONMENT.get_template(template).render(**values)
+    return ENVIRONMENT.get_template(template).render(language=LANGUAGE.get(), **values)
 
 
 def _width_class(characters: int) -> str:

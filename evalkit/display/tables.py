@@ -9,6 +9,8 @@ import pandas as pd
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, table
 from evalkit.display.diff import word_diff
+from evalkit.display.stored import restated
+from evalkit.display.wording import say
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
 SPENDING = {
@@ -31,26 +33,33 @@ def points(change: float) -> str:
 def with_interval(line: Mapping[Any, Any], key: str, write: Any = percent, prefix: str = "") -> Block:
     value, low, high = line[key], line[f"{prefix}low"], line[f"{prefix}high"]
     main = "–" if math.isnan(value) else write(value)
-    limits = "" if math.isnan(low) else f" ({write(low)} to {write(high)})"
+    limits = "" if math.isnan(low) else say(" ({low} to {high})", low=write(low), high=write(high))
     page = f'<span class="ek-limits"><b>{main}</b> <span class="ek-soft">{limits.strip()}</span></span>'
     return Block(page, main + limits)
 
 
-def rate_lines(summary: pd.DataFrame) -> Lines:
-    return [
-        {"evaluator": name, "pass rate (95% interval)": with_interval(line, "pass_rate")}
-        | {"": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1))}
-        | {count: f"{line[count]:,}" for count in COUNTS}
-        | {"mean score": with_interval(line, "mean", "{:.2f}".format, "mean_")}
-        for name, line in summary.to_dict("index").items()
-    ]
+def rate_lines(summary: pd.DataFrame, corrected: Mapping[str, Mapping[str, float]] | None = None) -> Lines:
+    """`corrected` holds, for the evaluators that have labels, the pass rate by them and the judge's agreement."""
+    lines = []
+    for name, line in summary.to_dict("index").items():
+        cells = {say("evaluator"): name, say("pass rate (95% interval)"): with_interval(line, "pass_rate")}
+        cells[""] = range_bar(line["pass_rate"], line["low"], line["high"], (0, 1))
+        if corrected:
+            labels = corrected.get(str(name))
+            cells[say("corrected by labels")] = with_interval(labels, "pass_rate") if labels else ""
+            cells[say("agrees with labels")] = (
+                say("{share:.0%} of {rows:,}", share=labels["agreement"], rows=labels["rows"]) if labels else ""
+            )
+        cells |= {say(count): f"{line[count]:,}" for count in COUNTS}
+        lines.append(cells | {say("mean score"): with_interval(line, "mean", "{:.2f}".format, "mean_")})
+    return lines
 
 
 def change_lines(summary: pd.DataFrame) -> Lines:
     return [
-        {"evaluator": name}
+        {say("evaluator"): name}
         | change_cells(line, summary)
-        | {"change in mean score": with_interval(line, "mean_change", "{:+.2f}".format, "mean_")}
+        | {say("change in mean score"): with_interval(line, "mean_change", "{:+.2f}".format, "mean_")}
         for name, line in summary.to_dict("index").items()
     ]
 
@@ -60,15 +69,19 @@ def judge_notes(judges: Mapping[str, str]) -> list[str]:
     scored: dict[str, list[str]] = {}
     for name, judge in judges.items():
         scored.setdefault(judge, []).append(name)
-    return [f"Scored by {judge}: {', '.join(names)}." for judge, names in scored.items()]
+    return [
+        say("Scored by {judge}: {names:first 99}.", judge=say(judge), names=names) for judge, names in scored.items()
+    ]
 
 
-def pass_rates(summary: pd.DataFrame, judges: Mapping[str, str], lost: Mapping[str, str], title: str = "") -> Block:
+def pass_rates(lines: Lines, judges: Mapping[str, str], lost: Mapping[str, str], title: str = "") -> Block:
     """`lost` names each evaluator's rows that have no result."""
-    notes: list[str | Block] = [private(f"{name} has no result for rows {rows}") for name, rows in lost.items()]
+    notes: list[str | Block] = [
+        private(say("{name} has no result for rows {rows}", name=name, rows=rows)) for name, rows in lost.items()
+    ]
     if notes:
-        notes.append("A rate covers the scored rows. Its interval allows for whatever the others might have been.")
-    return card(title, [table(rate_lines(summary))], [*notes, *judge_notes(judges)])
+        notes.append(say("A rate covers the scored rows. Its interval allows for whatever the others might have been."))
+    return card(title, [table(lines)], [*notes, *judge_notes(judges)])
 
 
 def changes(
@@ -80,24 +93,33 @@ def changes(
 ) -> Block:
     sizes = [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]
     if sizes:
-        power = f"The smallest change that this many rows would usually detect, in points: {', '.join(sizes)}."
+        power = say(
+            "The smallest change that this many rows would usually detect, in points: {sizes:first 99}.", sizes=sizes
+        )
         notes = [power, *notes]
     return card(title, [table(change_lines(summary)), *more], notes, decision)
 
 
-def amount(value: float, unit: str = "") -> str:
+def amount(value: float) -> str:
     """Three figures, and never an exponent: the cost of one answer can be tiny."""
     if math.isnan(value):
         return "–"
     decimals = max(0, 2 - math.floor(math.log10(abs(value)))) if value else 0
-    return f"{value:,.{decimals}f}{unit}"
+    return f"{value:,.{decimals}f}"
+
+
+def seconds(value: float) -> str:
+    return "–" if math.isnan(value) else say("{amount} s", amount=amount(value))
 
 
 def spending_lines(change: pd.DataFrame) -> Lines:
     return [
-        {"for one answer": SPENDING[name]}
-        | {side: amount(line[side], " s" * name.startswith("latency")) for side in ("baseline", "candidate")}
-        | {"change": "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"}
+        {say("for one answer"): say(SPENDING[name])}
+        | {
+            say(side): (seconds if name.startswith("latency") else amount)(line[side])
+            for side in ("baseline", "candidate")
+        }
+        | {say("change"): "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"}
         for name, line in zip(change.index, change.to_dict("records"), strict=True)
     ]
 
@@ -110,14 +132,14 @@ def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
     """Each side's model and prompt, with the words that differ marked."""
     if not (old and new):
         return Block("", "")
-    lines: Lines = [{"": "model", "baseline": old["model"], "candidate": new["model"]}]
+    lines: Lines = [{"": say("model"), say("baseline"): old["model"], say("candidate"): new["model"]}]
     if old["prompt"] != new["prompt"]:
         marked = word_diff(old["prompt"], new["prompt"])
         cells = [
             Block(f'<span class="ek-text">{page}</span>', side["prompt"])
             for page, side in zip(marked, (old, new), strict=True)
         ]
-        lines.append({"": "prompt", "baseline": cells[0], "candidate": cells[1]})
+        lines.append({"": say("prompt"), say("baseline"): cells[0], say("candidate"): cells[1]})
     return table(lines, kind="ek-prompts")
 
 
@@ -125,23 +147,24 @@ def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
     lines = []
     for name, line in summary.to_dict("index").items():
         has_winner = summary.loc[best, "decision"] != "baseline"
-        marks = ["best" if name == best else "tied with the best"] if line["tied"] and has_winner else []
-        marks += ["stopped early"] * line["stopped"] + ["a gate is not met"] * (line["gates"] not in ("", "pass"))
-        aside = f'<span class="ek-field ek-soft">{", ".join(marks)}</span>' if marks else ""
-        decision = "ship, and better" if line["better"] and line["decision"] == "ship" else line["decision"]
+        marks = [say("best") if name == best else say("tied with the best")] if line["tied"] and has_winner else []
+        marks += [say("stopped early")] * line["stopped"]
+        marks += [say("a gate is not met")] * (line["gates"] not in ("", "pass"))
+        aside = f'<span class="ek-field ek-soft">{say(", ").join(marks)}</span>' if marks else ""
+        decision = say("ship, and better") if line["better"] and line["decision"] == "ship" else ""
         cells = {
-            "variant": Block(
+            say("variant"): Block(
                 f"<b>{escape(str(name))}</b>{aside}", f"{name} ({', '.join(marks)})" if marks else str(name)
             ),
-            "against the baseline": badge(line["decision"], decision),
-            "pass every evaluator (95% interval)": with_interval(line, "pass_rate"),
+            say("against the baseline"): badge(line["decision"], decision),
+            say("pass every evaluator (95% interval)"): with_interval(line, "pass_rate"),
             "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), line["decision"]),
-            "rows": row_count(line),
+            say("rows"): row_count(line),
         }
         if summary["cost"].notna().any():
-            cells["cost of 1,000 answers"] = amount(1000 * line["cost_per_answer"])
+            cells[say("cost of 1,000 answers")] = amount(1000 * line["cost_per_answer"])
         if summary["latency_p50"].notna().any():
-            cells["latency: median, 95%"] = f"{amount(line['latency_p50'], ' s')}, {amount(line['latency_p95'], ' s')}"
+            cells[say("latency: median, 95%")] = f"{seconds(line['latency_p50'])}, {seconds(line['latency_p95'])}"
         lines.append(cells)
     return lines
 
@@ -150,40 +173,47 @@ def agreement(
     title: str, notes: Sequence[str], confusion: pd.DataFrame, rates: pd.DataFrame, worst: pd.DataFrame
 ) -> Block:
     counts = [
-        {"": f"judge: {ours}", **{f"reference: {k}": v for k, v in line.items()}}
+        {"": f"{say('judge')}: {say(str(ours))}", **{f"{say('reference')}: {say(str(k))}": v for k, v in line.items()}}
         for ours, line in confusion.to_dict("index").items()
     ]
     lines = [
-        {"source": name, "pass rate (95% interval)": with_interval(line, "pass_rate"), "rows": f"{line['rows']:,}"}
+        {
+            say("source"): say(str(name)),
+            say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
+            say("rows"): f"{line['rows']:,}",
+        }
         for name, line in rates.to_dict("index").items()
     ]
     differing = [
-        {"row": line["row_id"], "question": line["query"], "answer": line["response"]}
-        | {side: _side(line[f"{side}_passed"], line[f"{side}_score"]) for side in ("judge", "reference")}
-        | {"the judge's reason": line["reason"]}
+        {say("row"): line["row_id"], say("question"): line["query"], say("answer"): line["response"]}
+        | {say(side): _side(line[f"{side}_passed"], line[f"{side}_score"]) for side in ("judge", "reference")}
+        | {say("the judge's reason"): restated(line["reason"])}
         for line in worst.to_dict("records")
     ]
-    disagreements = table(differing, private=("row", "question", "answer", "the judge's reason"), kind="ek-peek")
-    return card(title, [table(counts), table(lines), disagreements], notes)
+    quoting = [say("row"), say("question"), say("answer"), say("the judge's reason")]
+    disagreements = table(differing, private=quoting, kind="ek-peek")
+    return card(title, [table(counts, kind="ek-narrow"), table(lines, kind="ek-narrow"), disagreements], notes)
 
 
 def _side(passed: bool, score: float) -> Block:
     outcome = "pass" if passed else "fail"
-    return badge(outcome, outcome if math.isnan(score) else f"{outcome} {score:.3g}")
+    return badge(outcome, "" if math.isnan(score) else f"{say(outcome)} {score:.3g}")
 
 
 def change_cells(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]:
     reach = max(0.1, *among["low"].abs(), *among["high"].abs())  # one track for the table, so that bars compare
     return {
-        "verdict": badge(line["verdict"]),
-        "pass rate": f"{percent(line['baseline'])} → {percent(line['candidate'])}",
-        "change in points (95% interval)": with_interval(line, "change", points),
+        say("verdict"): badge(line["verdict"]),
+        say("pass rate"): f"{percent(line['baseline'])} → {percent(line['candidate'])}",
+        say("change in points (95% interval)"): with_interval(line, "change", points),
         "": range_bar(line["change"], line["low"], line["high"], (-reach, reach), line["verdict"]),
-        "rows": row_count(line),
-        "gained / lost": f"{line['gained']:,} / {line['lost']:,}",
-        "corrected p": "<0.001" if line["p_adjusted"] < 0.001 else f"{line['p_adjusted']:.3f}",
+        say("rows"): row_count(line),
+        say("gained / lost"): f"{line['gained']:,} / {line['lost']:,}",
+        say("corrected p"): "<0.001" if line["p_adjusted"] < 0.001 else f"{line['p_adjusted']:.3f}",
     }
 
 
 def row_count(line: Mapping[Any, Any]) -> str:
-    return f"{line['rows']:,}" + (f" ({line['incomplete']:,} with no result)" if line["incomplete"] else "")
+    return f"{line['rows']:,}" + (
+        say(" ({rows:,} with no result)", rows=line["incomplete"]) if line["incomplete"] else ""
+    )

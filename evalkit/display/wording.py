@@ -7,10 +7,13 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalkit.display.language import translated
+from evalkit.display.stored import restated
+
 MOST_LISTED = 20
 # The scripts that are written without spaces, for a character class of the regex package.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-JOINERS = {"sentence": "", "clauses": "; ", "and": " and "}
+JOINERS = {"sentence": "", "sentences": " ", "clauses": "; ", "and": " and "}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
@@ -34,7 +37,7 @@ class Finding:
         self.kind, self.facts = kind, facts
 
     def words(self, names: Names | None = None) -> str:
-        return _Formatter(names or Names()).format(SENTENCES[self.kind], **self.facts)
+        return _Formatter(names or Names()).format(translated(SENTENCES[self.kind]), **self.facts)
 
 
 class _Formatter(string.Formatter):
@@ -45,21 +48,30 @@ class _Formatter(string.Formatter):
 
     def format_field(self, value: Any, format_spec: str) -> str:
         match format_spec.split():
-            case ["row" | "answer" | "variant" as noun]:
-                return counted(value, noun)
+            case ["row" | "answer" | "variant" | "question" | "score" | "label" as noun]:
+                return say(f"{{count:,}} {noun}{'' if value == 1 else 's'}", count=value)
             case ["points"]:
-                return f"{value * 100:g} points"
+                return say("{points:g} points", points=value * 100)
             case ["ids", most]:
-                return listed([self.names.row(row_id) for row_id in value], int(most))
+                return self.format_field(list(map(self.names.row, value)), f"first {most}")
+            case ["stored"]:
+                return restated(value)
             case ["column"]:
                 return self.names.column(value)
             case ["group"]:
                 return self.names.group(*value)
             case ["first", most]:
-                return listed([self.format_field(each, "") for each in value], int(most))
+                shown = say(", ").join(self.format_field(each, "") for each in value[: int(most)])
+                rest = len(value) - int(most)
+                return say("{shown} and {rest:,} more", shown=shown, rest=rest) if rest > 0 else shown
             case [joiner] if joiner in JOINERS:
-                return JOINERS[joiner].join(each.words(self.names) for each in value)
+                return translated(JOINERS[joiner]).join(self.format_field(each, "") for each in value)
         return value.words(self.names) if isinstance(value, Finding) else format(value, format_spec)
+
+
+def say(message: str, /, **facts: Any) -> str:
+    """The message in the present language, with its slots filled as those of wording.toml are."""
+    return _Formatter(Names()).format(translated(message), **facts) if facts else translated(message)
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

@@ -17,6 +17,7 @@ from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_me
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
+from evalkit.display.language import LANGUAGES
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict, faulty
 from evalkit.evaluators.catalogue import Spec
@@ -75,6 +76,8 @@ class Rubric(Evaluator):
         self._our_temperature = [] if "temperature" in model.parameters else [0]  # the user's is in the judge's name
         self.low, self.high = map(int, spec.scale or ())
         self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
+        if model.language != "en":
+            self.instructions += f"\nWrite the reason in {LANGUAGES[model.language]}."
 
     def wants(self, name: str) -> str:
         return "text"

@@ -16,6 +16,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import evalkit as ek
 from evalkit.display.blocks import Block, card
+from evalkit.display.language import refuse_unknown_language
 from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
@@ -101,6 +102,7 @@ class RunOptions(DataOptions):
     judge_headers: dict[str, str] = option(
         {}, "likewise; secret ones go in EVALKIT_JUDGE_HEADERS", "--judge-header NAME=VALUE"
     )
+    judge_language: str = option("en", "of a chat judge's reasons: en or ja", "--judge-language CODE")
     concurrency: int = option(0, "the most calls at once to a model; 0 finds its capacity", "--concurrency N")
     timeout: float = option(0, "the seconds that a call to a chat model may take; 0 is 300", "--timeout SECONDS")
     more_data: list[str] = option([], "further files of answers, to rank against the first")
@@ -132,21 +134,25 @@ class RunOptions(DataOptions):
             near = did_you_mean(self.backend, BACKENDS)
             raise InputError(f"The backend is local or foundry; found {self.backend!r}.{near}")
         refuse_secrets(vars(self))
-        for_chat = self.judge_url or self.prices or self.judge_parameters or self.judge_headers
+        for_chat = self.judge_url or self.judge_parameters or self.judge_headers or self.judge_language != "en"
         if self.backend == "foundry":
-            if for_chat:
+            if for_chat or self.prices:
                 raise InputError(
-                    "A judge's URL, prices, parameters and headers are for the local backend. "
+                    "A judge's URL, prices, parameters, headers and language are for the local backend. "
                     "Foundry's address is AZURE_AI_PROJECT_ENDPOINT."
                 )
             at_once = {"max_concurrency": self.concurrency} if self.concurrency else {}
             return ek.Foundry(deployment=self.judge or None, cache=self.cache, **at_once)  # type: ignore[arg-type]
         if not self.judge:
-            if self.judge_url or self.judge_parameters or self.judge_headers:
-                raise InputError("A judge URL, parameter or header needs the name of the model to ask, as the judge.")
+            if for_chat:
+                raise InputError(
+                    "A judge URL, parameter, header or language needs the name of the model to ask, as the judge."
+                )
             return ek.Local(cache=self.cache)
         requests = {"parameters": _as_json(self.judge_parameters), "headers": self.judge_headers, **self._limits}
-        judge = ek.ChatJudge(self.judge, self.judge_url or None, prices=self.prices or None, **requests)
+        judge = ek.ChatJudge(
+            self.judge, self.judge_url or None, prices=self.prices or None, language=self.judge_language, **requests
+        )
         return ek.Local(judge, cache=self.cache)
 
     @property
@@ -219,6 +225,8 @@ class AnalyzeOptions(Options):
     by: list[str] = option([], "columns to slice by; empty finds them", "--by COLUMN")
     cluster: str = option("", "a column whose rows belong together, such as a conversation id", "--cluster COLUMN")
     pass_marks: dict[str, float] = option({}, "other thresholds by evaluator, at no cost")
+    labels: dict[str, str] = option({}, "by evaluator, a column or file of your own labels", "--labels NAME=SOURCE")
+    language: str = option("en", "of the report: en or ja", "--language CODE")
     portal_link: bool = option(
         False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
     )
@@ -241,9 +249,9 @@ class AnalyzeOptions(Options):
     def report(self, run: "ek.Run | ek.Ranking") -> "ek.Report":
         """The run against the gates and the baseline."""
         if isinstance(run, ek.Ranking):
-            return ek.Report(run)
+            return ek.Report(run, labels=self.labels, language=self.language)
         strictness = {name: getattr(self, name) for name in ("confidence", "max_skipped", "margin", "by", "cluster")}
-        return ek.Report(run, self.baseline, self.gates, **strictness)
+        return ek.Report(run, self.baseline, self.gates, labels=self.labels, language=self.language, **strictness)
 
     def standard(self) -> "Standard":
         """What a run has to meet."""
@@ -256,7 +264,8 @@ class AnalyzeOptions(Options):
         from evalkit.pipeline.preflight import refuse_unusable
 
         checks = {"": check} if isinstance(check, Check) else check.checks
-        refuse_unusable(checks, self.standard(), self.run_dir, self.baseline)
+        refuse_unknown_language(self.language)
+        refuse_unusable(checks, self.standard(), self.run_dir, self.baseline, self.labels)
         return check
 
 

@@ -11,9 +11,12 @@ from evalkit.files import user_path
 from evalkit.planning.check import Check
 from evalkit.results.gate import Rule, parse_rules, unreachable
 from evalkit.results.run import load_run, with_thresholds
+from evalkit.results.summary import measure_named
 
 
-def refuse_unusable(checks: Mapping[str, Check], standard: Standard, run_dir: str = "", baseline: str = "") -> None:
+def refuse_unusable(
+    checks: Mapping[str, Check], standard: Standard, run_dir: str, baseline: str, labels: Mapping[str, str]
+) -> None:
     """Raises InputError with every problem that the analysis of this run, or of these variants, would meet."""
     check, *rivals = checks.values()
     measures = {step.measure.name: step.measure for step in check.steps}
@@ -44,6 +47,11 @@ def refuse_unusable(checks: Mapping[str, Check], standard: Standard, run_dir: st
             shared_measures(earlier.measures, measures)
     for column in filter(None, [*by, standard.cluster]):
         problems += [check.data.lacks(column)] if not check.data.find_field(column) else []
+    for name, source in (labels or {}).items():
+        with gathered(problems):
+            measure_named(name, measures)
+        if not (check.data.find_field(source) or user_path(source).is_file()):
+            problems.append(f"The labels for {name} are in no file of that name. {check.data.lacks(source)}")
     if problems:
         raise InputError(*problems)
 

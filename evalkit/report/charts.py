@@ -16,8 +16,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from evalkit.display.blocks import Block, card
-from evalkit.display.wording import counted
+from evalkit.display.blocks import Block, absent, card
+from evalkit.display.wording import counted, say
 from evalkit.store.records import SCORED, Measure
 
 GOOD, BAD, GREY = "#0072b2", "#d55e00", "#8a8a8a"  # from Okabe and Ito's colour-blind safe set
@@ -46,7 +46,7 @@ def distributions(
             continue
         before = baseline[name]["score"].dropna() if name in baseline else scored["score"][:0]
         edges = _bin_edges(pd.concat([scored["score"], before]), measure)
-        with _chart(drawn, f"Scores of {name}") as axes:
+        with _chart(drawn, say("Scores of {name}", name=name)) as axes:
             passed, failed = (np.histogram(scored["score"][scored["outcome"] == kind], edges)[0] for kind in SCORED)
             middles, width = (edges[1:] + edges[:-1]) / 2, np.diff(edges) * 0.86
             axes.bar(middles, failed, width, facecolor=BAD, hatch="////", edgecolor="white", linewidth=0)
@@ -55,14 +55,14 @@ def distributions(
                 axes.stairs(np.histogram(before, edges)[0], edges, color=INK, linestyle=":", linewidth=1.2)
             axes.use_sticky_edges = False
             axes.set_ylim(bottom=0)
-            axes.set(title=name, ylabel="rows")
-            axes.set_xlabel("score" if measure.higher_is_better else "score (lower is better)")
+            axes.set(title=name, ylabel=say("rows"))
+            axes.set_xlabel(say("score" if measure.higher_is_better else "score (lower is better)"))
             axes.xaxis.set_major_locator(MaxNLocator(8, integer=edges[-1] - edges[0] > 1.5, steps=[1, 2, 5, 10]))
             axes.yaxis.set_major_locator(MaxNLocator(4, integer=True))
-    key = "Solid blue rows pass and hatched orange rows fail."
+    key = [say("Solid blue rows pass and hatched orange rows fail.")]
     if baseline:
-        key += " The dotted outline is the baseline."
-    return card(parts=[_gallery(drawn)], notes=[key if drawn else "No row has a score."])
+        key.append(say("The dotted outline is the baseline."))
+    return card(parts=[_gallery(drawn)], notes=key) if drawn else absent(say("No row has a score."))
 
 
 def trend(lines: pd.DataFrame) -> Block:
@@ -95,15 +95,15 @@ def quality_against(summary: pd.DataFrame, spent: pd.Series, what: str) -> Block
     """Each variant of a ranking's summary: its pass rate and interval, against what one of its answers takes."""
     drawn: list[str] = []
     height = max(2.4, 0.22 * len(spent))
-    with _chart(drawn, f"Pass rate against {what}", height, width=6.4) as axes:
+    with _chart(drawn, say("Pass rate against {what}", what=what), height, width=6.4) as axes:
         for (name, amount), marker in zip(spent.items(), itertools.cycle("osD^vPX<>")):
             line = summary.loc[str(name)]
             colour = {"ship": GOOD, "hold": BAD}.get(str(line["decision"]), GREY)
             axes.vlines(amount, line["low"], line["high"], color=colour, linewidth=1)
-            label = f" {name}"[:40] + " (stopped)" * bool(line["stopped"])  # a leading _ would hide it
+            label = f" {name}"[:40] + f" {say('(stopped)')}" * bool(line["stopped"])  # a leading _ would hide it
             fill = "none" if bool(line["stopped"]) else colour
             axes.plot(amount, line["pass_rate"], marker, color=colour, markerfacecolor=fill, label=label)
-        axes.set(xlabel=what, ylabel="pass every evaluator", xlim=(0, 1.08 * spent.max() or 1))
+        axes.set(xlabel=what, ylabel=say("pass every evaluator"), xlim=(0, 1.08 * spent.max() or 1))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
         axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return _gallery(drawn)

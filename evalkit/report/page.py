@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import json
 import re
 import sys
 from html import escape
@@ -11,6 +12,8 @@ from typing import Any
 from bs4 import BeautifulSoup
 
 from evalkit.display import blocks
+from evalkit.display.language import speaking
+from evalkit.display.wording import say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
 from evalkit.privacy import without_folders, without_secrets
@@ -20,6 +23,7 @@ SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "imag
 ACTIVE = "script, link, iframe, frame, object, embed, video, audio, meta, base, form, .anchor-link, style[data-evalkit]"
 FETCHING = ("src", "srcset", "poster", "background")
 SAFE_LINKS = ("#", "http://", "https://", "mailto:", "data:image/")
+CARD_LANGUAGE = re.compile(r'<div class="ek [^"]*" lang="(ja)">')
 REMOTE_CSS = re.compile(r"@import[^;]*;?|url\(\s*(?!['\"]?(?:#|data:))[^)]*\)", re.IGNORECASE)
 
 
@@ -39,7 +43,13 @@ def notebook_page(notebook: AnyPath, row_text: bool = True) -> str:
     book.metadata = {}
     book.cells = [cell for cell in book.cells if not HIDDEN_TAGS & set(cell.metadata.get("tags", []))]
     book.cells = _without_absent_sections(book.cells)
+    language = next(
+        (found[1] for cell in book.cells for found in map(CARD_LANGUAGE.search, _pages(cell)) if found), "en"
+    )
     for cell in book.cells:
+        if cell.cell_type == "markdown":
+            with speaking(language):
+                cell.source = "\n".join(map(_translated_line, cell.source.split("\n")))
         if cell.cell_type == "code":
             shown = [_shown(output, row_text) for output in cell.outputs]
             cell.outputs = [nbformat.v4.new_output("display_data", data) for data in shown if data]
@@ -56,16 +66,28 @@ def notebook_page(notebook: AnyPath, row_text: bool = True) -> str:
     script = (blocks.TEMPLATES / "report.js").read_text(encoding="utf-8")
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     title = page.h1.get_text() if page.h1 else Path(notebook).stem
-    return blocks.render(
-        "report.html", title=title, body=body, script=script, script_hash=script_hash, row_text=row_text
-    )
+    with speaking(language):
+        left_out = say("The rows' text, and reasons that could quote it, are left out of this report.")
+        words = {word: say(word) for word in re.findall(r'say\("([^"]+)"\)', script)}
+        parts = {"title": title, "body": body, "left_out": "" if row_text else left_out, "words": json.dumps(words)}
+        return blocks.render("report.html", script=script, script_hash=script_hash, **parts)
+
+
+def _pages(cell: Any) -> list[str]:
+    return [output.get("data", {}).get("text/html", "") for output in cell.get("outputs", ())]
+
+
+def _translated_line(line: str) -> str:
+    """The notebook's own prose is in the catalogue. What a user has added stays as it is."""
+    words = line.lstrip("# ")
+    return line.removesuffix(words) + say(words)
 
 
 def _without_absent_sections(cells: list[Any]) -> list[Any]:
     """Drop each cell that shows only that it does not apply, and its heading if that leads nothing else."""
     kept: list[Any] = []
     for cell, following in zip(cells, [*cells[1:], None], strict=True):
-        pages = [output.get("data", {}).get("text/html", "") for output in cell.get("outputs", ())]
+        pages = _pages(cell)
         if not (pages and all(page.startswith(blocks.ABSENT) for page in pages)):
             kept.append(cell)
         elif kept and _is_heading(kept[-1]) and (following is None or _is_heading(following)):

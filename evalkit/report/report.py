@@ -3,54 +3,51 @@
 import functools
 import json
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from typing import Any, cast
+from typing import Any, TypeVar, cast
 
-import pandas as pd
-
+from evalkit.comparison.calibration import agreements
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
 from evalkit.comparison.ranking import Ranking, Standard, named_runs
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, Names, counted
+from evalkit.display.language import refuse_unknown_language, speaking
+from evalkit.display.wording import SENTENCES, Finding, say
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import charts, ci, rows, sections, variants
+from evalkit.report import charts, ci, outputs, rows, sections, themes, variants
 from evalkit.report.row_index import RowIndex
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
-from evalkit.results.spending import headline_figures
+from evalkit.results.themes import Theme
 from evalkit.settings import setting
 from evalkit.store.experiment import members_of
 from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
-HEADLINES = {
-    "ship": "Ship: the new version is no worse than the margin allows",
-    "hold": "Hold: the new version is worse where it matters",
-    "inconclusive": "Inconclusive: not enough evidence to ship",
-    "pass": "Passed: every quality bar is met",
-    "fail": "Hold: a quality bar is not met",
-    "broken": "No verdict: the scoring failed",
-    "scored": "Scored, with no gate or baseline to decide by",
-}
-AMONG_VARIANTS = {
-    "ship": "Ship: {best}",
-    "hold": "Hold: no variant may ship",
-    "fail": "Hold: no variant may ship",
-    "inconclusive": "Inconclusive: no variant has shown enough to ship",
-}
 NO_BASELINE, ONE_RUN = "No baseline was given.", "There are no variants to rank."
 FEW_ROWS, MOST_ROWS = 8, 1000
-FEW_BYTES, BYTES_PER_ROW = 120_000, 2_800
+FEW_BYTES, BYTES_PER_ROW, BYTES_PER_BASELINE_ROW = 120_000, 2_800, 700
+Method = TypeVar("Method", bound=Callable[..., Any])
+
+
+def in_its_language(method: Method) -> Method:
+    @functools.wraps(method)
+    def spoken(report: "Report", *arguments: Any, **keywords: Any) -> Any:
+        with speaking(report.language):
+            return method(report, *arguments, **keywords)
+
+    return cast(Method, spoken)
 
 
 class Report(blocks.Shown):
     """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`.
 
     Of a ranking or an experiment's folder, the sections on one run are about the variant nearest to shipping.
+    `labels` gives, by evaluator, what `calibrate` takes; those saved in the form are always used. `language` is "en"
+    or "ja".
     """
 
     def __init__(
@@ -64,7 +61,11 @@ class Report(blocks.Shown):
         margin: Margin = MARGIN,
         by: Iterable[str] | None = None,
         cluster: str | None = None,
+        labels: Mapping[str, Any] | None = None,
+        language: str = "en",
     ) -> None:
+        refuse_unknown_language(language)
+        self.language = language
         standard = Standard(gates, confidence or None, max_skipped, margin, by, cluster or None)  # type: ignore[arg-type]
         self.comparison: Comparison | None = None
         self.ranking = _ranking_of(run, baseline, standard)
@@ -80,27 +81,30 @@ class Report(blocks.Shown):
         self.baseline = None if self.comparison is None else self.comparison.baseline
         self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
         self._by, self._cluster = list(standard.by), standard.cluster
-        self._unnamed = self._naming(row_text=False)
+        self._unnamed = self.naming(row_text=False)
         self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
+        self.agreements = agreements(self.run, labels or {})
 
     @property
     def outcome(self) -> str:
-        """The worse of the gate's outcome and the comparison's, as a key of HEADLINES."""
+        """The worse of the gate's outcome and the comparison's, or "broken", or with neither of them "scored"."""
         found = {getattr(self.gate, "outcome", None), getattr(self.comparison, "decision", None)}
         ranked = (outcome for outcome in ("hold", "fail", "inconclusive", "ship", "pass") if outcome in found)
         return "broken" if self.unscored else next(ranked, "scored")
 
     @property
+    @in_its_language
     def headline(self) -> str:
         """The outcome in a few words."""
-        headline = HEADLINES[self.outcome]
-        if self._variants:
-            headline = AMONG_VARIANTS.get(self.outcome, headline).format(best=self._variants.best)
-        if self.run.manifest.sample is None or (self._variants and self.run.manifest.stopped):
+        headline = Finding(f"headline_{self.outcome}").words()
+        if self.rivalry and f"variants_{self.outcome}" in SENTENCES:
+            headline = Finding(f"variants_{self.outcome}", best=self.rivalry.best).words()
+        if self.run.manifest.sample is None or (self.rivalry and self.run.manifest.stopped):
             return headline
-        sample = "stopped early, after" if self.run.manifest.stopped else "on a sample of only"
-        return f"{headline}, {sample} {counted(len(self.run.rows), 'row')}"
+        if self.run.manifest.stopped:
+            return say("{headline}, stopped early, after {rows:row}", headline=headline, rows=len(self.run.rows))
+        return say("{headline}, on a sample of only {rows:row}", headline=headline, rows=len(self.run.rows))
 
     @property
     def passed(self) -> bool | None:
@@ -108,39 +112,64 @@ class Report(blocks.Shown):
         return None if self.gate is None and self.comparison is None else self.outcome in ("ship", "pass")
 
     @property
+    @in_its_language
     def reasons(self) -> list[str]:
         """The sentences under the headline."""
-        return [finding.words() for finding in self._findings()]
+        return [finding.words() for finding in self.findings()]
 
+    @in_its_language
     def verdict(self) -> blocks.Block:
         """The headline, its reasons, and each gate rule."""
         parts = [] if self.gate is None else [blocks.table(self.gate.lines())]
         tone = "fail" if self.unscored else self.outcome
-        neutral = [finding.words(self._unnamed) for finding in self._findings()]
+        neutral = [finding.words(self._unnamed) for finding in self.findings()]
         lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
-        return blocks.card(self.headline, parts, [f"{self.run.headline}."], tone, lead)
+        return blocks.card(self.headline, parts, [Finding("note", caution=self.run.headline).words()], tone, lead)
 
+    @in_its_language
+    def themes(self) -> blocks.Block:
+        """What the regressions have in common, and what all the failures have."""
+        titled = enumerate(self.themes_by_title().items())
+        cards = [themes.card(title, found, self.run, self._unnamed, at == 0) for at, (title, found) in titled]
+        return blocks.joined(cards) if cards else blocks.absent("No row failed.")
+
+    @in_its_language
+    def agreement(self) -> blocks.Block:
+        """The judge against the user's labels."""
+        cards = [agreement._view() for agreement in self.agreements.values()]
+        return (
+            blocks.joined(cards)
+            if cards
+            else blocks.absent("No row has a label. Give some in the form above, or as labels.")
+        )
+
+    @in_its_language
     def variants(self) -> blocks.Block:
         """The ranked table, and quality against cost."""
-        return variants.ranked(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+        return variants.ranked(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
+    @in_its_language
     def variants_by_slice(self) -> blocks.Block:
         """Each variant's pass rate in each slice."""
-        return variants.by_slice(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+        return variants.by_slice(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
+    @in_its_language
     def side_by_side(self) -> blocks.Block:
         """Each question with every variant's answer."""
-        return variants.side_by_side(self._variants, self._unnamed) if self._variants else blocks.absent(ONE_RUN)
+        return variants.side_by_side(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
+    @in_its_language
     def flaky(self, count: int = 20) -> blocks.Block:
         """The questions whose repeats both pass and fail."""
         return variants.flaky(self.run, self._unnamed, count)
 
+    @in_its_language
     def pass_rates(self) -> blocks.Block:
         """Each evaluator's counts, pass rate and mean score."""
-        title = f"From here on, the report is about {self._variants.nearest}." if self._variants else ""
-        return tables.pass_rates(self.summary, self.run.judges, self.run.lost(), title)
+        title = say("From here on, the report is about {name}.", name=self.rivalry.nearest) if self.rivalry else ""
+        return tables.pass_rates(self.rate_lines(), self.run.judges, self.run.lost(), title)
 
+    @in_its_language
     def distributions(self) -> blocks.Block:
         """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""
         earlier = self.baseline.by_evaluator if self.baseline else {}
@@ -148,6 +177,7 @@ class Report(blocks.Shown):
         tables = sections.confusions(self.run)
         return blocks.card(parts=[drawn, *tables]) if tables else drawn
 
+    @in_its_language
     def change(self) -> blocks.Block:
         """Each evaluator's change from the baseline."""
         if self.comparison is None:
@@ -157,95 +187,93 @@ class Report(blocks.Shown):
         worded = [blocks.worded(note, self._unnamed) for note in notes]
         return tables.changes(self.comparison.summary(), worded, more=self.comparison.how_made())
 
+    @in_its_language
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
         if self.comparison is not None:
             return sections.changes_by_slice(self.comparison.slices(), self._unnamed)
         return sections.rates_by_slice(self.run.slices(self._by, self._cluster), self._unnamed)
 
+    @in_its_language
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """The rows that failed most evaluators, and by most."""
-        failed = self._rows_with("fail")
-        ids = [row_id for row_id in self._index.worst_first if row_id in failed]
-        return self._few_rows(ids, count, "failed", paired=False)
+        if not (ids := self._index.find(outcome="fail")):
+            return blocks.absent("No row failed.")
+        notes = [say("{rows:row} failed.", rows=len(ids))]
+        if len(ids) > count:
+            notes.append(say("The worst {count:,} are shown.", count=count))
+        return self._few_rows(ids[:count], notes, paired=False)
 
+    @in_its_language
     def regressed_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """Rows that passed in the baseline and fail now, with both answers."""
         if self.comparison is None:
             return blocks.absent(NO_BASELINE)
         ids = list(dict.fromkeys(self.comparison.regressions()["row_id"]))
-        return self._few_rows(ids, count, "passed an evaluator before and fail it now", paired=True)
+        notes = [say("{rows:row} passed an evaluator before and fail it now.", rows=len(ids))]
+        if len(ids) > count:
+            notes.append(say("{count} are shown, those of a worse slice and the largest falls first.", count=count))
+        return self._few_rows(ids[:count], notes, paired=True)
 
+    @in_its_language
     def rows(self) -> blocks.Block:
         """Up to 1,000 rows, failures first, in a table that the HTML report can search and sort."""
-        views = [self._index.view(row_id) for row_id in self._index.worst_first[:MOST_ROWS]]
-        table, notes = rows.row_table(views, BYTES_PER_ROW * max(500, len(views)), "ek-browse")
+        views = [self._index.view(row_id, paired=True) for row_id in self._index.chosen(MOST_ROWS)]
+        each = BYTES_PER_ROW + (BYTES_PER_BASELINE_ROW if self.baseline else 0)
+        table, notes = rows.row_table(views, each * max(500, len(views)), "ek-browse")
         if len(views) < len(self.run.rows):
-            sampled = f"A sample: {len(views):,} of {len(self.run.rows):,} rows, failures first."
-            notes.insert(0, f"{sampled} The figures above cover all rows.")
-        return blocks.card(parts=[table], notes=notes)
+            sizes = {"shown": len(views), "all": len(self.run.rows)}
+            notes.insert(
+                0,
+                say("A sample: {shown:,} of {all:,} rows, failures first. The figures above cover all rows.", **sizes),
+            )
+        return rows.browsable(table, notes)
 
+    @in_its_language
     def provenance(self, portal_link: bool = False) -> blocks.Block:
         """The evaluators, judges, data and cost. The link to Foundry's portal encodes the subscription."""
-        return sections.provenance(self.run, self.baseline, portal_link)
+        return sections.provenance(self.run, self.baseline, portal_link, self.agreements)
 
+    @in_its_language
     def to_dict(self, row_text: bool = True) -> dict[str, Any]:
         """The content of results.json. Without `row_text` it names no id, and no value of a column outside `by`."""
-        names = self._naming(row_text)
-        content: dict[str, Any] = {
-            "metrics": self.summary["mean"].to_dict(),
-            "passed": self.passed,
-            "total_examples": len(self.run.rows),
-            "sample": self.run.manifest.sample is not None,
-            "failed_examples": len(self._rows_with("fail")),
-            "incomplete_examples": len(self._rows_with(*LOST)),
-            "outcome": self.outcome,
-            "verdict": " ".join([f"{self.headline}.", *(finding.words(names) for finding in self._findings())]),
-            "evaluators": self.summary.assign(judge=list(self.run.judges.values())).to_dict("index"),
-            "gates": [],
-            "comparison": None,
-            "usage": self.run.usage,
-            "generation": headline_figures(self.run.spending),
-            "stopped": bool(self.run.manifest.stopped),
-        }
-        if self.ranking:
-            content |= variants.as_json(self.ranking, names)
-        if self.gate is not None:
-            content["gates"] = self.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records")
-        if self.comparison is not None:
-            content["comparison"] = {
-                "decision": self.comparison.decision,
-                "reason": self.comparison.sentence.words(names),
-                "evaluators": self.comparison.summary().to_dict("index"),
-                "worse_slices": _worse_slices(self.comparison, names).to_dict("records"),
-                "spending": self.comparison.spending().to_dict("index"),
-                "notes": [note.words(names) for note in self.comparison.remarks],
-            }
-        return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
+        return outputs.results(self, self.naming(row_text))
 
+    @in_its_language
     def write(self, row_text: bool = True) -> None:
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
         row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
-        names = self._naming(row_text)
-        folder, summary = RunFolder(self.folder), self._markdown(names)
+        names = self.naming(row_text)
+        folder, summary = RunFolder(self.folder), outputs.markdown(self, names)
         for run in self.ranking.runs.values() if self.ranking else [self.run]:
             if RunFolder(run.path).stamp() != run.stamp:
                 raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
-        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(self._cases(names)))])
+        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(outputs.cases(self, names)))])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
             with user_path(job_page).open("a", encoding="utf-8") as page:
                 page.write(summary + "\n")
 
+    @in_its_language
     def raise_unless_passed(self) -> None:
         """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
         lost = [f"{name}: rows {found}" for name, found in self.run.lost().items()]
-        message = "\n".join([f"{self.headline}.", *self.reasons, *lost])
+        message = "\n".join([Finding("note", caution=self.headline).words(), *self.reasons, *lost])
         if self.unscored:
             raise ServiceError(message)
         if self.passed is False:
             raise GateError(message)
+
+    def rate_lines(self) -> tables.Lines:
+        """The table of pass rates, with those that labels correct."""
+        return tables.rate_lines(self.summary, {name: found.figures() for name, found in self.agreements.items()})
+
+    def themes_by_title(self) -> dict[str, list[Theme]]:
+        """Those of the regressions first. The failures' are left out if they are the same."""
+        worse, failing = self._themes
+        titled = {say("Answers that got worse"): worse, say("All failing answers"): [] if failing == worse else failing}
+        return {title: found for title, found in titled.items() if found}
 
     def __bool__(self) -> bool:
         return bool(self.passed)
@@ -254,11 +282,18 @@ class Report(blocks.Shown):
         return self.verdict()
 
     @functools.cached_property
+    def _themes(self) -> tuple[list[Theme], list[Theme]]:
+        regressed = [] if self.comparison is None else self.comparison.regressed
+        failed = [result for result in self.run.results if result.outcome == "fail"]
+        return self.run.themes_among(regressed), self.run.themes_among(failed)
+
+    @functools.cached_property
     def _index(self) -> RowIndex:
-        return RowIndex(self.run, self.baseline)
+        return RowIndex(self.run, self.comparison)
 
     @property
-    def _variants(self) -> Ranking | None:
+    def rivalry(self) -> Ranking | None:
+        """The ranking, if it has a variant besides the baseline."""
         return self.ranking if self.ranking and self.ranking.comparisons else None
 
     def _compared(self, baseline: Run, standard: Standard) -> Comparison:
@@ -275,7 +310,8 @@ class Report(blocks.Shown):
         comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
         return comparison
 
-    def _naming(self, row_text: bool) -> Naming:
+    def naming(self, row_text: bool) -> Naming:
+        """What rows and groups are called in the files for CI."""
         others = self.ranking.runs.values() if self.ranking else ()
         return Naming([self.run, *filter(None, [self.baseline]), *others], self._by, row_text)
 
@@ -288,12 +324,13 @@ class Report(blocks.Shown):
         scored = (r for r in self.run.results if r.evaluator == evaluator and r.outcome in SCORED)
         return all(r.outcome == "fail" and r.own_verdict and is_no_answer(answers[r.row_id]) for r in scored)
 
-    def _findings(self) -> Iterator[Finding]:
+    def findings(self) -> Iterator[Finding]:
+        """The reasons, ready to be worded."""
         if self.unscored:
             yield Finding("unscored", evaluators=self.unscored)
-        if self._variants and self.comparison is not None:
-            yield from self._variants.findings
-            yield Finding("variant_decision", name=self._variants.nearest, decision=self.comparison.sentence)
+        if self.rivalry and self.comparison is not None:
+            yield from self.rivalry.findings
+            yield Finding("variant_decision", name=self.rivalry.nearest, decision=self.comparison.sentence)
         elif self.comparison is not None:
             old = self.comparison.baseline
             yield Finding(
@@ -302,48 +339,26 @@ class Report(blocks.Shown):
         if self.gate is not None:
             rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
             yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
+        for name, agreement in self.agreements.items():
+            if labels := agreement.figures()["random_rows"]:
+                rates = {"rate": agreement.corrected_pass_rate, "judged": self.summary["pass_rate"][name]}
+                limits = {"low": agreement.low, "high": agreement.high}
+                yield Finding("corrected_by_labels", evaluator=name, labels=labels, **rates, **limits)
         if self.passed is None and not self.unscored:
-            good = self._rows_with("pass") - self._rows_with("fail", *LOST)
+            good = self.rows_with("pass") - self.rows_with("fail", *LOST)
             yield Finding("answers_passed", count=len(good), rows=len(self.run.rows))
-        if unchecked := len(self.run.rows) - len(self._rows_with(*SCORED, *LOST)):
+        if unchecked := len(self.run.rows) - len(self.rows_with(*SCORED, *LOST)):
             yield Finding("unchecked", rows=unchecked)
-        if lost := self._rows_with(*LOST):
+        if lost := self.rows_with(*LOST):
             yield Finding("lost", rows=len(lost))
 
-    def _rows_with(self, *outcomes: str) -> set[str]:
+    def rows_with(self, *outcomes: str) -> set[str]:
+        """The ids of the rows that have one of these for any evaluator."""
         return {result.row_id for result in self.run.results if result.outcome in outcomes}
 
-    def _few_rows(self, ids: list[str], count: int, what: str, paired: bool) -> blocks.Block:
-        table, notes = rows.row_table([self._index.view(row_id, paired) for row_id in ids[:count]], FEW_BYTES)
-        order = "those of a worse slice and the largest falls" if paired else "the worst"
-        shown = f"; {count} are shown, {order} first" if len(ids) > count else ""
-        return blocks.card(parts=[table], notes=[f"{counted(len(ids), 'row')} {what}{shown}.", *notes])
-
-    def _markdown(self, names: Names) -> str:
-        lines = {"Gates": [] if self.gate is None else self.gate.lines(), "Pass rates": tables.rate_lines(self.summary)}
-        if self._variants:
-            lines = {"Variants": tables.ranking_lines(self._variants.summary(), self._variants.best), **lines}
-        notes = [f"{self.run.headline}.", *tables.judge_notes(self.run.judges)]
-        if self.comparison is not None:
-            worse = _worse_slices(self.comparison, names)
-            lines["Change from the baseline"] = tables.change_lines(self.comparison.summary())
-            lines["Latency and cost"] = tables.spending_lines(self.comparison.spending())
-            lines["Slices that got worse"] = sections.slice_lines(worse.head(20), Names())
-            notes += [note.words(names) for note in self.comparison.remarks]
-        return ci.markdown(self.headline, [finding.words(names) for finding in self._findings()], lines, notes)
-
-    def _cases(self, names: Names) -> Iterator[ci.Case]:
-        """JUnit's test cases, of which one fails exactly when the command's exit code is not 0."""
-        for name, line in self.summary.to_dict("index").items():
-            yield ci.Case("scoring", str(name), "error" if name in self.unscored else "", ci.COUNTS.format_map(line))
-        for rule in [] if self.gate is None else self.gate.rules:
-            status = "" if rule.outcome == "pass" else "failure"
-            yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
-        if self.comparison is not None:
-            status = "" if self.comparison.passed else "failure"
-            yield ci.Case(
-                "comparison", f"against {self.comparison.baseline.name}", status, self.comparison.sentence.words(names)
-            )
+    def _few_rows(self, ids: list[str], notes: list[str], paired: bool) -> blocks.Block:
+        table, cuts = rows.row_table([self._index.view(row_id, paired) for row_id in ids], FEW_BYTES)
+        return blocks.card(parts=[table], notes=[say("{all:sentences}", all=notes), *cuts])
 
 
 def _ranking_of(run: Any, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:
@@ -355,10 +370,3 @@ def _ranking_of(run: Any, baseline: Run | AnyPath | None, standard: Standard) ->
         raise InputError("A ranking's baseline is its first run, so the report takes no other.")
     given = {name: value for name, value in vars(standard).items() if value != getattr(Standard(), name)}
     return Ranking(run.runs, replace(run.standard, **given), run.path) if given else run
-
-
-def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:
-    worse = comparison.slices().query("verdict == 'worse'")
-    return worse.assign(
-        column=list(map(names.column, worse["column"])), value=list(map(names.group, worse["column"], worse["value"]))
-    )

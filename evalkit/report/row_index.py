@@ -3,7 +3,9 @@
 import functools
 import unicodedata
 from collections import defaultdict
+from dataclasses import replace
 
+from evalkit.comparison.compare import FLIPS, Comparison
 from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.groups import groups_in
 from evalkit.dataset.values import text
@@ -14,8 +16,9 @@ from evalkit.store.records import LOST, Result
 
 
 class RowIndex:
-    def __init__(self, run: Run, baseline: Run | None = None) -> None:
-        self.run, self.baseline = run, baseline
+    def __init__(self, run: Run, comparison: Comparison | None = None) -> None:
+        baseline = None if comparison is None else comparison.baseline
+        self.run, self.baseline, self._flips = run, baseline, {} if comparison is None else comparison.flips
         self.groups = run.groups(run.slice_columns())
         self._unnamed = Naming([run], (), row_text=False)
         self._results, self._earlier = _by_row(run), _by_row(baseline) if baseline else {}
@@ -35,40 +38,43 @@ class RowIndex:
         roles, row = self.run.manifest.roles, self.run.rows[row_id]
         texts = {role: field_value(row, roles[role]) for role in LABELS if role in roles}
         groups = {column: f"{column}: {self.groups.at[row_id, column]!s}" for column in self.groups.columns[:4]}
+        alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id])
         if not (paired and self.baseline and row_id in self._earlier):
-            return RowView(row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id])
+            return alone
         answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
-        return RowView(
-            row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id], answer, self._earlier[row_id]
-        )
+        flips = {name: self._flips[row_id, name] for name in self.run.measures if (row_id, name) in self._flips}
+        return replace(alone, baseline_answer=answer, baseline_results=self._earlier[row_id], flips=flips)
 
     def find(
         self, evaluator: str = "", outcome: str = "", group: tuple[str, str] | None = None, words: str = ""
     ) -> list[str]:
         """Matching rows, worst first. `outcome` may also be "regressed" or "improved", against the baseline."""
-        before, after = {"regressed": ("pass", "fail"), "improved": ("fail", "pass")}.get(outcome, ("", outcome))
+        sought = _for_search(words).split()
 
-        def having(results: list[Result], wanted: str) -> set[str]:
-            return {r.evaluator for r in results if evaluator in ("", r.evaluator) and wanted in ("", r.outcome)}
+        def has_outcome(result: Result) -> bool:
+            found = ("", result.outcome, self._flips.get((result.row_id, result.evaluator)))
+            return evaluator in ("", result.evaluator) and outcome in found
 
         def matches(row_id: str) -> bool:
-            found = having(self._results[row_id], after)
-            if before:
-                found &= having(self._earlier.get(row_id, []), before)
-            return bool(found) and (not words or _for_search(words) in self._searchable[row_id])
+            is_found = all(word in self._searchable[row_id] for word in sought)
+            return is_found and any(map(has_outcome, self._results[row_id]))
 
         return [row_id for row_id in self.worst_first if (not group or self._is_in(row_id, *group)) and matches(row_id)]
+
+    def chosen(self, most: int) -> list[str]:
+        """The worst rows, with room kept for those that regressed or improved."""
+        if len(self.worst_first) <= most:
+            return self.worst_first
+        kept = [row_id for flip in FLIPS for row_id in self.find(outcome=flip)[: most // 3]]
+        taken = set(list(dict.fromkeys([*kept, *self.worst_first]))[:most])
+        return [row_id for row_id in self.worst_first if row_id in taken]
 
     def _is_in(self, row_id: str, column: str, name: str) -> bool:
         return folded(name) in map(folded, groups_in(str(self.groups.at[row_id, column])))
 
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:
-        texts = {}
-        for row_id, row in self.run.rows.items():
-            reasons = [result.reason for result in self._results[row_id]]
-            texts[row_id] = _for_search("\n".join([row_id, *map(text, row.values()), *reasons]))
-        return texts
+        return {key: _for_search("\n".join([key, *map(text, row.values())])) for key, row in self.run.rows.items()}
 
     def _shortfall(self, result: Result) -> float:
         measure = self.run.measures[result.evaluator]

@@ -4,7 +4,7 @@ import itertools
 import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from html import escape
 from typing import Any, TypeVar
 
@@ -14,6 +14,8 @@ from evalkit.dataset.shapes import Part, split_reasoning
 from evalkit.dataset.values import structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table
 from evalkit.display.diff import word_diff
+from evalkit.display.stored import restated
+from evalkit.display.wording import say
 from evalkit.store.records import Result
 
 REFERENCES = {
@@ -40,11 +42,18 @@ class RowView:
     results: Sequence[Result]
     baseline_answer: Any = None
     baseline_results: Sequence[Result] = ()
+    flips: Mapping[str, str] = field(default_factory=dict)  # by evaluator: "regressed" or "improved"
 
 
 def row_table(rows: Sequence[RowView], most_bytes: int, kind: str = "") -> tuple[Block, list[str]]:
     """The table, and what was left out to keep it within `most_bytes`."""
     return fitted(rows, lambda shown, cut: _table(shown, cut, kind), most_bytes)
+
+
+def browsable(rows: Block, notes: Sequence[str]) -> Block:
+    """A long table, which is printed only once the reader has filtered it."""
+    instead = say("This table is in the HTML file. To print some of its rows, filter it there first.")
+    return card(parts=[rows, Block(f'<p class="ek-unprinted">{instead}</p>', "")], notes=notes)
 
 
 def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_bytes: int) -> tuple[Block, list[str]]:
@@ -68,9 +77,9 @@ def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_by
     while size > most_bytes and len(rows) > 1:
         rows = rows[: max(1, int(0.95 * len(rows) * most_bytes / size))]
         block, size, was_cut = drawn(limit)
-        notes = [f"Only the first {len(rows):,} rows fit."]
+        notes = [say("Only the first {count:,} rows fit.", count=len(rows))]
     if was_cut:
-        notes.append(f"Texts are cut at {limit:,} characters here. The run folder has them whole.")
+        notes.append(say("Texts are cut at {limit:,} characters here. The run folder has them whole.", limit=limit))
     return block, notes
 
 
@@ -101,30 +110,39 @@ def whole_row(row: RowView) -> Block:
 
 
 def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
+    is_paired = any(row.baseline_results for row in rows)
     lines = []
     for row in rows:
         question, response = (words(row.texts.get(role), role, verbatim=True) for role in ("query", "response"))
         asked = shown_question(row.texts.get("query"), cut)
         for label, reference in _references(row).items():
             asked += _folded(label, cut(reference))
-        answer = shown_answer(row.texts.get("response"), cut, _unsupported(row))
-        if row.baseline_results:
-            answer = _field("baseline", shown_answer(row.baseline_answer, cut)) + _field("candidate", answer)
         groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
         line = {
-            "row": Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
-            "question": Block(asked, question),
-            "answer": Block(answer, response),
+            say("row"): Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
+            say("question"): Block(asked, question),
         }
+        if is_paired:
+            line[say("baseline answer")] = _baseline_answer(row, cut)
+        answer = shown_answer(row.texts.get("response"), cut, _unsupported(row))
+        line[say("answer")] = Block(answer, response, {"wide": ""})
         before = {result.evaluator: f"{_verdict(result).html} → " for result in row.baseline_results}
         for result in row.results:
             verdict = _verdict(result)
-            reason = _aside(cut(result.reason)) if result.reason else ""
+            reason = _aside(cut(restated(result.reason))) if result.reason else ""
             data = {"outcome": result.outcome, "sort": "" if result.score is None else f"{result.score:.4g}"}
+            data |= {"flip": row.flips[result.evaluator]} if result.evaluator in row.flips else {}
             heading = f"{result.evaluator} " if result.evaluator in line else result.evaluator  # such as "answer"
             line[heading] = Block(before.get(result.evaluator, "") + verdict.html + reason, verdict.text, data)
         lines.append(line)
-    return table(lines, private=("question", "answer"), kind=f"ek-rows {kind}")
+    return table(lines, private=[say("question"), say("baseline answer"), say("answer")], kind=f"ek-rows {kind}")
+
+
+def _baseline_answer(row: RowView, cut: Cut) -> Block:
+    if row.baseline_results and row.baseline_answer != row.texts.get("response"):
+        return Block(shown_answer(row.baseline_answer, cut), words(row.baseline_answer, verbatim=True), {"wide": ""})
+    instead = say("the same") if row.baseline_results else say("not asked")
+    return Block(f'<i class="ek-soft">{instead}</i>', instead)
 
 
 def shown_question(value: Any, cut: Cut) -> str:
@@ -150,7 +168,7 @@ def shown_answer(value: Any, cut: Cut, marks: Iterable[str] = ()) -> str:
     ending = [part for part in parts if (part.role, part.kind) == ("assistant", "text")][-1:]
     summary = _field("called", cut(tools)) if tools else ""
     last = "".join(_field("last said", cut(part.content, marks)) for part in ending)
-    return summary + last + _folded(f"all {len(steps)} steps", "".join(steps))
+    return summary + last + _folded(say("all {count} steps", count=len(steps)), "".join(steps))
 
 
 def _step(part: Part, cut: Cut, marks: Iterable[str] = ()) -> str:
@@ -168,7 +186,7 @@ def _call(call: Part) -> str:
 
 
 def _folded(label: str, content: str) -> str:
-    return f"<details><summary>{label}</summary>{content}</details>"
+    return f"<details><summary>{say(label)}</summary>{content}</details>"
 
 
 def _references(row: RowView) -> dict[str, str]:
@@ -189,7 +207,7 @@ def _aside(content: str) -> str:
 
 
 def _verdict(result: Result) -> Block:
-    return badge(result.outcome, result.outcome if result.score is None else f"{result.outcome} {_score(result)}")
+    return badge(result.outcome, "" if result.score is None else f"{say(result.outcome)} {_score(result)}")
 
 
 def _score(result: Result) -> str:
@@ -200,7 +218,7 @@ def _score(result: Result) -> str:
 
 
 def _field(label: str, content: str) -> str:
-    return f'<span class="ek-field"><span class="ek-label">{label}</span><span>{content}</span></span>'
+    return f'<span class="ek-field"><span class="ek-label">{say(label)}</span><span>{content}</span></span>'
 
 
 def _cut(value: str, limit: int | None, marks: Iterable[str] = ()) -> str:
@@ -209,7 +227,7 @@ def _cut(value: str, limit: int | None, marks: Iterable[str] = ()) -> str:
     parts = re.split(f"({pattern})", shown) if pattern else [shown]
     content = "".join(f"<mark>{escape(part)}</mark>" if at % 2 else escape(part) for at, part in enumerate(parts))
     rest = len(value) - len(shown)
-    return content + (f'<i class="ek-soft ek-cut"> … {rest:,} more characters</i>' if rest else "")
+    return content + (f'<i class="ek-soft"> … {say("{rest:,} more characters", rest=rest)}</i>' if rest else "")
 
 
 def _unsupported(row: RowView) -> list[str]:

@@ -1,15 +1,17 @@
 """The tables that only a report has: slices, and how the run was made."""
 
 import math
-from collections.abc import Mapping
+import re
+from collections.abc import Collection, Mapping
 from html import escape
 from typing import Any
 
 import pandas as pd
 
-from evalkit.display.blocks import Block, badge, card, private, range_bar, replaceable, table
-from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, with_interval
-from evalkit.display.wording import Names, counted
+from evalkit.display.blocks import Block, absent, badge, card, private, range_bar, replaceable, table
+from evalkit.display.stored import restated
+from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, seconds, with_interval
+from evalkit.display.wording import Names, say
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.results.spending import headline_figures
@@ -17,6 +19,7 @@ from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
 MOST_SLICES, MOST_LABELS = 10, 15
+STOCK_AGREEMENT = re.compile(r"Agreement with people.*not measured\. ?")
 
 
 def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
@@ -33,11 +36,11 @@ def rates_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
     lines = [
         _slice(line, unnamed)
         | {
-            "verdict": badge("weak" if line["weak"] else "no clear gap"),
-            "pass rate (95% interval)": with_interval(line, "pass_rate"),
+            say("verdict"): badge("weak" if line["weak"] else "no clear gap"),
+            say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
             "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), "weak" if line["weak"] else ""),
-            "other rows": percent(line["other_rows"]),
-            "rows": row_count(line),
+            say("other rows"): percent(line["other_rows"]),
+            say("rows"): row_count(line),
         }
         for line in shown.to_dict("records")
     ]
@@ -61,77 +64,97 @@ def _confusion_card(evaluator: str, table_of_counts: pd.DataFrame) -> Block:
         cells: dict[str, Any] = {name: given[name] or "" for name in named}
         cells[label] = Block(f"<b>{given[label]}</b>", str(given[label]))
         if len(named) < len(given):
-            cells["(other)"] = rows - sum(given[name] for name in named) or ""
-        lines.append({"expected ↓  given →": label, **cells, "(right)": percent(given[label] / rows)})
-    notes = [f"The {len(shown)} labels with the most mistakes are shown."] if len(shown) < len(counts) else []
-    whole = card(f"{evaluator}: which labels are confused?", [table(lines, kind="ek-confusion")], notes)
+            cells[say("(other)")] = rows - sum(given[name] for name in named) or ""
+        lines.append({say("expected ↓  given →"): label, **cells, say("(right)"): percent(given[label] / rows)})
+    notes = (
+        [say("The {count} labels with the most mistakes are shown.", count=len(shown))]
+        if len(shown) < len(counts)
+        else []
+    )
+    whole = card(
+        say("{evaluator}: which labels are confused?", evaluator=evaluator), [table(lines, kind="ek-confusion")], notes
+    )
     return Block(f'<div class="ek-text">{whole.html}</div>', whole.text)  # labels are row text
 
 
-def provenance(run: Run, baseline: Run | None, portal_link: bool) -> Block:
+def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Collection[str] = ()) -> Block:
+    """For the evaluators that the user has `labelled`, agreement on other people's data is left out."""
     measures, usage = run.measures, run.usage
     evaluators = [
-        {"evaluator": name, "measures": m.about, **_scale_and_mark(m), "judge": m.judge, "version": m.version}
+        {
+            say("evaluator"): name,
+            say("measures"): say(m.about),
+            **_scale_and_mark(m),
+            say("judge"): say(m.judge),
+            say("version"): m.version,
+        }
         for name, m in measures.items()
     ]
-    sources = [_source(side, of.manifest) for side, of in {"this run": run, "baseline": baseline}.items() if of]
-    notes: list[str | Block] = [f"{name}: {m.note}" for name, m in measures.items() if m.note]
+    sources = [
+        _source(side, of.manifest) for side, of in {say("this run"): run, say("baseline"): baseline}.items() if of
+    ]
+    said = {name: STOCK_AGREEMENT.sub("", m.note) if name in labelled else m.note for name, m in measures.items()}
+    notes: list[str | Block] = [f"{name}: {restated(note)}" for name, note in said.items() if note]
     if run.manifest.made_by:
         notes.append(_generation(run))
     if usage["calls"]:
-        cost = "" if usage["cost"] is None else f", costing {usage['cost']:,.4g}"
+        cost = "" if usage["cost"] is None else say(", costing {cost:,.4g}", cost=usage["cost"])
+        used = usage | {"cost": cost}
         notes.append(
-            f"Used {usage['calls']:,} calls, {usage['prompt_tokens']:,} prompt and {usage['completion_tokens']:,} "
-            f"reply tokens{cost}."
+            say("Used {calls:,} calls, {prompt_tokens:,} prompt and {completion_tokens:,} reply tokens{cost}.", **used)
         )
     if usage["reused"]:
-        notes.append(f"Reused from identical inputs, at no cost: {counted(usage['reused'], 'result')}.")
+        notes.append(say("Reused from identical inputs, at no cost: {reused:score}.", **usage))
     if portal_link and run.report_url:
-        notes.append(Block(f'<a href="{escape(run.report_url)}">This run in the Foundry portal</a>', run.report_url))
+        link = f'<a href="{escape(run.report_url)}">{say("This run in the Foundry portal")}</a>'
+        notes.append(Block(link, run.report_url))
+    notes += [private(restated(note)) for note in run.manifest.notes]
     prompt = run.manifest.variant.get("prompt")
     folded = (
-        f'<details class="ek-text"><summary>The prompt</summary><code>{escape(prompt)}</code></details>'
+        f'<details class="ek-text"><summary>{say("The prompt")}</summary><code>{escape(prompt)}</code></details>'
         if prompt
         else ""
     )
-    return card(
-        parts=[table(evaluators), table(sources), Block(folded, "")], notes=[*notes, *map(private, run.manifest.notes)]
-    )
+    return card(parts=[table(evaluators), table(sources), Block(folded, "")], notes=notes)
 
 
 def _generation(run: Run) -> str:
-    figures = headline_figures(run.spending)
-    said = f"Answered by {run.manifest.made_by}"
+    figures, more = headline_figures(run.spending), ""
     if not math.isnan(figures["latency_p50"]):
-        median, slow = (amount(figures[name], " s") for name in ("latency_p50", "latency_p95"))
-        said += f", half within {median} and 95% within {slow}"
-    return said + ("." if math.isnan(figures["cost"]) else f", at a cost of {amount(figures['cost'])}.")
+        median, slow = seconds(figures["latency_p50"]), seconds(figures["latency_p95"])
+        more += say(", half within {median} and 95% within {slow}", median=median, slow=slow)
+    if not math.isnan(figures["cost"]):
+        more += say(", at a cost of {cost}", cost=amount(figures["cost"]))
+    return say("Answered by {model}{more}.", model=run.manifest.made_by, more=more)
 
 
 def _scale_and_mark(measure: Measure) -> dict[str, str]:
-    scale = "not declared" if measure.low is None else f"{measure.low:g} to {measure.high:g}"
-    if measure.threshold is None or measure.yes_or_no:
-        return {"scale": scale, "passes at": ""}
-    return {"scale": scale, "passes at": f"{measure.threshold:g} or {'more' if measure.higher_is_better else 'less'}"}
+    scale = say("not declared") if measure.low is None else say("{low:g} to {high:g}", **vars(measure))
+    mark = ""
+    if measure.threshold is not None and not measure.yes_or_no:
+        mark = say("{mark:g} or more" if measure.higher_is_better else "{mark:g} or less", mark=measure.threshold)
+    return {say("scale"): scale, say("passes at"): mark}
 
 
 def _source(side: str, manifest: Manifest) -> dict[str, str]:
     return {
-        "run": side,
-        "data": manifest.data_name,
-        "data hash": manifest.data_hash[:16],
-        "definition": manifest.name,
-        "backend": manifest.backend,
-        "started (UTC)": manifest.created[:16].replace("T", " "),
-        "versions": ", ".join(f"{name} {version}" for name, version in manifest.versions.items()),
+        say("run"): side,
+        say("data"): manifest.data_name,
+        say("data hash"): manifest.data_hash[:16],
+        say("definition"): manifest.name,
+        say("backend"): say(manifest.backend),
+        say("started (UTC)"): manifest.created[:16].replace("T", " "),
+        say("versions"): ", ".join(f"{name} {version}" for name, version in manifest.versions.items()),
     }
 
 
 def _slice_card(lines: Lines, tried: int) -> Block:
     if not tried:
-        return card(notes=["No column of categories could be used to slice by."])
-    shown = f" The worst {len(lines):,} are shown." if len(lines) < tried else ""
-    return card(parts=[table(lines)], notes=[f"The verdicts allow for the {tried:,} tests made.{shown}"])
+        return absent(say("No column of categories could be used to slice by."))
+    notes = [say("The verdicts allow for the {tried:,} tests made.", tried=tried)]
+    if len(lines) < tried:
+        notes.append(say("The worst {count:,} are shown.", count=len(lines)))
+    return card(parts=[table(lines)], notes=notes)
 
 
 def slice_name(column: str, value: str, unnamed: Names) -> Block:
@@ -141,4 +164,4 @@ def slice_name(column: str, value: str, unnamed: Names) -> Block:
 
 
 def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
-    return {"slice": slice_name(line["column"], line["value"], unnamed), "evaluator": line["evaluator"]}
+    return {say("slice"): slice_name(line["column"], line["value"], unnamed), say("evaluator"): line["evaluator"]}

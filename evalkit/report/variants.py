@@ -9,7 +9,7 @@ from evalkit.comparison.ranking import Ranking
 from evalkit.dataset.ids import positions
 from evalkit.display import blocks, tables
 from evalkit.display.blocks import Block
-from evalkit.display.wording import Names, counted
+from evalkit.display.wording import Names, say
 from evalkit.report import charts, rows, sections
 from evalkit.results.run import Run
 
@@ -27,7 +27,7 @@ def ranked(ranking: Ranking, unnamed: Names) -> Block:
     for what, figure in AXES.items():
         spent = pd.Series({name: figure(ranking.runs[name].spending) for name in ranking.order}).dropna()
         if len(spent) > 1:
-            parts.append(charts.quality_against(summary, spent, what))
+            parts.append(charts.quality_against(summary, spent, say(what)))
             break
     return blocks.card(parts=parts, notes=[blocks.worded(remark, unnamed) for remark in ranking.remarks])
 
@@ -35,7 +35,7 @@ def ranked(ranking: Ranking, unnamed: Names) -> Block:
 def by_slice(ranking: Ranking, unnamed: Names) -> Block:
     rates = ranking.slices()
     if rates.empty:
-        return blocks.absent("No column of categories could be used to slice by.")
+        return blocks.absent(say("No column of categories could be used to slice by."))
     worse = {
         (name, line["column"], line["value"])
         for name, comparison in ranking.comparisons.items()
@@ -46,10 +46,18 @@ def by_slice(ranking: Ranking, unnamed: Names) -> Block:
         cells = {name: tables.percent(rate) for name, rate in line.items()}
         marked = {name: blocks.badge("worse", cells[name]) for name in cells if (name, column, value) in worse}
         named = {_heading(ranking, str(name)): cell for name, cell in (cells | marked).items()}
-        lines.append({"slice": sections.slice_name(column, value, unnamed), **named})
-    notes = ["The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them."]
+        lines.append({say("slice"): sections.slice_name(column, value, unnamed), **named})
+    notes = [
+        say("The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them.")
+    ]
     if len(rates) > MOST_SLICES:
-        notes.append(f"These are the {MOST_SLICES} of {len(rates):,} slices in which the variants differ most.")
+        notes.append(
+            say(
+                "These are the {shown} of {all:,} slices in which the variants differ most.",
+                shown=MOST_SLICES,
+                all=len(rates),
+            )
+        )
     return blocks.card(parts=[blocks.table(lines)], notes=notes)
 
 
@@ -68,51 +76,52 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
 
     def cell(name: str, question: str, cut: rows.Cut) -> Block:
         if not (repeats := ids[name].get(question)):
-            return Block('<span class="ek-soft">not asked</span>', "not asked", {"outcome": "missing", "sort": ""})
+            return Block(
+                f'<span class="ek-soft">{say("not asked")}</span>', "not asked", {"outcome": "missing", "sort": ""}
+            )
         found = [outcomes[name][row_id] for row_id in repeats]
         shown = next((row_id for row_id in repeats if outcomes[name][row_id] != "pass"), repeats[0])
         outcome, passed = outcomes[name][shown], found.count("pass")
-        verdict = blocks.badge(outcome, f"{passed} of {len(found)} pass" if len(found) > 1 else "")
-        answer = f'<span class="ek-field ek-text">{rows.shown_answer(answers[name][shown], cut)}</span>'
+        verdict = blocks.badge(
+            outcome, say("{passed} of {all} pass", passed=passed, all=len(found)) if len(found) > 1 else ""
+        )
+        answer = f'<span class="ek-field ek-text ek-words">{rows.shown_answer(answers[name][shown], cut)}</span>'
         return Block(verdict.html + answer, verdict.text, {"outcome": outcome, "sort": f"{passed / len(found):.3g}"})
 
     def draw(questions: Sequence[str], cut: rows.Cut) -> Block:
         lines = []
         for question in questions:
             row_id = ids[ranking.baseline][question][0]
-            line: dict[str, Any] = {"row": blocks.replaceable(question, unnamed.row(row_id))}
-            line["question"] = Block(rows.shown_question(asked[row_id], cut), "")
+            line: dict[str, Any] = {say("row"): blocks.replaceable(question, unnamed.row(row_id))}
+            line[say("question")] = Block(rows.shown_question(asked[row_id], cut), "")
             lines.append(line | {_heading(ranking, name): cell(name, question, cut) for name in names})
-        return blocks.table(lines, private=["question"], kind="ek-rows ek-browse ek-sides")
+        return blocks.table(lines, private=[say("question")], kind="ek-rows ek-browse ek-sides")
 
     questions = sorted(ids[ranking.baseline], key=split, reverse=True)
     table, notes = rows.fitted(
         questions[:MOST_QUESTIONS], draw, BYTES_PER_ANSWER * MOST_QUESTIONS * min(len(names) + 1, 5)
     )
-    shown = f" {MOST_QUESTIONS} of {len(questions):,} are shown." if len(questions) > MOST_QUESTIONS else ""
-    return blocks.card(
-        parts=[table], notes=[f"The questions on which the variants disagree come first.{shown}", *notes]
-    )
+    if len(questions) > MOST_QUESTIONS:
+        notes.insert(0, say("{shown} of {all:,} are shown.", shown=MOST_QUESTIONS, all=len(questions)))
+    return rows.browsable(table, [say("The questions on which the variants disagree come first."), *notes])
 
 
 def flaky(run: Run, unnamed: Names, count: int) -> Block:
     found, ids = run.flaky(), _rows_by_question(run)
     if found.empty:
-        said = "No question both passed and failed."
-        return (
-            blocks.card(notes=[said])
-            if "repeat" in run.manifest.roles
-            else blocks.absent("Each question was asked once.")
-        )
+        if "repeat" not in run.manifest.roles:
+            return blocks.absent("Each question was asked once.")
+        return blocks.card(notes=[say("No question both passed and failed.")])
     lines = []
     for line in found.head(count).to_dict("records"):
         question = line["question_id"]
-        neutral = unnamed.row(ids[question][0]) if question in ids else "a question"
-        named = {"row": blocks.replaceable(question, neutral), "question": line["query"][:300]}
-        lines.append(named | {key: line[key] for key in ("evaluator", "passed", "failed")})
-    questions = counted(found["question_id"].nunique(), "question")
-    note = f"{questions} both passed and failed. run.flaky() lists them all."
-    return blocks.card(parts=[blocks.table(lines, private=["question"])], notes=[note])
+        neutral = unnamed.row(ids[question][0]) if question in ids else say("question")
+        named = {say("row"): blocks.replaceable(question, neutral), say("question"): line["query"][:300]}
+        lines.append(named | {say(key): line[key] for key in ("evaluator", "passed", "failed")})
+    note = say(
+        "{count:question} both passed and failed. run.flaky() lists them all.", count=found["question_id"].nunique()
+    )
+    return blocks.card(parts=[blocks.table(lines, private=[say("question")])], notes=[note])
 
 
 def as_json(ranking: Ranking, names: Names) -> dict[str, Any]:
@@ -132,5 +141,5 @@ def _rows_by_question(run: Run) -> dict[str, list[str]]:
 
 def _heading(ranking: Ranking, name: str) -> str:
     """It ends in a space, so that a variant called "row" or "question" keeps a column of its own."""
-    mark = "(baseline) " if name == ranking.baseline else "(stopped) " if ranking.runs[name].manifest.stopped else ""
-    return f"{name} {mark}"
+    mark = "(baseline)" if name == ranking.baseline else "(stopped)" if ranking.runs[name].manifest.stopped else ""
+    return f"{name} {say(mark)} " if mark else f"{name} "

@@ -10,7 +10,7 @@ from typing import Literal, get_args
 import pandas as pd
 
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, did_you_mean
+from evalkit.display.wording import Finding, did_you_mean, say
 from evalkit.errors import GateError, InputError
 from evalkit.results.spending import QUANTITIES, STATISTIC, statistic_of
 from evalkit.results.summary import estimate, lost_rows, mean_of, measure_named, scale_of, value_range
@@ -55,7 +55,7 @@ class RuleResult:
 
     @property
     def reason(self) -> str:
-        return " ".join(finding.words() for finding in self.findings)
+        return say("{all:sentences}", all=self.findings)
 
 
 @dataclass(frozen=True, repr=False)
@@ -89,7 +89,10 @@ class Gate:
 
     def lines(self) -> tables.Lines:
         """The rules as a table for people, with no row text."""
-        return [{"rule": rule.rule, "outcome": blocks.badge(rule.outcome), "why": rule.reason} for rule in self.rules]
+        return [
+            {say("rule"): rule.rule, say("outcome"): blocks.badge(rule.outcome), say("why"): rule.reason}
+            for rule in self.rules
+        ]
 
     def raise_unless_passed(self) -> None:
         """Raise GateError with the reason."""

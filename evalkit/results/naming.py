@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import BLANK, groups_in, is_named_like_a_category
-from evalkit.display.wording import Names
+from evalkit.display.wording import Names, say
 from evalkit.results.run import Run
 
 LONGEST_NAME, LONGEST_LABEL, MOST_WORDS = 100, 48, 4  # the lengths are in bytes, so that Japanese counts for more
@@ -28,7 +28,7 @@ class Naming(Names):
         self._groups: dict[str, dict[str, int]] = {}
 
     def row(self, row_id: str) -> str:
-        return row_id if self._row_text and _is_label(row_id) else f"row {self._places[row_id]}"
+        return row_id if self._row_text and _is_label(row_id) else say("row {n}", n=self._places[row_id])
 
     def column(self, column: str) -> str:
         """A header, or the key of an object, can be row text too, as in `reviews.ann@example.com`."""
@@ -36,7 +36,7 @@ class Naming(Names):
         is_asked_for = self._row_text or is_header or folded(column) in self._by
         if _is_name(column) and (is_asked_for or re.fullmatch(r"[\w.-]+", column)):
             return column
-        return f"column {self._columns[column]}"
+        return say("column {n}", n=self._columns[column])
 
     def group(self, column: str, value: str) -> str:
         is_asked_for = folded(column) in self._by and _is_name(value)
@@ -47,7 +47,7 @@ class Naming(Names):
             having = [run for run in self._runs if run.groupable.find_field(column)]
             cells = (cell for run in having for cell in run.groups([column])[column].unique())
             self._groups[column] = _numbered(folded(name) for cell in cells for name in groups_in(cell))
-        return f"group {self._groups[column][folded(value)]}"
+        return say("group {n}", n=self._groups[column][folded(value)])
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:

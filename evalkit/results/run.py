@@ -16,7 +16,8 @@ from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import DRAWS
 from evalkit.display import blocks, tables
-from evalkit.display.wording import counted
+from evalkit.display.stored import restated
+from evalkit.display.wording import say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
 from evalkit.results import frames
@@ -25,6 +26,7 @@ from evalkit.results.slices import weak_spots
 from evalkit.results.spending import spending_frame
 from evalkit.results.spreadsheet import export
 from evalkit.results.summary import lost_rows, measure_named, summarize
+from evalkit.results.themes import Theme, themes_frame, themes_of
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import SCORED, Measure, Result
 
@@ -144,6 +146,15 @@ class Run(blocks.Shown):
         columns = [by] if isinstance(by, str) else by or self.slice_columns(cluster)
         return weak_spots(self.by_evaluator, self.measures, self.groups(columns), self.clusters(cluster))
 
+    def themes(self) -> pd.DataFrame:
+        """The failures grouped by what went wrong, the largest group first."""
+        return themes_frame(self.themes_among(result for result in self.results if result.outcome == "fail"))
+
+    def themes_among(self, failures: Iterable[Result]) -> list[Theme]:
+        """Those of these failures, ready to be worded."""
+        texts = {role: self.values(role) for role in ("query", "response", "context", "ground_truth")}
+        return themes_of(failures, texts, self.groups(self.slice_columns()))
+
     def confusion(self, evaluator: str = "label_match") -> pd.DataFrame:
         """How many rows of each expected label, down the side, were given each label, along the top."""
         self.measure(evaluator)
@@ -227,13 +238,18 @@ class Run(blocks.Shown):
     @property
     def headline(self) -> str:
         """The run's name, size and data."""
-        rows = counted(len(self.rows), "row")
-        scope = rows if self.manifest.sample is None else f"a sample of {rows}"
-        reused = sum(result.reused for result in self.results)
-        from_cache = f", with {counted(reused, 'score')} reused from the cache" if reused else ""
-        answered = f", answered by {self.manifest.made_by}" if self.manifest.made_by else ""
-        stopped = f". Stopped early: {self.manifest.stopped}" if self.manifest.stopped else ""
-        return f"Run {self.name}: {scope} of {self.manifest.data_name}{answered}{from_cache}{stopped}"
+        facts = {"name": self.name, "rows": len(self.rows), "data": self.manifest.data_name}
+        if self.manifest.sample is None:
+            said = say("Run {name}: {rows:row} of {data}", **facts)
+        else:
+            said = say("Run {name}: a sample of {rows:row} of {data}", **facts)
+        if self.manifest.made_by:
+            said += say(", answered by {model}", model=self.manifest.made_by)
+        if reused := sum(result.reused for result in self.results):
+            said += say(", with {reused:score} reused from the cache", reused=reused)
+        if self.manifest.stopped:
+            said += say(". Stopped early: {why}", why=restated(self.manifest.stopped))
+        return said
 
     @property
     def judges(self) -> dict[str, str]:
@@ -249,7 +265,7 @@ class Run(blocks.Shown):
         return {name: rows for name, results in self.by_evaluator.items() if (rows := lost_rows(results))}
 
     def _view(self) -> blocks.Block:
-        return tables.pass_rates(self.summary(), self.judges, self.lost(), self.headline)
+        return tables.pass_rates(tables.rate_lines(self.summary()), self.judges, self.lost(), self.headline)
 
 
 def load_run(path: AnyPath | Run) -> Run:

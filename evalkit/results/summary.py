@@ -6,7 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import pandas as pd
 
-from evalkit.display.wording import did_you_mean, listed
+from evalkit.display.stored import restated
+from evalkit.display.wording import did_you_mean, listed, say
 from evalkit.errors import InputError
 from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
@@ -78,7 +79,9 @@ def all_pass(results: Sequence[pd.DataFrame]) -> pd.DataFrame:
 def lost_rows(results: pd.DataFrame) -> str:
     """Name the rows that have no result, by cause."""
     lost = results[results["outcome"].isin(LOST)]
-    causes = lost["reason"].where(lost["outcome"] == "error", "no result came back").str.slice(0, 200)
+    causes = lost["reason"].where(lost["outcome"] == "error", say("no result came back")).str.slice(0, 200)
     commonest = causes.value_counts().index
-    named = [f"{listed(list(causes.index[causes == cause]), 5)}: {cause}" for cause in commonest[:3]]
-    return "; ".join(named + (["and other causes"] if len(commonest) > 3 else []))
+    named = [
+        say("{ids:ids 5}: {cause}", ids=causes.index[causes == cause], cause=restated(cause)) for cause in commonest[:3]
+    ]
+    return "; ".join(named + ([say("and other causes")] if len(commonest) > 3 else []))

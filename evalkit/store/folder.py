@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from evalkit.display.wording import say
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 from evalkit.store.records import Answer, Measure, Result, Usage
@@ -54,7 +55,7 @@ class Manifest:
     def made_by(self) -> str:
         """The model and the prompt's name, where they are known."""
         model, prompt = self.variant.get("model") or "", self.variant.get("prompt_name")
-        return f'{model} with the prompt "{prompt}"' if prompt else model
+        return say('{model} with the prompt "{prompt}"', model=model, prompt=prompt) if prompt else model
 
 
 class RunFolder:

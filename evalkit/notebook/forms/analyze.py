@@ -56,7 +56,7 @@ class Form(BaseForm):
         self._run, self._folder = report.run, report.folder
         totals = report.variants() if report.ranking else report.pass_rates()
         self._verdict.value = report.verdict().html + totals.html
-        self._explorer.show(RowIndex(self._run, report.baseline))
+        self._explorer.show(RowIndex(self._run, report.comparison))
         self._ready.layout.display = None
 
     def _rivals(self, listed: list[tuple[str, str]]) -> w.Widget:

@@ -1,0 +1,86 @@
+"""What a report puts in results.json, summary.md and junit.xml."""
+
+import json
+from collections.abc import Iterator
+from typing import Any
+
+import pandas as pd
+
+from evalkit.comparison.compare import Comparison
+from evalkit.display import tables
+from evalkit.display.wording import Finding, Names, say
+from evalkit.report import ci, sections, themes, variants
+from evalkit.results.spending import headline_figures
+from evalkit.store.records import LOST
+
+
+def results(report: Any, names: Names) -> dict[str, Any]:
+    sentences = [Finding("note", caution=report.headline), *report.findings()]
+    content: dict[str, Any] = {
+        "metrics": report.summary["mean"].to_dict(),
+        "passed": report.passed,
+        "total_examples": len(report.run.rows),
+        "sample": report.run.manifest.sample is not None,
+        "failed_examples": len(report.rows_with("fail")),
+        "incomplete_examples": len(report.rows_with(*LOST)),
+        "outcome": report.outcome,
+        "verdict": say("{all:sentences}", all=[finding.words(names) for finding in sentences]),
+        "evaluators": report.summary.assign(judge=list(report.run.judges.values())).to_dict("index"),
+        "gates": [],
+        "comparison": None,
+        "usage": report.run.usage,
+        "generation": headline_figures(report.run.spending),
+        "labels": {name: agreement.figures() for name, agreement in report.agreements.items()},
+        "stopped": bool(report.run.manifest.stopped),
+    }
+    if report.ranking:
+        content |= variants.as_json(report.ranking, names)
+    if report.gate is not None:
+        content["gates"] = report.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records")
+    if report.comparison is not None:
+        content["comparison"] = {
+            "decision": report.comparison.decision,
+            "reason": report.comparison.sentence.words(names),
+            "evaluators": report.comparison.summary().to_dict("index"),
+            "worse_slices": _worse_slices(report.comparison, names).to_dict("records"),
+            "spending": report.comparison.spending().to_dict("index"),
+            "notes": [note.words(names) for note in report.comparison.remarks],
+        }
+    return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
+
+
+def markdown(report: Any, names: Names) -> str:
+    lines = {title: themes.plain_lines(found, names) for title, found in report.themes_by_title().items()}
+    if report.rivalry:
+        lines = {say("Variants"): tables.ranking_lines(report.rivalry.summary(), report.rivalry.best), **lines}
+    lines[say("Gates")] = [] if report.gate is None else report.gate.lines()
+    lines[say("Pass rates")] = report.rate_lines()
+    notes = [Finding("note", caution=report.run.headline).words(), *tables.judge_notes(report.run.judges)]
+    if report.comparison is not None:
+        worse = _worse_slices(report.comparison, names)
+        lines[say("Change from the baseline")] = tables.change_lines(report.comparison.summary())
+        lines[say("Latency and cost")] = tables.spending_lines(report.comparison.spending())
+        lines[say("Slices that got worse")] = sections.slice_lines(worse.head(20), Names())
+        notes += [note.words(names) for note in report.comparison.remarks]
+    return ci.markdown(report.headline, [finding.words(names) for finding in report.findings()], lines, notes)
+
+
+def cases(report: Any, names: Names) -> Iterator[ci.Case]:
+    """JUnit's test cases, of which one fails exactly when the command's exit code is not 0."""
+    for name, line in report.summary.to_dict("index").items():
+        yield ci.Case("scoring", str(name), "error" if name in report.unscored else "", ci.COUNTS.format_map(line))
+    for rule in [] if report.gate is None else report.gate.rules:
+        status = "" if rule.outcome == "pass" else "failure"
+        yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
+    if report.comparison is not None:
+        status = "" if report.comparison.passed else "failure"
+        yield ci.Case(
+            "comparison", f"against {report.comparison.baseline.name}", status, report.comparison.sentence.words(names)
+        )
+
+
+def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:
+    worse = comparison.slices().query("verdict == 'worse'")
+    return worse.assign(
+        column=list(map(names.column, worse["column"])), value=list(map(names.group, worse["column"], worse["value"]))
+    )
