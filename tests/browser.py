@@ -60,7 +60,11 @@ def jupyterlab(folder, home):
             assert server.poll() is None, (home / "lab.log").read_text()
             time.sleep(0.2)
         url = json.loads(info.read_text())["url"]
-        yield lambda notebook: f"{url}lab/workspaces/{notebook[:2]}/tree/{notebook}?token={token}&reset"
+        yield (
+            lambda notebook: (
+                f"{url}lab/workspaces/{notebook and secrets.token_hex(4)}/tree/{notebook}?token={token}&reset"
+            )
+        )
     finally:
         server.terminate()
         server.wait(30)

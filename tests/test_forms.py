@@ -153,7 +153,7 @@ def test_turns_are_chosen_and_a_better_threshold_is_applied_in_the_forms(project
         page = browser.new_page(viewport={"width": 1400, "height": 1500})
         form = open_form(page, address("01_define.ipynb"))
         enter(form.get_by_label("File", exact=True), "chats.jsonl")
-        expect(form).to_contain_text("Choose with ek.load(..., turns=)")
+        expect(form).to_contain_text("Choose under Conversations")
         form.get_by_label("Conversations").select_option("each: score every answered turn")
         expect(form).to_contain_text("Ready: 2 rows")
 

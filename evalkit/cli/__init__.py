@@ -12,7 +12,7 @@ from evalkit.cli import chores, scoring
 from evalkit.cli.flags import spread
 from evalkit.errors import EvalkitError
 from evalkit.files import user_path
-from evalkit.store.folder import OUTPUTS, RunFolder, is_evalkits
+from evalkit.store.folder import FOR_CI, OUTPUTS, RunFolder, is_evalkits
 
 HELP = """Batch evaluation of LLM answers.
 
@@ -42,8 +42,8 @@ def _withdraw_verdict(arguments: list[str]) -> None:
         folder = RunFolder(out)
         if is_evalkits(folder.path):
             given = {user_path(argument).resolve() for argument in arguments if argument.endswith(OUTPUTS)}
-            for_ci = [name for name in OUTPUTS if name != "report.html"]  # the report stands as long as its scores do
-            folder.drop(name for name in for_ci if (folder.path / name).resolve() not in given)
+            # The report stands as long as its scores do.
+            folder.drop(name for name in FOR_CI if (folder.path / name).resolve() not in given)
 
 
 def main() -> None:

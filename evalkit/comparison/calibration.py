@@ -183,11 +183,14 @@ def calibrate(
 
 def agreements(run: Run, labels: Mapping[str, Any]) -> dict[str, Agreement]:
     """For each evaluator that has labels: those given for it, or else those saved in the form."""
-    found = {name: calibrate(run, name, given) for name, given in labels.items()}
-    for name in run.measures.keys() - found.keys():
-        if _scored(run, name).index.isin(list(saved_labels(RunFolder(run.path), run.rows, name))).any():
-            found[name] = calibrate(run, name)
-    return {name: found[name] for name in run.measures if name in found}
+    given = {name: calibrate(run, name, source) for name, source in labels.items()}
+    return {name: found for name in run.measures if (found := given.get(name) or saved_agreement(run, name))}
+
+
+def saved_agreement(run: Run, evaluator: str) -> Agreement | None:
+    """None if no scored row has been labelled in the form."""
+    labelled = list(saved_labels(RunFolder(run.path), run.rows, evaluator))
+    return calibrate(run, evaluator) if labelled and _scored(run, evaluator).index.isin(labelled).any() else None
 
 
 def _names_a_column(labels: Any, run: Run) -> bool:

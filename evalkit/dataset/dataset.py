@@ -212,10 +212,14 @@ class Dataset:
         return target
 
     def roles_with(self, mapping: Mapping[str, str] | None) -> dict[str, str]:
-        """The roles found, overridden by `mapping`. A name that matches no field is kept, for the check to report."""
-        mapped = {role: self.find_field(name) or name for role, name in (mapping or {}).items()}
+        """The roles found, overridden by `mapping`. A name that matches no field is kept, for the check to report.
+
+        An empty name says that no field plays the role.
+        """
+        mapped = {role: name and (self.find_field(name) or name) for role, name in (mapping or {}).items()}
         answers = [field for field in self.candidates.get("response", []) if field not in mapped.values()]
-        return self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
+        roles = self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
+        return {role: field for role, field in roles.items() if field}
 
     def _with_generation(self) -> Iterable[Row]:
         if self.generation is None:

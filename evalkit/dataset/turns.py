@@ -40,7 +40,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     """The data with its conversations under `messages`, cut as its `turns` says."""
     mapping = dict(mapping or {})
     source = data.uncut or data
-    column = mapping.pop("messages", None) or _conversation_column(source)
+    column = mapping.pop("messages") if "messages" in mapping else _conversation_column(source)
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
         source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])

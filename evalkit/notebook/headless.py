@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Iterator, Mapping
@@ -21,7 +20,7 @@ from evalkit.notebook.options import PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOpt
 from evalkit.notebook.parameters import OPTION_TYPES, assignments, convert, undeclared
 from evalkit.report.ci import NO_ROW_TEXT
 from evalkit.report.page import notebook_page
-from evalkit.store.folder import EXPERIMENT, OUTPUTS, ROWS, RunFolder, is_evalkits
+from evalkit.store.folder import EXPERIMENT, FOR_CI, OUTPUTS, ROWS, RunFolder, is_evalkits
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
@@ -107,10 +106,13 @@ class Notebooks(contextlib.ExitStack):
         if error:
             raise error
 
-    def analyze(self, out: Path, parameters: Values, row_text: bool = True) -> EvalkitError | None:
-        """The third notebook, and report.html. Returns the error that the verdict calls for, if any."""
-        folder = RunFolder(out)
-        folder.drop(OUTPUTS)
+    def analyze(self, out: Path, parameters: Values, row_text: bool = True, report: str = "") -> EvalkitError | None:
+        """The third notebook, and its report. Returns the error that the verdict or a failed cell calls for, if any.
+
+        With the name of a `report` to write, the other kind of report is left as it is.
+        """
+        folder, outputs = RunFolder(out), [report, *FOR_CI] if report else OUTPUTS
+        folder.drop(outputs)
         try:
             with tempfile.TemporaryDirectory() as scratch:
                 given = {**parameters, "run_dir": _literally(out)}
@@ -121,9 +123,9 @@ class Notebooks(contextlib.ExitStack):
             results = json.loads((out / "results.json").read_bytes())
             if error and results["passed"] is not False and results["outcome"] != "broken":
                 raise error  # a cell failed after a good verdict was written
-            folder.write("report.html", [notebook_page(out / ANALYZE, row_text)])
+            folder.write(report or "report.html", [notebook_page(out / ANALYZE, row_text)])
         except BaseException:
-            folder.drop(OUTPUTS)
+            folder.drop(outputs)
             raise
         if error is None and results["passed"] is False:  # an edited notebook may have lost its last cell
             return GateError(results["verdict"])
@@ -161,7 +163,8 @@ class Notebooks(contextlib.ExitStack):
         yield self._shared
 
     def _execute(self, name: str, scratch: Path, given: Values, **variables: str) -> EvalkitError | None:
-        copy = shutil.copyfile(self._source(name), scratch / name)  # papermill reads braces in a path as a template
+        copy = scratch / name  # papermill reads braces in a path as a template
+        copy.write_text(_with_the_verdict_last(self._source(name)), encoding="utf-8")
         with self._kernel_for(name) as kernel:
             import papermill
             from nbclient.exceptions import DeadKernelError
@@ -192,6 +195,14 @@ def _code_cells(notebook: Path) -> list[tuple[list[str], str]]:
         return [(cell["metadata"].get("tags", []), "".join(cell["source"])) for cell in cells]
     except (ValueError, LookupError, TypeError) as error:
         raise InputError(f"Cannot read the notebook {notebook}: it is damaged ({error}).") from error
+
+
+def _with_the_verdict_last(notebook: Path) -> str:
+    """The cell that fails on a hold would keep any that a user added below it out of the report."""
+    _code_cells(notebook)  # refuses a damaged one
+    book = json.loads(notebook.read_bytes())
+    book["cells"].sort(key=lambda cell: "".join(cell["source"]).strip() == "report.raise_unless_passed()")
+    return json.dumps(book)
 
 
 def _declared(notebook: Path) -> dict[str, tuple[ast.expr | None, ast.expr]]:

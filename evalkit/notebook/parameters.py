@@ -19,6 +19,8 @@ from evalkit.notebook.options import STAGES
 
 EDITS = Path(".evalkit-edits.json")
 INJECTED = "# Parameters\n"  # how papermill starts its cell
+HANDED_ON = ("data", "encoding", "sheet", "turns", "definition_file")  # from the first notebook to the second
+SECOND = "run: "  # marks its own edits of those
 ANCHORS = {"data", "run_dir"}
 OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in dataclasses.fields(stage)}
 WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -36,11 +38,13 @@ class Parameters:
     """Read values as attributes.
 
     A form's edits are kept in a file, each under the cell's value that it replaced. So they survive "Run All" and a
-    restart, carry over to the next notebook, and give way once that value is changed in the cell.
+    restart, and give way once that value is changed in the cell. The second notebook follows the first one's choice
+    of data, and never the other way round.
     """
 
     def __init__(self, declared: dict[str, Any], use_edits: bool = True) -> None:
         self._declared, self._use_edits = declared, use_edits
+        self._is_second = "backend" in declared
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name not in self._declared:
@@ -50,25 +54,39 @@ class Parameters:
     def to_dict(self) -> dict[str, Any]:
         """The values by name, edits included."""
         edits = _read_edits() if self._use_edits else {}
-        return {name: edits.get(self._key(name), value) for name, value in self._declared.items()}
+        return {name: edits.get(self._key(name), self._without_own_edit(name, edits)) for name in self._declared}
 
     @property
     def edited(self) -> list[str]:
-        return [name for name, value in self.to_dict().items() if value != self._declared[name]]
+        """Those that this notebook's form has changed."""
+        edits = _read_edits()
+        return [name for name in self._declared if self._key(name) in edits]
 
     def edit(self, **values: Any) -> None:
         edits = _read_edits()
         for name, value in values.items():
             edits.pop(self._key(name), None)
-            if value != self._declared[name]:
+            if name in HANDED_ON and not self._is_second:
+                edits.pop(SECOND + self._key(name), None)
+            if value != self._without_own_edit(name, edits):
                 edits[self._key(name)] = value
-        write_text(EDITS, [json.dumps(edits, ensure_ascii=False, indent=2)])
+        _write_edits(edits)
 
     def reset(self) -> None:
-        self.edit(**self._declared)
+        """Drop this notebook's edits. The second keeps what it had taken over from the first."""
+        edits = _read_edits()
+        for name in self.edited:
+            value = edits.pop(self._key(name))
+            if name in HANDED_ON and not self._is_second:
+                edits.setdefault(SECOND + self._key(name), value)
+        _write_edits(edits)
 
     def _key(self, name: str) -> str:
-        return f"{name} = {self._declared[name]!r}"
+        return f"{SECOND if self._is_second and name in HANDED_ON else ''}{name} = {self._declared[name]!r}"
+
+    def _without_own_edit(self, name: str, edits: dict[str, Any]) -> Any:
+        handed_on = self._key(name).removeprefix(SECOND)
+        return self._declared[name] if handed_on == self._key(name) else edits.get(handed_on, self._declared[name])
 
     def __repr__(self) -> str:
         return "\n".join(f"{name} = {value!r}" for name, value in self.to_dict().items())
@@ -134,6 +152,19 @@ def assignments(source: str) -> dict[str, tuple[ast.expr | None, ast.expr]]:
                 case ast.Assign(targets=[ast.Name(id=name)], value=value):
                     assigned[name] = None, value
     return assigned
+
+
+def remembered(name: str, default: Any) -> Any:
+    """A choice in a form that is no parameter."""
+    return _read_edits().get(name, default)
+
+
+def remember(name: str, value: Any) -> None:
+    _write_edits(_read_edits() | {name: value})
+
+
+def _write_edits(edits: dict[str, Any]) -> None:
+    write_text(EDITS, [json.dumps(edits, ensure_ascii=False, indent=2)])
 
 
 def _read_edits() -> dict[str, Any]:

@@ -96,7 +96,7 @@ def define(
     """Infer the schema and the mapping from the data.
 
     An evaluator is a built-in or custom name, a function, "module:function", or a criterion dict, whole or partial.
-    `mapping` gives the column for an input, and `thresholds` and `parameters` are keyed by evaluator.
+    `mapping` gives the column for an input, or "" for none, and `thresholds` and `parameters` are keyed by evaluator.
     `schema` corrects what is inferred for a column, as in {"context": {"type": "array", "required": True}}.
     """
     definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
@@ -146,7 +146,7 @@ def columns_read(data: Dataset, definition: Evaluators, mapping: Mapping[str, st
     """The column for each input, as far as that can be told before there are answers."""
     drafted, _ = _drafted(data, definition, mapping, None, needs_answers=False)
     read = {role: name for role, name in mapping_in(drafted.to_dict()).items() if not name.startswith("sample.")}
-    return read | dict(mapping or {})
+    return {role: name for role, name in (read | dict(mapping or {})).items() if name or role != "response"}
 
 
 def reusable(definition: Evaluators) -> Evaluators:

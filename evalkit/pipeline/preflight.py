@@ -15,7 +15,11 @@ from evalkit.results.summary import measure_named
 
 
 def refuse_unusable(
-    checks: Mapping[str, Check], standard: Standard, run_dir: str, baseline: str, labels: Mapping[str, str]
+    checks: Mapping[str, Check],
+    standard: Standard,
+    run_dir: str = "",
+    baseline: str = "",
+    labels: Mapping[str, str] | None = None,
 ) -> None:
     """Raises InputError with every problem that the analysis of this run, or of these variants, would meet."""
     check, *rivals = checks.values()

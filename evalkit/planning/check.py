@@ -125,14 +125,15 @@ def check_body(
 
     data = arranged(data, mapping_in(body))
     target = backend.target if backend else _supposed_target(body, data)
-    roles, bindings = _roles(body, data, problems), []
+    roles, bindings = _roles(body, data, problems, bool(target or made)), []
+    unused = {role: "" for role, column in mapping_in(body).items() if not column}
     requests: list[Request] = []
     if target and "prompt" in target:
         with gathered(problems):
             requests = chats(data, roles, target["prompt"])
             if target["prompt"]:
-                data = as_asked(replace(data, ids=data.row_ids(roles)), roles, requests, add=True)
-                roles = _roles(body, data, [])
+                data = as_asked(replace(data, ids=data.row_ids(unused | roles)), roles, requests, add=True)
+                roles = _roles(body, data, [], generates=True)
     for entry in body["testing_criteria"]:
         with gathered(problems):
             binding = bind(
@@ -152,7 +153,7 @@ def check_body(
     problems += schema_problems(data, schema, roles.get("response"), made)
     ids = [str(index) for index in range(len(data))]  # stand-ins, so that faulty ids hide no other problem
     with gathered(problems):
-        ids = data.row_ids(roles)
+        ids = data.row_ids(unused | roles)
 
     notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
     if not all(binding.step.criterion.on_conversations for binding in bindings):
@@ -174,7 +175,7 @@ def check_body(
 def with_real_answers(check: Check, data: Dataset, made: Collection[str]) -> Check:
     """The work on answered rows. Those are paid for, so a fault in one is that row's and stops no run."""
     assert data.ids is not None
-    roles = _roles(check.definition, data, [])
+    roles = _roles(check.definition, data, [], generates=True)
     functions = {step.measure.name: step.criterion.function for step in check.steps if step.criterion.function}
     assigned = {step.measure.name: step.assignment for step in check.steps}
     criteria = [parse_criterion(step.criterion.body, functions) for step in check.steps]
@@ -194,7 +195,8 @@ def _described(target: Mapping[str, Any]) -> dict[str, Any]:
 def _supposed_target(body: Mapping[str, Any], data: Dataset) -> Target:
     """Until a backend is chosen, answers that the data lacks are taken to be generated, by the most able target."""
     reads_sample = any(reference.startswith("sample.") for reference in references_in(body["testing_criteria"]))
-    return {"type": "azure_ai_agent"} if reads_sample and "response" not in data.candidates else None
+    lacks_answers = "response" not in data.candidates or mapping_in(body).get("response") == ""
+    return {"type": "azure_ai_agent"} if reads_sample and lacks_answers else None
 
 
 def mapping_in(body: Mapping[str, Any]) -> dict[str, str]:
@@ -209,14 +211,21 @@ def mapping_in(body: Mapping[str, Any]) -> dict[str, str]:
                 names = [found.removeprefix("item.") for found in references_in(template)]
                 mapping |= {role: name for name in names if (role := role_of(name)) == "ground_truth"}
     metadata = body.get("metadata", {})
-    return mapping | {role: column for role in RECORDED_ROLES if (column := metadata.get(f"{role}_column"))}
+    return mapping | {role: column for role in RECORDED_ROLES if (column := metadata.get(f"{role}_column")) is not None}
 
 
-def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[str, str]:
-    """The field for each role: as it is mapped, else by its name."""
+def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str], generates: bool) -> dict[str, str]:
+    """The field for each role: as it is mapped, else by its name. A generated answer takes the place of the file's."""
     roles = dict(data.sure_roles)
     for role, column in mapping_in(body).items():
-        if (found := data.find_field(column)) and role in (*TEXT_ROLES, *RECORDED_ROLES, *REFERENCES, "retrieved_ids"):
+        if not column:
+            roles = {name: held for name, held in roles.items() if name != role or (generates and role == "response")}
+        elif (found := data.find_field(column)) and role in (
+            *TEXT_ROLES,
+            *RECORDED_ROLES,
+            *REFERENCES,
+            "retrieved_ids",
+        ):
             roles[role] = found
         elif f"{role}_column" in body.get("metadata", {}):
             problems.append(f"{role} is mapped to {column!r}, but {data.lacks(column)}")

@@ -31,7 +31,9 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     candidates = data.candidates.get(role, [])
     example = candidates[0] if candidates else "COLUMN"
     how = f'mapping={{"{role}": "{example}"}} (command line: --map {role}={example})'
-    if asked is not None:
+    if asked is None and len(candidates) == 1:
+        fault = f"needs a {role}, and none is chosen."
+    elif asked is not None:
         fault = f"reads its {role} from {asked!r}, but {data.lacks(asked)}"
     elif len(candidates) > 1:
         fault = f"needs a {role}, and {data.name} has several: {listed(candidates)}."

@@ -53,7 +53,7 @@ class Draft:
         for role, name in self.mapping.items():
             if role not in self.inputs:
                 self.problems.append(unknown_input(role, self.inputs))
-            elif not self.data.find_field(name):
+            elif name and not self.data.find_field(name):
                 self.problems.append(f"{role} is mapped to {name!r}, but {self.data.lacks(name)}")
 
     def data_source_config(self) -> dict[str, Any]:
@@ -123,9 +123,10 @@ class Draft:
 
     def _templates(self, name: str, required: Iterable[str], optional: Iterable[str]) -> dict[str, str]:
         templates, problems = {}, []
-        is_unanswered = not (self.needs_answers or "response" in self.data.candidates or self._field("response"))
+        candidates = {role: found for role, found in self.data.candidates.items() if role not in self.mapping}
+        is_unanswered = not (self.needs_answers or "response" in candidates or self._field("response"))
         for role in dict.fromkeys([*required, *optional]):
-            undecided = len(self.data.candidates.get(role, [])) > 1
+            undecided = len(candidates.get(role, [])) > 1
             if found := self._field(role):
                 templates[role] = slot(f"item.{found}")
             elif role == "response" and not undecided and not self.needs_answers:
@@ -140,7 +141,7 @@ class Draft:
 
     def _field(self, role: str) -> str | None:
         found = self.data.roles_with(self.mapping).get(role)
-        return found or (None if self.data.candidates.get(role) else self.data.find_field(role))
+        return found or (None if role in self.mapping or self.data.candidates.get(role) else self.data.find_field(role))
 
 
 def set_threshold(entry: dict[str, Any], spec: Spec, threshold: float) -> None:
@@ -169,6 +170,11 @@ def adjust(
     if problems:
         raise InputError(*problems)
 
+    metadata = body.get("metadata", {}) | recorded(mapping)
+    for role in [role for role, column in mapping.items() if not column]:
+        for criterion in parsed:
+            criterion.body.get("data_mapping", {}).pop(role, None)
+    mapping = {role: column for role, column in mapping.items() if column}
     renamed = dict(mapping)  # old column to new
     for criterion in criteria.values():
         entry = criterion.body
@@ -185,7 +191,7 @@ def adjust(
         schema["properties"] = {renamed.get(name, name): rules for name, rules in schema["properties"].items()}
     if "required" in schema:
         schema["required"] = list(dict.fromkeys(renamed.get(name, name) for name in schema["required"]))
-    return body | {"metadata": body.get("metadata", {}) | recorded(mapping)}
+    return body | {"metadata": metadata}
 
 
 def _strangers(given: Iterable[str], evaluators: Collection[str]) -> list[str]:

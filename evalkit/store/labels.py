@@ -54,9 +54,10 @@ def save_label(
 
 
 def saved_labels(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], evaluator: str) -> dict[str, dict[str, Any]]:
-    latest = {
-        entry["row_id"]: entry
-        for entry in folder.read(LABELS)
-        if entry["evaluator"] == evaluator and entry["row_hash"] == digest(rows.get(entry["row_id"]))[:16]
-    }
+    """The latest for each row. A row that was drawn stays in the random sample, wherever its label is changed."""
+    latest: dict[str, dict[str, Any]] = {}
+    for entry in folder.read(LABELS):
+        row_id = entry["row_id"]
+        if entry["evaluator"] == evaluator and entry["row_hash"] == digest(rows.get(row_id))[:16]:
+            latest[row_id] = entry | {"drawn": entry["drawn"] or latest.get(row_id, entry)["drawn"]}
     return {row_id: entry for row_id, entry in latest.items() if entry["label"]}

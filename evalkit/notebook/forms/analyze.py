@@ -1,83 +1,117 @@
 """The form of 03_analyze.ipynb: pick runs, set the bar, read rows, write the report."""
 
+import functools
 from html import escape
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field
+from evalkit.errors import GateError
+from evalkit.files import user_path
+from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field
 from evalkit.notebook.forms.explorer import Explorer
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions
-from evalkit.notebook.parameters import convert
+from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
 from evalkit.store.experiment import members_of
+from evalkit.store.folder import REPORTS, SCORES
+
+LANGUAGES = {"English": "en", "日本語": "ja"}
+WITH_TEXT = "with the rows' text"
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
-        p = self.p
-        found = runs().dropna(subset="name")
-        listed = [(_caption(line), line["path"]) for line in found.to_dict("records")]
-        parents = dict.fromkeys(str(Path(path).parent) for _, path in listed)
-        experiments = [(f"{path} (all its variants)", path) for path in parents if members_of(path)]
-
-        def picker(label: str, name: str, *first: tuple[str, str]) -> w.Widget:
-            options, value = [*first, *listed], getattr(p, name)
-            options += [] if value in [path for _, path in options] else [(value, value)]
-            return self.bound(dropdown(label, options, value, "520px"), name)
-
+        p, declared = self.p, self.p.to_dict()
+        self._run_choice = self.bound(dropdown("Run", [], None, "520px"), "run_dir")
+        self._baseline = self.bound(dropdown("Baseline", [], None, "520px"), "baseline")
+        layout = {"width": "520px", "max_width": "98%"}
+        self._rivals = w.SelectMultiple(description="Also rank", rows=3, style=LABEL, layout=layout)
+        no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
         gates = text_field("Gates", ", ".join(p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
         self._explorer = Explorer(self)
-        self._row_text = checkbox("with the rows' text", True)
-        self._write = self.button(
-            "Write the report", lambda: self.in_background(self._write_report, [self._write]), primary=True
-        )
-        exports = [self.button(f"Export {kind}", lambda kind=kind: self._export(kind)) for kind in ("xlsx", "csv")]  # type: ignore[misc]
-        sharing = [heading("3. Share"), row(self._write, self._row_text, *exports), self._written]
+        self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
+        self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
+        chosen = declared.get("language") if declared.get("language") in LANGUAGES.values() else "en"
+        language = self.bound(dropdown("Language", LANGUAGES, chosen, "240px"), "language")
+        self._write = self.button("Write the report", self._write_report, primary=True, beside=self._written)
+        exports = [
+            self.button(f"Export {kind}", functools.partial(self._export, kind), beside=self._written)
+            for kind in ("xlsx", "csv")
+        ]
+        sharing = [
+            heading("3. Share"),
+            *([language] if "language" in declared else []),
+            row(self._write, self._row_text, *exports),
+            w.HTML("<i>The report has the cells that this notebook had when it was last saved.</i>"),
+            self._written,
+        ]
         self._ready = w.VBox([self._verdict, heading("2. Read and label rows"), *self._explorer.widgets, *sharing])
         return [
             heading("1. Runs and the bar to meet"),
-            picker("Run", "run_dir", ("the latest", "latest"), *experiments),
-            picker("Baseline", "baseline", ("none", "")),
-            *([self._rivals(listed)] if "rivals" in p.to_dict() else []),
+            self._run_choice,
+            self._baseline,
+            *([row(self.bound(self._rivals, "rivals", list), no_rivals)] if "rivals" in declared else []),
             self.bound(gates, "gates", lambda text: convert(text, list[str])),
             self.message,
             self._ready,
         ]
 
+    def files(self) -> list[Path]:
+        o = AnalyzeOptions.of(self.p)
+        named = [user_path(folder) / SCORES for folder in [o.run_dir, o.baseline, *o.rivals] if folder]
+        return [*named, *sorted(Path("runs").rglob(SCORES))]
+
     def refresh(self) -> None:
-        self._ready.layout.display, self._written.value = "none", ""
-        options = AnalyzeOptions.of(self.p)
-        report = options.report(options.run())
-        self._run, self._folder = report.run, report.folder
+        options, self._written.value = AnalyzeOptions.of(self.p), ""
+        self._list_runs(options)
+        try:
+            self._report = report = options.report(options.run())
+        except Exception:
+            self._ready.layout.display = "none"
+            raise
         totals = report.variants() if report.ranking else report.pass_rates()
         self._verdict.value = report.verdict().html + totals.html
-        self._explorer.show(RowIndex(self._run, report.comparison))
+        self._explorer.show(RowIndex(report.run, report.comparison))
         self._ready.layout.display = None
 
-    def _rivals(self, listed: list[tuple[str, str]]) -> w.Widget:
-        options = listed + [(path, path) for path in self.p.rivals if path not in [path for _, path in listed]]
-        layout = {"width": "520px", "max_width": "98%"}
-        choice = w.SelectMultiple(
-            options=options, value=self.p.rivals, description="Also rank", rows=3, style=LABEL, layout=layout
-        )
-        return row(self.bound(choice, "rivals", list), self.button("None", lambda: setattr(choice, "value", ())))
+    def _list_runs(self, options: AnalyzeOptions) -> None:
+        listed = {line["path"]: _caption(line) for line in runs().dropna(subset="name").to_dict("records")}
+        parents = dict.fromkeys(str(Path(path).parent) for path in listed)
+        experiments = {path: f"{path} (all its variants)" for path in parents if members_of(path)}
+
+        def choices(captions: dict[str, str], chosen: list[str]) -> list[tuple[str, str]]:
+            return [(captions.get(path, path), path) for path in dict.fromkeys([*captions, *chosen])]
+
+        with self.quietly():
+            offer(self._run_choice, choices({"latest": "the latest"} | experiments | listed, [options.run_dir]))
+            offer(self._baseline, choices({"": "none"} | listed, [options.baseline]))
+            self._rivals.options = choices(listed, options.rivals)
+            self._run_choice.value, self._baseline.value = options.run_dir, options.baseline
+            self._rivals.value = options.rivals
 
     def _write_report(self) -> None:
-        self._written.value = "Running the saved 03_analyze.ipynb to write the report..."
-        try:
+        """Of what is shown now, whatever is chosen while it is being written."""
+        report, parameters, row_text = self._report, self._values, self._row_text.value
+        name = REPORTS[0] if row_text else REPORTS[1]
+
+        def write() -> None:
+            self._written.value = "Running the saved 03_analyze.ipynb to write the report..."
             with Notebooks(Path.cwd()) as notebooks:
-                notebooks.analyze(self._folder, self.p.to_dict(), self._row_text.value)
-        finally:
-            self._written.value = ""
-        self._note_file(self._folder / "report.html")
+                error = notebooks.analyze(report.folder, parameters, row_text, name)
+            if error and not isinstance(error, GateError) and not str(error).startswith(report.headline):
+                (report.folder / name).unlink()  # it would stop at the cell that failed
+                raise error
+            self._note_file(report.folder / name)
+
+        self.in_background(write, [self._write], self._written)
 
     def _export(self, kind: str) -> None:
-        self._note_file(self._run.export(self._run.path / f"results.{kind}"))
+        self._note_file(self._report.run.export(self._report.run.path / f"results.{kind}"))
 
     def _note_file(self, path: Path) -> None:
         self._written.value = f"Wrote <code>{escape(str(path))}</code>. Download it from the file list on the left."

@@ -2,17 +2,19 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from html import escape
+from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
 
 from evalkit.display import blocks
-from evalkit.errors import EvalkitError
+from evalkit.errors import InputError
+from evalkit.notebook.forms.messages import error_card
 from evalkit.notebook.parameters import Parameters
-from evalkit.planning.columns import UnmappedInput
 
+LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
 LABEL = {"description_width": "110px"}
 TURNS = {
     "score the final answer": "",
@@ -22,37 +24,75 @@ TURNS = {
 }
 
 
+_newest: dict[type, "BaseForm"] = {}
+
+
 class BaseForm:
+    """`message` is where a form speaks. A control that is far from it is given a place of its own, as `beside`."""
+
     def __init__(self, parameters: Parameters) -> None:
-        self.p = parameters
-        self.box = w.VBox().add_class("ek-form")
-        self.message = w.HTML()
-        self._quiet = False
+        if earlier := _newest.get(type(self)):
+            earlier.close()
+        _newest[type(self)] = self
+        self.p, self.box, self.message = parameters, w.VBox().add_class("ek-form"), w.HTML()
+        self._quiet, self._closed, self._acting = False, threading.Event(), threading.RLock()
+        self._work: threading.Thread | None = None
         self._edited = w.HTML()
-        self._reset = self.button("Discard edits", self._discard_edits)
+        self._reset = self.button("Discard edits", lambda: self._note_edits(asking=True))
+        self._answers_to_reset = [
+            self.button("Yes, drop them", self._discard_edits),
+            self.button("No, keep them", self._note_edits),
+        ]
         self._show()
+        threading.Thread(target=self._follow_files, daemon=True).start()
 
     def build(self) -> list[w.Widget]:
         raise NotImplementedError
 
     def refresh(self) -> None:
-        """Bring what is shown in line with the parameters."""
+        """Bring what is shown in line with the parameters and the files."""
         raise NotImplementedError
 
+    def files(self) -> Iterable[Path]:
+        """Those that what is shown depends on."""
+        return ()
+
+    def close(self) -> None:
+        """A newer form has taken its place."""
+        self._closed.set()
+
+    @property
+    def is_working(self) -> bool:
+        return self._work is not None
+
     def edit(self, **values: Any) -> None:
+        is_behind = self.p.to_dict() != self._values
         self.p.edit(**values)
-        self._note_edits()
-        self.refresh()
+        if is_behind:
+            self._show()
+        else:
+            self._redraw()
+
+    def caught_up(self) -> bool:
+        """Show what has been changed elsewhere, and say whether anything had."""
+        if self.p.to_dict() != self._values:
+            self._show()
+        elif self._stamp() != self._seen:
+            self._redraw()
+        else:
+            return False
+        return True
 
     def bound(self, control: w.Widget, name: str, read: Callable[[Any], Any] = lambda value: value) -> w.Widget:
         """Make a control edit the parameter `name`."""
         return self.watch(control, lambda: self.edit(**{name: read(control.value)}))
 
-    def watch(self, control: w.Widget, action: Callable[[], object]) -> w.Widget:
+    def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
         def changed(_: object) -> None:
-            if not self._quiet:
-                with self.errors_shown():
-                    action()
+            with self._acting:
+                if not self._quiet:
+                    with self.errors_shown(beside):
+                        action()
 
         control.observe(changed, "value")
         return control
@@ -64,41 +104,49 @@ class BaseForm:
         choice = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
         return [self.watch(choice, lambda: changed(choice.value))]
 
-    def button(self, label: str, action: Callable[[], object], primary: bool = False) -> w.Button:
+    def button(
+        self, label: str, action: Callable[[], object], primary: bool = False, beside: w.HTML | None = None
+    ) -> w.Button:
         def clicked(_: object) -> None:
-            with self.errors_shown():
-                action()
+            with self._acting:
+                if not button.disabled:  # a second click arrives before the browser hears that it is
+                    with self.errors_shown(beside):
+                        action()
 
         button = w.Button(description=label, button_style="primary" if primary else "", layout={"width": "auto"})
         button.on_click(clicked)
         return button
 
-    def in_background(self, action: Callable[[], object], disabling: list[w.Widget]) -> threading.Thread:
+    def in_background(
+        self, action: Callable[[], object], disabling: list[w.Widget], beside: w.HTML | None = None
+    ) -> None:
         """Keep the kernel free, so that the other buttons still answer."""
+        controls = [*disabling, self._reset, *self._answers_to_reset]
 
         def work() -> None:
-            with self.errors_shown():
+            with self.errors_shown(beside):
                 action()
-            for control in disabling:
+            self._work = None
+            for control in controls:
                 control.disabled = False
 
-        for control in disabling:
+        for control in controls:
             control.disabled = True
-        thread = threading.Thread(target=work, daemon=True)
-        thread.start()
-        return thread
+        self._work = threading.Thread(target=work, daemon=True)
+        self._work.start()
 
     def say(self, text: str, outcome: str = "pass") -> None:
         self.message.value = blocks.card(text, outcome=outcome).html
 
     @contextlib.contextmanager
-    def errors_shown(self) -> Iterator[None]:
+    def errors_shown(self, beside: w.HTML | None = None) -> Iterator[None]:
         """An error in a widget's callback would otherwise reach only the browser's log."""
-        self.message.value = ""
+        place = beside or self.message
+        place.value = ""
         try:
             yield
         except Exception as error:
-            self.message.value = error_card(error)
+            place.value = error_card(error)
 
     @contextlib.contextmanager
     def quietly(self) -> Iterator[None]:
@@ -111,29 +159,43 @@ class BaseForm:
 
     def _show(self) -> None:
         style = w.HTML(f"<style>{blocks.render('form.css')}</style>")
-        self.box.children = [style, *self.build(), row(self._edited, self._reset)]
+        self.box.children = [style, *self.build(), row(self._edited, self._reset, *self._answers_to_reset)]
+        self._redraw()
+
+    def _redraw(self) -> None:
+        self._values, self._seen = self.p.to_dict(), self._stamp()
         self._note_edits()
         with self.errors_shown():
             self.refresh()
 
-    def _note_edits(self) -> None:
+    def _stamp(self) -> list[tuple[Path, int, int]]:
+        found = []
+        for path in self.files():
+            with contextlib.suppress(OSError, ValueError):  # what is wrong with a file is for `refresh` to say
+                found.append((path, path.stat().st_size, path.stat().st_mtime_ns))
+        return found
+
+    def _follow_files(self) -> None:
+        """A file counts once it has stopped changing."""
+        before = None
+        while not self._closed.wait(LOOK_EVERY):
+            with self._acting, contextlib.suppress(InputError):
+                now = self._stamp()
+                if now == before and not self.is_working:
+                    self.caught_up()
+                before = now
+
+    def _note_edits(self, asking: bool = False) -> None:
         edited = escape(", ".join(self.p.edited))
-        self._edited.value = f"<i>Edits that override the parameters cell: {edited}.</i>" if edited else ""
-        visible(self._reset, bool(edited))
+        said = f"Drop your edits of {edited}?" if asking else f"Edits that override the parameters cell: {edited}."
+        self._edited.value = f"<i>{said}</i>" if edited else ""
+        visible(self._reset, bool(edited) and not asking)
+        for button in self._answers_to_reset:
+            visible(button, asking)
 
     def _discard_edits(self) -> None:
         self.p.reset()
         self._show()
-
-
-def error_card(error: Exception) -> str:
-    problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
-    # The form has dropdowns for what the usual advice says to type.
-    advice = "Choose it in the first notebook's form."
-    problems = [f"{each.fault} {advice}" if isinstance(each, UnmappedInput) else each for each in problems]
-    if len(problems) == 1:
-        return blocks.card(problems[0], outcome="fail").html
-    return blocks.card(f"{len(problems)} problems", notes=problems, outcome="fail").html
 
 
 def heading(text: str) -> w.HTML:
@@ -160,3 +222,11 @@ def checkbox(label: str, value: bool, width: str = "auto") -> w.Checkbox:
 
 def visible(widget: w.Widget, shown: bool) -> None:
     widget.layout.display = None if shown else "none"
+
+
+def offer(control: w.Widget, options: Sequence[tuple[str, object]]) -> None:
+    """Set the options, keeping the choice if it is still among them."""
+    chosen, values = control.value, [value for _, value in options]
+    control.options = options
+    first = 0 if values else None
+    control.index = values.index(chosen) if chosen in values else first

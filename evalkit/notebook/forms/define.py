@@ -1,7 +1,9 @@
 """The form of 01_define.ipynb: data, evaluators, columns, schema."""
 
+import contextlib
 import json
 from collections.abc import Callable
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -12,22 +14,28 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.turns import arranged
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, error_card, heading, row, text_field, visible
+from evalkit.files import user_path
+from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
+from evalkit.notebook.forms.messages import error_card, in_form_words
+from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import SAMPLES, DefineOptions, check_data, save_definition
 from evalkit.pipeline.define import Definition
+from evalkit.planning.check import Check
 from evalkit.planning.columns import TEXT_ROLES
 
-UPLOAD_MB = 10  # a larger upload never reaches the kernel, and Jupyter says nothing
+UNDECIDED = 0  # no column has such a name
 TYPES = ("string", "number", "boolean", "array", "object")
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         self._dataset: Dataset | None = None
+        self._read_at: object = None
+        self._last_columns: list[str] = []
         self._path = text_field("File", self.p.data, "JSONL, JSON, CSV, xlsx or Parquet")
         self.watch(self._path, self._choose_file)
-        self._upload = w.FileUpload(description=f"or upload, to {UPLOAD_MB} MB", layout={"width": "auto"})
-        self.watch(self._upload, self._keep_upload)
+        of_the_upload = w.HTML()
+        upload = Upload(lambda field, take: self.watch(field, take, of_the_upload), self._choose_upload)
         reading = [
             self.watch(text_field(name.title(), getattr(self.p, name), "automatic", "260px"), self._reread)
             for name in ("sheet", "encoding")
@@ -50,7 +58,8 @@ class Form(BaseForm):
         }
         return [
             heading("1. Data"),
-            row(self._path, self.button("Load", self._choose_file), self._upload),
+            row(self._path, self.button("Load", self._choose_file), upload),
+            of_the_upload,
             row(*reading),
             *self.turns_control(self._choose_turns),
             self._preview,
@@ -62,28 +71,34 @@ class Form(BaseForm):
             heading("4. Check and save"),
             self._checked,
             self.message,
-            w.Accordion(list(code.values()), titles=list(code)),
             row(self.bound(text_field("Save as", self.p.definition_file), "definition_file"), self._save),
+            w.Accordion(list(code.values()), titles=list(code)),
         ]
+
+    def files(self) -> list[Path]:
+        return [user_path(self.p.data)]
 
     def refresh(self) -> None:
         self._save.disabled = True
         self._checked.value = self._python.value = self._json.value = ""
-        if self._dataset is None:
+        if self._dataset is None or self._read_at != self._seen:
+            self._dataset, self._read_at = None, self._seen
             self._columns.children = self._schema.children = []
             try:
                 self._dataset = DefineOptions.of(self.p).dataset()
             except InputError as error:
                 self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
                 return
-            self._preview.value = self._dataset._repr_html_()
+            self._preview.value = in_form_words(self._dataset._repr_html_())
+        self._last_columns = self._dataset.columns
         self._show_columns(arranged(self._dataset, self.p.mapping))
         definition = self._definition()
         self._show_schema(definition.data_source_config.get("item_schema", {}))
         self._python.value = f"<pre>{escape(self._as_python())}</pre>"
         self._json.value = f"<pre>{escape(json.dumps(definition.to_dict(), ensure_ascii=False, indent=2))}</pre>"
-        self._checked.value = check_data(definition, self._dataset)._repr_html_()
-        self._save.disabled = False
+        checked = check_data(definition, self._dataset)
+        self._checked.value = in_form_words(checked._repr_html_())
+        self._save.disabled = not isinstance(checked, Check)
 
     def _definition(self) -> Definition:
         assert self._dataset is not None
@@ -104,32 +119,29 @@ class Form(BaseForm):
             return self.refresh()
         with self.quietly():
             self._sheet.value = self._encoding.value = ""
-        self.edit(data=path, sheet="", encoding="", mapping={}, schema={})
+        self._read_anew(data=path, sheet="", encoding="")
+
+    def _choose_upload(self, path: Path) -> None:
+        with self.quietly():
+            self._path.value = path.as_posix()
+        self._choose_file()
+
+    def _read_anew(self, **reading: str) -> None:
+        """The choices of columns stay, as far as the new data has those columns."""
+        mapping, schema, self._dataset = self.p.mapping, self.p.schema, None
+        with contextlib.suppress(InputError):  # `refresh` says why
+            data = replace(DefineOptions.of(self.p), **reading).dataset()  # type: ignore[arg-type]
+            if set(data.columns) != set(self._last_columns):
+                mapping = {role: column for role, column in mapping.items() if column and data.find_field(column)}
+            schema = {column: rule for column, rule in schema.items() if data.find_field(column)}
+        self.edit(**reading, mapping=mapping, schema=schema)
 
     def _reread(self) -> None:
-        self._dataset = None
-        self.edit(sheet=self._sheet.value.strip(), encoding=self._encoding.value.strip())
+        self._read_anew(sheet=self._sheet.value.strip(), encoding=self._encoding.value.strip())
 
     def _choose_turns(self, turns: str) -> None:
         self._dataset = None
         self.edit(turns=turns)
-
-    def _keep_upload(self) -> None:
-        for file in self._upload.value:
-            name, content = Path(file["name"]), bytes(file["content"])
-            if len(content) != file["size"] or not content:
-                raise InputError(
-                    f"{name} arrived empty or cut short. Put it in JupyterLab's file list and type its path."
-                )
-            target, copies = Path("data", name.name), 1
-            while target.exists() and target.read_bytes() != content:
-                copies += 1
-                target = Path("data", f"{name.stem}-{copies}{name.suffix}")
-            target.parent.mkdir(exist_ok=True)
-            target.write_bytes(content)
-            with self.quietly():
-                self._path.value = target.as_posix()
-            self._choose_file()
 
     def _evaluator(self, spec: Spec) -> w.Widget:
         name = spec.name
@@ -168,17 +180,12 @@ class Form(BaseForm):
 
     def _show_columns(self, data: Dataset) -> None:
         def control(role: str) -> w.Widget:
-            found = self.p.mapping.get(role) or data.roles.get(role) or ""
-            undecided = len(data.candidates.get(role, [])) > 1
-            blank = [] if role in data.roles else [("choose one" if undecided else "none", "")]
-            fields = dict.fromkeys([*data.fields, *filter(None, [found])])
-            choice = dropdown(role, [*blank, *((field, field) for field in fields)], found)
-
-            def changed() -> None:
-                mapping = {**self.p.mapping, role: choice.value}
-                self.edit(mapping={key: column for key, column in mapping.items() if column})
-
-            return self.watch(choice, changed)
+            found = self.p.mapping.get(role, data.roles.get(role))
+            is_open = role == "response" or len(data.candidates.get(role, [])) > 1
+            fields = [(field, field) for field in dict.fromkeys([*data.fields, *filter(None, [found])])]
+            undecided = [("choose one", UNDECIDED)] if found is None and is_open else []
+            choice = dropdown(role, [*undecided, ("none", ""), *fields], UNDECIDED if undecided else found or "")
+            return self.watch(choice, lambda: self.edit(mapping={**self.p.mapping, role: choice.value}))
 
         _replace(self._columns, [control(role) for role in _roles(self.p.evaluators)])
 
@@ -199,7 +206,9 @@ class Form(BaseForm):
         _replace(self._schema, [control(column, rules.get("type", "string")) for column, rules in columns.items()])
 
     def _save_definition(self) -> None:
-        save_definition(self._definition(), self.p.definition_file)
+        if self.caught_up():
+            return self.say("The data has changed since it was shown. Check the form, and save again.", "waiting")
+        save_definition(self._definition(), self.p.definition_file, on_request=True)
         self.say(f"Saved as {self.p.definition_file}. Go on to 02_run.ipynb.")
 
 

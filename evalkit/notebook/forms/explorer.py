@@ -2,22 +2,23 @@
 
 import dataclasses
 import functools
+import time
 
 import ipywidgets as w
 
-from evalkit.comparison.calibration import calibrate, sample_to_label
+from evalkit.comparison.calibration import sample_to_label, saved_agreement
 from evalkit.dataset.inputs import words
 from evalkit.display.wording import counted
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, offer, row, text_field, visible
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
 from evalkit.results.slices import each_slice
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label, saved_labels
-from evalkit.store.records import SCORED
 
 MOST_LISTED = 300
 TO_LABEL = 50
+DOUBLE_CLICK = 0.4  # seconds
 
 
 class Explorer:
@@ -30,13 +31,14 @@ class Explorer:
         self._blind = checkbox(f"label {TO_LABEL} random rows, with the judge's scores hidden", False)
         self._list = w.Select(rows=7, layout={"width": "99%"})
         self._labelled = dropdown("Your label for", [], None)
-        self._count, self._detail, self._label, self._agreement = (w.HTML() for _ in range(4))
+        self._count, self._detail, self._label, self._agreement, message = (w.HTML() for _ in range(5))
+        self._repeat_until: dict[str | None, float] = {}  # by label: until when another click belongs to the one before
         for control in (self._evaluator, self._outcome, self._slice, self._words, self._blind):
-            form.watch(control, self._filter)
-        form.watch(self._list, self._show_row)
-        form.watch(self._labelled, self._show_row)
+            form.watch(control, self._filter, message)
+        form.watch(self._list, self._show_row, message)
+        form.watch(self._labelled, self._show_row, message)
         self._buttons = [
-            form.button(caption, functools.partial(self._save, label))
+            form.button(caption, functools.partial(self._save, label), beside=message)
             for caption, label in (("✓ Pass", "pass"), ("✗ Fail", "fail"), ("Clear", None))
         ]
         self._adopt = form.button("", self._adopt_threshold, primary=True)
@@ -46,6 +48,7 @@ class Explorer:
             self._count,
             self._list,
             row(self._labelled, *self._buttons, self._label),
+            message,
             self._adopt,
             self._detail,
             w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
@@ -60,10 +63,10 @@ class Explorer:
             outcomes += ["regressed", "improved"]
         slices = [(f"{column}: {value}", (column, value)) for column, value, _ in each_slice(groups, smallest=2)]
         with self._form.quietly():
-            _offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
-            _offer(self._outcome, [("any", ""), *zip(outcomes, outcomes, strict=True)])
-            _offer(self._slice, [("any", ()), *slices])
-            _offer(self._labelled, list(zip(names, names, strict=True)))
+            offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
+            offer(self._outcome, [("any", ""), *zip(outcomes, outcomes, strict=True)])
+            offer(self._slice, [("any", ()), *slices])
+            offer(self._labelled, list(zip(names, names, strict=True)))
         self._filter()
 
     def _filter(self) -> None:
@@ -87,19 +90,20 @@ class Explorer:
     def _show_row(self) -> None:
         run, evaluator = self._index.run, self._labelled.value
         labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
+        if self._blind.value:  # a label given with the scores in view does not count for the sample
+            labels = {key: entry for key, entry in labels.items() if entry["drawn"]}
         captions = [
             f"{'● ' if key in labels else ''}{key}  {words(self._questions[key], self._shown)[:140]}"
             for key in self._listed
         ]
         with self._form.quietly():
-            _offer(self._list, list(zip(captions, self._listed, strict=True)))
+            offer(self._list, list(zip(captions, self._listed, strict=True)))
         row_id = self._list.value
         for button in self._buttons:
             button.disabled = row_id is None
         own = labels[row_id]["label"] if row_id in labels else "no label"
         self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●)."
-        judged = run.by_evaluator[evaluator]["outcome"][list(labels)].isin(SCORED).any()
-        agreement = calibrate(run, evaluator) if judged else None
+        agreement = saved_agreement(run, evaluator)
         self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
         self._better = agreement.threshold if agreement else None
         self._adopt.description = f"Pass {evaluator} at {self._better}, which agrees better with your labels"
@@ -110,20 +114,16 @@ class Explorer:
             self._detail.value = whole_row(dataclasses.replace(view, results=[]) if self._blind.value else view).html
 
     def _save(self, label: str | None) -> None:
-        run, row_id = self._index.run, self._list.value
+        run, row_id, clicked = self._index.run, self._list.value, time.monotonic()
+        if clicked < self._repeat_until.get(label, 0):
+            return
         save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
         if label and self._blind.value and self._list.index + 1 < len(self._list.options):
             self._list.index += 1
+            # A second click waits in line while the next row is drawn, however long that takes.
+            self._repeat_until = {label: max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)}
         else:
             self._show_row()
 
     def _adopt_threshold(self) -> None:
         self._form.edit(pass_marks=self._form.p.pass_marks | {self._labelled.value: self._better})
-
-
-def _offer(control: w.Widget, options: list[tuple[str, object]]) -> None:
-    """Set the options, keeping the choice if it is still among them."""
-    chosen, values = control.value, [value for _, value in options]
-    control.options = options
-    first = 0 if values else None
-    control.index = values.index(chosen) if chosen in values else first

@@ -1,10 +1,12 @@
 """The form of 02_run.ipynb: judge, estimate, trial, run."""
 
 import json
+import shutil
 import threading
 import time
 from dataclasses import replace
 from html import escape
+from pathlib import Path
 from typing import Any, cast
 
 import ipywidgets as w
@@ -14,11 +16,13 @@ from evalkit.display import blocks
 from evalkit.display.progress import Progress
 from evalkit.display.wording import Names, counted
 from evalkit.errors import InputError
+from evalkit.files import user_path
 from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field, visible
+from evalkit.notebook.forms.messages import in_form_words
 from evalkit.notebook.options import RunOptions, refuse_secrets
 from evalkit.notebook.parameters import OPTION_TYPES, convert
 from evalkit.pipeline.define import load_definition
-from evalkit.pipeline.evaluate import default_folder
+from evalkit.pipeline.evaluate import default_folder, manifest_of
 from evalkit.pipeline.experiment import Experiment
 from evalkit.planning.check import Check
 from evalkit.report import rows, variants
@@ -47,24 +51,20 @@ CONTROLS = {  # for each option that has a text field: its label, its hint, and 
     "prices": ("Prices", "optional, per million tokens: prompt, reply", ["chat"]),
     "judge_parameters": ("Settings", "optional, such as seed=1, reasoning_effort=low", ["chat"]),
     "judge_headers": ("Headers", "optional, such as x-team=search; secret ones go in EVALKIT_JUDGE_HEADERS", ["chat"]),
+    "judge_language": ("Reasons in", "en or ja", ["chat"]),
     "concurrency": ("Calls at once", "empty finds the server's capacity", ["chat", "generated"]),
     "timeout": ("Timeout", "seconds for one call; empty is 300", ["chat", "generated"]),
 }
 PROMPT_HINT = (
     "A system prompt, or the whole message with {{query}} and other {{column}} slots. The first is the baseline."
 )
+READING = ("sheet", "encoding")
 TRIAL_ROWS = 5
-_running: list[tuple[threading.Event, threading.Thread]] = []
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         p = self.p
-        # A run that an earlier form started would go on with no Stop button, and hold its folder.
-        while _running:
-            stop, thread = _running.pop()
-            stop.set()
-            thread.join()
         self._stop, self._drawn, self._status = threading.Event(), 0.0, ""
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose)
@@ -90,19 +90,22 @@ class Form(BaseForm):
         self._halt = self.button("Stop", lambda: self._stop.set())
         self._cancel = self.button("Cancel the cloud run", self._cancel_cloud_run)
         self._halt.disabled = True
-        # Not saved as an edit, so that permission to replace a run is gone after a restart.
-        self._overwrite = checkbox("replace a different run there", p.overwrite)
+        # Not saved as an edit: permission to replace a run is for one start.
+        self._overwrite = self.watch(checkbox("replace a different run there", p.overwrite), self._redraw)
         self._sources = [
-            self.bound(text_field("Data", p.data), "data", str.strip),
+            self.watch(text_field("Data", p.data), self._choose_data),
             self.bound(text_field("Definition", p.definition_file), "definition_file", str.strip),
             self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
             *self.turns_control(lambda turns: self.edit(turns=turns)),
         ]
+        self._reading = {name: text_field(name.title(), getattr(p, name), "automatic", "260px") for name in READING}
+        self._sources += [self.bound(field, name, str.strip) for name, field in self._reading.items()]
         judging = [name for name, (_, _, choices) in CONTROLS.items() if "chat" in choices]
         return [
             heading("1. What to score"),
             self._sources[0],
-            *self._sources[3:],
+            row(*self._reading.values()),
+            *self._sources[3 : -len(READING)],
             self._sources[1],
             row(self._sources[2], self._overwrite),
             heading("2. Who answers"),
@@ -121,6 +124,21 @@ class Form(BaseForm):
             self._live,
         ]
 
+    def files(self) -> list[Path]:
+        o = RunOptions.of(self.p)
+        return list(map(user_path, [o.data, o.definition_file, *o.more_data, *o.prompt_file]))
+
+    def close(self) -> None:
+        """Its run would otherwise go on with no Stop button, and hold its folder."""
+        super().close()
+        if work := self._work:
+            self._stop.set()
+            work.join()
+
+    def edit(self, **values: Any) -> None:
+        self._untick()
+        super().edit(**values)
+
     def refresh(self) -> None:
         for name, field in self._fields.items():
             visible(field, self._is_used(name))
@@ -137,12 +155,23 @@ class Form(BaseForm):
             )
         if generates and not options.target:
             return self.say("Name the models that are to answer.", "waiting")
-        check = _check(options)
-        self._estimate.value = check._repr_html_()
-        automatic = default_folder(check) if isinstance(check, Check) else check.path
-        self._folder = str(automatic) if self.p.run_dir == "auto" else self.p.run_dir
+        _, check, self._folder = _planned(replace(options, overwrite=self._overwrite.value))
+        where = f"The results go in {self._folder}."
+        if self.p.run_dir not in ("auto", self._folder):
+            where = f"{self.p.run_dir} holds a different run, so the results go in a new folder, {self._folder}."
+        self._estimate.value = in_form_words(check._repr_html_()) + blocks.card(notes=[where]).html
         self._name_start_button()
         self._try.disabled = self._go.disabled = False
+
+    def _untick(self) -> None:
+        with self.quietly():
+            self._overwrite.value = False
+
+    def _choose_data(self) -> None:
+        with self.quietly():
+            for field in self._reading.values():
+                field.value = ""  # they were those of the file before
+        self.edit(data=self._sources[0].value.strip().strip('"'), **dict.fromkeys(READING, ""))
 
     def _is_used(self, name: str) -> bool:
         return not {self._place.value, self._answers.value}.isdisjoint(CONTROLS[name][-1])
@@ -188,27 +217,37 @@ class Form(BaseForm):
         self._go.description = resume if started else "Start"
 
     def _start(self, sample: int) -> None:
-        chosen = {"sample": sample, "overwrite": self._overwrite.value, "wait": True}
-        options = replace(RunOptions.of(self.p), **chosen)
-        check = _check(options)
+        if self.caught_up():
+            return self.say("The inputs have changed since they were shown. Check them, and press again.", "waiting")
+        overwrite = self._overwrite.value and sample == self.p.sample  # a trial never replaces a run
+        options, check, folder = _planned(replace(RunOptions.of(self.p), sample=sample, overwrite=overwrite, wait=True))
+        if sample == self.p.sample:
+            self._untick()
+            if self.p.run_dir not in ("auto", folder):  # so that Run All goes on in the same place
+                with self.quietly():
+                    self._sources[2].value = "auto"
+                self.edit(run_dir="auto")
         self._stop = stop = threading.Event()
 
         def score() -> None:
-            self._halt.disabled, self._live.value, self._bar.value = False, "", 0
-            visible(self._bar, True)
+            is_new = not user_path(folder).exists()
             try:
                 run = options.evaluate(check, self._watch, stop)
+            except Exception:
+                if is_new and not any(map(_holds_work, run_folders(folder))):
+                    shutil.rmtree(user_path(folder), ignore_errors=True)
+                raise
             finally:
                 self._halt.disabled = True
                 visible(self._bar, False)
                 self._name_start_button()
-            self._folder = str(run.path)
             self._live.value = _outcome(run, with_rows=bool(sample))
             self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], stop.is_set())
 
-        choices = [self._place, self._answers, self._add, self._early, *self._prompts.children]
-        fixed = [self._try, self._go, *choices, *self._sources, *self._fields.values()]
-        _running.append((stop, self.in_background(score, fixed)))
+        self._halt.disabled, self._live.value, self._bar.value = False, "", 0
+        visible(self._bar, True)
+        choices = [self._place, self._answers, self._add, self._early, self._overwrite, *self._prompts.children]
+        self.in_background(score, [self._try, self._go, *choices, *self._sources, *self._fields.values()])
 
     def _conclude(self, runs: list[Run], stopped: bool) -> None:
         resume = self._go.description
@@ -241,13 +280,31 @@ class Form(BaseForm):
         self.say(f"Cancelled {counted(len(cancelled), 'cloud run')}.", "waiting")
 
 
+def _holds_work(path: Path) -> bool:
+    """Whether anything was judged, answered, paid for or started in the cloud."""
+    folder = RunFolder(path)
+    judged = any(r.outcome == "pass" or (r.outcome == "fail" and not r.own_verdict) for r in folder.results().values())
+    return bool(judged or folder.generated() or folder.usage() or folder.state().get("cloud_runs"))
+
+
 def _has_variants(options: RunOptions) -> bool:
     prompts = len(options.prompts) + len(options.prompt_file)
     return bool(options.more_data) or len(options.target) * max(prompts, 1) > 1
 
 
-def _check(options: RunOptions) -> Check | Experiment:
-    return options.check(options.dataset(), load_definition(options.definition_file))
+def _planned(options: RunOptions) -> tuple[RunOptions, Check | Experiment, str]:
+    """With their check and their folder: a new one, if other inputs have their results in the one that is named."""
+    check = options.check(options.dataset(), load_definition(options.definition_file))
+    if options.run_dir == "auto":
+        return options, check, str(default_folder(check) if isinstance(check, Check) else check.path)
+    places = [(check, RunFolder(options.run_dir))] if isinstance(check, Check) else []
+    places += (
+        [(one, check.folders[name]) for name, one in check.checks.items()] if isinstance(check, Experiment) else []
+    )
+    is_taken = any((held := at.manifest()) and held.fingerprint != manifest_of(one).fingerprint for one, at in places)
+    if is_taken and not options.overwrite:
+        return _planned(replace(options, run_dir="auto"))
+    return options, check, options.run_dir
 
 
 def _as_typed(value: Any) -> str:
