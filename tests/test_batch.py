@@ -15,7 +15,9 @@ import nbformat
 import pytest
 
 import evalkit as ek
+from evalkit.display.stored import sentences_in
 from evalkit.notebook.options import bundled, load_data
+from tests.browser import chromium
 from tests.local.fake_judge import FakeJudge
 from tests.runs import INPUTS, WORKFLOW
 
@@ -40,6 +42,13 @@ def test_the_demo_finds_the_weak_category_with_the_embedded_judge(evalkit):
     assert {found["value"] for found in comparison["worse_slices"]} == {"returns"}
     assert comparison["evaluators"]["groundedness"]["change"] > 0
     assert Path("demo/report.html").stat().st_size < 2_000_000
+    first = ek.compare("demo/prompt-v1", "demo").themes()["theme"][0]
+    assert first.startswith("Gives a figure that the context does not") and first.endswith('category is "returns"')
+    assert [result.reason for result in ek.load_run("demo").results if not sentences_in(result.reason)] == []
+    with chromium() as browser:
+        page = browser.new_page()
+        page.goto(Path("demo/report.html").resolve().as_uri())
+        assert 2 <= len(re.findall(rb"/Type\s*/Page\b", page.pdf(format="A4"))) <= 10
 
 
 def test_the_workflows_definition_runs_unchanged_and_the_report_names_the_judge(evalkit, monkeypatch):

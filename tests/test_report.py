@@ -15,9 +15,12 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 from playwright.sync_api import expect
 
 import evalkit as ek
+from evalkit.display.blocks import ABSENT
 from evalkit.notebook.headless import Notebooks
 from evalkit.report.page import notebook_page
 from evalkit.report.rows import word_diff
+from evalkit.store.folder import RunFolder
+from evalkit.store.labels import save_label
 from tests.browser import chromium
 from tests.runs import INPUTS, paired, run_of
 
@@ -58,7 +61,14 @@ def test_the_report_is_one_quiet_file_with_a_working_table():
         expect(rows).to_have_count(7)
         page.get_by_label("Search").fill("WEEK_PASS")
         expect(rows).to_have_count(1)
+        for words, count in {"fail": 0, "Because": 0, "topic": 0, "plain 13?": 1, "Answer 3.": 2}.items():
+            page.get_by_label("Outcome").select_option("")
+            page.get_by_label("Search").fill(words)
+            expect(rows).to_have_count(count)
         page.get_by_label("Search").fill("")
+        page.get_by_label("Outcome").select_option("regressed")
+        expect(rows).to_have_count(7)
+        expect(rows.first).to_contain_text("pass 5 → ✗ fail 1")
         page.get_by_label("Outcome").select_option("")
         page.get_by_label("Slice").select_option("topic: plain")
         for expected in (["3", "4", "5", "5", "5", "5", ""], ["5", "5", "5", "5", "4", "3", ""]):
@@ -66,6 +76,8 @@ def test_the_report_is_one_quiet_file_with_a_working_table():
             assert rows.locator("[data-sort]").evaluate_all("cells => cells.map(cell => cell.dataset.sort)") == expected
         page.set_viewport_size({"width": 375, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") <= 375
+        page.get_by_label("Sort by").select_option("quality ↑")
+        assert rows.first.locator("[data-sort]").get_attribute("data-sort") == "3"
         assert heard == [address]
 
         plain = browser.new_context(java_script_enabled=False).new_page()
@@ -136,7 +148,7 @@ def test_a_report_can_leave_out_all_row_text():
     )
     report = ek.Report(new, old, ["pass_rate >= 0.5"])
     report.write()
-    sections = "verdict pass_rates distributions change slices regressed_rows worst_rows rows provenance"
+    sections = "verdict themes pass_rates distributions change slices regressed_rows worst_rows rows provenance"
     cell = showing(
         *(getattr(report, name)() for name in sections.split()),
         new,
@@ -188,7 +200,7 @@ def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, 
 
     report = ek.Report(scored(True), scored(False), by=by)
     cell = showing(
-        *(getattr(report, name)() for name in ("verdict", "change", "slices", "regressed_rows", "rows")),
+        *(getattr(report, name)() for name in ("verdict", "themes", "change", "slices", "regressed_rows", "rows")),
         report.comparison,
     )
     assert value in page_of(cell) and "data-neutral" not in page_of(cell)
@@ -348,6 +360,23 @@ def test_csv_has_excels_byte_order_mark_and_defuses_formulas():
             ["山小屋", "1.0"],
             ["", "1.0"],
         ]
+
+
+def test_labels_show_beside_the_judges_own_rate():
+    run = run_of([5] * 78 + [1] * 22, person=["pass"] * 57 + ["fail"] * 43)
+    assert ek.Report(run).agreement().html.startswith(ABSENT)
+    for row_id, row in run.rows.items():
+        save_label(RunFolder(run.path), row_id, row, "quality", row["person"], drawn=True)
+    for report in ek.Report(run), ek.Report(run, labels={"quality": "person"}):
+        assert "quality is 57%" in report.reasons[0] and "the judge gives 78%" in report.reasons[0]
+        assert all(figure in repr(report.pass_rates()) for figure in ("78.0%", "57.0%", "79% of 100"))
+        assert report.to_dict()["labels"]["quality"]["pass_rate"] == pytest.approx(0.57)
+
+
+def test_a_large_table_keeps_the_rows_that_improved():
+    old, new = paired(both=50, gained=3, lost=2, neither=1200)
+    table = ek.Report(run_of(new), run_of(old)).rows().html
+    assert (table.count('data-flip="improved"'), table.count('data-flip="regressed"')) == (3, 2)
 
 
 def test_the_verdict_never_counts_a_skipped_row_as_passed():

@@ -310,7 +310,8 @@ def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block
     used = {*check.roles.values(), *(found for step in check.steps for found in step.fields.values())}
     used |= {found for several in data.candidates.values() for found in several}
     spare = [column for column in data.columns if column not in used and not is_named_like_a_category(column)]
-    if spare and ANSWERS_TO_COME in check.review.notes and "response_column" not in definition.metadata:
+    is_settled = "response_column" in definition.metadata or "messages" in check.roles
+    if spare and ANSWERS_TO_COME in check.review.notes and not is_settled:
         advice = "Choose it as the response, or choose none if a model or a function is to give the answers."
         return card(f"Which column holds the answers: {listed(spare)}? {advice}", outcome="waiting")
     return check

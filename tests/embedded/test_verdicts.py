@@ -3,6 +3,7 @@ import json
 import pytest
 
 import evalkit as ek
+from evalkit.display.stored import sentences_in
 from tests.dataset.shapes import written
 from tests.embedded.judges import EVALUATORS, judge
 
@@ -202,3 +203,11 @@ def test_one_row_in_an_unserved_language_is_an_error_and_the_rest_are_scored():
     assert [result.outcome for result in run.results] == ["pass", "pass", "error"] and "Swahili" in run.results[
         2
     ].reason
+
+
+@pytest.mark.parametrize("truth", ["No.", "14 days", "Paris", "B", CONTEXT[0], CONTEXT[1]])
+@pytest.mark.parametrize("response", ["Yes, you can.", "Unused items can be returned within 30 days.", "Paris"])
+def test_each_reason_of_similarity_can_be_read_back(response, truth):
+    assert sentences_in(
+        judge("similarity").score(query="Can I return it?", response=response, ground_truth=truth).reason
+    )

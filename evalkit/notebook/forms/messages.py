@@ -25,7 +25,7 @@ ADVICE = {
     r"backend=ek\.Foundry\(\) \(--backend foundry\)": "Microsoft Foundry, under Score on",
     r"Pass deployment= \(--judge\)": "Name one under Judge",
     r"prices= \(--target-prices IN,OUT\)": "type them under Their prices",
-    r"ek\.Variant\(ek\.ChatJudge\(DEPLOYMENT.*?ENDPOINT\)\.": "type the endpoint under Their server.",
+    r"ek\.Variant\(ek\.ChatJudge\(DEPLOYMENT.*?ENDPOINT\)\.": "type the endpoint under Their URL.",
     r"; ek\.catalogue\(\) lists them| ek\.runs\(\) lists the runs\.|, or pass endpoint=": "",
     r", or write your own with ek\.rubric| To compare the judges themselves, use ek\.calibrate\.": "",
 }

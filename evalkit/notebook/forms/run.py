@@ -41,7 +41,7 @@ ANSWERS = {"Those in the file": "file", "Generate them, with models and prompts 
 CONTROLS = {  # for each option that has a text field: its label, its hint, and the choices that use it
     "more_data": ("More files", "optional: other files of answers, to rank against it", ["file"]),
     "target": ("Models", "such as gpt-4.1-mini, gpt-4.1; or agent:NAME, or module:function", ["generated"]),
-    "target_url": ("Their server", "empty for the judge's server, OpenAI or Foundry", ["generated"]),
+    "target_url": ("Their URL", "empty for the judge's server, OpenAI or Foundry", ["generated"]),
     "target_prices": ("Their prices", "optional, per million tokens: prompt, reply for each model", ["generated"]),
     "target_parameters": ("Their settings", "optional, such as temperature=0.7", ["generated"]),
     "prompt_file": ("Prompt files", "optional; or type prompts below", ["generated"]),
