@@ -125,8 +125,10 @@ def _write_xlsx(lines: list[list[Any]], target: Path) -> None:
         notice = " … [cut to fit Excel; the run folder has it whole]"
         if len(value) > MOST_CHARACTERS:
             value = value[: MOST_CHARACTERS - len(notice)] + notice
+        if not value.startswith(("=", "#")):
+            return value
         cell = WriteOnlyCell(sheet, value)
-        cell.data_type = "s"  # or a leading = would make it a formula
+        cell.data_type = "s"  # or it would be a formula or an error
         return cell
 
     for line in lines:
