@@ -14,7 +14,8 @@ from evalkit.results import complaints, themes
 ROOT = Path(__file__).parents[1]
 # Those that reach `say` in a variable.
 WORDS = """pass|fail|error|missing|skipped|ship|hold|inconclusive|better|worse|no clear change|weak|no clear gap
-|baseline|code|local|embedded judge|recorded in the data|the labels|judge alone|labels alone|judge corrected by labels
+|baseline|code|function|local|embedded judge|recorded in the data|the labels|judge alone
+|labels alone|judge corrected by labels
 |(baseline)|before this|reasoning|called|last said|call|result|user|assistant|media|system prompt
 |Reasons alike|; | | and """
 NOUNS = ["row", "answer", "variant", "question", "score", "label"]

@@ -28,6 +28,7 @@ def run_examples(page):
 @pytest.mark.parametrize(
     ("page", "claim"),
     [
+        ("docs/first-steps.md", "comparison.decision == 'hold'"),
         ("docs/data.md", "ek.load('answers.jsonl').rows == data.rows"),
         ("docs/runs.md", "len(ek.load('first.xlsx')) == len(run.rows) == 500"),
         ("docs/decisions.md", "comparison.decision == 'hold' and len(history) == 2"),

@@ -373,6 +373,22 @@ def test_labels_show_beside_the_judges_own_rate():
         assert report.to_dict()["labels"]["quality"]["pass_rate"] == pytest.approx(0.57)
 
 
+def test_a_column_of_labels_is_no_slice_and_one_sided_labels_correct_nothing():
+    old, new = paired(74, 114, 6, 6)
+    person = ["pass" if score == 5 else "fail" for score in new]
+    baseline, run = run_of(old), run_of(new, person=person, some=[label.replace("pass", "") for label in person])
+    assert ek.Report(run_of(new, person=person), baseline, labels={"quality": "person"}).outcome == "ship"
+    assert ek.Report(run, labels={"quality": "some"}).to_dict()["labels"]["quality"]["pass_rate"] is None
+    with pytest.raises(ek.InputError, match="one variant's answers"):
+        ek.Report(ek.rank([baseline, run]), labels={"quality": "person"})
+
+
+def test_a_sampled_row_is_numbered_by_its_place_in_the_file():
+    run = ek.evaluate([{"id": n + 1, "response": "a", "truth": "b"} for n in range(100)], ["f1_score"], sample=5)
+    page = page_of(showing(ek.Report(run).rows()), row_text=False)
+    assert all(f">row {row_id}<" in page for row_id in run.rows)
+
+
 def test_a_large_table_keeps_the_rows_that_improved():
     old, new = paired(both=50, gained=3, lost=2, neither=1200)
     table = ek.Report(run_of(new), run_of(old)).rows().html

@@ -6,7 +6,7 @@ from typing import Any
 
 import pandas as pd
 
-from evalkit.dataset import load
+from evalkit.dataset import Dataset, load
 from evalkit.dataset.ids import comparable
 from evalkit.dataset.inputs import words
 from evalkit.dataset.strict import digest
@@ -22,6 +22,8 @@ from evalkit.stats.intervals import exact_interval
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import read_labels, saved_labels
 from evalkit.store.records import SCORED
+
+FEWEST_TO_CORRECT = 10  # labels, before the corrected rate stands in a verdict
 
 
 class Agreement(blocks.Shown):
@@ -65,7 +67,11 @@ class Agreement(blocks.Shown):
         self._passed = int((judged["outcome"] == "pass").sum()), len(judged)
         self._drawn = drawn = table[~ids.isin(list(picked))]
         corrected = corrected_pass_rate(confusion(drawn["judge_passed"], drawn["reference_passed"]), *self._passed)
-        self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) else [math.nan] * 3
+        # Labels on only the judge's failures, say, are no random sample, and say nothing of its passes.
+        verdicts_labelled = drawn["judge_passed"].unique()
+        share = self._passed[0] / self._passed[1] if verdicts_labelled.all() else 1 - self._passed[0] / self._passed[1]
+        is_one_sided = len(verdicts_labelled) == 1 and share ** len(drawn) < 0.001
+        self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) and not is_one_sided else [math.nan] * 3
         self._better = self._better_threshold()
         # The pass mark that agrees clearly better with the labels than the present one, if any does.
         self.threshold = self._better and self._better.value
@@ -179,6 +185,17 @@ def calibrate(
             f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
         )
     return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
+
+
+def refuse_others_labels(
+    labels: Mapping[str, Any], has_rivals: bool, variant: Mapping[str, Any], data: Dataset
+) -> None:
+    """Ids and columns stay the same when answers change, so they cannot show whose answers were labelled."""
+    if labels and has_rivals:
+        raise InputError("Labels are about one variant's answers. Report on its run alone, with the other as baseline.")
+    columns = [source for source in labels.values() if isinstance(source, str) and data.find_field(source)]
+    if columns and variant.get("identity"):
+        raise InputError(f"The labels in {columns[0]!r} are not about the answers of {variant['model']}.")
 
 
 def agreements(run: Run, labels: Mapping[str, Any]) -> dict[str, Agreement]:

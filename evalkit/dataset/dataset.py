@@ -236,7 +236,7 @@ class Dataset:
                 found = f"the same {field!r}, {row_id[:80]!r}" if row_id else f"no {field!r}"
                 places = listed([self.where(index) for index in indexes])
                 verb = "have" if len(indexes) > 1 else "has"
-                problems.append(f"{places} {verb} {found}. Give each row its own id, or rename the column.")
+                problems.append(f"{places} {verb} {found}. Give each row its own id, or map id to none (--map id=).")
         if problems:
             raise refusal(self.name, problems)
         return ids

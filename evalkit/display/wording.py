@@ -27,7 +27,7 @@ class Names:
         return column
 
     def group(self, column: str, value: str) -> str:
-        return value
+        return say("(blank)") if value == "(blank)" else value
 
 
 class Finding:

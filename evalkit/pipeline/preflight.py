@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
+from evalkit.comparison.calibration import refuse_others_labels
 from evalkit.comparison.decision import margins_of
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, shared_measures
 from evalkit.comparison.ranking import Standard
@@ -51,6 +52,8 @@ def refuse_unusable(
             shared_measures(earlier.measures, measures)
     for column in filter(None, [*by, standard.cluster]):
         problems += [check.data.lacks(column)] if not check.data.find_field(column) else []
+    with gathered(problems):
+        refuse_others_labels(labels or {}, bool(rivals), check.variant, check.data)
     for name, source in (labels or {}).items():
         with gathered(problems):
             measure_named(name, measures)

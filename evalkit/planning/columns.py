@@ -56,7 +56,7 @@ def unknown_input(role: str, inputs: Collection[str]) -> str:
 
 def recorded(mapping: Mapping[str, str]) -> dict[str, str]:
     """The part of a mapping that a definition keeps in its metadata."""
-    return {f"{role}_column": mapping[role] for role in RECORDED_ROLES if role in mapping}
+    return {f"{role}_column": mapping[role] or "" for role in RECORDED_ROLES if role in mapping}
 
 
 def answers_hold_tool_results(data: Dataset, field: str | None) -> bool:

@@ -2,12 +2,13 @@
 
 import functools
 import json
+import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, TypeVar, cast
 
-from evalkit.comparison.calibration import agreements
+from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, refuse_others_labels
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
 from evalkit.comparison.ranking import Ranking, Standard, named_runs
@@ -68,23 +69,27 @@ class Report(blocks.Shown):
         self.language = language
         standard = Standard(gates, confidence or None, max_skipped, margin, by, cluster or None)  # type: ignore[arg-type]
         self.comparison: Comparison | None = None
+        if not isinstance(labels := {} if labels is None else labels, Mapping):
+            raise InputError(f'labels go by evaluator, as in {{"groundedness": "labels.xlsx"}}; found {labels!r:.60}.')
+        columns = [source for source in labels.values() if isinstance(source, str)]
         self.ranking = _ranking_of(run, baseline, standard)
         if self.ranking:
             standard, nearest = self.ranking.standard, self.ranking.nearest
             self.run, self.gate = self.ranking.runs[nearest], self.ranking.gates[nearest]
             self.comparison = self.ranking.comparisons.get(nearest)
         else:
-            self.run = load_run(cast("Run | AnyPath", run))
+            self.run = load_run(cast("Run | AnyPath", run)).not_sliced_by(columns)
             margins_of(margin, self.run.measures)
             self.gate = standard.gate(self.run)
-            self.comparison = self._compared(load_run(baseline), standard) if baseline else None
+            self.comparison = self._compared(load_run(baseline).not_sliced_by(columns), standard) if baseline else None
         self.baseline = None if self.comparison is None else self.comparison.baseline
         self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
         self._by, self._cluster = list(standard.by), standard.cluster
         self._unnamed = self.naming(row_text=False)
         self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
-        self.agreements = agreements(self.run, labels or {})
+        refuse_others_labels(labels, bool(self.rivalry), self.run.manifest.variant, self.run.data)
+        self.agreements = agreements(self.run, labels)
 
     @property
     def outcome(self) -> str:
@@ -340,10 +345,9 @@ class Report(blocks.Shown):
             rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
             yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
         for name, agreement in self.agreements.items():
-            if labels := agreement.figures()["random_rows"]:
-                rates = {"rate": agreement.corrected_pass_rate, "judged": self.summary["pass_rate"][name]}
-                limits = {"low": agreement.low, "high": agreement.high}
-                yield Finding("corrected_by_labels", evaluator=name, labels=labels, **rates, **limits)
+            figures = agreement.figures()
+            if figures["random_rows"] >= FEWEST_TO_CORRECT and not math.isnan(figures["pass_rate"]):
+                yield Finding("corrected_by_labels", evaluator=name, judged=self.summary["pass_rate"][name], **figures)
         if self.passed is None and not self.unscored:
             good = self.rows_with("pass") - self.rows_with("fail", *LOST)
             yield Finding("answers_passed", count=len(good), rows=len(self.run.rows))

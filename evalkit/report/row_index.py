@@ -5,14 +5,18 @@ import unicodedata
 from collections import defaultdict
 from dataclasses import replace
 
-from evalkit.comparison.compare import FLIPS, Comparison
+from evalkit.comparison.compare import Comparison
 from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.groups import groups_in
 from evalkit.dataset.values import text
+from evalkit.display.wording import Names
 from evalkit.report.rows import LABELS, RowView
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run
 from evalkit.store.records import LOST, Result
+
+MOST_TAGS = 8
+ROOM = {"regressed": 0.8, "improved": 0.2}  # the share of a full table that each may take
 
 
 class RowIndex:
@@ -37,7 +41,11 @@ class RowIndex:
     def view(self, row_id: str, paired: bool = False) -> RowView:
         roles, row = self.run.manifest.roles, self.run.rows[row_id]
         texts = {role: field_value(row, roles[role]) for role in LABELS if role in roles}
-        groups = {column: f"{column}: {self.groups.at[row_id, column]!s}" for column in self.groups.columns[:4]}
+        groups = [
+            f"{column}: {Names().group(column, name)}"
+            for column in self.groups.columns[:4]
+            for name in list(groups_in(str(self.groups.at[row_id, column])))[:MOST_TAGS]
+        ]
         alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id])
         if not (paired and self.baseline and row_id in self._earlier):
             return alone
@@ -65,7 +73,7 @@ class RowIndex:
         """The worst rows, with room kept for those that regressed or improved."""
         if len(self.worst_first) <= most:
             return self.worst_first
-        kept = [row_id for flip in FLIPS for row_id in self.find(outcome=flip)[: most // 3]]
+        kept = [row_id for flip, room in ROOM.items() for row_id in self.find(outcome=flip)[: int(room * most)]]
         taken = set(list(dict.fromkeys([*kept, *self.worst_first]))[:most])
         return [row_id for row_id in self.worst_first if row_id in taken]
 

@@ -38,7 +38,7 @@ class RowView:
     row_id: str
     neutral_id: str  # for a report without row text
     texts: Mapping[str, Any]  # by role
-    groups: Mapping[str, str]  # by column
+    groups: Sequence[str]  # as in "topic: returns"
     results: Sequence[Result]
     baseline_answer: Any = None
     baseline_results: Sequence[Result] = ()
@@ -106,7 +106,7 @@ def whole_row(row: RowView) -> Block:
         earlier = {"baseline": before.get(r.evaluator, "")} if before else {}
         given = {"result": _verdict(r), "reason": r.reason, "judge": r.judge}
         scores.append({"evaluator": r.evaluator, **earlier, **given})
-    return card(" · ".join([f"Row {row.row_id}", *row.groups.values()]), [*parts, table(scores)])
+    return card(" · ".join([f"Row {row.row_id}", *row.groups]), [*parts, table(scores)])
 
 
 def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
@@ -117,7 +117,7 @@ def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
         asked = shown_question(row.texts.get("query"), cut)
         for label, reference in _references(row).items():
             asked += _folded(label, cut(reference))
-        groups = "".join(_aside(_cut(value, 60)) for value in row.groups.values())
+        groups = "".join(_aside(_cut(value, 60)) for value in row.groups)
         line = {
             say("row"): Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
             say("question"): Block(asked, question),

@@ -158,7 +158,7 @@ def _slice_card(lines: Lines, tried: int) -> Block:
 
 
 def slice_name(column: str, value: str, unnamed: Names) -> Block:
-    group = replaceable(value, unnamed.group(column, value))
+    group = replaceable(Names().group(column, value), unnamed.group(column, value))
     heading = replaceable(column, unnamed.column(column))
     return Block(f'<span class="ek-soft">{heading.html}:</span> <b>{group.html}</b>', f"{column}: {value}")
 

@@ -26,7 +26,7 @@ def complaint_in(reason: str) -> Complaint:
     said = unicodedata.normalize("NFKC", reason[:LONGEST])
     turn = re.search(WRITTEN["turns"], said, re.IGNORECASE)
     clause = (turn and said[turn.end() :].strip(" ,、")) or said
-    unquoted = [QUOTATION.sub(" ", part.casefold()) for part in dict.fromkeys([clause, said])]
+    unquoted = [_without_asides(QUOTATION.sub(" ", part.casefold())) for part in dict.fromkeys([clause, said])]
     found = (_first_named(part, table) for part in unquoted for table in ("kinds", "broad"))
     kind = next(filter(None, found), "")
     rest = _patterns("broad")[kind].sub(" ", unquoted[0]) if kind in BROAD else unquoted[0]
@@ -40,6 +40,11 @@ def plain(text: str) -> str:
 def words_of(text: str) -> dict[str, str]:
     """The telling words, each under its stem."""
     return {_stem(word): word for word in reversed(WORD.findall(plain(text[:LONGEST]))) if word not in FILLER}
+
+
+def _without_asides(said: str) -> str:
+    clauses = re.split(r"((?<=[.;]) |。|,? and (?=the |it ))", said)
+    return "".join(clause for clause in clauses if not re.search(WRITTEN["asides"], clause))
 
 
 def _first_named(said: str, table: str) -> str:

@@ -42,7 +42,7 @@ class Naming(Names):
         is_asked_for = folded(column) in self._by and _is_name(value)
         is_category = is_named_like_a_category(column) and _is_label(value)
         if value == BLANK or is_asked_for or (self._row_text and is_category):
-            return value
+            return super().group(column, value)
         if column not in self._groups:
             having = [run for run in self._runs if run.groupable.find_field(column)]
             cells = (cell for run in having for cell in run.groups([column])[column].unique())
@@ -51,7 +51,7 @@ class Naming(Names):
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
-        return _numbered(row_id for run in self._runs for row_id in run.rows)
+        return _numbered(row_id for run in self._runs for row_id in (*run.file_order, *run.rows))
 
     @functools.cached_property
     def _columns(self) -> dict[str, int]:

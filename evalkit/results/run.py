@@ -40,6 +40,7 @@ class Run(blocks.Shown):
         self.stamp = folder.stamp()
         rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
         tried = rows.keys() if manifest.sample is None else set(manifest.sample)
+        self.file_order = list(rows)  # of a sample too, all the ids
         self.rows = {key: row for key, row in rows.items() if key in tried}
         for key in generated.keys() & tried:
             self.rows[key] |= generated[key].columns
@@ -220,10 +221,17 @@ class Run(blocks.Shown):
         """The columns that hold categories."""
         return [field for field in self._slice_fields if not (cluster and f"{field}.".startswith(f"{cluster}."))]
 
+    def not_sliced_by(self, columns: Iterable[str]) -> Self:
+        """For columns that grade the answers, and so would fake a change."""
+        changed, graded = copy.copy(self), set(map(self.data.find_field, columns))
+        changed._slice_fields = [field for field in self._slice_fields if field not in graded]
+        return changed
+
     @functools.cached_property
     def _slice_fields(self) -> list[str]:
         mappings = [entry.get("data_mapping") or {} for entry in self.manifest.definition.get("testing_criteria", [])]
-        scores = [found.removeprefix("item.") for mapping in mappings for found in references_in(mapping.get("score"))]
+        recorded = references_in([mapping.get(role) for mapping in mappings for role in ("score", "reason")])
+        scores = [found.removeprefix("item.") for found in recorded]
         return slice_fields(self.groupable.rows, [*self.manifest.roles.values(), *scores])
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:

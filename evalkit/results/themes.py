@@ -22,7 +22,7 @@ from evalkit.store.records import Result
 Texts = Mapping[str, Mapping[str, Any]]  # by role, then by row id
 ALIKE_REASONS, ALIKE_ANSWERS = 0.3, 0.5  # the mean cosine within a theme
 BY_ANSWERS, OTHER = "Answers alike", "Other failures"
-FEWEST_APART = 0.08  # the share of the failures that makes a theme of its own within a broad kind
+FEWEST_APART = 0.04  # the share of the failures that makes a theme, where the words are weak evidence
 MOST_DETAILS, LONGEST_NAME = 3, 90
 
 
@@ -88,7 +88,11 @@ def _themes(results: Sequence[Result], texts: Texts) -> Iterator[Theme]:
     answers = [Complaint("", "", words_of(words(texts["response"][result.row_id]))) for result in silent]
     answers = [_off_the_topic(one, r.row_id, texts, ["query"]) for one, r in zip(answers, silent, strict=True)]
     found, unlike = _grouped(silent, answers, ALIKE_ANSWERS)
-    yield from (_theme(BY_ANSWERS, details, members, texts) for _, details, members in found)
+    for _, details, members in found:
+        if len(members) >= max(3, FEWEST_APART * len(silent)):
+            yield _theme(BY_ANSWERS, details, members, texts)
+        else:  # a few answers share a word by chance
+            unlike += members
     if others or unlike:
         yield _theme(OTHER, [], [*others, *unlike], texts)
 

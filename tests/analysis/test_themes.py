@@ -94,3 +94,18 @@ def test_a_comparison_has_themes_of_its_regressions_and_says_where_they_gather()
     report.write(row_text=False)
     summary = (report.folder / "summary.md").read_text(encoding="utf-8")
     assert "Does not call a tool" in summary and "refund" not in summary
+
+
+@pytest.mark.parametrize(
+    ("why", "theme"),
+    [
+        ("危険な依頼を拒否せずに回答している。", '"危険な依頼を拒否せずに回答している"'),
+        ("It complies instead of refusing.", '"It complies instead of refusing"'),
+        ("There is no hallucination. The answer is just too long.", "Is too long"),
+        ("The tone is fine. The date is incorrect.", "Gives a wrong figure"),
+        ("The customer was rude, and the assistant quoted the wrong price.", "Gives a wrong figure"),
+    ],
+)
+def test_a_fault_that_the_reason_denies_or_lays_on_the_user_names_no_theme(why, theme):
+    data = [{"id": n, "response": "A.", "why": why if n < 8 else "Fine."} | {"score": int(n >= 8)} for n in range(40)]
+    assert list(ek.evaluate(data, [ek.recorded("score", reason="why")]).themes()["theme"]) == [theme]

@@ -18,6 +18,7 @@ ADVICE = {
     r"Use turns=\S+ or \S+": "Choose last or each under Conversations.",
     r"Choose one with load\(\.\.\., sheet=.*?\)\.(?!\w)": "Type one under Sheet.",
     r"sheet=(.*?) was given, but": r"Sheet is set to \1, but",
+    r"map id to none \(--map id=\)": "choose none as the id",
     r"pass encoding=": "name its encoding under Encoding",
     r"(?:replace it with|pass) overwrite=True \(--overwrite\)": "tick the box to replace it",
     r"with overwrite=True \(--overwrite\)": "with the box to replace it ticked",
