@@ -2,7 +2,7 @@
 
     python -m benchmarks.theme_purity FILE...
 
-Each file has a row for each failure, with its true `kind` and a judge's `reason`, and optionally `query` and `response`.
+A file has a row for each failure: its true `kind` and a judge's `reason`, and optionally `query` and `response`.
 Purity is the share of rows that are of their theme's commonest kind.
 """
 

@@ -94,6 +94,11 @@ def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working(
     enter(second.get_by_label("Judge", exact=True), "judge")
     enter(second.get_by_label("Server", exact=True), closed)
     expect(second).to_contain_text("40 calls")
+    enter(second.get_by_label("Timeout"), "soon")
+    enter(second.get_by_label("Run folder"), "runs/mine")
+    expect(second).to_contain_text("Edits that override the parameters cell: run_dir")
+    expect(second.get_by_role("button", name="Start")).to_be_disabled()
+    enter(second.get_by_label("Timeout"), "30")
     press(second, "Start")
     expect(second).to_contain_text("Cannot reach")
     assert not list(Path().glob("runs/*"))
@@ -142,11 +147,12 @@ def test_the_report_has_a_cell_added_last_and_a_failed_cell_is_told_beside_the_b
     expect(third).to_contain_text(f"Wrote {run.path / 'report.html'}")
     assert "my own finding" in (run.path / "report.html").read_text(encoding="utf-8")
 
+    written = (run.path / "report.html").read_bytes()
     add("1 / 0")
     press(third, "Write the report")
     error, button = third.get_by_text("ZeroDivisionError"), third.get_by_role("button", name="Write the report")
     assert 0 < error.bounding_box()["y"] - button.bounding_box()["y"] < 120
-    assert "Wrote" not in third.inner_text() and not (run.path / "report.html").exists()
+    assert "Wrote" not in third.inner_text() and (run.path / "report.html").read_bytes() == written
 
 
 def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own(form):
@@ -170,10 +176,12 @@ def test_permission_to_replace_a_run_is_for_one_start_and_never_for_a_trial(form
     second = form(2)
     enter(second.get_by_label("Run folder"), "runs/mine")
     expect(second).to_contain_text("holds a different run")
+    run_all(second.page)
+    expect(second.page.get_by_text(re.compile("Run a-.*: 12 rows"))).to_be_visible()
     second.get_by_label("replace a different run").check()
     expect(second).to_contain_text("The results go in runs/mine")
     press(second, "Try 5 rows")
-    expect(second).to_contain_text("Tried.")
+    expect(second).to_contain_text("Done, in runs/a-")
     assert len(ek.load_run("runs/mine").rows) == 7
     press(second, re.compile("Resume|Start"))
     expect(second).to_contain_text("Done, in runs/mine")

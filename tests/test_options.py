@@ -11,8 +11,8 @@ from papermill.translators import PythonTranslator
 
 import evalkit as ek
 from evalkit import notebook as nb
-from evalkit.notebook.options import STAGES, bundled, save_definition
-from evalkit.notebook.parameters import convert
+from evalkit.notebook.options import STAGES, AnalyzeOptions, DefineOptions, RunOptions, bundled, save_definition
+from evalkit.notebook.parameters import Parameters, convert
 from tests.runs import INPUTS, WORKFLOW
 
 
@@ -151,3 +151,16 @@ def test_check_describes_and_estimates_without_scoring(evalkit):
     code, printed = evalkit("check", "sample:v1", "--evaluators", "relevance,fluency", "--sample", "10", *judge)
     assert code == 0 and re.search(r"20 calls.*costing", printed)
     assert not Path("runs").exists()
+
+
+def test_the_second_notebook_follows_the_firsts_cell_and_shares_no_edit_with_the_third():
+    first, second = Parameters(vars(DefineOptions())), Parameters(vars(RunOptions(run_dir="v2")))
+    third = Parameters(vars(AnalyzeOptions(run_dir="v2")))
+    first.edit(data="a.jsonl")
+    first.hand_on()
+    third.edit(run_dir="v1")
+    assert (second.data, second.run_dir) == ("a.jsonl", "v2")
+    second.edit(data="own.jsonl")
+    assert first.data == "a.jsonl"
+    Parameters(vars(DefineOptions(data="b.jsonl"))).hand_on()
+    assert second.data == "b.jsonl"

@@ -9,6 +9,7 @@ import math
 import sys
 from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
 from typing import Any, overload
 
 from evalkit.chat.loop import finish
@@ -139,7 +140,7 @@ def import_function(reference: str, purpose: str) -> Callable[..., Any]:
     sys.path.insert(0, here)
     try:
         importlib.invalidate_caches()
-        found: Any = functools.reduce(getattr, name.split("."), importlib.import_module(module.removesuffix(".py")))
+        found: Any = functools.reduce(getattr, name.split("."), _as_saved(module.removesuffix(".py")))
     except Exception as error:  # importing runs the user's code
         raise InputError(
             f"Cannot import the {purpose} {reference!r} ({describe(error)}). "
@@ -150,6 +151,17 @@ def import_function(reference: str, purpose: str) -> Callable[..., Any]:
         if here not in sys.path:
             sys.path.append(here)  # for what the function imports when it runs
     return found
+
+
+def _as_saved(name: str) -> ModuleType:
+    """A kernel lives long, so a module whose file has been edited since is loaded again."""
+    module = importlib.import_module(name)
+    if name != "__main__" and (file := getattr(module, "__file__", None)) and Path(file).is_file():
+        edited = Path(file).stat().st_mtime_ns
+        if vars(module).setdefault("__edited_at__", edited) != edited:
+            importlib.reload(module)
+            vars(module)["__edited_at__"] = edited
+    return module
 
 
 def parameters_of(function: Callable[..., Any]) -> list[inspect.Parameter]:

@@ -10,7 +10,7 @@ import os
 import re
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
@@ -26,6 +26,7 @@ from evalkit.planning.check import ANSWERS_TO_COME, Check, check_body
 from evalkit.planning.plan import Backend
 from evalkit.privacy import SECRET_HEADER
 from evalkit.store.experiment import members_of
+from evalkit.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from evalkit.comparison.ranking import Standard
@@ -193,6 +194,8 @@ class RunOptions(DataOptions):
         experiment = ek.Experiment(
             dataset if variants else None, files | variants, definition, *how, sample=sample, **standard
         )
+        if in_live_notebook() and self.is_displaced(experiment):
+            return replace(self, run_dir="auto").check(dataset, definition)
         for each in analysis:
             each.preflight(experiment)
         return experiment
@@ -205,8 +208,23 @@ class RunOptions(DataOptions):
         from evalkit.pipeline.manner import Manner
 
         if isinstance(check, Check):
-            return carry_out(check, self._out, Manner(self.overwrite, self.wait, progress, stop or threading.Event()))
+            out = None if in_live_notebook() and self.is_displaced(check) else self._out
+            return carry_out(check, out, Manner(self.overwrite, self.wait, progress, stop or threading.Event()))
         return check.run(self.overwrite, progress, stop, self.wait)
+
+    def is_displaced(self, check: "Check | ek.Experiment") -> bool:
+        """Whether other inputs have their results in the named folder. In Jupyter, these then get a new one."""
+        from evalkit.pipeline.evaluate import manifest_of
+
+        if self._out is None or self.overwrite:
+            return False
+        if isinstance(check, Check):
+            places, is_other_kind = [(check, RunFolder(self._out))], bool(members_of(self._out))
+        else:
+            places = [(one, check.folders[name]) for name, one in check.checks.items()]
+            is_other_kind = RunFolder(self._out).manifest() is not None
+        held = [(one, folder.manifest()) for one, folder in places]
+        return is_other_kind or any(run and run.fingerprint != manifest_of(one).fingerprint for one, run in held)
 
     @property
     def _out(self) -> str | None:

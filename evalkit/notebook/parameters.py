@@ -15,12 +15,13 @@ from evalkit.display.progress import in_live_notebook
 from evalkit.display.wording import did_you_mean, listed
 from evalkit.errors import InputError
 from evalkit.files import write_text
-from evalkit.notebook.options import STAGES
+from evalkit.notebook.options import STAGES, RunOptions
 
 EDITS = Path(".evalkit-edits.json")
 INJECTED = "# Parameters\n"  # how papermill starts its cell
 HANDED_ON = ("data", "encoding", "sheet", "turns", "definition_file")  # from the first notebook to the second
-SECOND = "run: "  # marks its own edits of those
+FIRST, SECOND = "define: ", "run: "  # mark what the first hands on, and the second's own edits
+DEFAULTS = vars(RunOptions())
 ANCHORS = {"data", "run_dir"}
 OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in dataclasses.fields(stage)}
 WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
@@ -66,11 +67,20 @@ class Parameters:
         edits = _read_edits()
         for name, value in values.items():
             edits.pop(self._key(name), None)
-            if name in HANDED_ON and not self._is_second:
-                edits.pop(SECOND + self._key(name), None)
             if value != self._without_own_edit(name, edits):
                 edits[self._key(name)] = value
         _write_edits(edits)
+
+    def hand_on(self) -> None:
+        """For the first notebook: offer its choice of data to the second. A new choice replaces the second's own."""
+        before, edits = _read_edits(), _read_edits()
+        for name, value in self.to_dict().items():
+            if name in HANDED_ON:
+                if edits.get(FIRST + name, value) != value:
+                    edits = {key: held for key, held in edits.items() if not key.startswith(f"{SECOND}{name} = ")}
+                edits[FIRST + name] = value
+        if edits != before:
+            _write_edits(edits)
 
     def reset(self) -> None:
         """Drop this notebook's edits. The second keeps what it had taken over from the first."""
@@ -78,15 +88,20 @@ class Parameters:
         for name in self.edited:
             value = edits.pop(self._key(name))
             if name in HANDED_ON and not self._is_second:
-                edits.setdefault(SECOND + self._key(name), value)
+                edits.setdefault(f"{SECOND}{name} = {DEFAULTS[name]!r}", value)
+                edits.pop(FIRST + name, None)
         _write_edits(edits)
 
     def _key(self, name: str) -> str:
-        return f"{SECOND if self._is_second and name in HANDED_ON else ''}{name} = {self._declared[name]!r}"
+        is_shared = name in HANDED_ON or name == "run_dir"
+        return f"{SECOND if self._is_second and is_shared else ''}{name} = {self._declared[name]!r}"
 
     def _without_own_edit(self, name: str, edits: dict[str, Any]) -> Any:
-        handed_on = self._key(name).removeprefix(SECOND)
-        return self._declared[name] if handed_on == self._key(name) else edits.get(handed_on, self._declared[name])
+        declared = self._declared[name]
+        if not (self._is_second and name in HANDED_ON):
+            return declared
+        handed_on = edits.get(self._key(name).removeprefix(SECOND), declared)
+        return edits.get(FIRST + name, handed_on) if declared == DEFAULTS[name] else handed_on
 
     def __repr__(self) -> str:
         return "\n".join(f"{name} = {value!r}" for name, value in self.to_dict().items())

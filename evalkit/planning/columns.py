@@ -40,7 +40,7 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     else:
         fault = f"needs a {role}, but {data.lacks(role)}"
     fault = f"Evaluator {evaluator!r} {fault}"
-    if role == "response" and not candidates:
+    if role == "response" and (not candidates or (asked is None and len(candidates) == 1)):
         fault += NO_ANSWERS + "".join(f" {problem}" for problem in unanswered(data, "response"))
     problem = UnmappedInput(f"{fault} Map one with {how}.")
     problem.fault, problem.role, problem.column = fault, role, asked or role

@@ -305,3 +305,11 @@ def test_a_function_gets_its_own_copy_and_text_where_it_asks_for_text():
 def test_bad_options_are_named(options, message):
     with pytest.raises(ek.InputError, match=message):
         ek.evaluator(**options)(lambda response: True)
+
+
+def test_a_function_named_by_its_module_is_run_as_last_saved():
+    passed = []
+    for verdict in ("True", "False"):
+        Path("edited_checks.py").write_text(f"def check(response):\n    return {verdict}")
+        passed.append(ek.evaluate([{"response": "A."}], ["edited_checks:check"]).results[0].outcome)
+    assert passed == ["pass", "fail"]

@@ -17,7 +17,7 @@ from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
 from evalkit.store.experiment import members_of
-from evalkit.store.folder import REPORTS, SCORES
+from evalkit.store.folder import FOR_CI, REPORTS, SCORES, RunFolder
 
 LANGUAGES = {"English": "en", "日本語": "ja"}
 WITH_TEXT = "with the rows' text"
@@ -46,9 +46,9 @@ class Form(BaseForm):
         sharing = [
             heading("3. Share"),
             *([language] if "language" in declared else []),
-            row(self._write, self._row_text, *exports),
-            w.HTML("<i>The report has the cells that this notebook had when it was last saved.</i>"),
+            row(self._write, self._row_text, w.HTML("<i>from this notebook as it was last saved</i>")),
             self._written,
+            row(*exports, w.HTML("<i>every row, with its text and scores</i>")),
         ]
         self._ready = w.VBox([self._verdict, heading("2. Read and label rows"), *self._explorer.widgets, *sharing])
         return [
@@ -60,6 +60,11 @@ class Form(BaseForm):
             self.message,
             self._ready,
         ]
+
+    @property
+    def stays_put(self) -> bool:
+        """A newer run must not take the place of the one whose sample is being labelled."""
+        return super().stays_put or self._explorer.is_labelling
 
     def files(self) -> list[Path]:
         o = AnalyzeOptions.of(self.p)
@@ -101,11 +106,18 @@ class Form(BaseForm):
 
         def write() -> None:
             self._written.value = "Running the saved 03_analyze.ipynb to write the report..."
-            with Notebooks(Path.cwd()) as notebooks:
-                error = notebooks.analyze(report.folder, parameters, row_text, name)
-            if error and not isinstance(error, GateError) and not str(error).startswith(report.headline):
-                (report.folder / name).unlink()  # it would stop at the cell that failed
-                raise error
+            earlier = {path: path.read_bytes() for file in (name, *FOR_CI) if (path := report.folder / file).exists()}
+            try:
+                with Notebooks(Path.cwd()) as notebooks:
+                    error = notebooks.analyze(report.folder, parameters, row_text, name)
+                if error and not isinstance(error, GateError) and not str(error).startswith(report.headline):
+                    raise error
+            except Exception:
+                (report.folder / name).unlink(missing_ok=True)  # it would stop at the cell that failed
+                if RunFolder(report.run.path).stamp() == report.run.stamp:
+                    for path, content in earlier.items():
+                        path.write_bytes(content)
+                raise
             self._note_file(report.folder / name)
 
         self.in_background(write, [self._write], self._written)

@@ -62,7 +62,8 @@ class BaseForm:
         self._closed.set()
 
     @property
-    def is_working(self) -> bool:
+    def stays_put(self) -> bool:
+        """Whether changed files have to wait."""
         return self._work is not None
 
     def edit(self, **values: Any) -> None:
@@ -181,7 +182,7 @@ class BaseForm:
         while not self._closed.wait(LOOK_EVERY):
             with self._acting, contextlib.suppress(InputError):
                 now = self._stamp()
-                if now == before and not self.is_working:
+                if now == before and not self.stays_put:
                     self.caught_up()
                 before = now
 
@@ -230,3 +231,7 @@ def offer(control: w.Widget, options: Sequence[tuple[str, object]]) -> None:
     control.options = options
     first = 0 if values else None
     control.index = values.index(chosen) if chosen in values else first
+
+
+def definition_path(typed: str) -> str:
+    return typed.strip() or "definition.json"

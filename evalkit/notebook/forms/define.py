@@ -15,7 +15,7 @@ from evalkit.dataset.turns import arranged
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.files import user_path
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm, checkbox, definition_path, dropdown, heading, row, text_field, visible
 from evalkit.notebook.forms.messages import error_card, in_form_words
 from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import SAMPLES, DefineOptions, check_data, save_definition
@@ -71,7 +71,10 @@ class Form(BaseForm):
             heading("4. Check and save"),
             self._checked,
             self.message,
-            row(self.bound(text_field("Save as", self.p.definition_file), "definition_file"), self._save),
+            row(
+                self.bound(text_field("Save as", self.p.definition_file), "definition_file", definition_path),
+                self._save,
+            ),
             w.Accordion(list(code.values()), titles=list(code)),
         ]
 
@@ -79,6 +82,7 @@ class Form(BaseForm):
         return [user_path(self.p.data)]
 
     def refresh(self) -> None:
+        self.p.hand_on()
         self._save.disabled = True
         self._checked.value = self._python.value = self._json.value = ""
         if self._dataset is None or self._read_at != self._seen:

@@ -54,6 +54,10 @@ class Explorer:
             w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
         ]
 
+    @property
+    def is_labelling(self) -> bool:
+        return bool(self._blind.value)
+
     def show(self, index: RowIndex) -> None:
         self._index, names, groups = index, list(index.run.measures), index.groups
         self._shown = "query" if "query" in index.run.manifest.roles else "response"

@@ -17,12 +17,22 @@ from evalkit.display.progress import Progress
 from evalkit.display.wording import Names, counted
 from evalkit.errors import InputError
 from evalkit.files import user_path
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field, visible
+from evalkit.notebook.forms.base import (
+    LABEL,
+    BaseForm,
+    checkbox,
+    definition_path,
+    dropdown,
+    heading,
+    row,
+    text_field,
+    visible,
+)
 from evalkit.notebook.forms.messages import in_form_words
 from evalkit.notebook.options import RunOptions, refuse_secrets
 from evalkit.notebook.parameters import OPTION_TYPES, convert
 from evalkit.pipeline.define import load_definition
-from evalkit.pipeline.evaluate import default_folder, manifest_of
+from evalkit.pipeline.evaluate import default_folder
 from evalkit.pipeline.experiment import Experiment
 from evalkit.planning.check import Check
 from evalkit.report import rows, variants
@@ -91,10 +101,10 @@ class Form(BaseForm):
         self._cancel = self.button("Cancel the cloud run", self._cancel_cloud_run)
         self._halt.disabled = True
         # Not saved as an edit: permission to replace a run is for one start.
-        self._overwrite = self.watch(checkbox("replace a different run there", p.overwrite), self._redraw)
+        self._overwrite = self.watch(checkbox("replace a different run there", p.overwrite), self._tick)
         self._sources = [
             self.watch(text_field("Data", p.data), self._choose_data),
-            self.bound(text_field("Definition", p.definition_file), "definition_file", str.strip),
+            self.bound(text_field("Definition", p.definition_file), "definition_file", definition_path),
             self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
             *self.turns_control(lambda turns: self.edit(turns=turns)),
         ]
@@ -136,8 +146,9 @@ class Form(BaseForm):
             work.join()
 
     def edit(self, **values: Any) -> None:
-        self._untick()
-        super().edit(**values)
+        with self.quietly():
+            self._overwrite.value = False
+        super().edit(**values, overwrite=False)  # or Run All would go by the parameters cell
 
     def refresh(self) -> None:
         for name, field in self._fields.items():
@@ -149,6 +160,10 @@ class Form(BaseForm):
         visible(self._cancel, self._place.value == "foundry")
         self._estimate.value = self._live.value = ""
         self._try.disabled = self._go.disabled = True
+        self._typed()  # raises for as long as a field cannot be read
+        takes_any_target = "prompts" in self.p.to_dict()
+        if options.target and not takes_any_target and (self.p.backend != "foundry" or len(options.target) > 1):
+            raise InputError("This copy of the notebook takes one model, on Foundry. `evalkit init` makes a new one.")
         if self._place.value == "chat" and not self.p.judge:
             return self.say(
                 "Name the chat model. Its key comes from OPENAI_API_KEY or EVALKIT_JUDGE_API_KEY.", "waiting"
@@ -163,9 +178,11 @@ class Form(BaseForm):
         self._name_start_button()
         self._try.disabled = self._go.disabled = False
 
-    def _untick(self) -> None:
-        with self.quietly():
-            self._overwrite.value = False
+    def _tick(self) -> None:
+        if self._overwrite.value:
+            self._redraw()
+        else:
+            self.edit()
 
     def _choose_data(self) -> None:
         with self.quietly():
@@ -191,6 +208,9 @@ class Form(BaseForm):
 
     def _choose(self) -> None:
         self._try.disabled = self._go.disabled = True
+        self.edit(backend="foundry" if self._place.value == "foundry" else "local", **self._typed())
+
+    def _typed(self) -> dict[str, Any]:
         chosen = {name: getattr(RunOptions(), name) for name in self._fields}
         for name, field in self._fields.items():
             if self._is_used(name) and field.value.strip():
@@ -208,13 +228,13 @@ class Form(BaseForm):
             typed = [box.value for box in self._prompts.children if box.value.strip()]
             chosen["prompts"] = typed if self._answers.value == "generated" else []
             chosen["stop_early"] = self._early.value and _has_variants(RunOptions(**chosen))
-        self.edit(backend="foundry" if self._place.value == "foundry" else "local", **chosen)
+        return chosen
 
     def _name_start_button(self) -> None:
         resume = "Reattach or resume" if self.p.backend == "foundry" else "Resume"
         manifests = [RunFolder(path).manifest() for path in run_folders(self._folder)]
         started = any(manifest is not None and manifest.sample is None for manifest in manifests)
-        self._go.description = resume if started else "Start"
+        self._go.description = resume if started and not self._overwrite.value else "Start"
 
     def _start(self, sample: int) -> None:
         if self.caught_up():
@@ -222,11 +242,10 @@ class Form(BaseForm):
         overwrite = self._overwrite.value and sample == self.p.sample  # a trial never replaces a run
         options, check, folder = _planned(replace(RunOptions.of(self.p), sample=sample, overwrite=overwrite, wait=True))
         if sample == self.p.sample:
-            self._untick()
-            if self.p.run_dir not in ("auto", folder):  # so that Run All goes on in the same place
-                with self.quietly():
-                    self._sources[2].value = "auto"
-                self.edit(run_dir="auto")
+            with self.quietly():
+                self._overwrite.value, self._sources[2].value = False, options.run_dir
+            self.p.edit(overwrite=False, run_dir=options.run_dir)
+            self._values = self.p.to_dict()
         self._stop = stop = threading.Event()
 
         def score() -> None:
@@ -242,14 +261,14 @@ class Form(BaseForm):
                 visible(self._bar, False)
                 self._name_start_button()
             self._live.value = _outcome(run, with_rows=bool(sample))
-            self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], stop.is_set())
+            self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], folder, stop.is_set())
 
         self._halt.disabled, self._live.value, self._bar.value = False, "", 0
         visible(self._bar, True)
         choices = [self._place, self._answers, self._add, self._early, self._overwrite, *self._prompts.children]
         self.in_background(score, [self._try, self._go, *choices, *self._sources, *self._fields.values()])
 
-    def _conclude(self, runs: list[Run], stopped: bool) -> None:
+    def _conclude(self, runs: list[Run], folder: str, stopped: bool) -> None:
         resume = self._go.description
         if stopped:
             cloud = " A cloud run goes on until you cancel it." if self.p.backend == "foundry" else ""
@@ -259,7 +278,7 @@ class Form(BaseForm):
         elif runs[0].manifest.sample is not None:
             self.say("Tried. Start scores the other rows.")
         else:
-            self.say(f"Done, in {self._folder}. Go on to 03_analyze.ipynb.")
+            self.say(f"Done, in {folder}. Go on to 03_analyze.ipynb.")
 
     def _watch(self, progress: Progress) -> None:
         if time.monotonic() - self._drawn < 0.3 and progress.status == self._status:
@@ -297,12 +316,7 @@ def _planned(options: RunOptions) -> tuple[RunOptions, Check | Experiment, str]:
     check = options.check(options.dataset(), load_definition(options.definition_file))
     if options.run_dir == "auto":
         return options, check, str(default_folder(check) if isinstance(check, Check) else check.path)
-    places = [(check, RunFolder(options.run_dir))] if isinstance(check, Check) else []
-    places += (
-        [(one, check.folders[name]) for name, one in check.checks.items()] if isinstance(check, Experiment) else []
-    )
-    is_taken = any((held := at.manifest()) and held.fingerprint != manifest_of(one).fingerprint for one, at in places)
-    if is_taken and not options.overwrite:
+    if options.is_displaced(check):
         return _planned(replace(options, run_dir="auto"))
     return options, check, options.run_dir
 
