@@ -25,7 +25,7 @@ LIBRARY = f"""
 import sys, evalkit as ek
 report = ek.Report(ek.evaluate("v2.jsonl", ["f1_score"], sys.argv[1]), gates={json.dumps(GATE)})
 report.write()
-for section in "verdict pass_rates distributions change slices regressed_rows worst_rows rows provenance".split():
+for section in "verdict themes pass_rates distributions change slices worst_rows rows provenance".split():
     getattr(report, section)()
 """
 

@@ -125,7 +125,7 @@ class Report(blocks.Shown):
     @in_its_language
     def verdict(self) -> blocks.Block:
         """The headline, its reasons, and each gate rule."""
-        parts = [] if self.gate is None else [blocks.table(self.gate.lines())]
+        parts = [] if self.gate is None else [blocks.table(self.gate.lines(), kind="ek-stack")]
         tone = "fail" if self.unscored else self.outcome
         neutral = [finding.words(self._unnamed) for finding in self.findings()]
         lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
