@@ -1,9 +1,9 @@
-"""F1, BLEU, GLEU and ROUGE-L through `evaluate`: evalkit beside azure-ai-evaluation, in speed and in scores.
+"""The overlap metrics through `evaluate`: evalkit beside azure-ai-evaluation, in speed and in scores.
 
     python -m benchmarks.overlap_speed PYTHON [PAIRS.jsonl]...
 
-PYTHON has azure-ai-evaluation and NLTK's data. Each file holds response and ground_truth; the scores of its pairs are
-compared, METEOR's too, so this interpreter then needs WordNet.
+PYTHON has azure-ai-evaluation. Each file holds response and ground_truth; all five scores of its pairs are compared,
+for which both interpreters need NLTK's data.
 """
 
 import json
@@ -54,7 +54,7 @@ def main() -> None:
         {name: " ".join(choose(WORDS.split(), k=14)).capitalize() + "." for name in ("response", "ground_truth")}
         for _ in range(ROWS)
     ]
-    compare("Made-up sentences", rows, ["f1", "bleu", "gleu", "rouge"])
+    compare("Made-up sentences", rows, ["f1", "rouge"])
     for path in map(Path, sys.argv[2:]):
         entries = map(json.loads, path.read_bytes().splitlines())
         pairs = [{name: entry[name] for name in ("response", "ground_truth")} for entry in entries]

@@ -13,7 +13,7 @@ from evalkit.dataset.shapes import Message, messages_in, system_message
 from evalkit.dataset.values import first, is_blank, structured
 
 INPUT, OUTPUT, SYSTEM = "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions"
-TOOLS, OPERATION = "gen_ai.tool.definitions", "gen_ai.operation.name"
+TOOLS = "gen_ai.tool.definitions"
 HOLDERS = ("attributes", "customDimensions", "Properties")  # of the attributes, where they are not columns
 # The columns of Application Insights' AppGenAIContent table.
 COLUMNS = {
