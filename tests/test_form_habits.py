@@ -27,26 +27,26 @@ def lab(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("EVALKIT_CACHE_DIR", str(home / "cache"))
         with chromium() as browser, jupyterlab(root, home) as address:
-            yield root, browser, address
+            yield root, browser.new_context(viewport={"width": 1400, "height": 1500}), address
 
 
 @pytest.fixture
 def form(lab, request, monkeypatch):
     """Opens a notebook's form by its number. The test works in that notebook's folder, where a.jsonl is chosen."""
-    root, browser, address = lab
+    root, context, address = lab
     init(folder := root / request.node.name[-40:])
     monkeypatch.chdir(folder)
     save("a.jsonl", 12)
     ek.define("a.jsonl", ["f1_score"]).save("definition.json")
     edits = {"data = 'sample:v2'": "a.jsonl", "evaluators = ['groundedness', 'intent_resolution']": ["f1_score"]}
     Path(".evalkit-edits.json").write_text(json.dumps(edits))
-    context = browser.new_context(viewport={"width": 1400, "height": 1500})
     yield lambda number: open_form(
         context.new_page(), address(f"{folder.name}/{next(folder.glob(f'0{number}_*')).name}")
     )
     for session in context.request.get(address("").replace("lab/workspaces//tree/", "api/sessions")).json():
         context.request.delete(address("").replace("lab/workspaces//tree/", f"api/sessions/{session['id']}"))
-    context.close()
+    for page in context.pages:
+        page.close()
 
 
 def save(path, count, **columns):

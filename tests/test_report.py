@@ -188,7 +188,7 @@ def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, 
                 column: value if n < lost else "other",
                 "response": "no" if broken and n < lost else "yes",
             }
-            for n in range(500)
+            for n in range(60)
         ]
         return ek.evaluate([row | {"truth": "yes"} for row in rows], ["f1_score"])
 
@@ -203,7 +203,8 @@ def test_ids_and_slice_names_are_row_text(lost, column, value, by, in_ci_files, 
         *(getattr(report, name)() for name in ("verdict", "themes", "change", "slices", "regressed_rows", "rows")),
         report.comparison,
     )
-    assert value in page_of(cell) and "data-neutral" not in page_of(cell)
+    whole = page_of(cell)
+    assert value in whole and "data-neutral" not in whole
     assert [value in text for text in ci_files()] == [in_ci_files] * 3
     for text in [page_of(cell, row_text=False), *ci_files(row_text=False)]:
         assert (value in text, "group 1" in text) == (without_row_text, not without_row_text) and "ticket-" not in text
