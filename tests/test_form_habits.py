@@ -189,6 +189,20 @@ def test_permission_to_replace_a_run_is_for_one_start_and_never_for_a_trial(form
     assert len(ek.load_run("runs/mine").rows) == 12
 
 
+def test_run_all_stops_at_a_choice_that_is_not_finished(form):
+    second = form(2)
+    second.get_by_label("Answers").select_option(index=1)
+    expect(second).to_contain_text("Name the models")
+    run_all(second.page)
+    expect(second.page.get_by_text("The form is not finished. Name the models")).to_be_visible()
+    assert not Path("runs").exists()
+
+    second.get_by_label("Answers").select_option(index=0)
+    expect(second).to_contain_text("Ready: 12 rows")
+    run_all(second.page)
+    expect(second.page.get_by_text(re.compile("Run a-.*: 12 rows"))).to_be_visible()
+
+
 def test_discarding_asks_and_spares_the_other_notebook_and_the_saved_definition(form):
     first, second, saved = form(1), form(2), Path("definition.json").read_bytes()
     press(first, "Discard edits")

@@ -19,4 +19,4 @@ from evalkit.notebook.parameters import Parameters, parameters
 
 def form(stage: str, values: Parameters) -> Any:
     """The form for "define", "run" or "analyze". A headless run gets None, and never loads ipywidgets."""
-    return pkgutil.resolve_name(f"evalkit.notebook.forms.{stage}:Form")(values).box if in_live_notebook() else None
+    return pkgutil.resolve_name(f"evalkit.notebook.forms.{stage}:Form").opened(values) if in_live_notebook() else None

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
+from IPython.display import display
 
 from evalkit.display import blocks
 from evalkit.errors import InputError
@@ -45,6 +46,19 @@ class BaseForm:
         ]
         self._show()
         threading.Thread(target=self._follow_files, daemon=True).start()
+
+    @classmethod
+    def opened(cls, parameters: Parameters) -> w.Widget:
+        """A new form. Run All stops here while the last one shows a choice that the cells below would not follow."""
+        earlier = _newest.get(cls)
+        if earlier and earlier.p.to_dict() == parameters.to_dict() and (lacking := earlier.unfinished()):
+            display(earlier.box)
+            raise InputError(f"The form is not finished. {lacking}")
+        return cls(parameters).box
+
+    def unfinished(self) -> str:
+        """What is still needed before the parameters can say what the form shows."""
+        return ""
 
     def build(self) -> list[w.Widget]:
         raise NotImplementedError

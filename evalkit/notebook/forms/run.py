@@ -164,12 +164,8 @@ class Form(BaseForm):
         takes_any_target = "prompts" in self.p.to_dict()
         if options.target and not takes_any_target and (self.p.backend != "foundry" or len(options.target) > 1):
             raise InputError("This copy of the notebook takes one model, on Foundry. `evalkit init` makes a new one.")
-        if self._place.value == "chat" and not self.p.judge:
-            return self.say(
-                "Name the chat model. Its key comes from OPENAI_API_KEY or EVALKIT_JUDGE_API_KEY.", "waiting"
-            )
-        if generates and not options.target:
-            return self.say("Name the models that are to answer.", "waiting")
+        if lacking := self.unfinished():
+            return self.say(lacking, "waiting")
         _, check, self._folder = _planned(replace(options, overwrite=self._overwrite.value))
         where = f"The results go in {self._folder}."
         if self.p.run_dir not in ("auto", self._folder):
@@ -177,6 +173,17 @@ class Form(BaseForm):
         self._estimate.value = in_form_words(check._repr_html_()) + blocks.card(notes=[where]).html
         self._name_start_button()
         self._try.disabled = self._go.disabled = False
+
+    def unfinished(self) -> str:
+        try:
+            typed = self._typed()
+        except InputError as error:
+            return str(error)
+        if self._place.value == "chat" and not typed.get("judge"):
+            return "Name the chat model. Its key comes from OPENAI_API_KEY or EVALKIT_JUDGE_API_KEY."
+        if self._answers.value == "generated" and not typed.get("target"):
+            return "Name the models that are to answer."
+        return ""
 
     def _tick(self) -> None:
         if self._overwrite.value:
