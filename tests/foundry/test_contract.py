@@ -49,6 +49,18 @@ def test_code_that_reads_the_row_gets_its_columns_under_their_own_names(fake, ev
     assert outcomes(run, "same") == ["pass", "fail"] and "private" not in repr(fake.blobs)
 
 
+@pytest.mark.parametrize("target", [None, "small"])
+def test_code_that_reads_columns_in_a_loop_gets_them(fake, foundry, evaluate, target):
+    code = "def grade(sample, row):\n    return float(any(row.get(k) == row['response'] for k in ('gold', 'silver')))"
+    fake.catalogue.append(code_evaluator(code))
+    fake.answer = lambda _, said: "A"
+    data = [{"query": f"{n}?", "response": "A", "gold": "B", "silver": "AB"[n], "email": "private"} for n in range(2)]
+
+    run = evaluate(data, ["same"], backend=foundry(target=target))
+
+    assert outcomes(run, "same") == ["pass", "fail"] and "private" not in repr(fake.blobs)
+
+
 def test_a_criterion_that_would_read_nothing_is_refused(fake, evaluate):
     fake.catalogue.append(custom("blind", type="code", code_text="def grade(sample, item): return 1"))
     with pytest.raises(ek.InputError, match="would read no column"):

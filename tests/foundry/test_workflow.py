@@ -215,6 +215,7 @@ def test_rows_past_the_limit_of_a_run_are_split(fake, evaluate, monkeypatch):
         ({"tool_definitions": "stock, orders"}, "tool_call_accuracy", "must hold a JSON list"),
         ({"ground_truth": "送料は無料になります"}, "rouge_score", "does not split Japanese"),
         ({}, {"type": "python", "source": "def grade(sample, item): return 1"}, "reads no column"),
+        ({}, {"type": "python", "source": "return item['response'] == item.get(key)"}, r"`item.get\(key\)`"),
         (
             {},
             {"evaluator_name": "builtin.coherence", "data_mapping": MAPPING | {"messages": "{{item.query}}"}},

@@ -39,6 +39,8 @@ from evalkit.store.cache import Cache
 from evalkit.store.experiment import run_folders
 from evalkit.store.folder import RunFolder
 
+COMPUTED_KEY = re.compile(r"\bitem(?:(?:\[|\.get\()\s*[^\W\d].{0,30}?[\])]|\.(?:items|keys|values)\(\))")
+
 
 class Foundry:
     """Score in a Foundry project, named by `endpoint` or by `client`, an AIProjectClient.
@@ -268,6 +270,8 @@ def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
         yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
     if spec.reads_source and not mapped:
         yield 'reads no column. Only those that its source names, as in item["response"], are uploaded.'
+    elif spec.reads_source and (computed := COMPUTED_KEY.search(str(criterion.parameters.get("source")))):
+        yield f'has `{computed[0]}`, so evalkit cannot tell which columns to upload. Name each, as in item["response"].'
     yield from threshold_problems(criterion)  # again, since only the project knows a custom evaluator's scale
     for key in set(spec.required_parameters) - {*criterion.parameters, *DEPLOYMENT_KEYS}:
         if key not in THRESHOLD_KEYS or criterion.threshold is None:

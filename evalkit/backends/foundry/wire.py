@@ -1,5 +1,6 @@
 """Criteria as the service takes them, and what its live catalogue says about an evaluator."""
 
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 from typing import Any
@@ -40,7 +41,7 @@ def live_spec(entry: Json, given: Mapping[str, Any]) -> Spec:
         "judge" if any(key in [*declared, *settings.get("required", [])] for key in DEPLOYMENT_KEYS) else "code",
         entry.get("description") or "",
         needs=needs,
-        optional=[name for name in inputs if not any(name in names for names in needs)],
+        optional=[name for name in dict.fromkeys([*inputs, *_quoted(code)]) if not any(name in each for each in needs)],
         takes_lists=[name for name, rule in inputs.items() if rule.get("type") not in ("string", ["string"])],
         metric=name,
         scale=None if None in scale else scale,
@@ -53,6 +54,11 @@ def live_spec(entry: Json, given: Mapping[str, Any]) -> Spec:
         reads_the_row=bool(code),
         scores_conversations="conversation" in (entry.get("supported_evaluation_levels") or ()),
     )
+
+
+def _quoted(code: str) -> list[str]:
+    """Any quoted word could be a column that the code reads in a loop or a helper, as in `row.get(key)`."""
+    return [word for _, word in re.findall(r"""(["'])([\w][\w .-]{0,59})\1""", code)]
 
 
 def _rubric_spec(entry: Json) -> Spec:
