@@ -1,4 +1,4 @@
-"""A cell as an evaluator reads it: as words, as acceptable answers, as passages or as a list."""
+"""A cell as an evaluator reads it: as words, as acceptable answers, as a list or as JSON."""
 
 import json
 import re
@@ -12,25 +12,17 @@ from evalkit.dataset.conversation import (
     read,
     spoken,
     tool_calls,
-    with_calls_matched,
 )
 from evalkit.dataset.fields import role_of
+from evalkit.dataset.passages import passages
 from evalkit.dataset.shapes import is_messages, messages_in, split_reasoning
-from evalkit.dataset.values import first, is_blank, structured, text
+from evalkit.dataset.values import is_blank, structured, text
 
 GRADED = ("response", "ground_truth")
 WRAPPER_KEYS = ("text", "content", "result")  # besides the names of the role itself
-PASSAGE_PATHS = (
-    "text.value text content.text content.0.text content page_content kwargs.page_content node.text chunk passage body "
-    "snippet"
-)
-ABOUT_A_PASSAGE = re.compile(
-    r"(?i)^(lc|type|title|source|file|path|page|chunk|start|end|rank|distance|similarity)|(id|index|score|ur[il])$"
-)
 FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
 NOT_JSON: Any = object()
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
-NOTHING_RETRIEVED = "(Nothing was retrieved.)"
 LISTED_IN_TEXT = re.compile(r"[,;|\n、]|^\s*[\[({]")
 
 
@@ -84,28 +76,6 @@ def label(given: str) -> str:
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
 
 
-def passages(value: Any) -> list[str]:
-    """The passages of a context. Text is one passage, whatever separators it holds."""
-    parsed = structured(value)
-    if isinstance(parsed, list):
-        if isinstance(value, str) and not all(isinstance(item, str | dict | list | None) for item in parsed):
-            return [value]  # "[1]" is a citation, not a list of passages
-        return [passage for item in parsed for passage in passages(item)]
-    if isinstance(parsed, dict):
-        if isinstance(inner := first(parsed, PASSAGE_PATHS.split()), str):
-            facts = [f"{key}: {held}" for key, held in parsed.items() if _is_fact(key, held) and held != inner]
-            return ["\n".join([inner, *facts])] if inner.strip() or facts else []
-        lists = [inner for key, inner in parsed.items() if role_of(key) == "context" or key == "retrievalResults"]
-        if len(lists) == 1:
-            return passages(lists[0])
-    return [] if is_blank(value) else [text(value)]  # a record, such as a product's, is evidence as it is
-
-
-def _is_fact(key: str, value: Any) -> bool:
-    """Whether a passage's other field could be evidence, such as a price, and is not about the passage itself."""
-    return isinstance(value, str | int | float) and value != "" and not ABOUT_A_PASSAGE.search(key)
-
-
 def as_list(value: Any) -> list[Any] | None:
     """The list that a cell holds, or its one value as a list. None for text that may be several values."""
     parsed = structured(value)
@@ -154,17 +124,6 @@ def with_messages_split(inputs: dict[str, Any]) -> dict[str, Any]:
         return inputs
     cut, others = answer_start(messages), {name: value for name, value in inputs.items() if name != "messages"}
     return {"query": messages[:cut] or "", "response": messages[cut:] or ""} | others
-
-
-def plain_inputs(inputs: dict[str, Any]) -> dict[str, Any]:
-    """Query and response as text, and context as passages, which an agent's tool results stand in for."""
-    given = with_messages_split(inputs)
-    found: dict[str, Any] = {role: words(given[role], role) for role in ("query", "response") if role in given}
-    asked = questions(read(given.get("query"), "user"))
-    if len(asked) > 1:  # a follow-up has no topic without them
-        found["earlier"] = " ".join(asked[-3:-1])
-    evidence = passages(given.get("context")) or _tool_evidence(given.get("query"), given.get("response"))
-    return found | ({"context": evidence} if evidence or "context" in given else {})
 
 
 def _words(value: Any, role: str, verbatim: bool) -> str | None:
@@ -227,26 +186,3 @@ def _references(value: Any, verbatim: bool = False) -> list[Any]:
         if not messages_in(parsed) and (inner := _unwrapped(parsed, "ground_truth")) is not parsed:
             return _references(inner, verbatim)
     return [_words(value, "ground_truth", verbatim)]
-
-
-def _tool_evidence(query: Any, response: Any) -> list[str]:
-    """Each tool result in words, with the call that it answers: "Cloudy" alone does not say where."""
-    evidence = []
-    for part, call in with_calls_matched([*read(query, "user"), *read(response)]):
-        if part.kind == "result":
-            source = filter(None, [call.name.replace("_", " "), _in_words(call.content)] if call else [])
-            evidence.append(": ".join(filter(None, [", where ".join(source), _in_words(part.content)])))
-    return [passage for passage in dict.fromkeys(evidence) if passage.strip()]
-
-
-def _in_words(value: Any) -> str:
-    """JSON as prose, which is what the models learnt from."""
-    if isinstance(value, dict):
-        named = {key.replace("_", " "): inner for key, inner in value.items()}
-        return ", ".join(
-            f"it is {'' if inner else 'not '}{key}" if isinstance(inner, bool) else f"the {key} is {_in_words(inner)}"
-            for key, inner in named.items()
-        )
-    if isinstance(value, list):
-        return (". " if any(isinstance(inner, dict) for inner in value) else ", ").join(map(_in_words, value))
-    return text(value)

@@ -16,7 +16,8 @@ from evalkit.dataset.conversation import (
 )
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, role_of
-from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.inputs import words
+from evalkit.dataset.passages import passages
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured

@@ -1,7 +1,8 @@
 import pytest
 
 from evalkit.dataset.conversation import as_turns, read, tool_calls
-from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.inputs import words
+from evalkit.dataset.passages import passages
 from evalkit.dataset.values import is_blank, structured, text
 
 

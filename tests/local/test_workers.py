@@ -6,7 +6,7 @@ import pytest
 from distributed import Client, LocalCluster
 
 import evalkit as ek
-from evalkit.dataset.inputs import plain_inputs
+from evalkit.evaluators.embedded.reading import plain_inputs
 from tests.local.helpers import INPUTS, outcomes, rows, scores
 
 ANSWERS = [

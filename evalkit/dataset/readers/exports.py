@@ -7,7 +7,8 @@ from typing import Any
 
 from evalkit.dataset.conversation import answer_start, read, spoken
 from evalkit.dataset.fields import Row
-from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.inputs import words
+from evalkit.dataset.passages import passages
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.values import first, follow

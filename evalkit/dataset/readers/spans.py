@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.dataset.conversation import answer_start, read, spoken
 from evalkit.dataset.fields import Row, names_an_exchange
-from evalkit.dataset.inputs import passages
+from evalkit.dataset.passages import passages
 from evalkit.dataset.readers.exports import Placed
 from evalkit.dataset.shapes import Message, messages_in, system_message
 from evalkit.dataset.values import first, is_blank, structured

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.inputs import plain_inputs
 from evalkit.dataset.strict import digest
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
+from evalkit.evaluators.embedded.reading import plain_inputs
 from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY
 
 ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
