@@ -69,7 +69,10 @@ def _converted(name: str, value: Any) -> Any:
             value = [pair if "=" in pair else f"*={pair}" for pair in value]
         if faulty := [pair for pair in value if "=" not in pair]:
             raise InputError(f"{flag} takes NAME=VALUE; found {faulty[0]!r}.")
-        value = dict(pair.split("=", 1) for pair in value)
+        pairs = [pair.split("=", 1) for pair in value]
+        value = dict(pairs)
+        if twice := [key for key, given in pairs if value[key] != given]:
+            raise InputError(f"{flag} gives {twice[0]!r} two values. Give it one.")
         value = value["*"] if value.keys() == {"*"} else value
     try:
         return convert(value, OPTION_TYPES[name])

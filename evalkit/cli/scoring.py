@@ -22,13 +22,19 @@ Data = Annotated[
 
 
 @with_flags
-def check(context: Context, data: Data, **flags: Any) -> None:
+def check(
+    context: Context,
+    data: Data,
+    out: Annotated[str, Option(metavar="DIR", help="The folder that the run would use. Nothing is written.")] = "",
+    row_text: RowText = True,
+    **flags: Any,
+) -> None:
     """Validate the data and estimate the work. Nothing is scored. With no evaluators, only describe the data."""
     define, scoring, analysis = typed(context)
     dataset = DefineOptions(**define).dataset()
     if _says_what_to_measure(define):
-        found = RunOptions(**scoring).check(dataset, DefineOptions(**define).definition(dataset))
-        print(AnalyzeOptions(run_dir="", **analysis).preflight(found))
+        found = RunOptions(run_dir=out or "auto", **scoring).check(dataset, DefineOptions(**define).definition(dataset))
+        print(AnalyzeOptions(run_dir=out, **analysis).preflight(found))
         return
     for each in [dataset, *(replace(DefineOptions(**define), data=path).dataset() for path in data[1:])]:
         each.row_ids()  # raises on duplicate ids
@@ -86,11 +92,21 @@ def _analyze(notebooks: Notebooks, out: Path, analysis: dict[str, Any], row_text
     error = notebooks.analyze(out, analysis, row_text)
     results = json.loads((out / "results.json").read_bytes())
     for name, line in results.get("variants", {}).items():
-        rate = "no rate" if line["pass_rate"] is None else f"{line['pass_rate']:.1%}"
-        print(f"{name}: {rate} of {line['rows']:,} rows pass; {line['decision']}{', stopped early' * line['stopped']}")
+        print(f"{name}: {_standing(line)}")
     for name, line in () if "variants" in results else results["evaluators"].items():
         print(f"{name}: {COUNTS.format_map(line)}")
     for rule in results["gates"]:
         print("{rule}: {outcome}. {reason}".format_map(rule))
     print(f"Report: {(out / 'report.html').resolve()}\n{results['verdict']}")
     return error
+
+
+def _standing(variant: dict[str, Any]) -> str:
+    rate = (
+        "no rate" if variant["pass_rate"] is None else f"{variant['pass_rate']:.1%} of {variant['scored']:,} rows pass"
+    )
+    if unscored := variant["rows"] - variant["scored"]:
+        rate += f", and {unscored:,} have no score"
+    is_gated_out = variant["decision"] == "ship" and not variant["may_ship"]
+    decision = "a gate is not met" if is_gated_out else variant["decision"]
+    return f"{rate}; {decision}{', stopped early' * variant['stopped']}"

@@ -8,7 +8,7 @@ import pandas as pd
 
 from evalkit.comparison.changes import Pairs, changes_frame, overall_changes, slice_changes
 from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
-from evalkit.comparison.doubts import harms, hidden_fall, lenient_judge, mostly_skipped
+from evalkit.comparison.doubts import beyond_the_sample, harms, hidden_fall, lenient_judge, mostly_skipped
 from evalkit.comparison.pairing import Pairing, shared_measures
 from evalkit.dataset.groups import is_named_like_a_category
 from evalkit.dataset.inputs import words
@@ -77,6 +77,7 @@ class Comparison(blocks.Shown):
         doubts += [
             Finding("stopped", run=run.name, why=run.manifest.stopped) for run in pairing.runs if run.manifest.stopped
         ]
+        doubts.append(beyond_the_sample(self._own["candidate"], self.measures, cluster))
         self._overall, self._slices = overall_changes(rates, tried), slice_changes(rates, self._groups, tried)
         self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)), tried)
         self.decision = self.decided.outcome

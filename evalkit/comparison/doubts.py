@@ -4,12 +4,15 @@ Correcting for many tests protects against a false hold. It must not earn a ship
 """
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
+import numpy as np
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs, Subject, sliced
 from evalkit.display.wording import Finding
+from evalkit.results.run import Run
+from evalkit.results.slices import each_slice
 from evalkit.results.summary import mean_of
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import ALPHA
@@ -47,6 +50,19 @@ def _harm(subject: Subject, pairs: Pairs, alpha: float) -> str | None:
     if len(pairs.fallen) >= FEWEST_WIPED_OUT and not still_passing.any():
         return "wiped_out"
     return "large_fall" if mean_of(pairs.least) <= -LARGE_FALL and pairs.p_rose(-pairs.least) < alpha else None
+
+
+def beyond_the_sample(run: Run, evaluators: Iterable[str], cluster: str | None) -> Finding | None:
+    """Whether some slice could be wiped out in the rows that a sample leaves unseen."""
+    if run.manifest.sample is None or run.manifest.stopped:
+        return None
+    whole = run.with_the_rest_missing()
+    slices = [chosen for _, _, chosen in each_slice(whole.groups(whole.slice_columns(cluster)), FEWEST_WIPED_OUT)]
+    unseen = np.array([row_id not in run.rows for row_id in whole.rows])
+    outcomes = [run.by_evaluator[name]["outcome"].reindex(list(whole.rows)) for name in evaluators]
+    unharmed = [outcome.isin(["pass", "skipped"]).to_numpy() for outcome in outcomes]
+    in_doubt = sum(unseen[chosen].any() and not all(rows[chosen].any() for rows in unharmed) for chosen in slices)
+    return Finding("beyond_the_sample", count=in_doubt) if in_doubt else None
 
 
 def mostly_skipped(name: str, skipped: pd.Index, rows: int, max_skipped: float) -> Finding | None:

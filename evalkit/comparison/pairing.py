@@ -1,7 +1,8 @@
 """Line two runs up: their evaluators, their rows, and the columns that group those rows."""
 
 import itertools
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
+from typing import Any
 
 import pandas as pd
 
@@ -19,6 +20,11 @@ from evalkit.results.summary import EVERY_EVALUATOR, all_pass
 from evalkit.store.records import Measure
 
 HOW_ROWS_PAIR = "Rows pair by id, or else by question and reference answer, which must be the same in both runs."
+OTHER_IDS = (
+    "The same ids stand for other questions or reference answers, as when a file is sorted and numbered again. "
+    "To pair rows by their questions, map id to none (--map id=)."
+)
+ASKED = {"query", "ground_truth"}  # the roles that must agree for two rows to pair
 RENAMED = 0.9  # the share of rows on which two sets of names must correspond to count as the same groups
 
 
@@ -123,19 +129,28 @@ class Pairing:
     def _paired_ids(self) -> list[str]:
         old, new = self.runs
         shared = sorted(old.rows.keys() & new.rows.keys())
-        changed: set[str] = set()
-        for role in {"query", "ground_truth"} & old.manifest.roles.keys() & new.manifest.roles.keys():
-            before, after = old.values(role), new.values(role)
-            differing = (key for key in shared if before[key] != after[key])
-            changed |= {key for key in differing if comparable(before[key]) != comparable(after[key])}
+        roles = ASKED & old.manifest.roles.keys() & new.manifest.roles.keys()
+        changed = asked_differently(shared, [(old.values(role), new.values(role)) for role in roles])
         if len(changed) == len(shared):
-            raise InputError(f"Runs {old.name!r} and {new.name!r} share no row. {HOW_ROWS_PAIR}")
+            raise InputError(
+                f"Runs {old.name!r} and {new.name!r} share no row. {OTHER_IDS if shared else HOW_ROWS_PAIR}"
+            )
         if changed:
             self.notes.append(Finding("questions_differ", rows=len(changed), ids=sorted(changed)))
         for run in self.runs:
             if extra := len(run.rows) - len(shared):
                 self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
         return [row_id for row_id in shared if row_id not in changed]
+
+
+def asked_differently(ids: Collection[str], sides: Iterable[tuple[Mapping[str, Any], Mapping[str, Any]]]) -> set[str]:
+    """The ids under which two runs hold different things. `sides` has both runs' values of each role."""
+    return {
+        key
+        for before, after in sides
+        for key in ids
+        if before[key] != after[key] and comparable(before[key]) != comparable(after[key])
+    }
 
 
 def _with_repeats_of(other: Run, run: Run) -> Run:

@@ -100,6 +100,7 @@ class Ranking(blocks.Shown):
         pairs = math.comb(len(self.runs), 2)
         standing = [name for name in self.order if not self.runs[name].manifest.stopped.startswith(LOST_TO)]
         standing = [name for name in standing if not (name == self.baseline and self.is_better(self.best))]
+        standing = [name for name in standing if name == self.baseline or self.comparisons[name].decision != "hold"]
         return [name for name in standing if name == self.best or pairs * self._p_worse(name) >= ALPHA]
 
     @functools.cached_property
@@ -131,6 +132,7 @@ class Ranking(blocks.Shown):
                 "tied": name in self.tied,
                 "gates": "" if gate is None else gate.outcome,
                 "incomplete": int(passes["outcome"].isin(LOST).sum()),
+                "scored": int(passes["outcome"].isin(SCORED).sum()),
             }
         return pd.DataFrame.from_dict(lines, orient="index").rename_axis("name")
 
@@ -184,7 +186,7 @@ class Ranking(blocks.Shown):
         """Why each variant got its decision, and what else a reader should know."""
         for name in self.order:
             if name in self.comparisons:
-                yield Finding("variant_decision", name=name, decision=self.comparisons[name].sentence)
+                yield self.against_the_baseline(name)
         if len(self.comparisons) > 1:
             yield Finding("corrected", count=len(self.comparisons))
         unpriced = [name for name in self.may_ship if self.runs[name].spending["cost"].isna().any()]
@@ -193,10 +195,17 @@ class Ranking(blocks.Shown):
         if any(list(run.measures) != self.evaluators for run in self.runs.values()):
             yield Finding("shared_only", names=self.evaluators)
 
+    def against_the_baseline(self, name: str) -> Finding:
+        """What its comparison found. It does not say ship, which also takes the gates."""
+        clauses = self.comparisons[name].decided.findings
+        return Finding("variant_decision", name=name, baseline=self.baseline, clauses=clauses)
+
     def _standing(self, name: str) -> tuple[bool, float, float]:
-        """Rows without a result count as failed, so that errors and absences raise no variant. Cost breaks ties."""
+        """Rows without a result count as failed, so no error, skip or absence raises a variant. Cost breaks ties."""
         run, outcome = self.runs[name], self._passes[name]["outcome"]
-        asked = float((outcome != "skipped").sum())
+        first, theirs = self.runs[self.baseline].questions, self._passes[self.baseline]["outcome"]
+        judged_there = {first[str(row_id)] for row_id in theirs.index[theirs != "skipped"]}
+        asked = float(((outcome != "skipped") | pd.Series(run.questions).isin(judged_there)).sum())
         if not run.manifest.stopped:
             own = set(run.questions.values())
             asked += len(set(self.runs[self.baseline].questions.values()) - own) * len(outcome) / len(own)

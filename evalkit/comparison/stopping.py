@@ -8,7 +8,6 @@ from evalkit.comparison.ranking import LOST_TO, Ranking, Standard
 from evalkit.results.run import Run
 from evalkit.results.summary import all_pass
 from evalkit.stats.significance import ALPHA
-from evalkit.store.folder import RunFolder
 
 
 @dataclass(frozen=True)
@@ -51,8 +50,6 @@ def _out_of_reach(run: Run, standard: Standard) -> str | None:
     """A rule that would fail even if every row still to come did as well as it can."""
     if not standard.gates:
         return None
-    with_the_rest_missing = Run(RunFolder(run.path), replace(run.manifest, sample=None))
-    gate = replace(standard, confidence=None, max_skipped=1).gate(
-        with_the_rest_missing.with_thresholds(standard.pass_marks)
-    )
+    whole = run.with_the_rest_missing().with_thresholds(standard.pass_marks)
+    gate = replace(standard, confidence=None, max_skipped=1).gate(whole)
     return next((rule.rule for rule in gate.rules if rule.outcome == "fail"), None) if gate is not None else None

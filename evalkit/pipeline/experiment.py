@@ -1,8 +1,8 @@
 """`experiment`: an ordinary run for each variant, in one folder, and their ranking."""
 
 import sys
-from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from functools import partial
@@ -208,6 +208,16 @@ class Experiment(blocks.Shown):
 
         return [name for name, check in self.checks.items() if not is_finished(check, self.folders[name])]
 
+    def _remarks(self) -> Iterator[str]:
+        """Each once. One that counts for some variants, or for each by itself, names them."""
+        holders = defaultdict(list)
+        for name, check in self.checks.items():
+            for note in dict.fromkeys(check.remarks()):
+                holders[note].append(name)
+        for note, names in holders.items():
+            is_of_all = len(names) == len(self.checks) and "from the cache" not in note
+            yield note if is_of_all else f"{'Each of ' if names[1:] else ''}{listed(names)}: {note}"
+
     def _view(self) -> blocks.Block:
         unfinished, lines = self._unfinished(), []
         for name, check in self.checks.items():
@@ -220,7 +230,7 @@ class Experiment(blocks.Shown):
         if len(costs := [usage.cost for usage in self.estimate if usage.cost is not None]) > 1:
             notes.append(f"In all, about {sum(costs):,.4g} for the models that have prices.")
         notes += ["That is the most, since losers will stop early."] if self._looks else []
-        notes += dict.fromkeys(note for check in self.checks.values() for note in check.remarks())
+        notes += self._remarks()
         first = next(iter(self.checks))
         title = f"Ready: {counted(len(lines), 'variant')}, with {first} as the baseline."
         return blocks.card(title, [blocks.table(lines)], map(blocks.private, notes))
@@ -299,9 +309,7 @@ def _answers_to(
     if len(kept) == len(given):
         return answers
     part = given.only(kept)
-    part.notes.append(
-        f"Left out {counted(len(given) - len(kept), 'row')} of {answers.name} that {questions.name} lacks."
-    )
+    part.notes.append(f"Left out {counted(len(given) - len(kept), 'row')} of {answers.name}, for other questions.")
     return part
 
 

@@ -1,12 +1,15 @@
 """Refuse, before anything is spent, the gates and comparisons that could not be applied afterwards."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
 from evalkit.comparison.calibration import refuse_others_labels
 from evalkit.comparison.decision import margins_of
-from evalkit.comparison.pairing import HOW_ROWS_PAIR, shared_measures
+from evalkit.comparison.pairing import ASKED, HOW_ROWS_PAIR, OTHER_IDS, asked_differently, shared_measures
 from evalkit.comparison.ranking import Standard
+from evalkit.dataset import Dataset
 from evalkit.dataset.repeats import questions_of
+from evalkit.display.wording import counted
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
 from evalkit.planning.check import Check
@@ -25,7 +28,7 @@ def refuse_unusable(
     """Raises InputError with every problem that the analysis of this run, or of these variants, would meet."""
     check, *rivals = checks.values()
     measures = {step.measure.name: step.measure for step in check.steps}
-    questions, by = set(questions_of(check.data, check.ids)), list(standard.by)
+    by = list(standard.by)
     problems: list[str] = []
     with gathered(problems):
         rules = parse_rules(standard.gates, measures)
@@ -38,8 +41,7 @@ def refuse_unusable(
     with gathered(problems):
         margins_of(standard.margin, measures)
     for rival in rivals:
-        if questions.isdisjoint(questions_of(rival.data, rival.ids)):
-            problems.append(f"{rival.data.name} shares no row with {check.data.name}. {HOW_ROWS_PAIR}")
+        problems += _unpaired(_side(check), _side(rival))
     if baseline:
         with gathered(problems):
             earlier = load_run(baseline)
@@ -47,8 +49,8 @@ def refuse_unusable(
             home = earlier.path.resolve().parent if rivals else earlier.path.resolve()
             if run_dir and user_path(run_dir).resolve() == home:
                 problems.append(f"The baseline and the run are one folder, {baseline}. Give the run its own.")
-            if questions.isdisjoint(earlier.questions.values()):
-                problems.append(f"{check.data.name} shares no row with the baseline. {HOW_ROWS_PAIR}")
+            theirs = _Side("the baseline", earlier.data, earlier.manifest.roles, list(earlier.questions.values()))
+            problems += _unpaired(theirs, _side(check))
             shared_measures(earlier.measures, measures)
     for column in filter(None, [*by, standard.cluster]):
         problems += [check.data.lacks(column)] if not check.data.find_field(column) else []
@@ -61,6 +63,31 @@ def refuse_unusable(
             problems.append(f"The labels for {name} are in no file of that name. {check.data.lacks(source)}")
     if problems:
         raise InputError(*problems)
+
+
+class _Side(NamedTuple):
+    name: str
+    data: Dataset
+    roles: Mapping[str, str]
+    questions: list[str]  # for each row, its id without repeats
+
+    def values(self, role: str) -> dict[str, Any]:
+        return dict(zip(self.questions, self.data.values(self.roles[role]), strict=True))
+
+
+def _side(check: Check) -> _Side:
+    return _Side(check.data.name, check.data, check.roles, questions_of(check.data, check.ids))
+
+
+def _unpaired(old: _Side, new: _Side) -> Iterator[str]:
+    """A comparison in which most rows cannot pair would be paid for and settle nothing."""
+    shared = set(old.questions) & set(new.questions)
+    roles = ASKED & old.roles.keys() & new.roles.keys()
+    changed = asked_differently(shared, [(old.values(role), new.values(role)) for role in roles])
+    if not shared:
+        yield f"{new.name} shares no row with {old.name}. {HOW_ROWS_PAIR}"
+    elif 2 * len(changed) > len(shared):
+        yield f"Of {counted(len(shared), 'row')} of {new.name}, {len(changed):,} differ in {old.name}. {OTHER_IDS}"
 
 
 def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]:

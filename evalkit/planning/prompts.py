@@ -101,7 +101,10 @@ def arguments(data: Dataset, roles: Roles, function: Callable[..., Any]) -> list
 
 
 def _fields(data: Dataset, roles: Roles, names: Iterable[str]) -> dict[str, str]:
-    return {name: data.field(roles.get(name, name), "Name one with mapping=.") for name in names}
+    return {
+        name: data.field(roles.get(name, name), "Mend the name, or give its column with mapping= (--map).")
+        for name in names
+    }
 
 
 def _values(data: Dataset, fields: Mapping[str, str], may_be_blank: bool = False) -> list[dict[str, Any]]:

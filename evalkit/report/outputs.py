@@ -10,11 +10,12 @@ from evalkit.comparison.compare import Comparison
 from evalkit.display import tables
 from evalkit.display.wording import Finding, Names, say
 from evalkit.report import ci, sections, themes, variants
+from evalkit.results.naming import Naming
 from evalkit.results.spending import headline_figures
 from evalkit.store.records import LOST
 
 
-def results(report: Any, names: Names) -> dict[str, Any]:
+def results(report: Any, names: Naming) -> dict[str, Any]:
     sentences = [Finding("note", caution=report.headline), *report.findings()]
     content: dict[str, Any] = {
         "metrics": report.summary["mean"].to_dict(),
@@ -24,7 +25,7 @@ def results(report: Any, names: Names) -> dict[str, Any]:
         "failed_examples": len(report.rows_with("fail")),
         "incomplete_examples": len(report.rows_with(*LOST)),
         "outcome": report.outcome,
-        "verdict": say("{all:sentences}", all=[finding.words(names) for finding in sentences]),
+        "verdict": say("{all:sentences}", all=[*(finding.words(names) for finding in sentences), *names.notes()]),
         "evaluators": report.summary.assign(judge=list(report.run.judges.values())).to_dict("index"),
         "gates": [],
         "comparison": None,
@@ -49,7 +50,7 @@ def results(report: Any, names: Names) -> dict[str, Any]:
     return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
 
 
-def markdown(report: Any, names: Names) -> str:
+def markdown(report: Any, names: Naming) -> str:
     lines = {title: themes.plain_lines(found, names) for title, found in report.themes_by_title().items()}
     if report.rivalry:
         lines = {say("Variants"): tables.ranking_lines(report.rivalry.summary(), report.rivalry.best), **lines}
@@ -62,7 +63,8 @@ def markdown(report: Any, names: Names) -> str:
         lines[say("Latency and cost")] = tables.spending_lines(report.comparison.spending())
         lines[say("Slices that got worse")] = sections.slice_lines(worse.head(20), Names())
         notes += [note.words(names) for note in report.comparison.remarks]
-    return ci.markdown(report.headline, [finding.words(names) for finding in report.findings()], lines, notes)
+    reasons = [finding.words(names) for finding in report.findings()]
+    return ci.markdown(report.headline, reasons, lines, [*notes, *names.notes()])
 
 
 def cases(report: Any, names: Names) -> Iterator[ci.Case]:

@@ -334,8 +334,8 @@ class Report(blocks.Shown):
         if self.unscored:
             yield Finding("unscored", evaluators=self.unscored)
         if self.rivalry and self.comparison is not None:
-            yield from self.rivalry.findings
-            yield Finding("variant_decision", name=self.rivalry.nearest, decision=self.comparison.sentence)
+            yield from (found for found in self.rivalry.findings if found.kind != "none_may_ship")  # the headline's
+            yield self.rivalry.against_the_baseline(self.rivalry.nearest)
         elif self.comparison is not None:
             old = self.comparison.baseline
             yield Finding(

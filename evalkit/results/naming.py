@@ -49,6 +49,11 @@ class Naming(Names):
             self._groups[column] = _numbered(folded(name) for cell in cells for name in groups_in(cell))
         return say("group {n}", n=self._groups[column][folded(value)])
 
+    def notes(self) -> list[str]:
+        """For after the text that has been worded, since "group 1" could be taken for a value."""
+        note = say('"group 1" and the like stand for values that are left out here. --by COLUMN names them.')
+        return [note] if self._groups else []
+
     @functools.cached_property
     def _places(self) -> dict[str, int]:
         return _numbered(row_id for run in self._runs for row_id in (*run.file_order, *run.rows))

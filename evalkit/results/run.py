@@ -202,6 +202,10 @@ class Run(blocks.Shown):
         changed._ids = pd.Index(list(sources), name="row_id")
         return changed
 
+    def with_the_rest_missing(self) -> "Run":
+        """A sample as a run of all its data, under the thresholds that it was scored with."""
+        return Run(RunFolder(self.path), dataclasses.replace(self.manifest, sample=None))
+
     def on_questions(self, questions: Collection[str]) -> Self:
         """The part of the run that answers these questions, with all their repeats."""
         return self.rearranged({row_id: row_id for row_id, asked in self.questions.items() if asked in questions})

@@ -85,7 +85,9 @@ class RunFolder:
         if manifest := self.manifest():
             return manifest
         if (self.path / EXPERIMENT).exists():
-            raise InputError(f"{self.path} holds several runs. Name one of its folders, or open them all with ek.rank.")
+            raise InputError(
+                f"{self.path} holds several runs. Name one of its folders. In Python, ek.rank opens them all."
+            )
         raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
 
     def stamp(self) -> list[tuple[int, int]]:

@@ -199,3 +199,18 @@ def test_a_label_or_a_time_does_not_make_draws_of_one_question_independent(label
 def test_a_ship_on_samples_says_so():
     rows = [{"id": n, "response": "yes", "truth": "yes"} for n in range(200)]
     assert "sample of 100 rows" in ek.compare(*(ek.evaluate(rows, ["f1_score"], n, sample=100) for n in "ab")).reason
+
+
+def test_a_sample_cannot_ship_past_a_slice_that_it_barely_saw():
+    def sampled(name, harmed):
+        data = [
+            {"id": n, "query": f"{n}?", "response": "no" if n < harmed else "yes", "ground_truth": "yes"}
+            | {"topic": "rare" if n < 6 else "usual"}
+            for n in range(500)
+        ]
+        return ek.evaluate(data, ["label_match"], name, sample=150)
+
+    old, same, harmed = sampled("old", 0), sampled("same", 0), sampled("harmed", 6)
+
+    assert 0 < len(harmed.themes()["row_ids"][0]) < 5 and ek.compare(old, same).decision == "ship"
+    assert ek.compare(old, harmed).reason.startswith("Inconclusive: the sample has no passing row from 1 of the slices")

@@ -25,6 +25,7 @@ def test_one_estimate_covers_the_grid_and_an_added_variant_pays_for_itself_alone
         assert [usage.calls for usage in ek.Experiment(*arguments).estimate] == [240, 80] and not server.requests
         ranking = ek.experiment(*arguments)
         assert len(server.paid) == 320
+        assert "Each of short, poor: 40 answers will come from the cache" in repr(ek.Experiment(*arguments))
         variants["more"] = variant(server, 90)
         assert sum(usage.calls for usage in ek.Experiment(*arguments).estimate) == 120
         ek.experiment(*arguments)
@@ -139,8 +140,16 @@ def test_more_variants_take_more_evidence_and_correction_never_earns_a_ship():
 def test_errors_and_absent_rows_raise_no_variant():
     old = [5] * 80 + [1] * 20
     runs = {"old": run_of(old), "errors": run_of([5] * 60 + ["error"] * 40), "few": run_of([5] * 10)}
-    ranking = ek.rank(runs)
-    assert (ranking.order, ranking.best) == (["old", "errors", "few"], "old")
+    ranking = ek.rank(runs | {"skips": run_of([5] * 70 + ["skipped"] * 30)})
+    assert (ranking.order, ranking.best) == (["old", "skips", "errors", "few"], "old")
+
+
+def test_a_variant_on_hold_for_one_slice_is_not_called_tied():
+    topic = ["returns"] * 20 + ["other"] * 180
+    old, new = run_of([5] * 180 + [1] * 20, topic=topic), run_of([1] * 20 + [5] * 180, topic=topic)
+    report = ek.Report(ek.rank({"old": old, "new": new}))
+    assert report.ranking.tied == ["old"] and len(report.reasons) == 1
+    assert report.reasons[0].startswith('new against old: the pass rate of quality where topic is "returns" fell')
 
 
 def test_a_row_passes_only_if_it_passes_every_evaluator():

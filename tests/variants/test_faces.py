@@ -148,3 +148,41 @@ def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code(tmp
         *PROMPTS.values()
     }
     assert answers_paid(server) == 240
+
+
+def labelled(name, answers, order=range(100), **more):
+    rows = [
+        {"id": at, "query": f"{n}?", "response": answers(n), "ground_truth": "yes", "tier": 9 - n // 10}
+        for at, n in enumerate(order)
+    ]
+    return ek.load([row | {key: cell(row["id"]) for key, cell in more.items()} for row in rows]).to_jsonl(name)
+
+
+def test_ids_that_stand_for_other_questions_are_refused_before_anything_is_scored(evalkit):
+    old, new = labelled("old.jsonl", lambda n: "yes"), labelled("new.jsonl", lambda n: "yes", range(100, 0, -1))
+    ek.evaluate(old, ["label_match"], "base")
+    flags = "--evaluators", "label_match", "--out", "trial"
+
+    for files in [(old, new), (new, "--baseline", "base")]:
+        code, printed = evalkit("check", *files, *flags)
+        assert code == 2 and "Of 100 rows of new.jsonl, 99 differ" in printed and "--map id=" in printed
+    assert evalkit("check", old, new, *flags, "--map", "id=", "--no-row-text")[0] == 0 and not Path("trial").exists()
+    assert "two values" in evalkit("check", old, *flags, "--map", "response=a", "--map", "response=b")[1]
+
+
+@pytest.mark.slow
+def test_the_command_prints_no_rate_ship_or_group_that_misleads(evalkit):
+    files = [
+        labelled("old.jsonl", lambda n: "no" if n == 50 else "yes"),
+        labelled("same.jsonl", lambda n: "No" if n == 50 else "Yes"),
+        labelled("blanks.jsonl", lambda n: "yes", ground_truth=lambda n: "yes" if n % 4 else ""),
+    ]
+    flags = "--evaluators", "label_match", "--out", "trial"
+
+    code, printed = evalkit("run", *files, *flags, "--gate", "pass_rate >= 1")
+    assert code == 1 and "same: 99.0% of 100 rows pass; a gate is not met" in printed and "Ship" not in printed
+    assert "blanks: 100.0% of 75 rows pass, and 25 have no score" in printed
+
+    harmed = labelled("harmed.jsonl", lambda n: "no" if n < 10 else "yes")
+    printed = evalkit("run", files[0], harmed, *flags)[1]
+    assert 'tier is "group 1"' in printed and "--by COLUMN names them" in printed

@@ -103,14 +103,16 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
     except LookupError:
         raise reading.error(f"{encoding!r} is not an encoding. Try 'utf-8', 'cp932' or 'cp1252'.") from None
     except ValueError as problem:
-        raise reading.error(f"{problem}. Save it as UTF-8, or pass encoding=.") from None
+        raise reading.error(f"{problem}. Save it as UTF-8, or pass encoding= (--encoding).") from None
     name = codecs.lookup(encoding).name
     if name.startswith(("utf-16", "utf-32")):
         reading.notes.append(f"Read as {name}.")
     elif not (name.startswith("utf-8") or text.isascii()) and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
         # These encodings are told apart by statistics, so show the user what the guess led to.
         sample = text[max(first.start() - 10, 0) : first.end()].strip()
-        reading.notes.append(f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding=.")
+        reading.notes.append(
+            f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding= (--encoding)."
+        )
         if guessed:
             print(f"{reading.name}: {reading.notes[-1]}", file=sys.stderr)
     return text.removesuffix("\x1a")  # the end-of-file mark of old DOS tools

@@ -114,7 +114,9 @@ def _choose(book: Workbook, wanted: str | int | None, reading: Reading) -> str:
     tables = [title for title in tables if names_an_exchange(tops[title][0][1])] or tables or titles[:1]
     if len(tables) > 1:
         found = listed(list(map(repr, tables)))
-        raise reading.error(f"sheets {found} each hold a table. Choose one with load(..., sheet={tables[0]!r}).")
+        raise reading.error(
+            f"sheets {found} each hold a table. Choose one with load(..., sheet={tables[0]!r}) (--sheet)."
+        )
     return tables[0]
 
 

@@ -13,13 +13,13 @@ ADVICE = {
     r"(?:Map one with|Choose with) mapping=\{.*?\} \(command line: --map [^\n]*?\)\.(?!\w)": (
         "Choose its column in the first notebook's form."
     ),
-    r"(?:with|as in) mapping=(?:\{.*?\})?": "in the first notebook's form",
+    r"(?:with|as in) mapping=(?:\{.*?\})?(?: \(--map\))?": "in the first notebook's form",
     r"Choose with ek\.load\(\.\.\., turns=\) or --turns": "Choose under Conversations",
     r"Use turns=\S+ or \S+": "Choose last or each under Conversations.",
     r"Choose one with load\(\.\.\., sheet=.*?\)\.(?!\w)": "Type one under Sheet.",
     r"sheet=(.*?) was given, but": r"Sheet is set to \1, but",
     r"map id to none \(--map id=\)": "choose none as the id",
-    r"pass encoding=": "name its encoding under Encoding",
+    r"pass encoding= \(--encoding\)": "name its encoding under Encoding",
     r"(?:replace it with|pass) overwrite=True \(--overwrite\)": "tick the box to replace it",
     r"with overwrite=True \(--overwrite\)": "with the box to replace it ticked",
     r"a chat judge, backend=ek\.Local.*?\(--judge MODEL\)": "a chat model, under Score on",
