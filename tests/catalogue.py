@@ -16,7 +16,7 @@ ROOT = Path(__file__).parents[1]
 WORDS = """pass|fail|error|missing|skipped|ship|hold|inconclusive|better|worse|no clear change|weak|no clear gap
 |baseline|code|function|local|embedded judge|recorded in the data|the labels|judge alone
 |labels alone|judge corrected by labels
-|(baseline)|before this|reasoning|called|last said|call|result|user|assistant|media|system prompt
+|(baseline)|(no answer)|before this|reasoning|called|last said|call|result|user|assistant|media|system prompt
 |Reasons alike|; | | and """
 NOUNS = ["row", "answer", "variant", "question", "score", "label"]
 

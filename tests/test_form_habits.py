@@ -197,10 +197,13 @@ def test_run_all_stops_at_a_choice_that_is_not_finished(form):
     expect(second.page.get_by_text("The form is not finished. Name the models")).to_be_visible()
     assert not Path("runs").exists()
 
+    enter(second.get_by_label("Prompt 1"), "Be brief.")
     second.get_by_label("Answers").select_option(index=0)
     expect(second).to_contain_text("Ready: 12 rows")
     run_all(second.page)
     expect(second.page.get_by_text(re.compile("Run a-.*: 12 rows"))).to_be_visible()
+    second.get_by_label("Answers").select_option(index=1)
+    expect(second.get_by_label("Prompt 1")).to_have_value(re.compile("Be brief."))
 
 
 def test_discarding_asks_and_spares_the_other_notebook_and_the_saved_definition(form):

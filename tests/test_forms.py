@@ -163,3 +163,9 @@ def test_turns_are_chosen_and_a_better_threshold_is_applied_in_the_forms(project
         form.get_by_role("button", name="Pass score at 0.76").click()
         expect(form).to_contain_text("Hold: a quality bar is not met")
         expect(form.get_by_role("button", name="which agrees better")).to_be_hidden()
+        expect(form).to_contain_text("Here score passes at 0.76")
+
+        ek.evaluate(run.data.rows, [ek.recorded("score", threshold=0.1)], project / "runs/lenient")
+        expect(form).to_contain_text("Passed: every quality bar is met")
+        expect(form).to_contain_text("80 labels saved")
+        expect(form.get_by_role("button", name="own thresholds")).to_be_hidden()

@@ -164,3 +164,20 @@ def test_the_second_notebook_follows_the_firsts_cell_and_shares_no_edit_with_the
     assert first.data == "a.jsonl"
     Parameters(vars(DefineOptions(data="b.jsonl"))).hand_on()
     assert second.data == "b.jsonl"
+
+
+def test_the_latest_run_is_the_last_one_asked_for_even_if_it_was_finished():
+    for name in ("a", "b", "a"):
+        ek.evaluate([{"query": "Q?", "response": name, "ground_truth": "a"}], ["f1_score"], f"runs/{name}")
+    assert AnalyzeOptions().run().name == "a"
+
+
+def test_ranked_runs_are_held_to_the_thresholds_of_the_one_analysed():
+    data = [{"query": "Q?", "response": "red fox", "ground_truth": "red hen"}]
+    for name, mark in {"old": 0.4, "new": 0.8, "third": 0.8}.items():
+        ek.evaluate(data, ["f1_score"], name, thresholds={"f1_score": mark})
+    options = AnalyzeOptions("new", "old", ["third"])
+
+    report = options.report(options.run())
+
+    assert set(report.ranking.summary()["pass_rate"]) == {0} and "Here f1_score passes at 0.8" in report.reasons[-1]

@@ -25,7 +25,7 @@ from evalkit.files import read_text, user_path
 from evalkit.planning.check import ANSWERS_TO_COME, Check, check_body
 from evalkit.planning.plan import Backend
 from evalkit.privacy import SECRET_HEADER
-from evalkit.store.experiment import members_of
+from evalkit.store.experiment import members_of, run_folders
 from evalkit.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -222,7 +222,10 @@ class RunOptions(DataOptions):
             places, is_other_kind = [(check, RunFolder(self._out))], bool(members_of(self._out))
         else:
             places = [(one, check.folders[name]) for name, one in check.checks.items()]
-            is_other_kind = RunFolder(self._out).manifest() is not None
+            ranked = getattr(members_of(self._out), "folders", check.checks).keys()
+            # Variants may be added to a ranking, though not by a trial.
+            is_kept = ranked == check.checks.keys() or (ranked < check.checks.keys() and not self.sample)
+            is_other_kind = RunFolder(self._out).manifest() is not None or not is_kept
         held = [(one, folder.manifest()) for one, folder in places]
         return is_other_kind or any(run and run.fingerprint != manifest_of(one).fingerprint for one, run in held)
 
@@ -251,20 +254,26 @@ class AnalyzeOptions(Options):
         False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
     )
 
+    def folder(self) -> Path:
+        """That of the run or the experiment to analyse."""
+        if self.run_dir != "latest":
+            return user_path(self.run_dir)
+        latest = user_path(ek.latest_run())
+        members = members_of(latest.parent)
+        return latest.parent if members and latest.name in members.folders.values() else latest
+
     def run(self) -> "ek.Run | ek.Ranking":
         """The run to analyse, held to the pass marks; or the ranking, if there are several."""
         from evalkit.comparison.ranking import named_runs
 
-        folder = user_path(ek.latest_run() if self.run_dir == "latest" else self.run_dir)
-        if (
-            self.run_dir == "latest"
-            and (members := members_of(folder.parent))
-            and folder.name in members.folders.values()
-        ):
-            folder = folder.parent
-        if self.rivals or members_of(folder):
-            return ek.Ranking(named_runs(filter(None, [self.baseline, folder, *self.rivals])), self.standard(), folder)
-        return ek.load_run(folder).with_thresholds(self.pass_marks)
+        folder = self.folder()
+        if not (self.rivals or members_of(folder)):
+            return ek.load_run(folder).with_thresholds(self.pass_marks)
+        runs = named_runs(filter(None, [self.baseline, folder, *self.rivals]))
+        # As with one baseline, the others are held to this run's thresholds.
+        marks = {m.name: m.threshold for m in RunFolder(run_folders(folder)[0]).existing_manifest().measures}
+        aligned = {name: run.held_to(marks) for name, run in runs.items()}
+        return ek.Ranking(aligned, self.standard(), folder)
 
     def report(self, run: "ek.Run | ek.Ranking") -> "ek.Report":
         """The run against the gates and the baseline."""

@@ -82,10 +82,10 @@ class Parameters:
         if edits != before:
             _write_edits(edits)
 
-    def reset(self) -> None:
-        """Drop this notebook's edits. The second keeps what it had taken over from the first."""
+    def reset(self, *only: str) -> None:
+        """Drop this notebook's edits, or some. The second keeps what it had taken over from the first."""
         edits = _read_edits()
-        for name in self.edited:
+        for name in [name for name in self.edited if name in only or not only]:
             value = edits.pop(self._key(name))
             if name in HANDED_ON and not self._is_second:
                 edits.setdefault(f"{SECOND}{name} = {DEFAULTS[name]!r}", value)

@@ -88,7 +88,7 @@ class Experiment(blocks.Shown):
         if problems:
             raise InputError(*(p if len(of) == len(variants) else f"{listed(of)}: {p}" for p, of in problems.items()))
         refuse_unusable(self.checks, self.standard)
-        self.path = user_path(out) if out else self._default_path()
+        self.path, self._is_named = user_path(out) if out else self._default_path(), bool(out)
         # Under a name of the user's, a changed variant is refused. Otherwise it gets a folder of its own.
         folders = {name: self.path / slug(name) for name in self.checks}
         folders = folders if out else {name: default_folder(check, self.path) for name, check in self.checks.items()}
@@ -109,6 +109,9 @@ class Experiment(blocks.Shown):
         """Run every variant, and rank them. The arguments are as for `evaluate`."""
         manner = Manner(overwrite, wait, progress, stop or Event())
         self._refuse_other_runs(manner)
+        for name, folder in self.folders.items():
+            if (earlier := self._paid_for(name)) is not folder:
+                folder.copy_from(earlier)
         functions = [
             check.source for check in self.checks.values() if isinstance(check, Answering) and callable(check.source)
         ]
@@ -126,8 +129,10 @@ class Experiment(blocks.Shown):
         return ranking
 
     def _begin(self, overwrite: bool) -> None:
-        is_resumed = members_of(self.path) == self._members(finished=False)
-        RunFolder(self.path).drop_outputs()
+        held = members_of(self.path)
+        is_resumed = held == self._members(finished=False)
+        if not held or list(held.folders.items()) != list(self._members(finished=False).folders.items()):
+            RunFolder(self.path).drop_outputs()  # otherwise they go once a score changes
         for name, check in self.checks.items():
             first = check.sampled(self._looks[0]) if self._looks else check
             tried = open_run(first, self.folders[name], overwrite)
@@ -177,10 +182,18 @@ class Experiment(blocks.Shown):
         return Members({name: folder.path.name for name, folder in self.folders.items()}, finished)
 
     def _default_path(self) -> Path:
-        """The same for any variants, so that one can be added."""
+        """Other variants get another folder, so that no ranking and its report are replaced."""
         first = next(iter(self.checks.values()))
-        scoring = [(m.name, m.signature, m.threshold, m.judge, m.version) for m in manifest_of(first).measures]
-        return Path("runs", f"{slug(Path(first.data.name).stem)}-variants-{digest(sorted(first.ids), scoring)[:8]}")
+        variants = [(name, manifest_of(check).fingerprint) for name, check in self.checks.items()]
+        return Path("runs", f"{slug(Path(first.data.name).stem)}-variants-{digest(variants)[:8]}")
+
+    def _paid_for(self, name: str) -> RunFolder:
+        """The variant's folder or, if evalkit names the folders, its copy in the experiment that got furthest."""
+        own = self.folders[name]
+        if self._is_named or own.path.exists() or not getattr(self.checks[name], "is_repeatable", True):
+            return own
+        copies = self.path.parent.glob(f"*-variants-*/*-{manifest_of(self.checks[name]).fingerprint[:8]}")
+        return max(map(RunFolder, copies), key=lambda copy: len(copy.results()), default=own)
 
     def _refuse_other_runs(self, manner: Manner) -> None:
         if self.stop_early and not manner.wait:
@@ -206,7 +219,7 @@ class Experiment(blocks.Shown):
             done = {key for key, result in folder.results().items() if result.outcome not in LOST}
             return all((task.row_id, task.step.measure.name) in done for task in check.tasks)
 
-        return [name for name, check in self.checks.items() if not is_finished(check, self.folders[name])]
+        return [name for name, check in self.checks.items() if not is_finished(check, self._paid_for(name))]
 
     def _remarks(self) -> Iterator[str]:
         """Each once. One that counts for some variants, or for each by itself, names them."""

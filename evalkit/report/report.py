@@ -305,14 +305,10 @@ class Report(blocks.Shown):
         """The baseline's scores are held to the run's thresholds, and the report says so."""
         if baseline.path.resolve() == self.run.path.resolve():
             raise InputError(f"The baseline is the run itself ({self.run.name}). Choose an earlier run.")
-        moved = {
-            name: m.threshold
-            for name, m in self.run.measures.items()
-            if name in baseline.measures and m.threshold not in (None, baseline.measures[name].threshold)
-        }
-        aligned = baseline.with_thresholds(moved)
+        aligned = baseline.held_to({name: measure.threshold for name, measure in self.run.measures.items()})
         comparison = standard.compare(aligned, self.run)
-        comparison.cautions += [Finding("threshold_moved", evaluator=name, threshold=to) for name, to in moved.items()]
+        for name, threshold in aligned.moved_thresholds.items():
+            comparison.cautions.append(Finding("threshold_moved", evaluator=name, threshold=threshold))
         return comparison
 
     def naming(self, row_text: bool) -> Naming:
@@ -341,6 +337,9 @@ class Report(blocks.Shown):
             yield Finding(
                 "against", run=old.name, data=old.manifest.data_name, clauses=self.comparison.decided.findings
             )
+        runs = self.ranking.runs.values() if self.ranking else [self.run]
+        for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
+            yield Finding("passes_at", evaluator=name, threshold=threshold)
         if self.gate is not None:
             rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
             yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)

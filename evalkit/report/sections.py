@@ -61,7 +61,7 @@ def _confusion_card(evaluator: str, table_of_counts: pd.DataFrame) -> Block:
     lines = []
     for label in shown:
         given, rows = counts[label], sum(counts[label].values())
-        cells: dict[str, Any] = {name: given[name] or "" for name in named}
+        cells: dict[str, Any] = {say(name) if name == NO_ANSWER else name: given[name] or "" for name in named}
         cells[label] = Block(f"<b>{given[label]}</b>", str(given[label]))
         if len(named) < len(given):
             cells[say("(other)")] = rows - sum(given[name] for name in named) or ""

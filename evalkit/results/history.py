@@ -12,7 +12,7 @@ from evalkit.display.wording import did_you_mean, listed
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
 from evalkit.results.run import Run, load_run
-from evalkit.store.folder import MANIFEST, SCORES, Manifest, RunFolder
+from evalkit.store.folder import MANIFEST, ROWS, SCORES, Manifest, RunFolder
 
 
 def runs(root: AnyPath = "runs") -> pd.DataFrame:
@@ -86,4 +86,5 @@ def _note(manifest: Manifest) -> str:
 
 
 def _last_written(path: Path) -> float:
-    return max((path / name).stat().st_mtime for name in (MANIFEST, SCORES) if (path / name).exists())
+    """Every call on a folder writes its rows again, even one that finds nothing left to score."""
+    return max((path / name).stat().st_mtime for name in (MANIFEST, ROWS, SCORES) if (path / name).exists())

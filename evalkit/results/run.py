@@ -175,6 +175,21 @@ class Run(blocks.Shown):
         changed.results = [_rejudged(r, moved[r.evaluator]) if r.evaluator in moved else r for r in self.results]
         return changed
 
+    def held_to(self, thresholds: Mapping[str, float | None]) -> Self:
+        """Under another run's thresholds, for the evaluators that both have."""
+        moved = {
+            name: mark
+            for name, mark in thresholds.items()
+            if name in self.measures and mark is not None and mark != self.measures[name].threshold
+        }
+        return self.with_thresholds(moved)
+
+    @property
+    def moved_thresholds(self) -> dict[str, float | None]:
+        """Those that are not the ones it was scored with."""
+        now = {name: measure.threshold for name, measure in self.measures.items()}
+        return {m.name: now[m.name] for m in self.manifest.measures if now[m.name] != m.threshold}
+
     def measure(self, evaluator: str) -> Measure:
         """An evaluator's scale, pass mark and judge."""
         return measure_named(evaluator, self.measures)

@@ -5,6 +5,8 @@ import dataclasses
 import json
 import os
 import re
+import shutil
+import tempfile
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -152,6 +154,15 @@ class RunFolder:
             self.save_manifest(wanted)
         # Written afresh each time, which also mends a copy that was cut short.
         self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
+
+    def copy_from(self, other: "RunFolder") -> None:
+        """Begin as a copy of another run's folder, which appears whole or not at all."""
+        with self._disk_errors():
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
+                draft = Path(scratch, "copy")
+                shutil.copytree(other.path, draft, ignore=shutil.ignore_patterns(".*", "*.ipynb", *OUTPUTS))
+                draft.rename(self.path)
 
     def save_manifest(self, manifest: Manifest) -> None:
         self.drop_outputs()

@@ -1,6 +1,6 @@
 """People's labels: how they are read, and how those given in the form are kept."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from evalkit.dataset.strict import digest
@@ -61,3 +61,15 @@ def saved_labels(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], evalu
         if entry["evaluator"] == evaluator and entry["row_hash"] == digest(rows.get(row_id))[:16]:
             latest[row_id] = entry | {"drawn": entry["drawn"] or latest.get(row_id, entry)["drawn"]}
     return {row_id: entry for row_id, entry in latest.items() if entry["label"]}
+
+
+def carry_labels_over(folder: RunFolder, others: Iterable[RunFolder]) -> None:
+    """Give an unlabelled run the labels of the first other run of the same answers, as after a change of threshold."""
+
+    def answers(of: RunFolder) -> tuple[str, Any]:
+        return of.existing_manifest().data_hash, {key: answer.columns for key, answer in of.generated().items()}
+
+    if not (folder.path / LABELS).exists():
+        labelled = (other for other in others if (other.path / LABELS).exists())
+        if source := next((other for other in labelled if answers(other) == answers(folder)), None):
+            folder.append(LABELS, source.read(LABELS))

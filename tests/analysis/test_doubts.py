@@ -204,11 +204,11 @@ def test_a_ship_on_samples_says_so():
 def test_a_sample_cannot_ship_past_a_slice_that_it_barely_saw():
     def sampled(name, harmed):
         data = [
-            {"id": n, "query": f"{n}?", "response": "no" if n < harmed else "yes", "ground_truth": "yes"}
-            | {"topic": "rare" if n < 6 else "usual"}
+            {"id": n, "query": f"{n}?", "response": "no" if n >= 500 - harmed else "yes", "ground_truth": "yes"}
+            | {"topic": "rare" if n >= 494 else "usual"}
             for n in range(500)
         ]
-        return ek.evaluate(data, ["label_match"], name, sample=150)
+        return ek.evaluate(data, ["label_match"], name, sample=250)
 
     old, same, harmed = sampled("old", 0), sampled("same", 0), sampled("harmed", 6)
 

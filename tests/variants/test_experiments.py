@@ -57,13 +57,17 @@ def test_an_edited_prompt_is_refused_under_its_name_and_otherwise_gets_its_own_f
     with FakeJudge(by_prompt) as server:
         for out in ("trial", None):
             first = ek.experiment(questions(5), {"a": variant(server, 80), "b": variant(server, 90)}, [is_good], out)
+        ek.Report(first).write()
         edited = {"a": variant(server, 80), "b": variant(server, 91)}
         paid = len(server.paid)
         with pytest.raises(ek.InputError, match="another prompt"):
             ek.experiment(questions(5), edited, [is_good], "trial")
-        second = ek.experiment(questions(5), edited, [is_good])
+        uncached = ek.Local(cache=False)
+        assert ek.Experiment(questions(5), edited, [is_good], None, uncached).estimate[0].calls == 5
+        second = ek.experiment(questions(5), edited, [is_good], None, uncached)
     assert len(server.paid) == paid + 5
-    assert [first.runs[name].path == second.runs[name].path for name in "ab"] == [True, False]
+    assert second.path != first.path and (first.path / "results.json").exists()
+    assert second.runs["a"].rows == first.runs["a"].rows
 
 
 def test_an_interrupted_experiment_resumes_and_is_not_ranked_until_then():

@@ -6,21 +6,25 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as w
+import pandas as pd
 
+from evalkit.comparison.calibration import agreements
 from evalkit.errors import GateError
 from evalkit.files import user_path
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field
+from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field, visible
 from evalkit.notebook.forms.explorer import Explorer
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
-from evalkit.store.experiment import members_of
-from evalkit.store.folder import FOR_CI, REPORTS, SCORES, RunFolder
+from evalkit.store.experiment import members_of, run_folders
+from evalkit.store.folder import FOR_CI, REPORTS, ROWS, SCORES, RunFolder
+from evalkit.store.labels import carry_labels_over
 
 LANGUAGES = {"English": "en", "日本語": "ja"}
 WITH_TEXT = "with the rows' text"
+MARKED_RUN = "the run that the pass marks were chosen for"
 
 
 class Form(BaseForm):
@@ -33,7 +37,8 @@ class Form(BaseForm):
         no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
         gates = text_field("Gates", ", ".join(p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
-        self._explorer = Explorer(self)
+        self._explorer = Explorer(self, self._show_labels)
+        self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
         self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
         chosen = declared.get("language") if declared.get("language") in LANGUAGES.values() else "en"
@@ -50,7 +55,9 @@ class Form(BaseForm):
             self._written,
             row(*exports, w.HTML("<i>every row, with its text and scores</i>")),
         ]
-        self._ready = w.VBox([self._verdict, heading("2. Read and label rows"), *self._explorer.widgets, *sharing])
+        self._ready = w.VBox(
+            [self._verdict, self._unmark, heading("2. Read and label rows"), *self._explorer.widgets, *sharing]
+        )
         return [
             heading("1. Runs and the bar to meet"),
             self._run_choice,
@@ -66,26 +73,50 @@ class Form(BaseForm):
         """A newer run must not take the place of the one whose sample is being labelled."""
         return super().stays_put or self._explorer.is_labelling
 
+    def edit(self, **values: Any) -> None:
+        if "pass_marks" in values:
+            remember(MARKED_RUN, str(self._folder))
+        is_overtaken = self._explorer.is_labelling and AnalyzeOptions.of(self.p).folder() != self._folder
+        super().edit(**({"run_dir": str(self._folder)} if is_overtaken else {}) | values)
+
     def files(self) -> list[Path]:
         o = AnalyzeOptions.of(self.p)
         named = [user_path(folder) / SCORES for folder in [o.run_dir, o.baseline, *o.rivals] if folder]
-        return [*named, *sorted(Path("runs").rglob(SCORES))]
+        return [*named, *sorted(Path("runs").rglob(SCORES)), *sorted(Path("runs").rglob(ROWS))]
 
     def refresh(self) -> None:
         options, self._written.value = AnalyzeOptions.of(self.p), ""
-        self._list_runs(options)
+        found = runs().dropna(subset="name")
+        self._list_runs(options, found)
         try:
-            self._report = report = options.report(options.run())
+            self._folder = options.folder()
+            if "pass_marks" in self.p.edited and remembered(MARKED_RUN, "") != str(self._folder):
+                return self._drop_pass_marks()
+            for path in run_folders(self._folder):
+                carry_labels_over(RunFolder(path), map(RunFolder, found["path"]))
+            self._report = options.report(options.run())
         except Exception:
             self._ready.layout.display = "none"
             raise
-        totals = report.variants() if report.ranking else report.pass_rates()
-        self._verdict.value = report.verdict().html + totals.html
-        self._explorer.show(RowIndex(report.run, report.comparison))
+        self._show_verdict()
+        visible(self._unmark, "pass_marks" in self.p.edited)
+        self._explorer.show(RowIndex(self._report.run, self._report.comparison))
         self._ready.layout.display = None
 
-    def _list_runs(self, options: AnalyzeOptions) -> None:
-        listed = {line["path"]: _caption(line) for line in runs().dropna(subset="name").to_dict("records")}
+    def _show_verdict(self) -> None:
+        totals = self._report.variants() if self._report.ranking else self._report.pass_rates()
+        self._verdict.value = self._report.verdict().html + totals.html
+
+    def _show_labels(self) -> None:
+        self._report.agreements = agreements(self._report.run, AnalyzeOptions.of(self.p).labels)
+        self._show_verdict()
+
+    def _drop_pass_marks(self) -> None:
+        self.p.reset("pass_marks")
+        self._redraw()
+
+    def _list_runs(self, options: AnalyzeOptions, found: pd.DataFrame) -> None:
+        listed = {line["path"]: _caption(line) for line in found.to_dict("records")}
         parents = dict.fromkeys(str(Path(path).parent) for path in listed)
         experiments = {path: f"{path} (all its variants)" for path in parents if members_of(path)}
 

@@ -3,6 +3,7 @@
 import dataclasses
 import functools
 import time
+from collections.abc import Callable
 
 import ipywidgets as w
 
@@ -22,8 +23,8 @@ DOUBLE_CLICK = 0.4  # seconds
 
 
 class Explorer:
-    def __init__(self, form: BaseForm) -> None:
-        self._form = form
+    def __init__(self, form: BaseForm, on_label: Callable[[], None]) -> None:
+        self._form, self._on_label = form, on_label
         self._evaluator, self._outcome, self._slice = (
             dropdown(label, [], None) for label in ("Evaluator", "Outcome", "Slice")
         )
@@ -122,6 +123,7 @@ class Explorer:
         if clicked < self._repeat_until.get(label, 0):
             return
         save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
+        self._on_label()
         if label and self._blind.value and self._list.index + 1 < len(self._list.options):
             self._list.index += 1
             # A second click waits in line while the next row is drawn, however long that takes.

@@ -1,5 +1,6 @@
 """The form of 02_run.ipynb: judge, estimate, trial, run."""
 
+import contextlib
 import json
 import shutil
 import threading
@@ -30,7 +31,7 @@ from evalkit.notebook.forms.base import (
 )
 from evalkit.notebook.forms.messages import in_form_words
 from evalkit.notebook.options import RunOptions, refuse_secrets
-from evalkit.notebook.parameters import OPTION_TYPES, convert
+from evalkit.notebook.parameters import OPTION_TYPES, convert, remember, remembered
 from evalkit.pipeline.define import load_definition
 from evalkit.pipeline.evaluate import default_folder
 from evalkit.pipeline.experiment import Experiment
@@ -68,6 +69,7 @@ CONTROLS = {  # for each option that has a text field: its label, its hint, and 
 PROMPT_HINT = (
     "A system prompt, or the whole message with {{query}} and other {{column}} slots. The first is the baseline."
 )
+SET_ASIDE = "typed for choices that are not in use"
 READING = ("sheet", "encoding")
 TRIAL_ROWS = 5
 
@@ -81,7 +83,9 @@ class Form(BaseForm):
         answers = "generated" if p.target else "file"
         self._answers = self.watch(dropdown("Answers", ANSWERS, answers, "520px"), self._choose)
         self._prompts, self._add = w.VBox(), self.button("Add a prompt", self._add_prompt)
-        for prompt in p.to_dict().get("prompts") or [""] * ("prompts" in p.to_dict()):
+        aside = remembered(SET_ASIDE, {})
+        prompts = p.to_dict().get("prompts") or (answers == "file" and aside.get("prompts")) or [""]
+        for prompt in prompts if "prompts" in p.to_dict() else ():
             self._add_prompt(prompt)
         self._early = self.watch(
             checkbox("stop a variant as soon as it is shown to lose", RunOptions.of(p).stop_early), self._choose
@@ -91,7 +95,9 @@ class Form(BaseForm):
             for name, (label, hint, _) in CONTROLS.items()
             if name in p.to_dict()
         }
-        for field in self._fields.values():
+        for name, field in self._fields.items():
+            if name in aside and not self._is_used(name):
+                field.value = aside[name]
             self.watch(field, self._choose)
         self._estimate, self._live = w.HTML(), w.HTML()
         self._bar = w.IntProgress(layout={"width": "99%", "display": "none"})
@@ -166,13 +172,16 @@ class Form(BaseForm):
             raise InputError("This copy of the notebook takes one model, on Foundry. `evalkit init` makes a new one.")
         if lacking := self.unfinished():
             return self.say(lacking, "waiting")
-        _, check, self._folder = _planned(replace(options, overwrite=self._overwrite.value))
+        self._show_plan()
+        self._try.disabled = self._go.disabled = False
+
+    def _show_plan(self) -> None:
+        _, check, self._folder = _planned(replace(RunOptions.of(self.p), overwrite=self._overwrite.value))
         where = f"The results go in {self._folder}."
         if self.p.run_dir not in ("auto", self._folder):
             where = f"{self.p.run_dir} holds a different run, so the results go in a new folder, {self._folder}."
         self._estimate.value = in_form_words(check._repr_html_()) + blocks.card(notes=[where]).html
         self._name_start_button()
-        self._try.disabled = self._go.disabled = False
 
     def unfinished(self) -> str:
         try:
@@ -215,6 +224,8 @@ class Form(BaseForm):
 
     def _choose(self) -> None:
         self._try.disabled = self._go.disabled = True
+        aside = {name: field.value for name, field in self._fields.items() if field.value and not self._is_used(name)}
+        remember(SET_ASIDE, aside | {"prompts": [box.value for box in self._prompts.children if box.value]})
         self.edit(backend="foundry" if self._place.value == "foundry" else "local", **self._typed())
 
     def _typed(self) -> dict[str, Any]:
@@ -267,6 +278,8 @@ class Form(BaseForm):
                 self._halt.disabled = True
                 visible(self._bar, False)
                 self._name_start_button()
+            with contextlib.suppress(InputError):  # a file that has been spoilt since is told of once the run is shown
+                self._show_plan()
             self._live.value = _outcome(run, with_rows=bool(sample))
             self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], folder, stop.is_set())
 
@@ -282,7 +295,7 @@ class Form(BaseForm):
             self.say(f"Stopped. What was scored is kept, and {resume} goes on from there.{cloud}", "waiting")
         elif lost := sum(result.outcome in LOST for run in runs for result in run.results):
             self.say(f"{counted(lost, 'result')} errored or went missing. {resume} retries only those.", "fail")
-        elif runs[0].manifest.sample is not None:
+        elif any(run.manifest.sample is not None and not run.manifest.stopped for run in runs):
             self.say("Tried. Start scores the other rows.")
         else:
             self.say(f"Done, in {folder}. Go on to 03_analyze.ipynb.")
