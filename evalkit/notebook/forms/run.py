@@ -296,7 +296,7 @@ class Form(BaseForm):
         elif lost := sum(result.outcome in LOST for run in runs for result in run.results):
             self.say(f"{counted(lost, 'result')} errored or went missing. {resume} retries only those.", "fail")
         elif any(run.manifest.sample is not None and not run.manifest.stopped for run in runs):
-            self.say("Tried. Start scores the other rows.")
+            self.say(f"Tried. {resume} scores the other rows.")
         else:
             self.say(f"Done, in {folder}. Go on to 03_analyze.ipynb.")
 
