@@ -6,7 +6,7 @@ import pytest
 
 import evalkit as ek
 from evalkit.evaluators.catalogue import builtins
-from evalkit.notebook.options import check_data
+from evalkit.notebook.defining import check_data
 from tests.runs import INPUTS, WORKFLOW
 
 ROW = {"query": "When does the gate shut?", "response": "At six.", "context": "It shuts at six.", "ground_truth": "six"}

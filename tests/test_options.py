@@ -11,7 +11,8 @@ from papermill.translators import PythonTranslator
 
 import evalkit as ek
 from evalkit import notebook as nb
-from evalkit.notebook.options import STAGES, AnalyzeOptions, DefineOptions, RunOptions, bundled, save_definition
+from evalkit.notebook.defining import save_definition
+from evalkit.notebook.options import STAGES, AnalyzeOptions, DefineOptions, RunOptions, bundled
 from evalkit.notebook.parameters import Parameters, convert
 from tests.runs import INPUTS, WORKFLOW
 

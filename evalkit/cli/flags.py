@@ -8,8 +8,9 @@ from typing import Annotated, Any, get_origin
 from typer import Context, Option
 
 from evalkit.errors import InputError
-from evalkit.notebook.options import STAGES, refuse_secrets
+from evalkit.notebook.options import STAGES
 from evalkit.notebook.parameters import OPTION_TYPES, convert
+from evalkit.notebook.secrets import refuse_secrets
 
 FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
 TAKE_SEVERAL = ("--target", "--prompt-file")

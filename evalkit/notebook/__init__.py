@@ -4,15 +4,14 @@ import pkgutil
 from typing import Any
 
 from evalkit.display.progress import in_live_notebook
+from evalkit.notebook.defining import check_data, save_definition
 from evalkit.notebook.options import (
     AnalyzeOptions,
     DefineOptions,
     RunOptions,
-    check_data,
     load_data,
     make_backend,
     preflight,
-    save_definition,
 )
 from evalkit.notebook.parameters import Parameters, parameters
 

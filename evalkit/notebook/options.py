@@ -7,7 +7,6 @@ import copy
 import functools
 import json
 import os
-import re
 import threading
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
@@ -15,16 +14,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import evalkit as ek
-from evalkit.dataset.groups import is_named_like_a_category
-from evalkit.display.blocks import Block, card
 from evalkit.display.language import refuse_unknown_language
 from evalkit.display.progress import in_live_notebook
-from evalkit.display.wording import did_you_mean, listed
+from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
-from evalkit.planning.check import ANSWERS_TO_COME, Check, check_body
+from evalkit.notebook.secrets import refuse_secrets
+from evalkit.planning.check import Check
 from evalkit.planning.plan import Backend
-from evalkit.privacy import SECRET_HEADER
 from evalkit.store.experiment import members_of, run_folders
 from evalkit.store.folder import RunFolder
 
@@ -33,8 +30,6 @@ if TYPE_CHECKING:
 
 Planned = TypeVar("Planned", bound="Check | ek.Experiment")
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
-SECRET_IN_URL = re.compile(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", re.IGNORECASE)
-SECRET_PARAMETER = re.compile(r"api.?key|secret|password|authorization|access.?token", re.IGNORECASE)
 BACKENDS = ("local", "foundry")
 # Variables that `evalkit run` sets in its kernels.
 PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, as JSON, for the second to check
@@ -329,21 +324,6 @@ def make_backend(backend: str = "local", judge: str = "", judge_url: str = "", *
     return made.answering(options.target[0], "".join(map(read_text, options.prompt_file)))
 
 
-def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block:
-    """Check the definition against the data alone, before a backend is chosen."""
-    if SHARED_KERNEL in os.environ:
-        return card(notes=["The next notebook checks every row, together with the judge."])
-    check = check_body(definition.to_dict(), definition.functions, data, backend=None)
-    used = {*check.roles.values(), *(found for step in check.steps for found in step.fields.values())}
-    used |= {found for several in data.candidates.values() for found in several}
-    spare = [column for column in data.columns if column not in used and not is_named_like_a_category(column)]
-    is_settled = "response_column" in definition.metadata or "messages" in check.roles
-    if spare and ANSWERS_TO_COME in check.review.notes and not is_settled:
-        advice = "Choose it as the response, or choose none if a model or a function is to give the answers."
-        return card(f"Which column holds the answers: {listed(spare)}? {advice}", outcome="waiting")
-    return check
-
-
 def preflight(
     check: Check,
     run_dir: str = "",
@@ -361,30 +341,6 @@ def preflight(
 def _planned_analysis(run_dir: str, gates: Sequence[str], baseline: str, **more: Any) -> list[AnalyzeOptions]:
     given = AnalyzeOptions(run_dir, baseline, gates=list(gates), **more)
     return [given, AnalyzeOptions(**json.loads(planned))] if (planned := os.environ.get(PLANNED_ANALYSIS)) else [given]
-
-
-def save_definition(definition: "ek.Definition", path: str, on_request: bool = False) -> Block | None:
-    """Running a notebook must not replace a file that someone wrote by hand, or their definition with the sample's."""
-    exists = user_path(path).exists()
-    if exists and '"format_version"' not in read_text(path):
-        raise InputError(f"{path} was not saved by evalkit, so it is left alone. Save under another name.")
-    differs = exists and not on_request and in_live_notebook() and ek.load_definition(path) != definition
-    if differs and definition == DefineOptions().definition(DefineOptions().dataset()):
-        return card(f"{path} is left as it is, since this is only the sample's. The form's button replaces it.")
-    definition.save(path)
-    return None
-
-
-def refuse_secrets(options: Mapping[str, Any]) -> None:
-    """Parameters are saved in notebooks, so no URL, header or request parameter may carry a secret."""
-    for whose in ("judge", "target"):
-        setting = f"EVALKIT_{whose.upper()}_API_KEY"
-        if SECRET_IN_URL.search(options.get(f"{whose}_url") or ""):
-            raise InputError(f"The {whose} URL holds a key or password. Take it out, and set {setting} instead.")
-        if secret := next(filter(SECRET_PARAMETER.search, options.get(f"{whose}_parameters") or ()), None):
-            raise InputError(f"The parameter {secret} would be saved in the notebook. Set {setting} instead.")
-    if secret := next(filter(SECRET_HEADER.search, options.get("judge_headers") or ()), None):
-        raise InputError(f"The header {secret} would be saved in the notebook. Set EVALKIT_JUDGE_HEADERS instead.")
 
 
 def _as_json(parameters: Mapping[str, Any]) -> dict[str, Any]:

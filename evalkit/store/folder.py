@@ -92,6 +92,13 @@ class RunFolder:
             )
         raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
 
+    def holds_work(self) -> bool:
+        """Whether anything was judged, answered, paid for or started in the cloud."""
+        judged = any(
+            r.outcome == "pass" or (r.outcome == "fail" and not r.own_verdict) for r in self.results().values()
+        )
+        return bool(judged or self.generated() or self.usage() or self.state().get("cloud_runs"))
+
     def stamp(self) -> list[tuple[int, int]]:
         """It changes whenever the run or its scores do."""
         found = [(self.path / name).stat() for name in (MANIFEST, SCORES) if (self.path / name).exists()]

@@ -15,10 +15,11 @@ from evalkit.dataset.turns import arranged
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.files import user_path
+from evalkit.notebook.defining import check_data, save_definition
 from evalkit.notebook.forms.base import BaseForm, checkbox, definition_path, dropdown, heading, row, text_field, visible
 from evalkit.notebook.forms.messages import error_card, in_form_words
 from evalkit.notebook.forms.upload import Upload
-from evalkit.notebook.options import SAMPLES, DefineOptions, check_data, save_definition
+from evalkit.notebook.options import SAMPLES, DefineOptions
 from evalkit.pipeline.define import Definition
 from evalkit.planning.check import Check
 from evalkit.planning.columns import TEXT_ROLES

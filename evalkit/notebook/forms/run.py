@@ -6,7 +6,6 @@ import shutil
 import threading
 import time
 from dataclasses import replace
-from html import escape
 from pathlib import Path
 from typing import Any, cast
 
@@ -15,7 +14,7 @@ import ipywidgets as w
 from evalkit.comparison.ranking import Ranking
 from evalkit.display import blocks
 from evalkit.display.progress import Progress
-from evalkit.display.wording import Names, counted
+from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.notebook.forms.base import (
@@ -30,14 +29,14 @@ from evalkit.notebook.forms.base import (
     visible,
 )
 from evalkit.notebook.forms.messages import in_form_words
-from evalkit.notebook.options import RunOptions, refuse_secrets
+from evalkit.notebook.forms.outcomes import TRIAL_ROWS, outcome, so_far
+from evalkit.notebook.options import RunOptions
 from evalkit.notebook.parameters import OPTION_TYPES, convert, remember, remembered
+from evalkit.notebook.secrets import refuse_secrets
 from evalkit.pipeline.define import load_definition
 from evalkit.pipeline.evaluate import default_folder
 from evalkit.pipeline.experiment import Experiment
 from evalkit.planning.check import Check
-from evalkit.report import rows, variants
-from evalkit.report.row_index import RowIndex
 from evalkit.results.run import Run
 from evalkit.store.experiment import run_folders
 from evalkit.store.folder import RunFolder
@@ -71,7 +70,6 @@ PROMPT_HINT = (
 )
 SET_ASIDE = "typed for choices that are not in use"
 READING = ("sheet", "encoding")
-TRIAL_ROWS = 5
 
 
 class Form(BaseForm):
@@ -271,7 +269,7 @@ class Form(BaseForm):
             try:
                 run = options.evaluate(check, self._watch, stop)
             except Exception:
-                if is_new and not any(map(_holds_work, run_folders(folder))):
+                if is_new and not any(RunFolder(path).holds_work() for path in run_folders(folder)):
                     shutil.rmtree(user_path(folder), ignore_errors=True)
                 raise
             finally:
@@ -280,7 +278,7 @@ class Form(BaseForm):
                 self._name_start_button()
             with contextlib.suppress(InputError):  # a file that has been spoilt since is told of once the run is shown
                 self._show_plan()
-            self._live.value = _outcome(run, with_rows=bool(sample))
+            self._live.value = outcome(run, with_rows=bool(sample))
             self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], folder, stop.is_set())
 
         self._halt.disabled, self._live.value, self._bar.value = False, "", 0
@@ -305,25 +303,11 @@ class Form(BaseForm):
             return
         self._status = progress.status
         self._drawn, self._bar.max, self._bar.value = time.monotonic(), progress.total, progress.done
-        lines = []
-        for name, n in list(progress.outcomes.items()):
-            scored = n["pass"] + n["fail"]
-            rate = f"{n['pass'] / scored:.1%}" if scored else ""
-            counts = {"passed": n["pass"], "failed": n["fail"], "errored": n["error"], "skipped": n["skipped"]}
-            lines.append({"evaluator": name, "pass rate so far": rate, **counts})
-        title = f"{progress.label}: {progress.done:,} of {progress.total:,}. {progress.status}"
-        self._live.value = blocks.card(title, [blocks.table(lines)]).html
+        self._live.value = so_far(progress)
 
     def _cancel_cloud_run(self) -> None:
         cancelled = cast(Any, RunOptions.of(self.p).make_backend()).cancel(self._folder)
         self.say(f"Cancelled {counted(len(cancelled), 'cloud run')}.", "waiting")
-
-
-def _holds_work(path: Path) -> bool:
-    """Whether anything was judged, answered, paid for or started in the cloud."""
-    folder = RunFolder(path)
-    judged = any(r.outcome == "pass" or (r.outcome == "fail" and not r.own_verdict) for r in folder.results().values())
-    return bool(judged or folder.generated() or folder.usage() or folder.state().get("cloud_runs"))
 
 
 def _has_variants(options: RunOptions) -> bool:
@@ -346,17 +330,3 @@ def _as_typed(value: Any) -> str:
         is_plain = all(isinstance(held, str) and "," not in held for held in value.values())
         return ", ".join(f"{name}={held}" for name, held in value.items()) if is_plain else json.dumps(value)
     return ", ".join(map(str, value)) if isinstance(value, list) else str(value or "")
-
-
-def _outcome(run: Run | Ranking, with_rows: bool) -> str:
-    shown = run._repr_html_()
-    if isinstance(run, Ranking):
-        return shown + (variants.side_by_side(run, Names()).html if with_rows else "")
-    if with_rows:
-        index = RowIndex(run)
-        table, notes = rows.row_table([index.view(row_id) for row_id in index.worst_first[:TRIAL_ROWS]], 200_000)
-        shown += blocks.card(parts=[table], notes=notes).html
-    if run.report_url:
-        link = f'href="{escape(run.report_url)}" target="_blank" rel="noreferrer"'
-        shown += f"<a {link}>Open it in the Foundry portal</a>"
-    return shown
