@@ -1,9 +1,10 @@
 """Several answers to each question, as rows that know which question they repeat."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from evalkit.dataset.dataset import Dataset
+from evalkit.dataset.strict import digest
 from evalkit.errors import InputError
 
 QUESTION, REPEAT = "repeat_of", "repeat"
@@ -32,3 +33,8 @@ def has_repeats(data: Dataset) -> bool:
 def questions_of(data: Dataset, ids: list[str]) -> list[str]:
     """For each row, the id that it would have without repeats."""
     return list(map(str, data.values(QUESTION))) if has_repeats(data) else ids
+
+
+def first_questions(questions: Iterable[str], count: int) -> set[str]:
+    """By a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one."""
+    return set(sorted(set(questions), key=digest)[:count])

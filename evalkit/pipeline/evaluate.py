@@ -21,7 +21,7 @@ from evalkit.pipeline.answering import Answering
 from evalkit.pipeline.define import Evaluators, backend_or_default
 from evalkit.pipeline.foresee import foresee
 from evalkit.pipeline.manner import Manner
-from evalkit.pipeline.staleness import Key, by_replaced_models, graded_as_written, unversioned
+from evalkit.pipeline.staleness import by_replaced_models, graded_as_written, unversioned
 from evalkit.pipeline.variant import Variant
 from evalkit.planning.check import Check
 from evalkit.planning.plan import Backend, Job
@@ -65,7 +65,7 @@ def carry_out(check: Check, out: AnyPath | None, manner: Manner) -> Run:
     with folder.locked():
         tried = open_run(check, folder, manner.overwrite)
         forget_unversioned(check, folder, tried, with_errors=manner.overwrite)
-        earlier = _done(folder.results())
+        earlier = folder.done()
         go_on(check, folder, manner)
         if earlier and not manner.stop.is_set():
             results = folder.results()
@@ -134,10 +134,6 @@ def go_on(check: Check, folder: RunFolder, manner: Manner) -> None:
     if not manner.stop.is_set() and (stale := by_replaced_models(folder.results(), serving) if serving else None):
         folder.forget(stale)
         _score(check, folder, replace(manner, overwrite=False))
-
-
-def _done(results: Mapping[Key, Result]) -> set[Key]:
-    return {key for key, result in results.items() if result.outcome not in LOST}
 
 
 def _as_before_upgrade(check: Check, folder: RunFolder) -> Manifest | None:

@@ -17,7 +17,7 @@ from evalkit.comparison.ranking import Ranking, Standard, looks
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.ids import comparable
-from evalkit.dataset.repeats import has_repeats, questions_of
+from evalkit.dataset.repeats import first_questions, has_repeats, questions_of
 from evalkit.dataset.strict import digest
 from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
@@ -37,7 +37,7 @@ from evalkit.pipeline.evaluate import (
     refuse_other_run,
     slug,
 )
-from evalkit.pipeline.foresee import foresee
+from evalkit.pipeline.foresee import NOTHING_TO_REPEAT, foresee
 from evalkit.pipeline.manner import Manner
 from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.pipeline.variant import Variant
@@ -46,7 +46,7 @@ from evalkit.planning.plan import Backend
 from evalkit.results.run import load_run
 from evalkit.store.experiment import Members, members_of
 from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
-from evalkit.store.records import LOST, Usage, added_up
+from evalkit.store.records import Usage, added_up
 
 
 class Experiment(blocks.Shown):
@@ -101,7 +101,7 @@ class Experiment(blocks.Shown):
     @property
     def estimate(self) -> list[Usage]:
         """The calls and tokens that each model would be asked for, if no variant stops early."""
-        return added_up(usage for name in self._unfinished() for usage in self.checks[name].estimate)
+        return self._estimate_of(self._unfinished())
 
     def run(
         self, overwrite: bool = False, progress: Watch = True, stop: Event | None = None, wait: bool = True
@@ -151,7 +151,7 @@ class Experiment(blocks.Shown):
                 break
             runs = {name: load_run(self.folders[name].path) for name in left}
             first = next(iter(left.values()))
-            questions = set(sorted(set(questions_of(first.data, first.ids)), key=digest)[:size])
+            questions = first_questions(questions_of(first.data, first.ids), size)
             self._stops |= losers(runs, questions, self.standard, len(self._looks) * (len(self.checks) - 1), barred)
         if not manner.stop.is_set():
             self._advance({name: check for name, check in self.checks.items() if name not in self._stops}, manner)
@@ -216,10 +216,13 @@ class Experiment(blocks.Shown):
                 or not getattr(check, "is_repeatable", True)
             ):
                 return False
-            done = {key for key, result in folder.results().items() if result.outcome not in LOST}
+            done = folder.done()
             return all((task.row_id, task.step.measure.name) in done for task in check.tasks)
 
         return [name for name, check in self.checks.items() if not is_finished(check, self._paid_for(name))]
+
+    def _estimate_of(self, names: Iterable[str]) -> list[Usage]:
+        return added_up(usage for name in names for usage in self.checks[name].estimate)
 
     def _remarks(self) -> Iterator[str]:
         """Each once. One that counts for some variants, or for each by itself, names them."""
@@ -228,7 +231,7 @@ class Experiment(blocks.Shown):
             for note in dict.fromkeys(check.remarks()):
                 holders[note].append(name)
         for note, names in holders.items():
-            is_of_all = len(names) == len(self.checks) and "from the cache" not in note
+            is_of_all = len(names) == len(self.checks) and note not in self.checks[names[0]].review.savings
             yield note if is_of_all else f"{'Each of ' if names[1:] else ''}{listed(names)}: {note}"
 
     def _view(self) -> blocks.Block:
@@ -239,8 +242,9 @@ class Experiment(blocks.Shown):
             lines.append(
                 {"variant": name, "answers from": source, "rows": len(check.sample or check.ids), "calls": calls}
             )
-        notes = list(map(estimated, self.estimate))
-        if len(costs := [usage.cost for usage in self.estimate if usage.cost is not None]) > 1:
+        estimate = self._estimate_of(unfinished)
+        notes = list(map(estimated, estimate))
+        if len(costs := [usage.cost for usage in estimate if usage.cost is not None]) > 1:
             notes.append(f"In all, about {sum(costs):,.4g} for the models that have prices.")
         notes += ["That is the most, since losers will stop early."] if self._looks else []
         notes += self._remarks()
@@ -290,7 +294,7 @@ def _refuse_misuse(questions: Any, variants: Any, repeats: int) -> None:
     if questions is None and generates:
         raise InputError("A model or a function needs questions to answer.")
     if repeats != 1 and not generates:
-        raise InputError("repeats needs a model or a function to answer. A file's answers do not vary.")
+        raise InputError(NOTHING_TO_REPEAT)
 
 
 def _answers_to(

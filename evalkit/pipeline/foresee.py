@@ -29,6 +29,8 @@ from evalkit.planning.plan import Backend
 from evalkit.planning.prompts import Request, Roles
 from evalkit.store.records import Usage
 
+NOTHING_TO_REPEAT = "repeats needs a model or a function to answer. A file's answers do not vary."
+
 
 def foresee(
     data: Any,
@@ -74,7 +76,7 @@ def _refuse_misuse(backend: Backend, variant: Any, repeats: int) -> None:
     if variant and backend.target:
         raise InputError("The backend has a target, so it takes no variant. Name the target in ek.Variant instead.")
     if repeats != 1 and not (variant or backend.target):
-        raise InputError("repeats needs a model or a function to answer. A file's answers do not vary.")
+        raise InputError(NOTHING_TO_REPEAT)
 
 
 def _answering(
@@ -151,7 +153,7 @@ def _estimated(check: Answering) -> Answering:
         steps = dict(zip(check.steps, work.steps, strict=True))
         unknown = [replace(task, step=steps[task.step]) for task in check.tasks if task.row_id not in known]
         check.review = check.backend.review([*work.tasks, *unknown])
-        check.review.notes.append(f"{counted(len(known), 'answer')} will come from the cache, at no cost.")
+        check.review.savings.append(f"{counted(len(known), 'answer')} will come from the cache, at no cost.")
     sizes = [rough_tokens(text(request)) for row_id, (_, request) in asked.items() if row_id not in known]
     if isinstance(check.source, ChatJudge):
         check.source.key()  # raises if one is needed and there is none

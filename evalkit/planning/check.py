@@ -7,7 +7,7 @@ from typing import Any, Self, cast
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.fields import role_of
-from evalkit.dataset.repeats import REPEAT, has_repeats, questions_of
+from evalkit.dataset.repeats import REPEAT, first_questions, has_repeats, questions_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.strict import digest
 from evalkit.dataset.turns import arranged, cluster_column, unscored_turns
@@ -52,10 +52,9 @@ class Check:
             raise InputError(f"sample must be a number of rows, 1 or more; found {size!r}.")
         whole = cast(Self, self.whole or self)
         questions = questions_of(self.data, self.ids)
-        # By a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one.
         if not size or size >= len(set(questions)):
             return whole
-        first = set(sorted(set(questions), key=digest)[:size])
+        first = first_questions(questions, size)
         chosen = {row_id for row_id, question in zip(self.ids, questions, strict=True) if question in first}
         tasks = [task for task in whole.tasks if task.row_id in chosen]
         decided = [result for result in whole.decided if result.row_id in chosen]
@@ -85,7 +84,7 @@ class Check:
     def remarks(self) -> list[str]:
         """What a user should know first, apart from the estimate."""
         judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
-        return [*self.review.notes, *self.notes, *judges]
+        return [*self.review.notes, *self.review.savings, *self.notes, *judges]
 
     def _lines(self) -> list[str]:
         return [*map(estimated, self.estimate), *self.remarks()]

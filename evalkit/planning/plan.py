@@ -88,6 +88,7 @@ class Review:
 
     problems: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)  # shown by the check only
+    savings: list[str] = field(default_factory=list)  # likewise: how much the cache will supply
     estimate: list[Usage] = field(default_factory=list)  # of the judges
     answering: list[Usage] = field(default_factory=list)  # of generating the answers
 

@@ -17,7 +17,7 @@ import filelock
 from evalkit.display.wording import say
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
-from evalkit.store.records import Answer, Measure, Result, Usage
+from evalkit.store.records import LOST, Answer, Measure, Result, Usage
 
 FORMAT_VERSION = 2
 # Format 1 did not mark the safety checks, which were these of Foundry's. All else that format 2 adds has a default.
@@ -216,6 +216,10 @@ class RunFolder:
     def results(self) -> dict[tuple[str, str], Result]:
         """The latest result by (row id, evaluator)."""
         return {(entry["row_id"], entry["evaluator"]): Result(**entry) for entry in self.read(SCORES)}
+
+    def done(self) -> set[tuple[str, str]]:
+        """The rows and evaluators whose results need no retry."""
+        return {key for key, result in self.results().items() if result.outcome not in LOST}
 
     def record(self, results: Iterable[Result]) -> None:
         self.append(SCORES, ({name: getattr(result, name) for name in RESULT_FIELDS} for result in results))

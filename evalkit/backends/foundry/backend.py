@@ -124,8 +124,9 @@ class Foundry:
         )
         found.problems += here.problems
         found.notes += here.notes
+        found.savings += here.savings
         if held:
-            found.notes.append(f"{counted(len(held), 'score')} will come from the cache, if the judge is unchanged.")
+            found.savings.append(f"{counted(len(held), 'score')} will come from the cache, if the judge is unchanged.")
         return found
 
     def score(self, job: Job) -> None:

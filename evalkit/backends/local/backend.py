@@ -70,7 +70,7 @@ class Local:
         review = _refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])], tasks)
         held = [call for call in calls if call.held]
         if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
-            review.notes.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
+            review.savings.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
         downloads = {}
         for evaluator, rows in _rows_by_evaluator(calls).items():
             for model, size in evaluator.downloads(rows).items():

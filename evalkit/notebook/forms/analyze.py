@@ -19,7 +19,7 @@ from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
 from evalkit.store.experiment import members_of, run_folders
-from evalkit.store.folder import FOR_CI, REPORTS, ROWS, SCORES, RunFolder
+from evalkit.store.folder import FOR_CI, MANIFEST, REPORTS, ROWS, SCORES, RunFolder
 from evalkit.store.labels import carry_labels_over
 
 LANGUAGES = {"English": "en", "日本語": "ja"}
@@ -82,7 +82,8 @@ class Form(BaseForm):
     def files(self) -> list[Path]:
         o = AnalyzeOptions.of(self.p)
         named = [user_path(folder) / SCORES for folder in [o.run_dir, o.baseline, *o.rivals] if folder]
-        return [*named, *sorted(Path("runs").rglob(SCORES)), *sorted(Path("runs").rglob(ROWS))]
+        folders = sorted(found.parent for found in Path("runs").rglob(MANIFEST))
+        return [*named, *(folder / name for folder in folders for name in (ROWS, SCORES))]
 
     def refresh(self) -> None:
         options, self._written.value = AnalyzeOptions.of(self.p), ""
