@@ -16,6 +16,17 @@ def short_waits(monkeypatch):
 
 
 @pytest.fixture
+def lag(fake, monkeypatch):
+    """Hides new things from that many listings. The wait for them is long, so that no slow machine outlasts it."""
+
+    def lag(listings):
+        fake.lag = listings
+        monkeypatch.setattr(session, "SETTLING", 60)
+
+    return lag
+
+
+@pytest.fixture
 def fake():
     with FakeFoundry() as fake:
         yield fake

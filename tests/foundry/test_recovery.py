@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import threading
+import time
 from pathlib import Path
 
 import pytest
@@ -13,6 +14,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import evalkit as ek
+from evalkit.backends.foundry import session
 from evalkit.backends.foundry.batches import plan
 from tests.foundry import access
 from tests.foundry.access import TOKEN
@@ -97,12 +99,43 @@ def test_without_waiting_each_call_looks_once(fake, evaluate):
 
 @pytest.mark.parametrize("reply", [None, BUSY, refusal(504, "Gateway timeout"), (200, "<html>")])
 @pytest.mark.parametrize("was_made", [True, False])
-def test_a_lost_reply_to_run_creation_makes_one_run(fake, evaluate, reply, was_made):
-    fake.lag = 3
+def test_a_lost_reply_to_run_creation_makes_one_run(fake, lag, evaluate, reply, was_made):
+    if was_made:
+        lag(3)
     fake.fail("create_run", reply, after=was_made)
 
     assert outcomes(evaluate(rows(2))) == ["pass", "pass"]
     assert len(fake.runs) == 1
+
+
+def interrupt():
+    signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+
+
+def test_a_slow_start_that_was_interrupted_is_waited_for_and_not_bought_again(fake, evaluate):
+    def interrupt_late():
+        time.sleep(session.SETTLING)
+        interrupt()
+
+    fake.lag = 2
+    fake.fail("create_run", after=True, then=interrupt_late)
+    with pytest.raises(KeyboardInterrupt):
+        evaluate(rows(2))
+
+    assert outcomes(evaluate(rows(2))) == ["pass", "pass"]
+    assert len(fake.runs) == 1
+
+
+def test_a_run_that_was_slow_to_start_and_is_not_there_yet_is_not_taken_for_deleted(fake, lag, evaluate, monkeypatch):
+    def take_two_minutes(items, now=time.time):
+        monkeypatch.setattr(time, "time", lambda: now() + 120)
+        return items
+
+    lag(2)
+    fake.tamper = take_two_minutes
+    fake.fail("get_run", refusal(404, "Not there yet"))
+
+    assert outcomes(evaluate(rows(2))) == ["pass", "pass"]
 
 
 def test_a_run_in_doubt_is_not_resent_while_it_cannot_be_looked_for(fake, evaluate):
@@ -144,7 +177,7 @@ def test_when_waiting_ends_early_it_says_so_and_the_same_call_reattaches(fake, f
         assert outcomes(evaluate(rows(2), stop=stop)) == ["missing", "missing"]
     else:
         if how == "interrupt":
-            fake.fail("get_run", BUSY, then=lambda: signal.pthread_kill(threading.main_thread().ident, signal.SIGINT))
+            fake.fail("get_run", BUSY, then=interrupt)
         if how == "outage":
             fake.fail("get_run", BUSY, times=12)
         with pytest.raises(KeyboardInterrupt if how == "interrupt" else ek.ServiceError):
@@ -237,7 +270,7 @@ STAGES = ["begin_upload", "put_blob", "commit_dataset", "create_eval", "create_r
 
 
 @pytest.mark.slow
-def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secret(foundry, evaluate):
+def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secret(foundry, evaluate, monkeypatch):
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
     with subprocess.Popen([sys.executable, "-c", JOBS], env=environment, **pipes) as jobs:
@@ -250,6 +283,8 @@ def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secr
                 job.append(int(jobs.stdout.readline()))
                 known.set()
                 assert int(jobs.stdout.readline()) == -signal.SIGKILL
+                # A run that was never made is looked for until the time is up.
+                monkeypatch.setattr(session, "LONGEST_REQUEST", 120 if after else 0)
 
                 run = evaluate(rows(150), BOTH, out, foundry(client=fake.client()))
 

@@ -179,8 +179,9 @@ def test_a_newer_evaluator_takes_its_inputs_and_scale_from_the_live_catalogue(fa
         evaluate(rows(1), ["rambling"], thresholds={"rambling": 10})
 
 
-def test_a_registered_prompt_is_usable_at_once_and_versioned_only_when_changed(fake, foundry, evaluate):
-    fake.lag, backend = 2, foundry()
+def test_a_registered_prompt_is_usable_at_once_and_versioned_only_when_changed(fake, lag, foundry, evaluate):
+    lag(2)
+    backend = foundry()
     for _ in range(2):
         name = backend.register_prompt_evaluator("tone", "How friendly is {{response}}?", threshold=4)
         run = evaluate(rows(2, r1={"response": "wrong"}), [name])

@@ -1,5 +1,6 @@
 """The cloud runs of one run folder, saved at every step so that none is lost or bought twice."""
 
+import time
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
@@ -20,7 +21,7 @@ class CloudRun:
     evaluators: list[str]
     rows: list[str]
     generates: bool
-    sent_at: float = 0
+    sent_at: float = 0  # and once the service is known to have it, when that became known
     run_id: str | None = None  # None until the service is known to have it
     status: str = "unconfirmed"
     settled: bool = False  # its results are in the folder, or it has none
@@ -43,6 +44,8 @@ class Ledger:
     def update(self, run: CloudRun, reply: Json) -> None:
         """Take in the service's run object."""
         before = run.run_id, run.status, run.report_url
+        if not run.run_id:
+            run.sent_at = time.time()
         run.run_id, run.status = reply["id"], status_of(reply)
         run.report_url, run.result_counts = reply.get("report_url"), reply.get("result_counts")
         run.per_testing_criteria_results = reply.get("per_testing_criteria_results") or []

@@ -21,6 +21,7 @@ from evalkit.settings import exported, setting
 Json = dict[str, Any]
 TAG = "evalkit"  # the metadata key by which our evals and runs are found again
 MOST_EVALS_SEARCHED = 1000
+LONGEST_REQUEST = 120.0  # seconds
 
 
 class Project:
@@ -53,7 +54,7 @@ class Project:
 
         # The transport that the SDK would supply ignores proxy settings.
         with exported():
-            sdk, options = self.sdk, {"http_client": openai.DefaultHttpxClient(), "timeout": 120}
+            sdk, options = self.sdk, {"http_client": openai.DefaultHttpxClient(), "timeout": LONGEST_REQUEST}
         if self._client is None:  # the SDK would ask for the public cloud's token
             options["api_key"] = get_bearer_token_provider(self._credential, self._scope)
         client = sdk.get_openai_client(**options)

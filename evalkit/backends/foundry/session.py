@@ -12,7 +12,7 @@ from evalkit.backends.foundry.batches import Batch, plan
 from evalkit.backends.foundry.failures import RequestError, explain
 from evalkit.backends.foundry.items import ROW_ID, Harvest, holds_reasoning
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
-from evalkit.backends.foundry.project import Json, Project, absent_is_fine
+from evalkit.backends.foundry.project import LONGEST_REQUEST, Json, Project, absent_is_fine
 from evalkit.backends.foundry.reuse import Reuse
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
@@ -49,7 +49,8 @@ class Session:
     ) -> None:
         try:
             for run in self.ledger.unsettled:
-                if not run.run_id and not self._confirm(run):
+                # Nobody saw its request end, so the service may still be working on it.
+                if not run.run_id and not self._confirm(run, min(run.sent_at, time.time()) + LONGEST_REQUEST):
                     self.ledger.forget(run)
             earlier = self.ledger.unsettled
             sent = {(row_id, name) for run in earlier for row_id in run.rows for name in run.evaluators}
@@ -115,8 +116,7 @@ class Session:
             try:
                 return self._update(run, self.project.create_run(eval_id, run.tag, body))
             except RequestError as error:
-                run.sent_at = time.time()
-                if error.in_doubt and self._confirm(run):
+                if error.in_doubt and self._confirm(run, time.time()):
                     return None
                 self.ledger.forget(run)
                 delay = error.wait or FIRST_PAUSE * 2**tried
@@ -124,10 +124,10 @@ class Session:
                     raise
                 self._pause(delay)
 
-    def _confirm(self, run: CloudRun) -> bool:
-        """Look for a run whose creation went unanswered, for as long as a listing could lag."""
+    def _confirm(self, run: CloudRun, made_by: float) -> bool:
+        """Look for a run whose creation went unanswered, for as long after `made_by` as a listing could lag."""
         self.job.status("checking whether the run started")
-        until = min(run.sent_at, time.time()) + SETTLING
+        until = made_by + SETTLING
         for pause in _pauses():
             last_look = time.time() >= until
             if reply := self.project.find_run(run.eval_id, run.tag):
