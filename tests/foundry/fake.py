@@ -72,6 +72,7 @@ class FakeFoundry:
         self.run_error = None  # new runs fail with this
         self.catalogue = scoring.catalogue()
         self.model_version = "1"  # behind the deployment
+        self.publishers = {"judge": "OpenAI"}  # by deployment
         self.agents = {}  # name to newest version
         self.blobs, self.datasets, self.evals, self.runs, self.items = {}, {}, {}, {}, {}
         self.judged, self.answered, self.requests = [], [], []  # what was paid for; (route, headers)
@@ -178,13 +179,8 @@ class FakeFoundry:
         return 201, self.catalogue[0]
 
     def _list_deployments(self, _):
-        model = {
-            "type": "ModelDeployment",
-            "modelName": "gpt-4.1-mini",
-            "modelVersion": self.model_version,
-            "modelPublisher": "OpenAI",
-        }
-        return 200, {"value": [model | {"name": "judge"}]}
+        model = {"type": "ModelDeployment", "modelName": "gpt-4.1-mini", "modelVersion": self.model_version}
+        return 200, {"value": [model | {"name": name, "modelPublisher": by} for name, by in self.publishers.items()]}
 
     def _get_agent(self, _, name):
         return 200, {"name": name, "versions": {"latest": {"name": name, "version": self.agents[name]}}}

@@ -35,6 +35,44 @@ def test_a_failed_target_is_an_error_and_an_empty_answer_fails(fake, foundry, ev
     assert imported.rows["r0"]["response"] == "Fine."
 
 
+@pytest.mark.parametrize("wait", [True, False])
+@pytest.mark.parametrize(("publisher", "prompt"), [("DeepSeek", None), ("OpenAI", "Reason in <thinking> tags first.")])
+def test_an_answer_that_may_hold_reasoning_is_judged_once_and_without_it(
+    fake, foundry, evaluate, publisher, prompt, wait
+):
+    given = ["<think>Lyon?</think>Paris", "Rome", "<think>Cut off", " ", RuntimeError("Down.")][: 5 if wait else 4]
+    fake.publishers["small"], fake.answer = publisher, lambda _, messages: given[int(messages[-1][-2])]
+
+    for _ in range(1 if wait else 5):
+        run = evaluate(questions(len(given)), backend=foundry(target="small", prompt=prompt), wait=wait)
+
+    assert outcomes(run) == ["pass", "pass", "fail", "fail", "error"][: len(given)]
+    assert [inputs["response"] for _, name, inputs in fake.judged if name == "relevance"] == ["Paris", "Rome"]
+    assert len(fake.answered) == len(given)
+
+
+@pytest.mark.parametrize("publishers", [("OpenAI", "DeepSeek"), ("DeepSeek", "OpenAI")])
+def test_a_run_is_collected_as_it_was_started_whatever_the_project_says_since(fake, foundry, evaluate, publishers):
+    for wait, publisher in zip((False, True), publishers, strict=True):
+        fake.publishers["small"] = publisher
+        run = evaluate(questions(2), backend=foundry(target="small"), wait=wait)
+
+    assert outcomes(run) == ["pass", "pass"] and paid(fake)["r0", "relevance"] == 1
+
+
+def test_no_answer_fails_also_where_it_would_be_scored_in_a_later_run(fake, foundry, evaluate):
+    lenient = {
+        "type": "python",
+        "name": "lenient",
+        "source": "def grade(sample, item):\n    return float('x' not in sample['output_text'])",
+    }
+    fake.answer = lambda _, messages: ["Paris", "<think>Cut off", " "][int(messages[-1][-2])]
+
+    run = evaluate(questions(3), [NO_APOLOGY, lenient], backend=foundry(target="small"))
+
+    assert outcomes(run, "string_check") == outcomes(run, "lenient") == ["pass", "fail", "fail"]
+
+
 def test_a_retry_scores_the_saved_answer_and_generates_only_those_that_failed(fake, foundry, evaluate):
     source = "def grade(sample, item):\n    return float(sample['output_text'].startswith('Try'))"
     evaluators = ["relevance", "fluency", {"type": "python", "source": source}]

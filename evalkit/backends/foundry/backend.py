@@ -14,7 +14,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.backends.foundry import importing, session
-from evalkit.backends.foundry.batches import plan
+from evalkit.backends.foundry.batches import MAY_REASON, plan
 from evalkit.backends.foundry.failures import RequestError, explained
 from evalkit.backends.foundry.items import on_answer
 from evalkit.backends.foundry.ledger import status_of
@@ -23,6 +23,7 @@ from evalkit.backends.foundry.reuse import Reuse, serving
 from evalkit.backends.foundry.review import review
 from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_date, live_spec, prompt_evaluator
 from evalkit.backends.local.backend import Local
+from evalkit.dataset.shapes import MENTIONS_REASONING
 from evalkit.dataset.slots import SLOT, references_in
 from evalkit.dataset.strict import strict_json
 from evalkit.display.wording import counted, did_you_mean
@@ -140,7 +141,11 @@ class Foundry:
             Local(cache=self.cache).score(replace(job, tasks=local, witnesses=()))
         with self._reuse(job.tasks) as reuse:
             work = session.Session(self._project, job, self.timeout, self.max_concurrency, reuse, models)
-            work.score(self.target, self._deployment_of, self._live_builtins() if is_needed else {})
+            work.score(
+                self._marked_target() if job.tasks else self.target,
+                self._deployment_of,
+                self._live_builtins() if is_needed else {},
+            )
         if self.target:
             answers = job.folder.generated()
             answered = [on_answer(task, answers[task.row_id]) for task in local if task.row_id in answers]
@@ -250,6 +255,16 @@ class Foundry:
             spec = brought_up_to_date(spec, live_one, criterion.references)
         judged = spec.asks_a_model or spec.kind == "unknown"
         return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
+
+    def _marked_target(self) -> Json | None:
+        """OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not."""
+        if not self.target:
+            return None
+        may_reason = bool(MENTIONS_REASONING.search(str(self.target)))
+        with contextlib.suppress(RequestError):
+            publishers = {found["name"]: found.get("modelPublisher") for found in self._project.deployments()}
+            may_reason |= publishers.get(self.target.get("model")) not in (None, "OpenAI")
+        return self.target | {MAY_REASON: may_reason}
 
     def _live_builtins(self) -> dict[str, Spec]:
         """Empty if the user may not list them."""

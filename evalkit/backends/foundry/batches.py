@@ -31,6 +31,8 @@ from evalkit.store.records import Answer
 MOST_ROWS = 100_000
 # A run needs a criterion. This one costs nothing, and serves where only the target's answers are wanted.
 CARRIER = {"type": "string_check", "name": "answered", "input": slot(ANSWER), "operation": "ne", "reference": ""}
+# A mark on a target. The run that answers would grade the reasoning too, so the judges wait for a second one.
+MAY_REASON = "may_reason"
 Row = Sequence[Task]  # one row's tasks, in the definition's order
 
 
@@ -42,7 +44,7 @@ class Batch:
     ) -> None:
         self.rows, self.target = rows, target
         self.ids = [row[0].row_id for row in rows]
-        self.steps = [task.step for task in rows[0] if not (target and _scores_afterwards(task))]
+        self.steps = [task.step for task in rows[0] if not (target and _scores_afterwards(task, target))]
         self._keeps_names = any(step.criterion.spec.reads_the_row for step in self.steps)
         self.columns: dict[str, list[Any]] = {ROW_ID: self.ids}
         self._fields: dict[str, str] = {}
@@ -90,7 +92,9 @@ class Batch:
         source = {"type": "jsonl", "source": {"type": "file_id", "id": dataset_id}}
         if not self.target:
             return source
-        target = {key: value for key, value in self.target.items() if key not in ("prompt", "input_messages")}
+        target = {
+            key: value for key, value in self.target.items() if key not in ("prompt", "input_messages", MAY_REASON)
+        }
         return source | {
             "type": "azure_ai_target_completions",
             "input_messages": self._asking or repointed(self.target["input_messages"], self.sources[0]),
@@ -150,7 +154,7 @@ def plan(
             company = task.step if criterion.spec.reads_the_row else criterion.on_conversations
             to_score[company][task.row_id].append(task)
     # A row is answered once, in the run of all the evaluators that can read the answer there.
-    rows = ([task for task in row if not _scores_afterwards(task)] or row[:1] for row in to_answer.values())
+    rows = ([task for task in row if not _scores_afterwards(task, target)] or row[:1] for row in to_answer.values())
     groups: list[tuple[list[Row], Json | None]] = [(group, target) for group in _alike(rows)]
     for by_row in to_score.values():
         # Scattered gaps make many kinds of row; one run for each evaluator is then the smaller number.
@@ -164,9 +168,9 @@ def plan(
     return sorted(batches, key=lambda batch: -len(batch.ids))
 
 
-def _scores_afterwards(task: Task) -> bool:
+def _scores_afterwards(task: Task, target: Json | None) -> bool:
     """Whether it can only be scored once the target's answer has come back."""
-    return task.step.evaluator is not None or task.step.criterion.spec.reads_the_row
+    return bool(task.step.evaluator or task.step.criterion.spec.reads_the_row or (target and target.get(MAY_REASON)))
 
 
 def _alike(rows: Iterable[Row]) -> list[list[Row]]:

@@ -7,6 +7,7 @@ from typing import Any
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
 from evalkit.dataset.conversation import has_tool_results, tool_calls
+from evalkit.dataset.inputs import is_no_answer
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank
@@ -50,26 +51,14 @@ class Harvest:
         else:
             if self.generates:
                 given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
-                answer = {answer_column(key): value for key, value in given.items()}
-                self.answers[row_id] = Answer(strict_json({"response": ""} | answer), _spent(item.get("sample") or {}))
-            steps = () if self.generates and holds_reasoning(self.answers[row_id]) else self.steps
-            found = (self._unjudgeable(step, row_id) or _result(step, row_id, item) for step in steps)
+                columns = {answer_column(key): value for key, value in given.items()}
+                self.answers[row_id] = Answer(strict_json({"response": ""} | columns), _spent(item.get("sample") or {}))
+            answer = self.answers.get(row_id)
+            steps = () if answer and holds_reasoning(answer) else self.steps
+            found = (unjudgeable(step, row_id, answer) or _result(step, row_id, item) for step in steps)
             results = [result for result in found if result]
         for result in results:
             self._keep(result)
-
-    def _unjudgeable(self, step: Step, row_id: str) -> Result | None:
-        """The check's rules for empty answers and missing evidence, applied once the answer has been generated."""
-        if row_id not in self.answers or not step.generated:
-            return None
-        answer = self.answers[row_id].columns
-        read = [answer.get(answer_column(reference)) for reference in step.generated.values()]
-        if is_blank(answer["response"]) and not any(map(tool_calls, read)):
-            return step.no_answer(row_id)
-        relies_on_tools = step.criterion.spec.tool_results_are_context and "context" not in step.fields
-        if relies_on_tools and not any(map(has_tool_results, read)):
-            return step.no_evidence(row_id)
-        return None
 
     def _keep(self, result: Result) -> None:
         key = result.row_id, result.evaluator
@@ -82,11 +71,24 @@ class Harvest:
             self._disputed.add(key)
 
 
+def unjudgeable(step: Step, row_id: str, answer: Answer | None) -> Result | None:
+    """The check's rules for empty answers and missing evidence, applied once the answer has been generated."""
+    if not answer or not step.generated:
+        return None
+    read = [answer.columns.get(answer_column(reference)) for reference in step.generated.values()]
+    if is_no_answer(answer.columns["response"]) and not any(map(tool_calls, read)):
+        return step.no_answer(row_id)
+    relies_on_tools = step.criterion.spec.tool_results_are_context and "context" not in step.fields
+    if relies_on_tools and not any(map(has_tool_results, read)):
+        return step.no_evidence(row_id)
+    return None
+
+
 def on_answer(task: Task, answer: Answer) -> Task | Result:
     """A task for an evaluator on this machine, with the answer that the target gave."""
+    if decided := unjudgeable(task.step, task.row_id, answer):
+        return decided
     given = {name: answer.columns.get(answer_column(source)) for name, source in task.step.generated.items()}
-    if given and is_blank(answer.columns["response"]) and not any(map(tool_calls, given.values())):
-        return task.step.no_answer(task.row_id)
     return replace(task, inputs=task.inputs | {name: [] if value is None else value for name, value in given.items()})
 
 

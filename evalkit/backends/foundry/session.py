@@ -5,12 +5,12 @@ import shlex
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from evalkit.backends.foundry.batches import Batch, plan
 from evalkit.backends.foundry.failures import RequestError, explain
-from evalkit.backends.foundry.items import ROW_ID, Harvest, holds_reasoning
+from evalkit.backends.foundry.items import ROW_ID, Harvest, holds_reasoning, unjudgeable
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
 from evalkit.backends.foundry.project import LONGEST_REQUEST, Json, Project, absent_is_fine
 from evalkit.backends.foundry.reuse import Reuse
@@ -18,9 +18,9 @@ from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.catalogue import Spec
 from evalkit.planning.criteria import Criterion
-from evalkit.planning.plan import Job
+from evalkit.planning.plan import Job, Task
 from evalkit.store.folder import RunFolder
-from evalkit.store.records import LOST
+from evalkit.store.records import LOST, Answer
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds between polls
 SETTLING = 20.0  # seconds after which a run that no listing shows is taken not to exist
@@ -53,7 +53,7 @@ class Session:
                 if not run.run_id and not self._confirm(run, min(run.sent_at, time.time()) + LONGEST_REQUEST):
                     self.ledger.forget(run)
             earlier = self.ledger.unsettled
-            sent = {(row_id, name) for run in earlier for row_id in run.rows for name in run.evaluators}
+            sent = _pairs(earlier)
             for run in [run for run in self.ledger.runs if run.short]:  # look once more before paying again
                 with absent_is_fine():
                     sent |= self._collect(run, tries=1)
@@ -66,7 +66,7 @@ class Session:
             being_answered = {row_id for run in earlier if run.generates for row_id in run.rows}
             ready = [task for task in tasks if task.row_id not in being_answered]
             answered = self.job.folder.generated()
-            for batch in plan(ready, target, answered, live):
+            for batch in plan(self._undecided(ready, answered), target, answered, live):
                 self._start(batch, deployment_of)
             if self.job.wait:
                 self._wait()
@@ -75,13 +75,14 @@ class Session:
                     self._poll(run)
             answers = self.job.folder.generated()
             just_answered = answers.keys() - answered.keys()
+            judged = _pairs(run for run in self.ledger.runs if run.generates and run.status == "completed")
             left = [
                 task
                 for task in self.job.tasks
                 if task.row_id in just_answered
-                and (task.step.criterion.spec.reads_the_row or holds_reasoning(answers[task.row_id]))
+                and ((task.row_id, task.step.measure.name) not in judged or holds_reasoning(answers[task.row_id]))
             ]
-            for batch in plan(left, target, answers, live):
+            for batch in plan(self._undecided(left, answers), target, answers, live):
                 self._start(batch, deployment_of)
             if self.job.wait and left:
                 self._wait()
@@ -92,6 +93,13 @@ class Session:
                 _say(self._goes_on())
         if self.failures:
             raise ServiceError("\n".join(self.failures))
+
+    def _undecided(self, tasks: Sequence[Task], answers: Mapping[str, Answer]) -> list[Task]:
+        """The tasks to send. Those that the target's answer settles without a judge are recorded."""
+        in_the_cloud = [task for task in tasks if not (task.step.evaluator and task.row_id in answers)]
+        decided = [unjudgeable(task.step, task.row_id, answers.get(task.row_id)) for task in in_the_cloud]
+        self.job.record([result for result in decided if result])
+        return [task for task, result in zip(in_the_cloud, decided, strict=True) if not result]
 
     def _start(self, batch: Batch, deployment_of: Callable[[Criterion], str | None]) -> None:
         self._pause(0)
@@ -268,6 +276,10 @@ def open_ledger(project: Project, folder: RunFolder) -> Ledger:
             f"{folder.path} is waiting for a run in another Foundry project. Use that endpoint, or another folder."
         )
     return ledger
+
+
+def _pairs(runs: Iterable[CloudRun]) -> set[tuple[str, str]]:
+    return {(row_id, name) for run in runs for row_id in run.rows for name in run.evaluators}
 
 
 def _pauses() -> Iterator[float]:
