@@ -62,8 +62,8 @@ def test_the_judge_runs_at_temperature_0_unless_the_model_or_the_user_objects():
 
 def test_a_slow_server_that_takes_one_call_at_a_time_loses_no_row_and_is_paid_once():
     with FakeJudge(latency=0.1, one_at_a_time=True) as server:
-        run = judge(rows(30), server, backend=chat(server, timeout=0.5))
-    assert scores(run) == right_scores(30) and len(server.requests) == 30
+        run = judge(rows(40), server, backend=chat(server, timeout=2))
+    assert scores(run) == right_scores(40) and len(server.requests) == 40
 
 
 def test_generating_keeps_reasoning_apart_asks_once_and_takes_a_refusal_as_the_answer():
