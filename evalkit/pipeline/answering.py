@@ -14,6 +14,7 @@ from evalkit.dataset.values import is_blank
 from evalkit.errors import InputError, ServiceError
 from evalkit.pipeline.asking import Asking, Given
 from evalkit.pipeline.manner import Manner
+from evalkit.pipeline.staleness import answered_by_others
 from evalkit.pipeline.variant import Source
 from evalkit.planning.answers import answered, columns_of
 from evalkit.planning.check import Check, with_real_answers
@@ -47,9 +48,7 @@ class Answering(Check):
         # With nothing new to ask, one call shows whether the same model still stands behind the name.
         witness = list(held)[:1] if manner.overwrite and isinstance(self.source, ChatJudge) else []
         serving = self._ask(lacking or witness, folder, manner, held)
-        if replaced := {
-            key for key, answer in held.items() if serving and answer.spent.get("model", "") not in serving
-        }:
+        if replaced := answered_by_others(held, serving):
             folder.forget_answers(replaced)
             self._ask([row_id for row_id in ids if row_id in replaced], folder, manner)
 
@@ -94,7 +93,7 @@ class Answering(Check):
             ]:
                 mended[row_id] = answer._replace(columns=answer.columns | dict.fromkeys(old, ""))
         if mended:
-            folder.forget({key for key in folder.results() if key[0] in mended})
+            folder.forget_scoring(mended)
             folder.record_generated(mended)
         return answers | mended
 

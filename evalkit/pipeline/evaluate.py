@@ -21,8 +21,9 @@ from evalkit.pipeline.answering import Answering
 from evalkit.pipeline.define import Evaluators, backend_or_default
 from evalkit.pipeline.foresee import foresee
 from evalkit.pipeline.manner import Manner
-from evalkit.pipeline.staleness import by_replaced_models, graded_as_written, unversioned
+from evalkit.pipeline.staleness import answered_by_others, by_replaced_models, graded_as_written, unversioned
 from evalkit.pipeline.variant import Variant
+from evalkit.planning.binding import ANSWER
 from evalkit.planning.check import Check
 from evalkit.planning.plan import Backend, Job
 from evalkit.results.run import Run, load_run
@@ -131,8 +132,13 @@ def go_on(check: Check, folder: RunFolder, manner: Manner) -> None:
         if check.roles.keys() - held.roles.keys():  # such as the tool calls that a function handed back
             folder.save_manifest(replace(held, roles=check.roles | held.roles))
     serving = _score(check, folder, manner)
-    if not manner.stop.is_set() and (stale := by_replaced_models(folder.results(), serving) if serving else None):
+    if manner.stop.is_set() or not serving:
+        return
+    stale = by_replaced_models(folder.results(), serving)
+    outdated = answered_by_others(folder.generated(), serving[ANSWER]) if ANSWER in serving else set()
+    if stale or outdated:
         folder.forget(stale)
+        folder.forget_answers(outdated)
         _score(check, folder, replace(manner, overwrite=False))
 
 
@@ -202,18 +208,23 @@ def _score(check: Check, folder: RunFolder, manner: Manner) -> dict[str, set[str
     keys = [(task.row_id, task.step.measure.name) for task in check.tasks]
     tasks = [task for task, key in zip(check.tasks, keys, strict=True) if key not in kept]
     tasks = [task for task in tasks if not manner.only or task.step.measure.name in manner.only]
-    named = {task.step: task for task, key in zip(check.tasks, keys, strict=True) if key in kept and kept[key].model}
+    target, unanswered = check.backend.target, manner.failures.setdefault(manner.label, {})
+    tasks = [task for task in tasks if task.row_id not in unanswered]
+    scored = ((task, kept[key]) for task, key in zip(check.tasks, keys, strict=True) if key in kept)
+    named = {task.step: task for task, result in scored if result.model or target}
     if tasks or decided:
         folder.drop_outputs()
     folder.record(decided)
     progress = Progress(len(check.tasks) + len(check.decided), label=f"Scoring {manner.label}".strip())
     progress.add((r.evaluator, r.outcome) for r in [*check.decided, *(kept[key] for key in keys if key in kept)])
+    errors: dict[str, str] = {}
     del kept, keys  # they can be large, and scoring takes long
 
     with closing(Watcher(progress, manner.progress)) as watcher:
 
         def record(results: Sequence[Result]) -> None:
             folder.record(results)
+            errors.update({result.row_id: result.reason for result in results if result.outcome == "error"})
             watcher.advance((result.evaluator, result.outcome) for result in results)
 
         witnesses = list(named.values()) if manner.overwrite else []
@@ -224,4 +235,6 @@ def _score(check: Check, folder: RunFolder, manner: Manner) -> dict[str, set[str
         except BaseException:
             manner.stop.set()
             raise
+    if target and errors:
+        unanswered |= {row_id: errors[row_id] for row_id in errors.keys() - folder.generated().keys()}
     return job.serving

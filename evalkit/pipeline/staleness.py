@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Set
 from evalkit.dataset.fields import role_of
 from evalkit.dataset.inputs import GRADED, reads_as_written
 from evalkit.planning.check import Check
-from evalkit.store.records import Result
+from evalkit.store.records import Answer, Result
 
 Key = tuple[str, str]  # row id and evaluator
 Results = Mapping[Key, Result]
@@ -35,6 +35,12 @@ def by_replaced_models(results: Results, serving: Mapping[str, Set[str]]) -> set
         for key, result in results.items()
         if result.model and serving.get(result.evaluator) and result.model not in serving[result.evaluator]
     }
+
+
+def answered_by_others(answers: Mapping[str, Answer], serving: Set[str]) -> set[str]:
+    """The rows answered by a model that no longer stands behind the name."""
+    named = {row_id: answer.spent["model"] for row_id, answer in answers.items() if "model" in answer.spent}
+    return {row_id for row_id, model in named.items() if serving and model not in serving}
 
 
 def graded_as_written(check: Check) -> set[Key]:

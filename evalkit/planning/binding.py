@@ -1,6 +1,6 @@
 """Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -136,6 +136,8 @@ def bind(
             role = "response" if is_answer and name != "retrieved_ids" else name.removeprefix("item.")
             problems.append(no_column(data, criterion.name, role, None if sampled else asked))
 
+    if target and assign:
+        problems += _old_answers(criterion, fields, data, roles, target)
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
     if spec.tool_results_are_context and needed is None and "response" in references:
         has_evidence = _is_agent(target) or answers_hold_tool_results(data, fields.get("response"))
@@ -246,6 +248,27 @@ def _as_conversation(
     if cuts == {"whole"} and "messages" in roles and "context" not in references:  # a context goes with one answer
         return {name: one for name, one in references.items() if name not in TURN} | {"messages": "item.messages"}
     return dict(references) if level else None
+
+
+def _old_answers(
+    criterion: Criterion, fields: Mapping[str, str], data: Dataset, roles: Mapping[str, str], target: Mapping[str, Any]
+) -> Iterator[str]:
+    """A problem for each column that holds, or is about, an answer that the file came with."""
+    conversations = ("messages", "conversation", "conversation.messages", roles.get("messages"))
+    for name, found in fields.items():
+        if name in references_in(target.get("input_messages")) or name.removeprefix("item.") == "query":
+            continue
+        if name in criterion.spec.may_be_blank:
+            yield f"The scores in {found!r} are not about the target's answers. Use a judge."
+        elif (
+            name == "messages"
+            or found == roles.get("tool_calls")
+            or (found in conversations and any(data.values(roles.get("response", ""))))
+        ):
+            yield (
+                f"Evaluator {criterion.name!r} would score the file's {found!r}, not the target's answer. "
+                "Have it read query and response instead."
+            )
 
 
 def _is_agent(target: Target) -> bool:

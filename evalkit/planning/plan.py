@@ -105,7 +105,8 @@ class Job:
     wait: bool = True  # False: return as soon as a cloud run is started
     comes_back: bool = False  # the caller will soon wait, so the user need not be told of a run that goes on
     witnesses: Sequence[Task] = ()  # scored before, and there to ask again if nothing else shows a judge's model
-    serving: dict[str, set[str]] = field(default_factory=dict)  # for the backend to fill: today's models, by evaluator
+    # For the backend to fill: today's models by evaluator, and its target's under binding.ANSWER.
+    serving: dict[str, set[str]] = field(default_factory=dict)
 
 
 class Backend(Protocol):

@@ -197,10 +197,18 @@ class RunFolder:
             kept = (entry for entry in self.read(SCORES) if (entry["row_id"], entry["evaluator"]) not in keys)
             self.write(SCORES, map(_line, kept))
 
+    def forget_scoring(self, ids: Collection[str]) -> None:
+        """Remove these rows' results, and any claim on those that a cloud run has yet to give."""
+        if cloud_runs := (state := self.state()).get("cloud_runs"):
+            for run in cloud_runs:
+                run["rows"] = [row_id for row_id in run["rows"] if row_id not in ids]
+            self.save_state(state)
+        self.forget({key for key in self.results() if key[0] in ids})
+
     def forget_answers(self, ids: Collection[str]) -> None:
         """Remove these rows' generated answers, after their scores, which must never outlast them."""
         if ids:
-            self.forget({key for key in self.results() if key[0] in ids})
+            self.forget_scoring(ids)
             self.write(GENERATED, (_line(entry) for entry in self.read(GENERATED) if entry["id"] not in ids))
 
     def rows(self, expected: int) -> dict[str, dict[str, Any]]:

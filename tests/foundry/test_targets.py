@@ -5,7 +5,7 @@ import pytest
 import evalkit as ek
 from tests.foundry.samples import outcomes, paid, questions, results
 from tests.foundry.test_workflow import CONVERSATION, MAPPING
-from tests.local.fake_judge import FakeJudge
+from tests.local.fake_judge import FakeJudge, completion
 
 NO_APOLOGY = {"type": "string_check", "input": "{{sample.output_text}}", "reference": "Sorry", "operation": "ne"}
 
@@ -160,6 +160,83 @@ def test_what_the_file_says_of_an_older_answer_is_never_scored_as_the_targets(fa
     whole = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.log}}"}}
     with pytest.raises(ek.InputError, match="not the target's answer"):
         evaluate(data, [whole], "other", backend)
+
+
+def polite(conversation):
+    return "idiot" not in str(conversation)
+
+
+def reading(column):
+    return {"type": "python", "source": f"def grade(sample, item):\n    return float('x' in str(item['{column}']))"}
+
+
+CHAT = [{"role": "user", "content": "Q?"}, {"role": "assistant", "content": "Gladly."}]
+
+
+@pytest.mark.parametrize(
+    ("row", "evaluator"),
+    [
+        ({"query": "Q?", "response": "Gladly.", "rating": 5}, ek.recorded("rating", scale=(1, 5), threshold=3)),
+        ({"conversation": {"messages": CHAT}}, polite),
+        ({"messages": CHAT}, reading("messages")),
+        ({"query": "Q?", "response": "Gladly.", "tool_calls": [{"name": "old"}]}, reading("tool_calls")),
+    ],
+)
+def test_no_kind_of_evaluator_grades_the_files_answer_in_place_of_the_targets(fake, foundry, evaluate, row, evaluator):
+    with pytest.raises(ek.InputError, match="the target's answer"):
+        evaluate([row], [evaluator], backend=foundry(target="small"))
+    assert not fake.runs
+
+
+@pytest.mark.parametrize("thought", ["Step by step.", "\n\n"])
+@pytest.mark.parametrize("target", ["small", "agent:shop:1"])
+def test_code_and_graders_see_the_answer_without_its_reasoning(fake, foundry, evaluate, target, thought):
+    def bare(response):
+        return response == "Paris"
+
+    code = {"type": "python", "source": "def grade(sample, item):\n    return float(item['response'] == 'Paris')"}
+    fake.answer = lambda *_: f"<think>{thought}</think>\n\nParis"
+
+    run = evaluate(
+        questions(1),
+        [bare, code, NO_APOLOGY | {"reference": "Paris", "operation": "eq"}],
+        backend=foundry(target=target),
+    )
+
+    assert [result.outcome for result in run.results] == ["pass"] * 3 and run.rows["r0"]["response"] == "Paris"
+
+
+@pytest.mark.parametrize("evaluator", ["relevance", lambda response: response != "wrong"])
+def test_overwriting_replaces_the_answers_of_a_replaced_model_and_no_others(fake, foundry, evaluate, evaluator):
+    def again(**options):
+        return [
+            r.outcome for r in evaluate(questions(2), [evaluator], backend=foundry(target="small"), **options).results
+        ]
+
+    fake.publishers["small"], fake.answer = "OpenAI", lambda *_: "fine" if fake.model_version == "1" else "wrong"
+    assert again() == again(overwrite=True) == ["pass"] * 2 and len(fake.answered) == 2
+    fake.model_version = "2"
+
+    assert again(overwrite=True) == ["fail"] * 2 and len(fake.answered) == 4
+
+
+def test_a_cloud_runs_scores_are_never_taken_for_those_of_newer_answers(fake, foundry, evaluate):
+    with FakeJudge(lambda _: completion("fine" if server.model == "judge" else "wrong")) as server:
+        variant = ek.Variant(ek.ChatJudge("app", server.url))
+        evaluate(questions(2), variant=variant, wait=False)
+        server.model = "newer"
+
+        assert outcomes(evaluate(questions(2), variant=variant, overwrite=True)) == ["fail"] * 2
+        assert outcomes(evaluate(questions(2), out="other", variant=variant)) == ["fail"] * 2
+
+
+def test_a_question_that_the_target_cannot_answer_is_asked_once_whatever_the_looks(fake, foundry):
+    fake.answer = lambda _, messages: RuntimeError("Filtered.") if messages[-1].endswith("0?") else "fine"
+    variants = {name: ek.Variant(name) for name in "ab"}
+
+    ek.experiment(questions(120), variants, ["relevance"], "trial", foundry(), stop_early=True, progress=False)
+
+    assert len(fake.answered) == 240
 
 
 def test_a_target_gets_the_whole_history_and_many_rows_at_once(fake, foundry, evaluate):

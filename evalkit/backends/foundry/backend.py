@@ -19,7 +19,7 @@ from evalkit.backends.foundry.failures import RequestError, explained
 from evalkit.backends.foundry.items import on_answer
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
-from evalkit.backends.foundry.reuse import Reuse, serving
+from evalkit.backends.foundry.reuse import Reuse, model_of, serving
 from evalkit.backends.foundry.review import review
 from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_date, live_spec, prompt_evaluator
 from evalkit.backends.local.backend import Local
@@ -31,6 +31,7 @@ from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec
 from evalkit.files import AnyPath
+from evalkit.planning.binding import ANSWER
 from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, threshold_problems
 from evalkit.planning.plan import Assignment, Job, Review, Task
 from evalkit.planning.prompts import prompt_text
@@ -98,11 +99,6 @@ class Foundry:
 
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion, in the project or here. Raises InputError if nothing can."""
-        if self._target and criterion.references.get("messages", "").startswith("item."):
-            raise faulty(
-                criterion.name,
-                ["would score the file's messages, not the target's answer. Map query and response instead."],
-            )
         if not criterion.spec.on_foundry:
             return Local(cache=self.cache).assign(criterion)
         assigned = self._assignment(criterion, strict=True)
@@ -135,6 +131,8 @@ class Foundry:
         session.open_ledger(self._project, job.folder)  # refuses another project before it is asked anything
         is_needed = any(not task.step.evaluator for task in [*job.tasks, *job.witnesses])
         models = serving(self._project, job.steps, self._deployment_of) if is_needed else {}
+        target, answerer = self._target_today() if job.tasks or job.witnesses else (self.target, None)
+        models |= {ANSWER: answerer} if answerer else {}
         job.serving.update({name: {model} for name, model in models.items()})
         local = [task for task in job.tasks if task.step.evaluator]
         if not self.target:
@@ -142,7 +140,7 @@ class Foundry:
         with self._reuse(job.tasks) as reuse:
             work = session.Session(self._project, job, self.timeout, self.max_concurrency, reuse, models)
             work.score(
-                self._marked_target() if job.tasks else self.target,
+                target,
                 self._deployment_of,
                 self._live_builtins() if is_needed else {},
             )
@@ -256,15 +254,16 @@ class Foundry:
         judged = spec.asks_a_model or spec.kind == "unknown"
         return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
 
-    def _marked_target(self) -> Json | None:
-        """OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not."""
+    def _target_today(self) -> tuple[Json | None, str | None]:
+        """The target, marked if it may reason aloud, and the model behind its deployment if the project says."""
         if not self.target:
-            return None
-        may_reason = bool(MENTIONS_REASONING.search(str(self.target)))
+            return None, None
+        deployed: Any = {}
         with contextlib.suppress(RequestError):
-            publishers = {found["name"]: found.get("modelPublisher") for found in self._project.deployments()}
-            may_reason |= publishers.get(self.target.get("model")) not in (None, "OpenAI")
-        return self.target | {MAY_REASON: may_reason}
+            deployed = {found["name"]: found for found in self._project.deployments()}.get(self.target.get("model"), {})
+        # OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not.
+        may_reason = deployed.get("modelPublisher", "OpenAI") != "OpenAI" or MENTIONS_REASONING.search(str(self.target))
+        return self.target | {MAY_REASON: bool(may_reason)}, model_of(deployed) if deployed else None
 
     def _live_builtins(self) -> dict[str, Spec]:
         """Empty if the user may not list them."""

@@ -27,14 +27,14 @@ def answer_column(reference: str) -> str:
 
 def holds_reasoning(answer: Answer) -> bool:
     """The run that gave such an answer graded its reasoning too, so another has to grade the answer alone."""
-    return isinstance(said := answer.columns.get("response"), str) and bool(split_reasoning(said)[0])
+    return "reasoning" in answer.spent
 
 
 class Harvest:
     """The results and generated answers of one cloud run."""
 
-    def __init__(self, steps: Sequence[Step], generates: bool) -> None:
-        self.steps, self.generates = steps, generates
+    def __init__(self, steps: Sequence[Step], generates: bool, answerer: str | None = None) -> None:
+        self.steps, self.generates, self.answerer = steps, generates, answerer
         self.results: dict[tuple[str, str], Result] = {}
         self.answers: dict[str, Answer] = {}
         self.failures: dict[str, str] = {}  # why a row has no answer
@@ -50,9 +50,7 @@ class Harvest:
             results = [step.result(row_id, "error", reason=reason) for step in self.steps]
         else:
             if self.generates:
-                given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
-                columns = {answer_column(key): value for key, value in given.items()}
-                self.answers[row_id] = Answer(strict_json({"response": ""} | columns), _spent(item.get("sample") or {}))
+                self.answers[row_id] = _answer(row, item.get("sample") or {}, self.answerer)
             answer = self.answers.get(row_id)
             steps = () if answer and holds_reasoning(answer) else self.steps
             found = (unjudgeable(step, row_id, answer) or _result(step, row_id, item) for step in steps)
@@ -90,6 +88,17 @@ def on_answer(task: Task, answer: Answer) -> Task | Result:
         return decided
     given = {name: answer.columns.get(answer_column(source)) for name, source in task.step.generated.items()}
     return replace(task, inputs=task.inputs | {name: [] if value is None else value for name, value in given.items()})
+
+
+def _answer(row: Json, sample: Json, model: str | None) -> Answer:
+    """With its reasoning set aside, as for a model that is asked from this machine."""
+    given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
+    columns = strict_json({"response": ""} | {answer_column(key): value for key, value in given.items()})
+    spent = _spent(sample) | ({"model": model} if model else {})
+    if isinstance(reply := columns["response"], str):
+        reasoning, columns["response"] = split_reasoning(reply)
+        spent |= {"reasoning": reasoning} if columns["response"] != reply else {}
+    return Answer(columns, spent)
 
 
 def _spent(sample: Json) -> Json:

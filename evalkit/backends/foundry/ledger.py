@@ -26,7 +26,7 @@ class CloudRun:
     status: str = "unconfirmed"
     settled: bool = False  # its results are in the folder, or it has none
     short: bool = False  # its listing lacked rows, which may yet appear
-    models: dict[str, str] = field(default_factory=dict)  # by evaluator, when it was started
+    models: dict[str, str] = field(default_factory=dict)  # by evaluator, and the target's, when it was started
     report_url: str | None = None
     result_counts: Json | None = None
     per_testing_criteria_results: list[Json] = field(default_factory=list)

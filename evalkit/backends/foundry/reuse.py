@@ -17,6 +17,10 @@ from evalkit.store.records import LOST, SCORED, Result
 KEPT = ("outcome", "score", "threshold", "reason", "details", "other_metrics", "model")
 
 
+def model_of(deployment: Mapping[str, Any]) -> str:
+    return f"{deployment.get('modelName')} {deployment.get('modelVersion')}"
+
+
 def serving(
     project: Project, steps: Iterable[Step], deployment_of: Callable[[Criterion], str | None]
 ) -> dict[str, str]:
@@ -26,9 +30,7 @@ def serving(
     """
     models, versions = {}, {}
     with contextlib.suppress(RequestError):
-        models = {
-            found["name"]: f"{found.get('modelName')} {found.get('modelVersion')}" for found in project.deployments()
-        }
+        models = {found["name"]: model_of(found) for found in project.deployments()}
     with contextlib.suppress(RequestError):
         versions = {name: f"version {entry.get('version')}" for name, entry in project.evaluators("builtin").items()}
     found = {}

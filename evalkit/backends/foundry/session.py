@@ -17,6 +17,7 @@ from evalkit.backends.foundry.reuse import Reuse
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.catalogue import Spec
+from evalkit.planning.binding import ANSWER
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Job, Task
 from evalkit.store.folder import RunFolder
@@ -188,7 +189,7 @@ class Session:
         assert run.run_id
         steps, sent = [step for step in self.job.steps if step.measure.name in run.evaluators], set(run.rows)
         for tried in range(1, tries + 1):
-            harvest, seen, strangers = Harvest(steps, run.generates), 0, 0
+            harvest, seen, strangers = Harvest(steps, run.generates, run.models.get(ANSWER)), 0, 0
             for seen, item in enumerate(self.project.items(run.eval_id, run.run_id), 1):
                 if (row_id := str((item.get("datasource_item") or {}).get(ROW_ID))) in sent:
                     harvest.add(row_id, item)
@@ -202,7 +203,7 @@ class Session:
                 break
             self._pause(FIRST_PAUSE * tried)  # the listing is behind the run's own count
         if strangers:
-            _say(f"Left out {counted(strangers, 'result')} of run {run.run_id} for rows that were not sent.")
+            _say(f"Left out {counted(strangers, 'result')} of run {run.run_id}: their rows were not sent, or changed.")
         self.job.folder.drop_outputs()
         self.job.folder.record_generated(harvest.answers)
         for task in self.job.tasks:  # those of evaluators that were not in the run have no answer to score either
