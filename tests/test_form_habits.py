@@ -132,6 +132,52 @@ def test_a_double_click_labels_one_row_and_a_drawn_row_stays_in_the_sample(form)
     assert ek.calibrate(run, "f1_score").pass_rates().loc["labels alone", "rows"] == 1
 
 
+def test_labelling_goes_through_the_whole_sample_and_stays_on_its_run(form):
+    save("a.jsonl", 3)
+    run, third = ek.evaluate("a.jsonl", ["f1_score"]), form(3)
+    listed = third.locator("select[size='7']")
+    listed.select_option(index=2)
+    third.get_by_label("random rows").check()
+    expect(listed).to_have_js_property("selectedIndex", 0)
+    listed.select_option(index=2)
+    for label, saved in (("✓ Pass", "1 label saved"), ("✗ Fail", "2 labels saved"), ("✓ Pass", "sample is complete")):
+        press(third, label)
+        expect(third).to_contain_text(saved)
+
+    save("b.jsonl", 7)
+    ek.evaluate("b.jsonl", ["f1_score"])
+    run_all(third.page)
+    expect(third.page.locator(".jp-CodeCell .jp-InputPrompt").last).to_have_text(re.compile(r"\[\d+\]"))
+    expect(third).to_contain_text("2 of 3 answers passed")
+    assert len(saved_labels(RunFolder(run.path), run.rows, "f1_score")) == 3
+
+
+def test_after_labelling_the_form_follows_the_latest_run_and_lists_and_exports_each_variant(form):
+    ek.evaluate("a.jsonl", ["f1_score"])
+    third = form(3)
+    third.get_by_label("random rows").check()
+    expect(third).to_contain_text("override the parameters cell: run_dir")
+    save("b.jsonl", 7)
+    ranking = ek.experiment(None, {"before": "a.jsonl", "after": "b.jsonl"}, ["f1_score"], progress=False)
+    third.get_by_label("random rows").uncheck()
+    expect(third).to_contain_text("after against before")
+    expect(third.get_by_label("Baseline").locator("option", has_text="before: runs")).to_have_count(1)
+    press(third, "Export csv")
+    expect(third).to_contain_text("Wrote")
+    assert [len(pd.read_csv(run.path / "results.csv")) for run in ranking.runs.values()] == [12, 7]
+
+
+def test_a_prompt_keeps_the_number_of_its_variant_when_another_is_emptied(form):
+    second = form(2)
+    second.get_by_label("Answers").select_option(index=1)
+    press(second, "Add a prompt")
+    for number, prompt in ((1, "Be brief."), (2, "Be kind."), (1, "")):
+        second.get_by_label(f"Prompt {number}").fill(prompt)
+        second.get_by_label(f"Prompt {number}").blur()
+    expect(second.get_by_label("Prompt 1")).to_have_value("Be kind.")
+    expect(second.get_by_label("Prompt 2")).to_have_count(0)
+
+
 def test_the_report_has_a_cell_added_last_and_a_failed_cell_is_told_beside_the_button(form):
     def add(source):
         book = nbformat.read("03_analyze.ipynb", 4)
@@ -180,6 +226,8 @@ def test_permission_to_replace_a_run_is_for_one_start_and_never_for_a_trial(form
     expect(second.page.get_by_text(re.compile("Run a-.*: 12 rows"))).to_be_visible()
     second.get_by_label("replace a different run").check()
     expect(second).to_contain_text("The results go in runs/mine")
+    run_all(second.page)
+    expect(second.page.get_by_text("The form is not finished. Run All replaces no run")).to_be_visible()
     press(second, "Try 5 rows")
     expect(second).to_contain_text("Done, in runs/a-")
     assert len(ek.load_run("runs/mine").rows) == 7

@@ -79,6 +79,7 @@ class Ranking(blocks.Shown):
         self._passes = {
             name: all_pass([run.by_evaluator[e] for e in self.evaluators]) for name, run in self.runs.items()
         }
+        self._unscored = [name for name in self.runs if not self.outcomes(name).isin(SCORED).any()]
         self.order = sorted(self.runs, key=self._standing, reverse=True)
         self.may_ship = [name for name in self.order if name in rivals and self._passed(name)]
         self.best = next(iter(self.may_ship), self.baseline)
@@ -101,6 +102,7 @@ class Ranking(blocks.Shown):
         standing = [name for name in self.order if not self.runs[name].manifest.stopped.startswith(LOST_TO)]
         standing = [name for name in standing if not (name == self.baseline and self.is_better(self.best))]
         standing = [name for name in standing if name == self.baseline or self.comparisons[name].decision != "hold"]
+        standing = [name for name in standing if name == self.best or name not in self._unscored]
         return [name for name in standing if name == self.best or pairs * self._p_worse(name) >= ALPHA]
 
     @functools.cached_property
@@ -180,6 +182,8 @@ class Ranking(blocks.Shown):
             yield Finding("baseline_is_cheaper", name=self.cheapest or self.best, baseline=self.baseline)
         if stopped := [name for name in self.order if self.runs[name].manifest.stopped]:
             yield Finding("stopped_early", names=stopped)
+        if self._unscored:
+            yield Finding("no_score_in", names=self._unscored)
 
     @property
     def remarks(self) -> Iterator[Finding]:

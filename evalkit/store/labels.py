@@ -58,18 +58,35 @@ def saved_labels(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], evalu
     latest: dict[str, dict[str, Any]] = {}
     for entry in folder.read(LABELS):
         row_id = entry["row_id"]
-        if entry["evaluator"] == evaluator and entry["row_hash"] == digest(rows.get(row_id))[:16]:
+        if entry["evaluator"] == evaluator and _fits(entry, rows):
             latest[row_id] = entry | {"drawn": entry["drawn"] or latest.get(row_id, entry)["drawn"]}
     return {row_id: entry for row_id, entry in latest.items() if entry["label"]}
 
 
-def carry_labels_over(folder: RunFolder, others: Iterable[RunFolder]) -> None:
-    """Give an unlabelled run the labels of the first other run of the same answers, as after a change of threshold."""
+def carry_labels_over(folder: RunFolder, rows: Mapping[str, Mapping[str, Any]], others: Iterable[RunFolder]) -> None:
+    """Give a whole run the labels that other runs hold for the very same rows, where it has none of its own."""
+    if folder.existing_manifest().sample is not None:
+        return
+    offers = [_fitting(other, rows) for other in others if (other.path / LABELS).exists()]
+    held = set(map(_subject, folder.read(LABELS)))
+    for entries in sorted(offers, key=lambda entries: not any(entry["drawn"] for entry in entries)):
+        if new := [entry for entry in entries if _subject(entry) not in held]:
+            folder.append(LABELS, new)
+            held |= set(map(_subject, new))
 
-    def answers(of: RunFolder) -> tuple[str, Any]:
-        return of.existing_manifest().data_hash, {key: answer.columns for key, answer in of.generated().items()}
 
-    if not (folder.path / LABELS).exists():
-        labelled = (other for other in others if (other.path / LABELS).exists())
-        if source := next((other for other in labelled if answers(other) == answers(folder)), None):
-            folder.append(LABELS, source.read(LABELS))
+def _fitting(other: RunFolder, rows: Mapping[str, Mapping[str, Any]]) -> list[dict[str, Any]]:
+    """Its labels of these rows. Part of a random sample, or one drawn from other rows, is no random sample of them."""
+    entries = list(other.read(LABELS))
+    fitting = [entry for entry in entries if _fits(entry, rows)]
+    drawn = {entry["row_id"] for entry in entries if entry["drawn"]}
+    is_random = drawn <= {entry["row_id"] for entry in fitting} and other.existing_manifest().row_count == len(rows)
+    return [entry | {"drawn": entry["drawn"] and is_random} for entry in fitting]
+
+
+def _fits(entry: Mapping[str, Any], rows: Mapping[str, Mapping[str, Any]]) -> bool:
+    return entry["row_hash"] == digest(rows.get(entry["row_id"]))[:16]
+
+
+def _subject(entry: Mapping[str, Any]) -> tuple[str, str, str]:
+    return entry["row_id"], entry["row_hash"], entry["evaluator"]

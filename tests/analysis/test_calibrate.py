@@ -5,7 +5,7 @@ import pytest
 import evalkit as ek
 from evalkit.stats.agreement import better_threshold
 from evalkit.store.folder import RunFolder
-from evalkit.store.labels import save_label
+from evalkit.store.labels import carry_labels_over, save_label, saved_labels
 from tests.runs import run_of
 
 JUDGE = [5] * 25 + [1] * 25 + [5] * 50
@@ -130,3 +130,34 @@ def test_chance_seldom_earns_a_new_threshold():
 
     assert offers <= 6
     assert better_threshold(scores, scores >= 0.5, scores < 0.5) is None  # no mark mends a judge that is upside down
+
+
+def labelled_run(out, labels=(), drawn=False, **answers):
+    rows = [{"id": key, "response": answers.get(key, "yes"), "ground_truth": "yes"} for key in "abcd"]
+    run = ek.evaluate(rows, ["label_match"], out, progress=False)
+    for key, label in dict(labels).items():
+        save_label(RunFolder(out), key, run.rows[key], "label_match", label, drawn)
+    return run
+
+
+def carried(run, *others):
+    carry_labels_over(RunFolder(run.path), run.rows, map(RunFolder, others))
+    saved = saved_labels(RunFolder(run.path), run.rows, "label_match")
+    return {key: (entry["label"], entry["drawn"]) for key, entry in saved.items()}
+
+
+def test_labels_are_gathered_from_every_run_of_the_same_rows_and_never_replace_a_runs_own():
+    labelled_run("one", {"a": "pass", "b": "pass", "c": "pass"})
+    labelled_run("two", {"c": "fail", "d": "fail"}, drawn=True)
+    run = labelled_run("new", {"a": "fail", "b": None})
+
+    assert carried(run, "one", "two") == {"a": ("fail", False), "c": ("fail", True), "d": ("fail", True)}
+    before = (run.path / "labels.jsonl").read_bytes()
+    assert carried(run, "new", "one", "two") and (run.path / "labels.jsonl").read_bytes() == before
+
+
+def test_labels_outlast_an_edit_of_another_row_but_half_a_sample_is_not_random():
+    labelled_run("old", {"a": "pass", "b": "fail"}, drawn=True)
+
+    assert carried(labelled_run("typo", d="yes!"), "old") == {"a": ("pass", True), "b": ("fail", True)}
+    assert carried(labelled_run("newer", b="no"), "old") == {"a": ("pass", False)}

@@ -156,6 +156,13 @@ def test_a_variant_on_hold_for_one_slice_is_not_called_tied():
     assert report.reasons[0].startswith('new against old: the pass rate of quality where topic is "returns" fell')
 
 
+@pytest.mark.parametrize("names", [("dead", "good"), ("old", "good", "dead")])
+def test_a_variant_with_no_score_is_named_and_is_not_called_tied(names):
+    report = ek.Report(ek.rank({name: run_of(["error" if name == "dead" else 5] * 100) for name in names}))
+    assert report.ranking.best == "good" and "dead" not in report.ranking.tied
+    assert "No row has a score in dead. See the errors of its run." in report.reasons
+
+
 def test_a_row_passes_only_if_it_passes_every_evaluator():
     run = run_of({"a": [5, 5, 1, "skipped", "skipped", "error"], "b": [5, 1, "error", 5, "skipped", 5]})
     assert ek.rank([run]).summary().iloc[0][["pass_rate", "incomplete"]].tolist() == [0.5, 1]

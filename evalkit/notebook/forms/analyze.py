@@ -9,6 +9,7 @@ import ipywidgets as w
 import pandas as pd
 
 from evalkit.comparison.calibration import agreements
+from evalkit.comparison.ranking import Ranking
 from evalkit.errors import GateError
 from evalkit.files import user_path
 from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field, visible
@@ -18,7 +19,8 @@ from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
-from evalkit.store.experiment import members_of, run_folders
+from evalkit.results.run import Run
+from evalkit.store.experiment import members_of
 from evalkit.store.folder import FOR_CI, MANIFEST, REPORTS, ROWS, SCORES, RunFolder
 from evalkit.store.labels import carry_labels_over
 
@@ -37,7 +39,7 @@ class Form(BaseForm):
         no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
         gates = text_field("Gates", ", ".join(p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
-        self._explorer = Explorer(self, self._show_labels)
+        self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
         self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
         self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
@@ -68,16 +70,19 @@ class Form(BaseForm):
             self._ready,
         ]
 
-    @property
-    def stays_put(self) -> bool:
-        """A newer run must not take the place of the one whose sample is being labelled."""
-        return super().stays_put or self._explorer.is_labelling
-
     def edit(self, **values: Any) -> None:
         if "pass_marks" in values:
             remember(MARKED_RUN, str(self._folder))
-        is_overtaken = self._explorer.is_labelling and AnalyzeOptions.of(self.p).folder() != self._folder
-        super().edit(**({"run_dir": str(self._folder)} if is_overtaken else {}) | values)
+        self._was_latest &= "run_dir" not in values
+        super().edit(**values)
+
+    def _hold_the_run(self, is_labelling: bool) -> None:
+        """While its sample is labelled the run is named, so that no newer one takes its place, even under Run All."""
+        if is_labelling and self.p.run_dir == "latest":
+            self.edit(run_dir=str(self._folder))
+            self._was_latest = True
+        elif not is_labelling and self._was_latest:
+            self.edit(run_dir="latest")
 
     def files(self) -> list[Path]:
         o = AnalyzeOptions.of(self.p)
@@ -93,9 +98,10 @@ class Form(BaseForm):
             self._folder = options.folder()
             if "pass_marks" in self.p.edited and remembered(MARKED_RUN, "") != str(self._folder):
                 return self._drop_pass_marks()
-            for path in run_folders(self._folder):
-                carry_labels_over(RunFolder(path), map(RunFolder, found["path"]))
-            self._report = options.report(options.run())
+            chosen = options.run()
+            for run in _runs_of(chosen):
+                carry_labels_over(RunFolder(run.path), run.rows, map(RunFolder, found["path"]))
+            self._report = options.report(chosen)
         except Exception:
             self._ready.layout.display = "none"
             raise
@@ -117,9 +123,11 @@ class Form(BaseForm):
         self._redraw()
 
     def _list_runs(self, options: AnalyzeOptions, found: pd.DataFrame) -> None:
-        listed = {line["path"]: _caption(line) for line in found.to_dict("records")}
-        parents = dict.fromkeys(str(Path(path).parent) for path in listed)
-        experiments = {path: f"{path} (all its variants)" for path in parents if members_of(path)}
+        parents = dict.fromkeys(Path(path).parent for path in found["path"])
+        members = {parent: held.folders for parent in parents if (held := members_of(parent))}
+        variants = {parent / inner: name for parent in members for name, inner in members[parent].items()}
+        listed = {line["path"]: _caption(line, variants.get(Path(line["path"]))) for line in found.to_dict("records")}
+        experiments = {str(parent): f"{parent} (all its variants)" for parent in members}
 
         def choices(captions: dict[str, str], chosen: list[str]) -> list[tuple[str, str]]:
             return [(captions.get(path, path), path) for path in dict.fromkeys([*captions, *chosen])]
@@ -150,17 +158,26 @@ class Form(BaseForm):
                     for path, content in earlier.items():
                         path.write_bytes(content)
                 raise
-            self._note_file(report.folder / name)
+            self._note_files(report.folder / name)
 
         self.in_background(write, [self._write], self._written)
 
     def _export(self, kind: str) -> None:
-        self._note_file(self._report.run.export(self._report.run.path / f"results.{kind}"))
+        exported = []
+        for run in _runs_of(self._report.ranking or self._report.run):
+            name = "results" if run.manifest.sample is None else "results-of-a-sample"
+            exported.append(run.export(run.path / f"{name}.{kind}"))
+        self._note_files(*exported)
 
-    def _note_file(self, path: Path) -> None:
-        self._written.value = f"Wrote <code>{escape(str(path))}</code>. Download it from the file list on the left."
+    def _note_files(self, *paths: Path) -> None:
+        written = ", ".join(f"<code>{escape(str(path))}</code>" for path in paths)
+        self._written.value = f"Wrote {written}. Download from the file list on the left."
 
 
-def _caption(run: dict[Any, Any]) -> str:
+def _runs_of(chosen: Run | Ranking) -> list[Run]:
+    return list(chosen.runs.values()) if isinstance(chosen, Ranking) else [chosen]
+
+
+def _caption(run: dict[Any, Any], variant: str | None) -> str:
     facts = ", ".join(filter(None, [run["data"], run["answered_by"], run["note"]]))
-    return f"{run['path']} ({facts})"
+    return f"{f'{variant}: ' if variant else ''}{run['path']} ({facts})"

@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
+from typing import Any
 
 import ipywidgets as w
 
@@ -23,8 +24,8 @@ DOUBLE_CLICK = 0.4  # seconds
 
 
 class Explorer:
-    def __init__(self, form: BaseForm, on_label: Callable[[], None]) -> None:
-        self._form, self._on_label = form, on_label
+    def __init__(self, form: BaseForm, on_label: Callable[[], None], on_blind: Callable[[bool], None]) -> None:
+        self._form, self._on_label, self._on_blind = form, on_label, on_blind
         self._evaluator, self._outcome, self._slice = (
             dropdown(label, [], None) for label in ("Evaluator", "Outcome", "Slice")
         )
@@ -34,8 +35,9 @@ class Explorer:
         self._labelled = dropdown("Your label for", [], None)
         self._count, self._detail, self._label, self._agreement, message = (w.HTML() for _ in range(5))
         self._repeat_until: dict[str | None, float] = {}  # by label: until when another click belongs to the one before
-        for control in (self._evaluator, self._outcome, self._slice, self._words, self._blind):
+        for control in (self._evaluator, self._outcome, self._slice, self._words):
             form.watch(control, self._filter, message)
+        form.watch(self._blind, self._switch_blind, message)
         form.watch(self._list, self._show_row, message)
         form.watch(self._labelled, self._show_row, message)
         self._buttons = [
@@ -55,10 +57,6 @@ class Explorer:
             w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
         ]
 
-    @property
-    def is_labelling(self) -> bool:
-        return bool(self._blind.value)
-
     def show(self, index: RowIndex) -> None:
         self._index, names, groups = index, list(index.run.measures), index.groups
         self._shown = "query" if "query" in index.run.manifest.roles else "response"
@@ -73,6 +71,25 @@ class Explorer:
             offer(self._slice, [("any", ()), *slices])
             offer(self._labelled, list(zip(names, names, strict=True)))
         self._filter()
+
+    def _switch_blind(self) -> None:
+        self._filter()
+        self._on_blind(self._blind.value)
+        if self._blind.value:
+            self._go_to_unlabelled(start=0)
+
+    def _go_to_unlabelled(self, start: int) -> None:
+        """The next from that place in the list, or else from its top."""
+        labels, onwards = self._labels(), [*self._listed[start:], *self._listed[:start]]
+        with self._form.quietly():
+            self._list.value = next((key for key in onwards if key not in labels), self._list.value)
+        self._show_row()
+
+    def _labels(self) -> dict[str, dict[str, Any]]:
+        run = self._index.run
+        labels = saved_labels(RunFolder(run.path), run.rows, self._labelled.value)
+        # A label given with the scores in view does not count for the sample.
+        return {key: entry for key, entry in labels.items() if entry["drawn"] or not self._blind.value}
 
     def _filter(self) -> None:
         filters = (self._evaluator, self._outcome, self._slice, self._words)
@@ -93,10 +110,7 @@ class Explorer:
         self._show_row()
 
     def _show_row(self) -> None:
-        run, evaluator = self._index.run, self._labelled.value
-        labels = saved_labels(RunFolder(run.path), run.rows, evaluator)
-        if self._blind.value:  # a label given with the scores in view does not count for the sample
-            labels = {key: entry for key, entry in labels.items() if entry["drawn"]}
+        run, evaluator, labels = self._index.run, self._labelled.value, self._labels()
         captions = [
             f"{'● ' if key in labels else ''}{key}  {words(self._questions[key], self._shown)[:140]}"
             for key in self._listed
@@ -107,7 +121,8 @@ class Explorer:
         for button in self._buttons:
             button.disabled = row_id is None
         own = labels[row_id]["label"] if row_id in labels else "no label"
-        self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●)."
+        done = " The sample is complete." if self._blind.value and labels.keys() >= set(self._listed) else ""
+        self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●).{done}"
         agreement = saved_agreement(run, evaluator)
         self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
         self._better = agreement.threshold if agreement else None
@@ -124,8 +139,8 @@ class Explorer:
             return
         save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
         self._on_label()
-        if label and self._blind.value and self._list.index + 1 < len(self._list.options):
-            self._list.index += 1
+        if label and self._blind.value:
+            self._go_to_unlabelled(start=self._list.index + 1)
             # A second click waits in line while the next row is drawn, however long that takes.
             self._repeat_until = {label: max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)}
         else:

@@ -168,7 +168,7 @@ class Form(BaseForm):
         takes_any_target = "prompts" in self.p.to_dict()
         if options.target and not takes_any_target and (self.p.backend != "foundry" or len(options.target) > 1):
             raise InputError("This copy of the notebook takes one model, on Foundry. `evalkit init` makes a new one.")
-        if lacking := self.unfinished():
+        if lacking := self._lacking():
             return self.say(lacking, "waiting")
         self._show_plan()
         self._try.disabled = self._go.disabled = False
@@ -182,6 +182,11 @@ class Form(BaseForm):
         self._name_start_button()
 
     def unfinished(self) -> str:
+        if self._overwrite.value and not self.p.overwrite:
+            return "Run All replaces no run. Press Start to replace it, or untick the box."
+        return self._lacking()
+
+    def _lacking(self) -> str:
         try:
             typed = self._typed()
         except InputError as error:
@@ -220,8 +225,17 @@ class Form(BaseForm):
         )
         self._prompts.children += (self.watch(box, self._choose),)
 
+    def _close_gaps(self) -> None:
+        """Drop the empty boxes above a prompt, so that each has the number that its variant is named by."""
+        boxes = self._prompts.children
+        last = max((at for at, box in enumerate(boxes) if box.value.strip()), default=0)
+        self._prompts.children = [box for at, box in enumerate(boxes) if at >= last or box.value.strip()]
+        for number, box in enumerate(self._prompts.children, 1):
+            box.description = f"Prompt {number}"
+
     def _choose(self) -> None:
         self._try.disabled = self._go.disabled = True
+        self._close_gaps()
         aside = {name: field.value for name, field in self._fields.items() if field.value and not self._is_used(name)}
         remember(SET_ASIDE, aside | {"prompts": [box.value for box in self._prompts.children if box.value]})
         self.edit(backend="foundry" if self._place.value == "foundry" else "local", **self._typed())
