@@ -256,7 +256,7 @@ def _old_answers(
     """A problem for each column that holds, or is about, an answer that the file came with."""
     conversations = ("messages", "conversation", "conversation.messages", roles.get("messages"))
     for name, found in fields.items():
-        if name in references_in(target.get("input_messages")) or name.removeprefix("item.") == "query":
+        if name in references_in(target.get("input_messages")) or name.removeprefix("item.") in ("query", *REFERENCES):
             continue
         if name in criterion.spec.may_be_blank:
             yield f"The scores in {found!r} are not about the target's answers. Use a judge."

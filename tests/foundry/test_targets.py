@@ -188,6 +188,24 @@ def test_no_kind_of_evaluator_grades_the_files_answer_in_place_of_the_targets(fa
     assert not fake.runs
 
 
+def test_the_files_tool_calls_may_be_what_an_agent_is_held_against(fake, foundry, evaluate):
+    data = [{"query": "Q?", "tool_calls": CONVERSATION[0]["content"]}]
+    fake.answer = lambda *_: {
+        "output_text": "Some.",
+        "output_items": CONVERSATION,
+        "tool_calls": CONVERSATION[0]["content"],
+    }
+
+    run = evaluate(
+        data,
+        ["tool_calls_match"],
+        backend=foundry(target="agent:shop:1"),
+        mapping={"expected_tool_calls": "tool_calls"},
+    )
+
+    assert outcomes(run, "tool_calls_match") == ["pass"]
+
+
 @pytest.mark.parametrize("thought", ["Step by step.", "\n\n"])
 @pytest.mark.parametrize("target", ["small", "agent:shop:1"])
 def test_code_and_graders_see_the_answer_without_its_reasoning(fake, foundry, evaluate, target, thought):
