@@ -139,11 +139,7 @@ class Foundry:
             Local(cache=self.cache).score(replace(job, tasks=local, witnesses=()))
         with self._reuse(job.tasks) as reuse:
             work = session.Session(self._project, job, self.timeout, self.max_concurrency, reuse, models)
-            work.score(
-                target,
-                self._deployment_of,
-                self._live_builtins() if is_needed else {},
-            )
+            work.score(target, self._deployment_of, self._live_builtins() if is_needed else {})
         if self.target:
             answers = job.folder.generated()
             answered = [on_answer(task, answers[task.row_id]) for task in local if task.row_id in answers]
