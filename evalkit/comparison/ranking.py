@@ -244,6 +244,11 @@ def rank(runs: Runs, gates: Iterable[str] = (), **standard: Any) -> Ranking:
     return Ranking(named_runs(runs), Standard(gates, **standard), path)  # type: ignore[arg-type]
 
 
+def runs_in(result: Run | Ranking) -> list[Run]:
+    """A ranking's runs, or the one run."""
+    return list(result.runs.values()) if isinstance(result, Ranking) else [result]
+
+
 def named_runs(runs: Runs) -> dict[str, Run]:
     """Each run under a name that tells it from the others."""
     named: list[tuple[str, Run]] = []

@@ -19,6 +19,7 @@ ROLES = tomllib.loads(Path(__file__).with_name("roles.toml").read_text(encoding=
 PREFIX = re.compile(rf"^({'|'.join(ROLES['prefixes'])})\.".lower())
 CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty", "カテゴリ", "カテゴリー", "分類")
 DERIVED = ("query", "response", "context", "messages")
+CONVERSATION_COLUMNS = ("messages", "conversation", "conversation.messages")
 CUT = "scored_turns"  # the column that marks the rows which a choice of turns has made
 MOST_NESTED_FIELDS = 500
 MOST_CATEGORIES = 100

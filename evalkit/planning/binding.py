@@ -6,7 +6,7 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
-from evalkit.dataset.fields import CUT, field_value
+from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, field_value
 from evalkit.dataset.inputs import as_dict, is_no_answer, references, words
 from evalkit.dataset.passages import passages
 from evalkit.dataset.shapes import messages_in
@@ -254,7 +254,7 @@ def _old_answers(
     criterion: Criterion, fields: Mapping[str, str], data: Dataset, roles: Mapping[str, str], target: Mapping[str, Any]
 ) -> Iterator[str]:
     """A problem for each column that holds, or is about, an answer that the file came with."""
-    conversations = ("messages", "conversation", "conversation.messages", roles.get("messages"))
+    conversations = (*CONVERSATION_COLUMNS, roles.get("messages"))
     for name, found in fields.items():
         if name in references_in(target.get("input_messages")) or name.removeprefix("item.") in ("query", *REFERENCES):
             continue

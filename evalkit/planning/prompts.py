@@ -7,7 +7,7 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_chat, read
-from evalkit.dataset.fields import CUT, from_conversation
+from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, from_conversation
 from evalkit.dataset.inputs import as_dict, as_list, as_text
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import SLOT, fill, slot
@@ -56,10 +56,9 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     names = list(dict.fromkeys(name.removeprefix("item.") for name in SLOT.findall(prompt)))
     fields = _fields(data, roles, names)
     has_question = "query" in roles or len(data.candidates.get("query", ())) > 1 or not names
-    conversations = ("messages", "conversation", "conversation.messages")
     question_fields = (
         roles.get("query"),
-        *conversations,
+        *CONVERSATION_COLUMNS,
         *(() if "query" in roles else data.candidates.get("query", ())),
     )
     role_of_field = {field: role for role, field in roles.items()} | dict.fromkeys(question_fields, "query")

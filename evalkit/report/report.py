@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, refuse_others_labels
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
-from evalkit.comparison.ranking import Ranking, Standard, named_runs
+from evalkit.comparison.ranking import Ranking, Standard, named_runs, runs_in
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
 from evalkit.display.language import refuse_unknown_language, speaking
@@ -250,7 +250,7 @@ class Report(blocks.Shown):
         row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
         names = self.naming(row_text)
         folder, summary = RunFolder(self.folder), outputs.markdown(self, names)
-        for run in self.ranking.runs.values() if self.ranking else [self.run]:
+        for run in runs_in(self.ranking or self.run):
             if RunFolder(run.path).stamp() != run.stamp:
                 raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
@@ -337,7 +337,7 @@ class Report(blocks.Shown):
             yield Finding(
                 "against", run=old.name, data=old.manifest.data_name, clauses=self.comparison.decided.findings
             )
-        runs = self.ranking.runs.values() if self.ranking else [self.run]
+        runs = runs_in(self.ranking or self.run)
         for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
             yield Finding("passes_at", evaluator=name, threshold=threshold)
         if self.gate is not None:

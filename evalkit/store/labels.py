@@ -48,8 +48,7 @@ def save_label(
     folder: RunFolder, row_id: str, row: Mapping[str, Any], evaluator: str, label: str | None, drawn: bool = False
 ) -> None:
     """None takes a label back. `drawn` says that the row came from the random sample."""
-    # The row's hash keeps a label from passing to another answer after an overwrite.
-    entry = {"row_id": row_id, "row_hash": digest(row)[:16], "evaluator": evaluator, "label": label, "drawn": drawn}
+    entry = {"row_id": row_id, "row_hash": _row_hash(row), "evaluator": evaluator, "label": label, "drawn": drawn}
     folder.append(LABELS, [entry])
 
 
@@ -84,8 +83,13 @@ def _fitting(other: RunFolder, rows: Mapping[str, Mapping[str, Any]]) -> list[di
     return [entry | {"drawn": entry["drawn"] and is_random} for entry in fitting]
 
 
+def _row_hash(row: Mapping[str, Any] | None) -> str:
+    """It keeps a label from passing to another answer, as after an overwrite."""
+    return digest(row)[:16]
+
+
 def _fits(entry: Mapping[str, Any], rows: Mapping[str, Mapping[str, Any]]) -> bool:
-    return entry["row_hash"] == digest(rows.get(entry["row_id"]))[:16]
+    return entry["row_hash"] == _row_hash(rows.get(entry["row_id"]))
 
 
 def _subject(entry: Mapping[str, Any]) -> tuple[str, str, str]:

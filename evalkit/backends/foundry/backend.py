@@ -19,7 +19,7 @@ from evalkit.backends.foundry.failures import RequestError, explained
 from evalkit.backends.foundry.items import on_answer
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
-from evalkit.backends.foundry.reuse import Reuse, model_of, serving
+from evalkit.backends.foundry.reuse import Reuse, deployed, model_of, serving
 from evalkit.backends.foundry.review import review
 from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_date, live_spec, prompt_evaluator
 from evalkit.backends.local.backend import Local
@@ -130,9 +130,11 @@ class Foundry:
         """Start the cloud runs that the job lacks, and collect their results."""
         session.open_ledger(self._project, job.folder)  # refuses another project before it is asked anything
         is_needed = any(not task.step.evaluator for task in [*job.tasks, *job.witnesses])
-        models = serving(self._project, job.steps, self._deployment_of) if is_needed else {}
-        target, answerer = self._target_today() if job.tasks or job.witnesses else (self.target, None)
-        models |= {ANSWER: answerer} if answerer else {}
+        deployments = deployed(self._project) if is_needed or (self.target and (job.tasks or job.witnesses)) else {}
+        models = serving(self._project, deployments, job.steps, self._deployment_of) if is_needed else {}
+        answerer = deployments.get((self.target or {}).get("model", ""), {})
+        models |= {ANSWER: model_of(answerer)} if answerer else {}
+        target = self.target and self.target | {MAY_REASON: _may_reason(self.target, answerer)}
         job.serving.update({name: {model} for name, model in models.items()})
         local = [task for task in job.tasks if task.step.evaluator]
         if not self.target:
@@ -250,17 +252,6 @@ class Foundry:
         judged = spec.asks_a_model or spec.kind == "unknown"
         return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
 
-    def _target_today(self) -> tuple[Json | None, str | None]:
-        """The target, marked if it may reason aloud, and the model behind its deployment if the project says."""
-        if not self.target:
-            return None, None
-        deployed: Any = {}
-        with contextlib.suppress(RequestError):
-            deployed = {found["name"]: found for found in self._project.deployments()}.get(self.target.get("model"), {})
-        # OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not.
-        may_reason = deployed.get("modelPublisher", "OpenAI") != "OpenAI" or MENTIONS_REASONING.search(str(self.target))
-        return self.target | {MAY_REASON: bool(may_reason)}, model_of(deployed) if deployed else None
-
     def _live_builtins(self) -> dict[str, Spec]:
         """Empty if the user may not list them."""
         with contextlib.suppress(RequestError):
@@ -287,6 +278,11 @@ def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
     for key in set(spec.required_parameters) - {*criterion.parameters, *DEPLOYMENT_KEYS}:
         if key not in THRESHOLD_KEYS or criterion.threshold is None:
             yield f"needs the parameter {key!r}."
+
+
+def _may_reason(target: Json, deployment: Mapping[str, Any]) -> bool:
+    """OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not."""
+    return deployment.get("modelPublisher", "OpenAI") != "OpenAI" or bool(MENTIONS_REASONING.search(str(target)))
 
 
 def _target_of(target: str | Mapping[str, Any], prompt: str) -> Json:

@@ -17,20 +17,28 @@ from evalkit.store.records import LOST, SCORED, Result
 KEPT = ("outcome", "score", "threshold", "reason", "details", "other_metrics", "model")
 
 
+def deployed(project: Project) -> dict[str, Any]:
+    """The project's deployments by name. Empty if the user may not list them."""
+    with contextlib.suppress(RequestError):
+        return {found["name"]: found for found in project.deployments()}
+    return {}
+
+
 def model_of(deployment: Mapping[str, Any]) -> str:
     return f"{deployment.get('modelName')} {deployment.get('modelVersion')}"
 
 
 def serving(
-    project: Project, steps: Iterable[Step], deployment_of: Callable[[Criterion], str | None]
+    project: Project,
+    deployments: Mapping[str, Any],
+    steps: Iterable[Step],
+    deployment_of: Callable[[Criterion], str | None],
 ) -> dict[str, str]:
     """By evaluator, what would score it today: the deployment's model, and the version of Foundry's own evaluator.
 
     An evaluator is left out if the project does not say, and then none of its scores is reused.
     """
-    models, versions = {}, {}
-    with contextlib.suppress(RequestError):
-        models = {found["name"]: model_of(found) for found in project.deployments()}
+    models, versions = {name: model_of(found) for name, found in deployments.items()}, {}
     with contextlib.suppress(RequestError):
         versions = {name: f"version {entry.get('version')}" for name, entry in project.evaluators("builtin").items()}
     found = {}

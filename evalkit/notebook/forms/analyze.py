@@ -9,7 +9,7 @@ import ipywidgets as w
 import pandas as pd
 
 from evalkit.comparison.calibration import agreements
-from evalkit.comparison.ranking import Ranking
+from evalkit.comparison.ranking import runs_in
 from evalkit.errors import GateError
 from evalkit.files import user_path
 from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field, visible
@@ -19,7 +19,6 @@ from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert, remember, remembered
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
-from evalkit.results.run import Run
 from evalkit.store.experiment import members_of
 from evalkit.store.folder import FOR_CI, MANIFEST, REPORTS, ROWS, SCORES, RunFolder
 from evalkit.store.labels import carry_labels_over
@@ -99,7 +98,7 @@ class Form(BaseForm):
             if "pass_marks" in self.p.edited and remembered(MARKED_RUN, "") != str(self._folder):
                 return self._drop_pass_marks()
             chosen = options.run()
-            for run in _runs_of(chosen):
+            for run in runs_in(chosen):
                 carry_labels_over(RunFolder(run.path), run.rows, map(RunFolder, found["path"]))
             self._report = options.report(chosen)
         except Exception:
@@ -164,7 +163,7 @@ class Form(BaseForm):
 
     def _export(self, kind: str) -> None:
         exported = []
-        for run in _runs_of(self._report.ranking or self._report.run):
+        for run in runs_in(self._report.ranking or self._report.run):
             name = "results" if run.manifest.sample is None else "results-of-a-sample"
             exported.append(run.export(run.path / f"{name}.{kind}"))
         self._note_files(*exported)
@@ -172,10 +171,6 @@ class Form(BaseForm):
     def _note_files(self, *paths: Path) -> None:
         written = ", ".join(f"<code>{escape(str(path))}</code>" for path in paths)
         self._written.value = f"Wrote {written}. Download from the file list on the left."
-
-
-def _runs_of(chosen: Run | Ranking) -> list[Run]:
-    return list(chosen.runs.values()) if isinstance(chosen, Ranking) else [chosen]
 
 
 def _caption(run: dict[Any, Any], variant: str | None) -> str:

@@ -75,11 +75,6 @@ class BaseForm:
         """A newer form has taken its place."""
         self._closed.set()
 
-    @property
-    def stays_put(self) -> bool:
-        """Whether changed files have to wait."""
-        return self._work is not None
-
     def edit(self, **values: Any) -> None:
         is_behind = self.p.to_dict() != self._values
         self.p.edit(**values)
@@ -196,7 +191,7 @@ class BaseForm:
         while not self._closed.wait(LOOK_EVERY):
             with self._acting, contextlib.suppress(InputError):
                 now = self._stamp()
-                if now == before and not self.stays_put:
+                if now == before and self._work is None:
                     self.caught_up()
                 before = now
 

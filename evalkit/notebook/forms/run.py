@@ -11,7 +11,7 @@ from typing import Any, cast
 
 import ipywidgets as w
 
-from evalkit.comparison.ranking import Ranking
+from evalkit.comparison.ranking import runs_in
 from evalkit.display import blocks
 from evalkit.display.progress import Progress
 from evalkit.display.wording import counted
@@ -293,7 +293,7 @@ class Form(BaseForm):
             with contextlib.suppress(InputError):  # a file that has been spoilt since is told of once the run is shown
                 self._show_plan()
             self._live.value = outcome(run, with_rows=bool(sample))
-            self._conclude(list(run.runs.values()) if isinstance(run, Ranking) else [run], folder, stop.is_set())
+            self._conclude(runs_in(run), folder, stop.is_set())
 
         self._halt.disabled, self._live.value, self._bar.value = False, "", 0
         visible(self._bar, True)
