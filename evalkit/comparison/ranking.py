@@ -26,11 +26,11 @@ from evalkit.results.slices import each_slice
 from evalkit.results.spending import headline_figures
 from evalkit.results.summary import EVERY_EVALUATOR, all_pass, estimate
 from evalkit.stats.significance import ALPHA
-from evalkit.store.experiment import members_of
+from evalkit.store.experiment import members_of, run_folders
+from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
 FIRST_LOOK = 50  # questions, at which an experiment first looks for losers; each later look has twice as many
-LOST_TO = "it was worse than"  # how the reason for stopping a loser begins
 Runs = Mapping[str, Run | AnyPath] | Iterable[Run | AnyPath] | AnyPath
 
 
@@ -99,7 +99,7 @@ class Ranking(blocks.Shown):
     def tied(self) -> list[str]:
         """The names not shown to be worse than the best. Any could have come first, so every pair is allowed for."""
         pairs = math.comb(len(self.runs), 2)
-        standing = [name for name in self.order if not self.runs[name].manifest.stopped.startswith(LOST_TO)]
+        standing = [name for name in self.order if not _was_beaten(self.runs[name])]
         standing = [name for name in standing if not (name == self.baseline and self.is_better(self.best))]
         standing = [name for name in standing if name == self.baseline or self.comparisons[name].decision != "hold"]
         standing = [name for name in standing if name == self.best or name not in self._unscored]
@@ -244,6 +244,13 @@ def rank(runs: Runs, gates: Iterable[str] = (), **standard: Any) -> Ranking:
     return Ranking(named_runs(runs), Standard(gates, **standard), path)  # type: ignore[arg-type]
 
 
+def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], standard: Standard) -> Ranking:
+    """Rank a run's or an experiment's folder among other runs, which are held to its thresholds."""
+    runs = named_runs(filter(None, [baseline, folder, *rivals]))
+    marks = {m.name: m.threshold for m in RunFolder(run_folders(folder)[0]).existing_manifest().measures}
+    return Ranking({name: run.held_to(marks) for name, run in runs.items()}, standard, folder)
+
+
 def runs_in(result: Run | Ranking) -> list[Run]:
     """A ranking's runs, or the one run."""
     return list(result.runs.values()) if isinstance(result, Ranking) else [result]
@@ -283,6 +290,12 @@ def distinct(paths: Sequence[Path]) -> list[str]:
 def looks(questions: int) -> list[int]:
     """The numbers of questions at which an experiment looks for losers."""
     return [size for size in (FIRST_LOOK * 2**n for n in range(32)) if size < questions]
+
+
+def _was_beaten(run: Run) -> bool:
+    """Whether it was stopped for being worse than the leader. Format 2 does not record why one was stopped."""
+    why = run.manifest.stopped
+    return why.kind == "lost_to_leader" if isinstance(why, Finding) else bool(why)
 
 
 def _looks_taken(run: Run, baseline: Run) -> int:

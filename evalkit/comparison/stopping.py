@@ -4,7 +4,8 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 
 from evalkit.comparison.pairing import Pairing
-from evalkit.comparison.ranking import LOST_TO, Ranking, Standard
+from evalkit.comparison.ranking import Ranking, Standard
+from evalkit.display.wording import Finding
 from evalkit.results.run import Run
 from evalkit.results.summary import all_pass
 from evalkit.stats.significance import ALPHA
@@ -25,7 +26,8 @@ def losers(
     looks times the number of rivals, among which the risk of a wrong stop is shared. The `barred` cannot lead.
     """
     _, *rivals = runs
-    stops = {name: Stop(f"it cannot pass {rule}") for name in rivals if (rule := _out_of_reach(runs[name], standard))}
+    failed_rules = {name: _out_of_reach(runs[name], standard) for name in rivals}
+    stops = {name: Stop(Finding("cannot_pass_gate", rule=rule)) for name, rule in failed_rules.items() if rule}
     seen = {name: run.with_thresholds(standard.pass_marks).on_questions(questions) for name, run in runs.items()}
     seen = {name: run for name, run in seen.items() if run.rows and name not in stops}
     rates = {
@@ -35,7 +37,7 @@ def losers(
     for name in [name for name in rivals if name in seen and name != leader]:
         pairs = Pairing(seen[leader], seen[name]).all_pass(seen[name].measures, standard.cluster)
         if pairs.p_rose(-pairs.most) * chances < 2 * ALPHA:  # p_rose is doubled, and this test is one-sided
-            stops[name] = Stop(f"{LOST_TO} {leader} on {len(questions):,} questions", leader)
+            stops[name] = Stop(Finding("lost_to_leader", leader=leader, questions=len(questions)), leader)
     return stops
 
 

@@ -56,6 +56,10 @@ class Dataset:
     uncut: "Dataset | None" = None  # the data before that choice, since a mapping may yet name another conversation
     ids: list[str] | None = None  # set where the rows alone would give other ids, as a part of the data might
     generation: Generation | None = None
+    # Where the answers were generated: the columns that came with them, and those that were filled in before them.
+    # An older column may fill a slot or name a slice. It is never a score or a label of these answers.
+    answer_columns: Sequence[str] = ()
+    older_columns: Sequence[str] = ()
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -125,6 +129,10 @@ class Dataset:
         near = did_you_mean(name, self.fields)
         return f"{self.name} has no column {name!r}.{near} Columns found: {listed(self.columns)}."
 
+    def is_older(self, field: str) -> bool:
+        """Whether the field was filled in before the answers were generated, and so says nothing about them."""
+        return any(f"{field}.".startswith(f"{column}.") for column in self.older_columns)
+
     @cached_property
     def candidates(self) -> dict[str, list[str]]:
         """For each role that was found, the fields that could play it."""
@@ -184,7 +192,9 @@ class Dataset:
         for row in rows:
             if row[name] is None and field_value(row, name) is not None:
                 row[name] = ""  # or the conversation's old answer would stand in for the missing one
-        return replace(self, rows=rows, notes=list(self.notes), turns=None if self.uncut else self.turns, uncut=None)
+        turns = None if self.uncut else self.turns
+        older = [column for column in self.older_columns if column != name]
+        return replace(self, rows=rows, notes=list(self.notes), turns=turns, uncut=None, older_columns=older)
 
     def only(self, indexes: Sequence[int]) -> "Dataset":
         """A copy that has these rows."""
@@ -222,10 +232,13 @@ class Dataset:
         return {role: field for role, field in roles.items() if field}
 
     def _with_generation(self) -> Iterable[Row]:
-        if self.generation is None:
+        if not (self.generation or self.older_columns):
             return self.rows
-        records = [dict(spent or {}) for spent in self.generation.spent]
-        records[0]["variant"] = self.generation.variant  # a prompt can be long, so it is written once
+        generation = self.generation or Generation({}, [None] * len(self))
+        # Each row names these, so that any part of the file still does. A prompt can be long, and is written once.
+        columns = {"answer_columns": self.answer_columns, "older_columns": self.older_columns}
+        records = [(spent or {}) | columns for spent in generation.spent]
+        records[0]["variant"] = generation.variant
         return (row | {GENERATION: record} for row, record in zip(self.rows, records, strict=True))
 
     def _given_ids(self, field: str) -> list[str]:

@@ -7,8 +7,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from evalkit.display.language import translated
-from evalkit.display.stored import restated
+from evalkit.display.language import speaking, translated
 
 MOST_LISTED = 20
 # The scripts that are written without spaces, for a character class of the regex package.
@@ -30,14 +29,51 @@ class Names:
         return say("(blank)") if value == "(blank)" else value
 
 
-class Finding:
-    """One thing found: its `kind`, a key of wording.toml, and its `facts`."""
+class Finding(str):
+    """A sentence that keeps its facts, so that it can be worded again in any language. As text, it is the English.
 
-    def __init__(self, kind: str, /, **facts: Any) -> None:
-        self.kind, self.facts = kind, facts
+    `kind` is a key of wording.toml. A finding that a run stores must have facts that are JSON values or findings.
+    """
+
+    kind: str
+    facts: dict[str, Any]
+
+    def __new__(cls, kind: str, /, **facts: Any) -> "Finding":
+        with speaking("en"):
+            return _finding(_Formatter(Names()).format(SENTENCES[kind], **facts), kind, facts)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _finding, (str(self), self.kind, self.facts)
 
     def words(self, names: Names | None = None) -> str:
         return _Formatter(names or Names()).format(translated(SENTENCES[self.kind]), **self.facts)
+
+
+def _finding(english: str, kind: str, facts: dict[str, Any]) -> Finding:
+    finding = str.__new__(Finding, english)
+    finding.kind, finding.facts = kind, facts
+    return finding
+
+
+def packed(value: Any) -> Any:
+    """A JSON value, in which each finding has become its kind and facts."""
+    if isinstance(value, Finding):
+        return {"finding": value.kind, "facts": packed(value.facts)}
+    if isinstance(value, dict):
+        return {key: packed(inner) for key, inner in value.items()}
+    return list(map(packed, value)) if isinstance(value, list | tuple) else value
+
+
+def unpacked(value: Any, english: str | None = None) -> Any:
+    """The reverse of `packed`. A finding's `english`, if it was stored too, saves wording it again."""
+    if isinstance(value, list):
+        return list(map(unpacked, value))
+    if not isinstance(value, dict):
+        return value
+    if value.keys() != {"finding", "facts"}:
+        return {key: unpacked(inner) for key, inner in value.items()}
+    kind, facts = value["finding"], unpacked(value["facts"])
+    return Finding(kind, **facts) if english is None else _finding(english, kind, facts)
 
 
 class _Formatter(string.Formatter):
@@ -54,8 +90,6 @@ class _Formatter(string.Formatter):
                 return say("{points:g} points", points=value * 100)
             case ["ids", most]:
                 return self.format_field(list(map(self.names.row, value)), f"first {most}")
-            case ["stored"]:
-                return restated(value)
             case ["column"]:
                 return self.names.column(value)
             case ["group"]:

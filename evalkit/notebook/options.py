@@ -22,7 +22,7 @@ from evalkit.files import read_text, user_path
 from evalkit.notebook.secrets import refuse_secrets
 from evalkit.planning.check import Check
 from evalkit.planning.plan import Backend
-from evalkit.store.experiment import members_of, run_folders
+from evalkit.store.experiment import members_of
 from evalkit.store.folder import RunFolder
 
 if TYPE_CHECKING:
@@ -259,16 +259,12 @@ class AnalyzeOptions(Options):
 
     def run(self) -> "ek.Run | ek.Ranking":
         """The run to analyse, held to the pass marks; or the ranking, if there are several."""
-        from evalkit.comparison.ranking import named_runs
+        from evalkit.comparison.ranking import ranking_of
 
         folder = self.folder()
         if not (self.rivals or members_of(folder)):
             return ek.load_run(folder).with_thresholds(self.pass_marks)
-        runs = named_runs(filter(None, [self.baseline, folder, *self.rivals]))
-        # As with one baseline, the others are held to this run's thresholds.
-        marks = {m.name: m.threshold for m in RunFolder(run_folders(folder)[0]).existing_manifest().measures}
-        aligned = {name: run.held_to(marks) for name, run in runs.items()}
-        return ek.Ranking(aligned, self.standard(), folder)
+        return ranking_of(folder, self.baseline, self.rivals, self.standard())
 
     def report(self, run: "ek.Run | ek.Ranking") -> "ek.Report":
         """The run against the gates and the baseline."""

@@ -191,6 +191,7 @@ def manifest_of(check: Check) -> Manifest:
         versions={"evalkit": metadata.version("evalkit"), "python": platform.python_version()},
         sample=check.sample,
         variant=check.variant,
+        older_columns=list(check.data.older_columns),
     )
 
 

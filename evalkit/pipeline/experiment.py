@@ -1,7 +1,7 @@
 """`experiment`: an ordinary run for each variant, in one folder, and their ranking."""
 
 import sys
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
@@ -11,23 +11,20 @@ from threading import Event
 from typing import Any
 
 from evalkit.chat.model import ChatJudge
-from evalkit.comparison.documents import question_of
-from evalkit.comparison.pairing import HOW_ROWS_PAIR
 from evalkit.comparison.ranking import Ranking, Standard, looks
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
-from evalkit.dataset import Dataset, load
-from evalkit.dataset.ids import comparable
-from evalkit.dataset.repeats import first_questions, has_repeats, questions_of
+from evalkit.dataset import load
+from evalkit.dataset.repeats import first_questions, questions_of
 from evalkit.dataset.strict import digest
-from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
 from evalkit.display.progress import Watch
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 from evalkit.evaluators.fingerprint import running
 from evalkit.files import AnyPath, user_path
+from evalkit.pipeline.answer_files import answers_to
 from evalkit.pipeline.answering import Answering
-from evalkit.pipeline.define import Evaluators, backend_or_default, columns_read, reusable
+from evalkit.pipeline.define import Evaluators, backend_or_default, reusable
 from evalkit.pipeline.evaluate import (
     default_folder,
     forget_unversioned,
@@ -39,6 +36,7 @@ from evalkit.pipeline.evaluate import (
 )
 from evalkit.pipeline.foresee import NOTHING_TO_REPEAT, foresee
 from evalkit.pipeline.manner import Manner
+from evalkit.pipeline.plan import RunPlan
 from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.pipeline.variant import Variant
 from evalkit.planning.check import Check, estimated
@@ -81,7 +79,7 @@ class Experiment(blocks.Shown):
                 if isinstance(variant, Variant):
                     self.checks[name] = check_of(data=questions, variant=variant, repeats=repeats)
                 else:
-                    self.checks[name] = check_of(data=_answers_to(questions, load(variant), evaluators, mapping))
+                    self.checks[name] = check_of(data=answers_to(questions, load(variant), evaluators, mapping))
             except InputError as error:
                 for problem in error.problems:
                     problems.setdefault(problem, []).append(name)
@@ -103,8 +101,22 @@ class Experiment(blocks.Shown):
         """The calls and tokens that each model would be asked for, if no variant stops early."""
         return self._estimate_of(self._unfinished())
 
+    def holds_another_run(self) -> bool:
+        """Whether running it would replace, or be refused by, the results of other inputs in its folder."""
+        held = members_of(self.path)
+        ranked = (held.folders if held else self.checks).keys()
+        # Variants may be added to a ranking, though not by a trial.
+        is_kept = ranked == self.checks.keys() or (ranked < self.checks.keys() and not self.sample)
+        others = (RunPlan(check, self.folders[name].path).holds_another_run() for name, check in self.checks.items())
+        return (self.path / MANIFEST).exists() or not is_kept or any(others)
+
     def run(
-        self, overwrite: bool = False, progress: Watch = True, stop: Event | None = None, wait: bool = True
+        self,
+        overwrite: bool = False,
+        progress: Watch = True,
+        stop: Event | None = None,
+        wait: bool = True,
+        resume: bool = False,
     ) -> Ranking:
         """Run every variant, and rank them. The arguments are as for `evaluate`."""
         manner = Manner(overwrite, wait, progress, stop or Event())
@@ -179,7 +191,7 @@ class Experiment(blocks.Shown):
         return looks(len(set(questions_of(first.data, first.ids)))) if self.stop_early and not self.sample else []
 
     def _members(self, finished: bool) -> Members:
-        return Members({name: folder.path.name for name, folder in self.folders.items()}, finished)
+        return Members({name: folder.path.name for name, folder in self.folders.items()}, finished, vars(self.standard))
 
     def _default_path(self) -> Path:
         """Other variants get another folder, so that no ranking and its report are replaced."""
@@ -295,46 +307,3 @@ def _refuse_misuse(questions: Any, variants: Any, repeats: int) -> None:
         raise InputError("A model or a function needs questions to answer.")
     if repeats != 1 and not generates:
         raise InputError(NOTHING_TO_REPEAT)
-
-
-def _answers_to(
-    questions: Dataset | None, answers: Dataset, evaluators: Evaluators, mapping: Mapping[str, str] | None
-) -> Dataset:
-    """The rows of a file that answer the questions. It may answer others too."""
-    if questions is None:
-        return answers
-    _, wanted, wanted_contexts = _identities(questions, evaluators, mapping)
-    given, found, contexts = _identities(answers, evaluators, mapping)
-    asked = Counter(wanted)
-    kept = [at for at, question in enumerate(found) if question in asked]
-    if not kept:
-        raise InputError(f"{answers.name} answers no question of {questions.name}. {HOW_ROWS_PAIR}")
-
-    def is_one_to_one() -> bool:
-        return has_repeats(given) or all(
-            asked[one] == count for one, count in Counter(found[at] for at in kept).items()
-        )
-
-    if not is_one_to_one():  # rows that repeat a question can only be told apart by what it is about
-        pairs = set(zip(wanted, wanted_contexts, strict=True))
-        kept = [at for at in kept if (found[at], contexts[at]) in pairs]
-    if not (kept and is_one_to_one()):
-        raise InputError(
-            f"{answers.name} and {questions.name} repeat some questions a different number of times, so their rows "
-            "cannot be paired. Give both an id column."
-        )
-    if len(kept) == len(given):
-        return answers
-    part = given.only(kept)
-    part.notes.append(f"Left out {counted(len(given) - len(kept), 'row')} of {answers.name}, for other questions.")
-    return part
-
-
-def _identities(
-    data: Dataset, evaluators: Evaluators, mapping: Mapping[str, str] | None
-) -> tuple[Dataset, list[str], list[str]]:
-    """The data as it will be scored, and each row's question and context."""
-    columns = columns_read(data, evaluators, mapping)
-    data = arranged(data, columns)
-    contexts = data.values(data.roles_with(columns).get("context", ""))
-    return data, list(map(question_of, questions_of(data, data.row_ids(columns)))), list(map(comparable, contexts))

@@ -17,7 +17,9 @@ def with_answers(data: Dataset, roles: Mapping[str, str], answers: Sequence[Any]
     given = [columns_of(answer, roles) for answer in answers]
     made = list(dict.fromkeys(name for columns in given for name in columns))
     rows = [answered(row, roles, columns, made) for row, columns in zip(data.rows, given, strict=True)]
-    return replace(data.only(range(len(data))), rows=rows, generation=None, turns=None if data.uncut else data.turns)
+    data = replace(data.only(range(len(data))), generation=None, turns=None if data.uncut else data.turns)
+    older = [column for column in data.columns if column not in made]
+    return replace(data, rows=rows, answer_columns=made, older_columns=older)
 
 
 def columns_of(answer: Any, roles: Mapping[str, str]) -> Row:

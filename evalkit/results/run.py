@@ -16,7 +16,6 @@ from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import DRAWS
 from evalkit.display import blocks, tables
-from evalkit.display.stored import restated
 from evalkit.display.wording import say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
@@ -46,6 +45,8 @@ class Run(blocks.Shown):
             self.rows[key] |= generated[key].columns
         self.answered = {key: answer.spent for key, answer in generated.items()}  # what each generated answer took
         self.data = Dataset(list(self.rows.values()), f"Run {self.name!r}", [], range(1, len(self.rows) + 1), "row")
+        is_unrecorded = manifest.older_columns is None and "identity" in manifest.variant
+        self.data.older_columns = self.data.columns if is_unrecorded else manifest.older_columns or ()
         self._ids = pd.Index(list(self.rows), name="row_id")
         self.results = [
             stored.get((row_id, m.name))
@@ -275,7 +276,7 @@ class Run(blocks.Shown):
         if reused := sum(result.reused for result in self.results):
             said += say(", with {reused:score} reused from the cache", reused=reused)
         if self.manifest.stopped:
-            said += say(". Stopped early: {why}", why=restated(self.manifest.stopped))
+            said += say(". Stopped early: {why}", why=self.manifest.stopped)
         return said
 
     @property

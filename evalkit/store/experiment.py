@@ -1,20 +1,22 @@
 """An experiment's folder: a run folder for each variant, and a file that names them in order."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Any
 
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
 from evalkit.store.folder import EXPERIMENT, RunFolder
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
 class Members:
     folders: dict[str, str]  # by the variant's name; the first is the baseline
     finished: bool  # the last call was not cut short
+    standard: dict[str, Any] = field(default_factory=dict)  # its gates, margin and the like; format 1 has none
 
     def save(self, path: Path) -> None:
         stored = {"format_version": FORMAT_VERSION, **vars(self)}
@@ -28,7 +30,7 @@ def members_of(path: AnyPath) -> Members | None:
         return None
     try:
         stored = json.loads(file.read_bytes())
-        if (version := stored.pop("format_version")) == FORMAT_VERSION:
+        if (version := stored.pop("format_version")) in range(1, FORMAT_VERSION + 1):
             return Members(**stored)
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is damaged or is not evalkit's ({error!r}).") from error

@@ -14,13 +14,13 @@ from typing import Any
 
 import filelock
 
-from evalkit.display.wording import say
+from evalkit.display.wording import Finding, packed, say, unpacked
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 from evalkit.store.records import LOST, Answer, Measure, Result, Usage
 
-FORMAT_VERSION = 2
-# Format 1 did not mark the safety checks, which were these of Foundry's. All else that format 2 adds has a default.
+FORMAT_VERSION = 3
+# Format 1 did not mark the safety checks, which were these of Foundry's. All that later formats add has a default.
 FORMAT_1_SAFETY = re.compile(
     "violence|sexual|self_harm|hate_unfairness|protected_material|code_vulnerability|indirect_attack|"
     "ungrounded_attributes|groundedness_pro|prohibited_actions|sensitive_data_leakage"
@@ -33,6 +33,7 @@ FOR_CI = ("results.json", "junit.xml", "summary.md")
 OUTPUTS = (*REPORTS, *FOR_CI)
 EXPERIMENT = "experiment.json"  # in the folder that holds a run folder for each variant
 ANALYSIS = "03_analyze.ipynb"
+WITH_FINDINGS = ("measures", "notes", "stopped")  # the fields of a manifest that hold our own sentences
 RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 
 
@@ -54,6 +55,7 @@ class Manifest:
     graded_as_written: bool = False  # format 1 graded reasoning, lists and wrappers as text
     variant: dict[str, Any] = dataclasses.field(default_factory=dict)  # what answered: model, prompt and prices
     stopped: str = ""  # why an experiment scored no more of its rows
+    older_columns: list[str] | None = None  # see Dataset; None where the format did not record them
 
     @property
     def made_by(self) -> str:
@@ -77,7 +79,8 @@ class RunFolder:
                 for measure in stored["measures"]:
                     measure["safety"] = bool(FORMAT_1_SAFETY.fullmatch(measure["evaluator"]))
             stored.setdefault("graded_as_written", version == 1)
-            if version in (1, FORMAT_VERSION):
+            if version in range(1, FORMAT_VERSION + 1):
+                stored |= {name: unpacked(stored[name]) for name in WITH_FINDINGS if name in stored}
                 return Manifest(**stored | {"measures": [Measure(**measure) for measure in stored["measures"]]})
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise InputError(f"{self.path / MANIFEST} is damaged or is not evalkit's ({error!r}).") from error
@@ -174,6 +177,7 @@ class RunFolder:
     def save_manifest(self, manifest: Manifest) -> None:
         self.drop_outputs()
         stored = {"format_version": FORMAT_VERSION, **dataclasses.asdict(manifest)}
+        stored |= {name: packed(stored[name]) for name in WITH_FINDINGS}
         self.write(MANIFEST, [json.dumps(stored, ensure_ascii=False, indent=2)])
 
     def drop(self, names: Iterable[str]) -> None:
@@ -223,14 +227,14 @@ class RunFolder:
 
     def results(self) -> dict[tuple[str, str], Result]:
         """The latest result by (row id, evaluator)."""
-        return {(entry["row_id"], entry["evaluator"]): Result(**entry) for entry in self.read(SCORES)}
+        return {(entry["row_id"], entry["evaluator"]): _result(entry) for entry in self.read(SCORES)}
 
     def done(self) -> set[tuple[str, str]]:
         """The rows and evaluators whose results need no retry."""
         return {key for key, result in self.results().items() if result.outcome not in LOST}
 
     def record(self, results: Iterable[Result]) -> None:
-        self.append(SCORES, ({name: getattr(result, name) for name in RESULT_FIELDS} for result in results))
+        self.append(SCORES, map(_entry, results))
 
     def usage(self) -> list[Usage]:
         """What was spent. Of entries that share a key, only the last counts."""
@@ -289,6 +293,20 @@ class RunFolder:
 def is_evalkits(path: Path) -> bool:
     """Whether it is a run's or an experiment's folder. In any other, files of our names are the user's."""
     return (path / MANIFEST).is_file() or (path / EXPERIMENT).is_file()
+
+
+def _entry(result: Result) -> dict[str, Any]:
+    entry = {name: getattr(result, name) for name in RESULT_FIELDS}
+    if isinstance(result.reason, Finding):
+        entry |= packed(result.reason)
+    return entry
+
+
+def _result(entry: dict[str, Any]) -> Result:
+    if "finding" in entry:
+        finding = {name: entry.pop(name) for name in ("finding", "facts")}
+        entry["reason"] = unpacked(finding, english=entry["reason"])
+    return Result(**entry)
 
 
 def _line(entry: dict[str, Any]) -> str:

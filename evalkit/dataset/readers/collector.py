@@ -76,8 +76,8 @@ class Reading:
         if self.empty_rows:
             self.notes.append(f"Left out {counted(self.empty_rows, 'empty row')}.")
         self.notes += [f"{change} ({self.unit} {listed(places, 3)})." for change, places in self._changes.items()]
-        made = _generation(self._rows)
-        dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, generation=made))
+        generated = _generation(self._rows)
+        dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, **generated))
         self.check_columns(dataset.columns)
         return dataset
 
@@ -105,13 +105,18 @@ class Reading:
         return Dataset(rows, self.name, [*self.notes, f"Read as {source}."], places, self.unit)
 
 
-def _generation(rows: list[Row]) -> Generation | None:
-    """Take out of the rows what `generate` saved beside each answer."""
+def _generation(rows: list[Row]) -> dict[str, Any]:
+    """Take out of the rows what `generate` saved beside each answer, and return it as fields of a Dataset."""
     if not any(GENERATION in row for row in rows):
-        return None
+        return {}
     records = [found if isinstance(found := structured(row.pop(GENERATION, None)), dict) else {} for row in rows]
     variants = [record.pop("variant") for record in records if "variant" in record]
-    return Generation(variants[0] if len(variants) == 1 else {}, [record or None for record in records])
+    columns = {
+        kind: sorted({column for record in records for column in record.pop(kind, ())})
+        for kind in ("answer_columns", "older_columns")
+    }
+    spent = [record or None for record in records]
+    return {"generation": Generation(variants[0] if len(variants) == 1 else {}, spent), **columns}
 
 
 def _is_wrapped(row: Row) -> bool:
