@@ -1,8 +1,6 @@
 """Paths as users type them, bytes as text, and files that appear whole or not at all."""
 
 import contextlib
-import io
-import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
@@ -13,7 +11,9 @@ import chardet
 from evalkit.errors import InputError
 
 AnyPath = str | os.PathLike[str]
-SAMPLE_LINES, SAMPLE_STRETCHES = 1000, 50
+LEAST_CONFIDENCE = 0.025  # chardet gives about 0.01 when it is wrong, and 0.03 to English with one row of Japanese
+# Windows means cp932 by these names. Python's own Shift_JIS lacks such common characters as ① and ㈱.
+NAMES_OF_CP932 = r"(?i)shift[-_ ]?jis|s[-_]?jis|windows[-_]?31j"
 
 
 def user_path(path: AnyPath) -> Path:
@@ -23,22 +23,9 @@ def user_path(path: AnyPath) -> Path:
 
 def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
     """The text and its encoding. Raises ValueError with a clause that says what is wrong."""
-    if encoding is None:
-        if b"\0" in content:  # UTF-16 has no ASCII lines
-            sample = content
-        else:  # of plain ASCII the start is as good as the whole, but ISO 2022's escapes may come anywhere
-            sample = _telling_part(content) or (content if b"\x1b" in content else content[:1000])
-        encoding = chardet.detect(
-            sample,
-            max_bytes=len(sample) + 1,
-            encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
-            prefer_superset=True,
-            compat_names=False,
-            exclude_encodings=["tis-620", "shift_jis_2004"],  # look-alikes of cp874 and cp932 that garble some text
-            no_match_encoding="utf-8",
-        )["encoding"]
-    if encoding is None:
-        raise ValueError("it is not text in a usual encoding")
+    encoding = _detected(content) if encoding is None else encoding
+    if re.fullmatch(NAMES_OF_CP932, encoding):
+        encoding = "cp932"
     try:
         return content.decode(encoding).lstrip("\ufeff"), encoding
     except UnicodeDecodeError as error:
@@ -46,21 +33,21 @@ def decode(content: bytes, encoding: str | None = None) -> tuple[str, str]:
         raise ValueError(f"line {line} is not valid {encoding}") from None
 
 
-def _telling_part(content: bytes) -> bytes:
-    """Each different stretch that is not ASCII. Left in, English would outweigh them in chardet's statistics."""
-    lines = b"".join(itertools.islice((line for line in io.BytesIO(content) if not line.isascii()), SAMPLE_LINES))
-    stretches: dict[bytes, bytes] = {}
-    for match in re.finditer(rb"[\x80-\xff](?:[^\n]?[\x80-\xff])*+", lines):
-        # Only a lone byte needs the words around it. The byte after a stretch may be half of a character.
-        before, after = (30, 30) if len(match[0]) == 1 else (0, 1)
-        stretches.setdefault(match[0], lines[max(match.start() - before, 0) : match.end() + after])
-        if len(stretches) == SAMPLE_STRETCHES:
-            break
-    # One stray byte would make chardet take UTF-8 for a code page, and garble every line instead of refusing one.
-    as_utf8 = b"\n".join(stretches).decode("utf-8", "replace")
-    if 2 * as_utf8.count("\ufffd") <= sum(not character.isascii() for character in as_utf8):
-        return as_utf8.encode()
-    return b"\n".join(stretches.values())
+def _detected(content: bytes) -> str:
+    guess = chardet.detect(
+        content,
+        max_bytes=len(content) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,  # what Excel, Notepad and PowerShell write
+        prefer_superset=True,
+        compat_names=False,
+        exclude_encodings=["tis-620", "shift_jis_2004"],  # look-alikes of cp874 and cp932 that garble some text
+        no_match_encoding="utf-8",
+    )
+    if guess["encoding"] is None:
+        raise ValueError("it is not text in a usual encoding")
+    if guess["confidence"] < LEAST_CONFIDENCE:
+        raise ValueError("its encoding is ambiguous, or it is damaged")
+    return guess["encoding"]
 
 
 def read_text(path: AnyPath) -> str:

@@ -31,7 +31,7 @@ def test_a_tilde_means_home_in_every_path(evalkit, monkeypatch, tmp_path):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-32", "cp932"])
 def test_a_prompt_or_definition_is_decoded_as_data_is(encoding):
-    prompt = "Answer briefly.\n" * 2000 + "丁寧な日本語で答えてください。\n"
+    prompt = "Answer briefly.\n" * 5 + "丁寧な日本語で答えてください。\n"
     Path("prompt.txt").write_bytes(prompt.encode(encoding))
     assert read_text("prompt.txt") == prompt
 

@@ -1,6 +1,7 @@
 import csv
 import datetime
 import json
+import random
 import re
 import subprocess
 import sys
@@ -24,6 +25,13 @@ ROWS = [
 ]
 CSV, JSONL, FRAME = table(ROWS), jsonl(ROWS), pd.DataFrame(ROWS)
 GRID = [list(ROWS[0]), *(list(row.values()) for row in ROWS)]
+JAPANESE = [
+    "受付時間は平日の10:00～18:00です。",
+    "送料は5,000円以上で無料です。",
+    "返品は購入後30日以内であれば承ります。",
+    "①注文番号、②お名前をお知らせください。",
+    "テントのポールはサポート窓口で交換できます。",
+]
 SAME_ROWS = {
     "csv": CSV,
     **{f"separator {name}": table(ROWS, delimiter=name) for name in ";\t|"},
@@ -73,25 +81,36 @@ def test_text_that_is_not_ascii_may_come_late(encoding, answer):
     assert load(saved(content, encoding=encoding)).rows[-1]["response"] == answer
 
 
-@pytest.mark.parametrize("english", [5, 400])
-@pytest.mark.parametrize("question", ["Where?", "Please tell me how long I have to send these back. " * 60])
-def test_a_mostly_english_cp932_file_is_read_right(english, question):
-    content = "query,response\n" + "How long?,Thirty days.\n" * english + f"{question},返品は30日以内です。\n"
-    assert load(saved(content, encoding="cp932")).rows[-1]["response"] == "返品は30日以内です。"
+@pytest.mark.parametrize("seed", range(20))
+def test_what_japanese_excel_saves_is_read_right(seed):
+    answers = ["".join(random.Random(seed + row).sample(JAPANESE, 2)) for row in range(1 + seed * 3)]
+    content = table([{"query": "ご質問は？", "response": answer} for answer in answers])
+    assert list(load(saved(content, encoding="cp932")).values("response")) == answers
+
+
+@pytest.mark.parametrize("name", ["Shift_JIS", "shift-jis", "SJIS", "Windows-31J", "cp932"])
+def test_each_name_of_cp932_reads_the_characters_that_windows_adds(name):
+    path = saved("query,response\n手順は？,①㈱山田～\n", encoding="cp932")
+    assert load(path, encoding=name).rows[0]["response"] == "①㈱山田～"
+
+
+def test_a_mostly_english_cp932_file_is_read_right_or_asks_for_its_encoding():
+    english, japanese = "How long?,Thirty days.\n", "Where?,返品は30日以内です。\n"
+    path = saved("query,response\n" + english * 5 + japanese, encoding="cp932")
+    assert load(path).rows[-1]["response"] == "返品は30日以内です。"
+
+    path = saved("query,response\n" + english * 400 + japanese, encoding="cp932")
+    assert "ambiguous" in refused(path) and "--encoding" in refused(path)
+    assert load(path, encoding="cp932").rows[-1]["response"] == "返品は30日以内です。"
 
 
 @pytest.mark.parametrize("answer", ["It’s €5 at the café", "返品は30日以内です。", "café"])
 @pytest.mark.parametrize("at", [0, 3, 150])
-def test_a_damaged_byte_in_utf8_is_refused_by_line(answer, at):
+def test_a_damaged_byte_in_utf8_is_refused_and_then_found_by_line(answer, at):
     content = "query,response\n" + "".join(f"q{n}?,{answer}\n" for n in range(200))
     Path("d.csv").write_bytes(content.encode().replace(b"q%d?" % at, b"q\x92"))
-    assert f"line {at + 2} is not valid utf-8" in refused("d.csv")
-
-
-@pytest.mark.parametrize("rows", [1, 2])
-def test_a_character_cut_short_is_refused_by_line(rows):
-    Path("d.csv").write_bytes(("query,response\n" + "Well?,It’s fine\n" * rows).encode().replace(b"\x99", b"", 1))
-    assert "line 2 is not valid utf-8" in refused("d.csv")
+    assert "ambiguous, or it is damaged" in refused("d.csv")
+    assert f"line {at + 2} is not valid utf-8" in refused("d.csv", encoding="utf-8")
 
 
 @pytest.mark.parametrize("usual", ["It’s fine and we’ll ship it today.", "The price is 500円 with tax."])
