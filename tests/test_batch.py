@@ -16,9 +16,10 @@ import pytest
 
 import evalkit as ek
 from evalkit.display.stored import sentences_in
-from evalkit.notebook.options import bundled, load_data
+from evalkit.notebook.options import load_data
 from tests.browser import chromium
 from tests.local.fake_judge import FakeJudge
+from tests.local.helpers import everything_in
 from tests.runs import INPUTS, WORKFLOW
 
 pytestmark = pytest.mark.slow
@@ -34,39 +35,51 @@ def results(folder):
     return json.loads(Path(folder, "results.json").read_bytes())
 
 
-def test_the_demo_finds_the_weak_category_with_the_embedded_judge(evalkit):
+def test_the_demo_finds_the_weak_category_with_the_embedded_judge(evalkit, monkeypatch):
+    """On the weak category and one other, to save time."""
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-lying-around-123")
+    for version in ("v1", "v2"):
+        rows = [row for row in load_data(f"sample:{version}").rows if row["category"] in ("returns", "shipping")]
+        ek.load(rows).to_jsonl(f"{version}.jsonl")
+    monkeypatch.setattr("evalkit.cli.scoring.SAMPLES", ["v1.jsonl", "v2.jsonl"])
+
     code, printed = evalkit("demo", "--out", "demo")
+
     assert code == 0 and f"Report: {Path('demo/report.html').resolve()}" in printed
     assert printed.splitlines()[-1].startswith("Hold")
-    comparison = results("demo")["comparison"]
-    assert {found["value"] for found in comparison["worse_slices"]} == {"returns"}
-    assert comparison["evaluators"]["groundedness"]["change"] > 0
-    assert Path("demo/report.html").stat().st_size < 2_000_000
+    assert {found["value"] for found in results("demo")["comparison"]["worse_slices"]} == {"returns"}
+    assert passes("demo", "shipping") > passes("demo/prompt-v1", "shipping")
     first = ek.compare("demo/prompt-v1", "demo").themes()["theme"][0]
     assert first.startswith("Gives a figure that the context does not") and first.endswith('category is "returns"')
     assert [result.reason for result in ek.load_run("demo").results if not sentences_in(result.reason)] == []
+    assert "Scored by embedded judge" in Path("demo/report.html").read_text(encoding="utf-8")
+    assert "sk-lying" not in everything_in("demo")
     with chromium() as browser:
         page = browser.new_page()
         page.goto(Path("demo/report.html").resolve().as_uri())
         assert 2 <= len(re.findall(rb"/Type\s*/Page\b", page.pdf(format="A4"))) <= 10
 
 
-def test_the_workflows_definition_runs_unchanged_and_the_report_names_the_judge(evalkit, monkeypatch):
-    monkeypatch.setenv("OPENAI_API_KEY", "sk-lying-around-123")
+def passes(folder, category):
+    run = ek.load_run(folder)
+    passed = [result.row_id for result in run.results if (result.evaluator, result.outcome) == ("groundedness", "pass")]
+    return sum(run.rows[row_id]["category"] == category for row_id in passed)
+
+
+def test_the_workflows_definition_runs_unchanged_and_the_report_names_the_judge(evalkit):
     Path("workflow.json").write_text(json.dumps(WORKFLOW))
     ek.load(load_data("sample:v1").rows[:6]).to_jsonl("data.jsonl")
-    assert evalkit("run", "data.jsonl", "--definition", "workflow.json", "--out", "run {1}")[0] == 0
+    code, printed = evalkit("check", "data.jsonl", "--definition", "workflow.json")
+    assert code == 0 and "embedded judge" in printed
+    with FakeJudge() as server:
+        judge = ["--judge", "our-judge", "--judge-url", server.url]
+        assert evalkit("run", "data.jsonl", "--definition", "workflow.json", *judge, "--out", "run {1}")[0] == 0
     outcome = results("run {1}")
-    assert (outcome["passed"], outcome["total_examples"], list(outcome["metrics"])) == (
-        None,
-        6,
-        ["intent_resolution", "groundedness"],
-    )
+    assert (outcome["passed"], outcome["total_examples"]) == (None, 6)
+    assert list(outcome["metrics"]) == ["intent_resolution", "groundedness"]
     report = Path("run {1}/report.html").read_text(encoding="utf-8")
-    assert "Scored by embedded judge" in report and "gpt-4.1-mini" in report and str(Path.cwd()) not in report
-    written = {path.name: path.read_text(encoding="utf-8") for path in Path("run {1}").iterdir()}
-    assert {"01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb"} <= written.keys()
-    assert not any("jupyter.widget" in text or "sk-lying" in text for text in written.values())
+    assert "our-judge" in report and "gpt-4.1-mini" in report and str(Path.cwd()) not in report
+    assert len(list(Path("run {1}").glob("0[123]_*.ipynb"))) == 3 and "jupyter.widget" not in everything_in("run {1}")
 
 
 def test_a_failed_gate_exits_1_after_a_teams_notebook_has_written_everything(evalkit, monkeypatch):
@@ -90,7 +103,8 @@ def test_a_failed_gate_exits_1_after_a_teams_notebook_has_written_everything(eva
         "v1",
     ]
     code, printed = evalkit("run", "team/data/prompt_v2.jsonl", *options, "--out", "v2", "--notebooks", "team")
-    assert code == 1 and "f1_score.pass_rate >= 0.99: fail" in printed
+    assert code == 1 and "f1_score.pass_rate >= 0.99: fail" in printed and "returns" in printed
+    assert Path("v2/report.html").stat().st_size < 2_000_000
     assert results("v2")["passed"] is False
     assert results("v2")["failed_examples"] == ek.load_run("v2").summary().loc["f1_score", "failed"]
     report = Path("v2/report.html").read_text(encoding="utf-8")
@@ -119,11 +133,9 @@ def test_a_refused_folder_keeps_its_run_and_report(evalkit):
     assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
 
 
-def test_plain_papermill_runs_the_notebooks_and_refuses_faulty_parameters(evalkit):
+def test_plain_papermill_runs_the_notebooks_and_ignores_the_forms_edits(evalkit):
     evalkit("init", ".")
     Path(".evalkit-edits.json").write_text(json.dumps({"data = 'sample:v2'": "a form's edit.csv"}))
-    faulty = papermill("01_define.ipynb", "-p", "evaluator", "f1_score", "-p", "name", "1.10")
-    assert faulty.returncode == 1 and "Did you mean 'evaluators'" in faulty.stderr and "must be text" in faulty.stderr
     assert (
         papermill(
             "01_define.ipynb", "-p", "evaluators", "f1_score,rouge_score", "-p", "thresholds", "f1_score=0.1"
@@ -135,7 +147,7 @@ def test_plain_papermill_runs_the_notebooks_and_refuses_faulty_parameters(evalki
     assert results(ek.latest_run())["passed"] is True
 
 
-RELEASED = INPUTS / "notebooks-0.1"
+RELEASED = INPUTS / "notebooks-released"
 TEN_ROWS = [{"id": n, "category": "ab"[n % 2], "query": f"q{n}", "response": "a", "truth": "a"} for n in range(10)]
 
 
@@ -145,30 +157,19 @@ def edited(folder, name, old, new):
     path.write_text(path.read_text(encoding="utf-8").replace(old, new), encoding="utf-8")
 
 
-@pytest.mark.parametrize("team", ["bundled", "released"])
-@pytest.mark.parametrize(
-    ("flags", "advice"),
-    [
-        ("--cluster categry", "Did you mean 'category'"),
-        ("--by categry --gate pass_rate>=0.8 --confidence 0.95", "needs 17 rows.*Did you mean 'category'"),
-    ],
-)
-def test_a_typo_in_the_analysis_costs_nothing_with_a_teams_notebooks(evalkit, team, flags, advice):
-    shutil.copytree(RELEASED if team == "released" else bundled("notebooks"), "team")
+def test_a_typo_in_the_analysis_costs_nothing_with_a_teams_notebooks(evalkit):
     ek.load(TEN_ROWS).to_jsonl("d.jsonl")
-    code, printed = evalkit(
-        "run", "d.jsonl", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team", *flags.split()
-    )
-    assert code == 2 and re.search(advice, printed, re.S)
+    flags = ["--evaluators", "f1_score", "--by", "categry", "--gate", "pass_rate>=0.8", "--confidence", "0.95"]
+    code, printed = evalkit("run", "d.jsonl", *flags, "--out", "run", "--notebooks", RELEASED)
+    assert code == 2 and re.search("needs 17 rows.*Did you mean 'category'", printed, re.S)
     assert not Path("run").exists()
 
 
 @pytest.mark.parametrize(
     ("old", "new", "advice"),
     [
-        ('cluster: str = \\"\\"', 'cluster: str = \\"categry\\"', "Did you mean 'category'"),
         ("pass_marks: dict[str, float] = {}", "pass_marks = {'f1': 0.2}", "names no evaluator"),
-        ("margin: float = 0.05", "", "no parameter 'margin'"),
+        ("margin = 0.05", "", "no parameter 'margin'"),
         ("max_skipped: float = 0.1", "max_skipped: float = 'five'", "must be a number"),
         ('"cells"', "cells", "damaged"),
     ],
@@ -181,14 +182,6 @@ def test_a_fault_in_a_teams_third_notebook_is_found_before_scoring(evalkit, old,
     )
     assert code == 2 and advice in printed
     assert not Path("run").exists()
-
-
-def test_the_released_notebooks_give_what_the_bundled_ones_give(evalkit):
-    ek.evaluate(load_data("sample:v1"), ["f1_score"], "v1")
-    flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--baseline", "v1", "--by", "Category"]
-    assert evalkit("run", "sample:v2", *flags, "--out", "old", "--notebooks", RELEASED)[0] == 1
-    assert evalkit("run", "sample:v2", *flags, "--out", "new")[0] == 1
-    assert results("old") == results("new") and results("new")["outcome"] == "hold"
 
 
 def test_the_command_uses_one_kernel_and_reads_and_checks_the_data_once(evalkit, monkeypatch):
@@ -220,28 +213,25 @@ if "ipykernel_launcher" in sys.orig_argv:
 """
 
 
-def test_an_edited_notebook_cannot_disturb_the_next(evalkit):
-    shutil.copytree(bundled("notebooks"), "team")
+def test_an_edited_notebook_cannot_disturb_the_next_and_a_cell_that_fails_leaves_no_pass(evalkit):
+    shutil.copytree(RELEASED, "team")
+    Path("team/02_run.ipynb").unlink()
     meddling = "nb.save_definition(definition, p.definition_file); dataset.rows.clear(); import os; os.chdir('team')"
     edited("team", "01_define.ipynb", "nb.save_definition(definition, p.definition_file)", meddling)
-    assert evalkit("run", "sample:v1", "--evaluators", "f1_score", "--out", "run", "--notebooks", "team")[0] == 0
-    assert results("run")["total_examples"] == 500
-
-
-def test_a_cell_that_fails_after_a_good_verdict_leaves_no_pass(evalkit):
-    shutil.copytree(bundled("notebooks"), "team")
     edited("team", "03_analyze.ipynb", "report.pass_rates()", "1 / 0")
     flags = ["--evaluators", "f1_score", "--gate", "pass_rate >= 0", "--notebooks", "team"]
     code, printed = evalkit("run", "sample:v1", *flags, "--out", "run")
-    assert code == 3 and "ZeroDivisionError" in printed
+    assert code == 3 and "ZeroDivisionError" in printed and len(ek.load_run("run").rows) == 500
     assert not any(Path("run", name).exists() for name in ("results.json", "junit.xml", "report.html"))
 
 
-def test_margins_by_evaluator_and_no_row_text_reach_the_released_notebooks(evalkit):
+def test_the_released_notebooks_run_unchanged_and_take_margins_by_evaluator_and_no_row_text(evalkit):
     ek.evaluate(load_data("sample:v1"), ["f1_score"], "v1")
     flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--baseline", "v1", "--margin", "f1_score=0.02"]
     assert evalkit("run", "sample:v2", *flags, "--no-row-text", "--out", "v2", "--notebooks", RELEASED)[0] == 1
     written = [Path("v2", name).read_text(encoding="utf-8") for name in ("report.html", "results.json", "summary.md")]
+    assert results("v2")["outcome"] == "hold"
+    assert results("v2")["failed_examples"] == ek.load_run("v2").summary().loc["f1_score", "failed"] > 0
     assert "2 points for f1_score" in written[0] and not any("returns" in text for text in written)
 
 

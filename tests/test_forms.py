@@ -1,171 +1,378 @@
-"""The forms, driven in real JupyterLab."""
+"""The forms, worked in this process. What takes a browser is in test_jupyterlab.py."""
 
-import csv
 import json
-import re
 from pathlib import Path
 
-import openpyxl
+import pandas as pd
 import pytest
-from playwright.sync_api import expect
+from bs4 import BeautifulSoup
 
 import evalkit as ek
 from evalkit.cli.chores import init
+from evalkit.notebook.forms import base
 from evalkit.store.folder import RunFolder
-from evalkit.store.labels import save_label
-from tests.browser import chromium, enter, jupyterlab, open_form, run_all
+from evalkit.store.labels import save_label, saved_labels
 from tests.dataset.shapes import written
+from tests.forms import Notebook, add_cell, save_answers
+from tests.foundry import access
 from tests.foundry.fake import FakeFoundry
+from tests.local.fake_judge import FakeJudge
+from tests.local.helpers import rows
+from tests.variants.helpers import answers_paid, by_prompt, is_answering, questions
 
-pytestmark = pytest.mark.slow
-MARKUP = ek.load(Path(__file__).parent / "inputs/13-markup-in-text.jsonl").rows
-
-
-@pytest.fixture
-def project(tmp_path):
-    folder = tmp_path / "project"
-    init(folder)
-    with (folder / "mine.csv").open("w", encoding="utf-8-sig", newline="") as file:
-        lines = csv.writer(file)
-        lines.writerow(["質問", "回答", "what we expect", "topic"])
-        lines.writerows([row["query"], row["response"], "something else entirely", "markup"] for row in MARKUP)
-        lines.writerows([f"山小屋{n}はいつ開きますか", "七月に開きます", "七月に開きます", "山小屋"] for n in range(7))
-    return folder
+RANDOM_ROWS = "label 50 random rows"
 
 
-def cell_texts(within):
-    return within.locator("td, td > span, .ek-field > span").all_text_contents()
+@pytest.fixture(autouse=True)
+def project(isolated, monkeypatch):
+    """A folder of notebooks, in which a.jsonl and f1_score have been chosen."""
+    monkeypatch.setattr(base, "LOOK_EVERY", 0.05)
+    init(Path())
+    save_answers("a.jsonl", 12)
+    ek.define("a.jsonl", ["f1_score"]).save("definition.json")
+    edits = {"data = 'sample:v2'": "a.jsonl", "evaluators = ['groundedness', 'intent_resolution']": ["f1_score"]}
+    Path(".evalkit-edits.json").write_text(json.dumps(edits))
+    yield
+    while base._newest:
+        base._newest.popitem()[1].close()
 
 
-def test_from_a_csv_to_a_labelled_row_and_a_report(project, tmp_path):
-    with chromium() as browser, jupyterlab(project, tmp_path) as address:
-        page = browser.new_page(viewport={"width": 1400, "height": 1000})
-        form = open_form(page, address("01_define.ipynb"))
-        enter(form.get_by_label("File", exact=True), "mine.cvs")
-        expect(form).to_contain_text("Did you mean 'mine.csv'?")
-        enter(form.get_by_label("File", exact=True), "mine.csv")
-        expect(form).to_contain_text("needs a context")
-        assert {row["response"] for row in MARKUP} <= set(cell_texts(form))
-        form.get_by_label("groundedness", exact=True).uncheck()
-        form.get_by_label("intent_resolution", exact=True).uncheck()
-        form.get_by_text("more that run on this machine").click()
-        form.get_by_label("f1_score", exact=True).check()
-        expect(form).to_contain_text("needs a ground_truth")
-        form.get_by_label("ground_truth", exact=True).select_option("what we expect")
-        expect(form).to_contain_text("Ready: 12 rows")
-        enter(form.get_by_label("Passes at").filter(visible=True), "70%")
-        expect(form.get_by_role("button", name="Save definition")).to_be_disabled()
-        enter(form.get_by_label("Passes at").filter(visible=True), "0.7")
-        expect(form).to_contain_text("thresholds={'f1_score': 0.7}")
-        form.get_by_role("button", name="Save definition").click()
-        expect(form).to_contain_text("Saved as definition.json")
-        saved = (project / "definition.json").read_text(encoding="utf-8")
-        assert "{{item.what we expect}}" in saved
-
-        (project / "definition.json").unlink()
-        run_all(page)
-        expect(page.locator(".jp-CodeCell .jp-InputPrompt").last).to_have_text(re.compile(r"\[\d+\]"))
-        assert (project / "definition.json").read_text(encoding="utf-8") == saved
-        expect(form.get_by_label("File", exact=True)).to_have_value("mine.csv")
-        assert {row["response"] for row in MARKUP} <= set(cell_texts(page.locator(".jp-RenderedHTMLCommon .ek")))
-
-        form = open_form(page, address("02_run.ipynb"))
-        expect(form).to_contain_text("Ready: 12 rows of mine.csv")
-        form.get_by_role("button", name="Try 5 rows").click()
-        expect(form).to_contain_text("a sample of 5 rows")
-        form.get_by_role("button", name="Start").click()
-        expect(form).to_contain_text("Done, in runs")
-
-        form = open_form(page, address("03_analyze.ipynb"))
-        enter(form.get_by_label("Gates"), "pass_rate >= 0.9")
-        expect(form).to_contain_text("Hold: a quality bar is not met")
-        form.get_by_label("Outcome").select_option("fail")
-        expect(form).to_contain_text("5 of 12 rows")
-        enter(form.get_by_label("Search"), "WEEK_PASS")
-        expect(form).to_contain_text("1 of 12 rows")
-        expect(form.get_by_text(MARKUP[0]["response"], exact=True)).to_be_visible()
-        form.get_by_role("button", name="✓ Pass").click()
-        expect(form).to_contain_text("1 label saved")
-        form.get_by_role("button", name="Export xlsx").click()
-        expect(form).to_contain_text("results.xlsx")
-        form.get_by_role("button", name="Write the report").click()
-        expect(form).to_contain_text("report.html")
-
-        run_all(page)
-        expect(page.locator(".jp-OutputArea-output").last).to_contain_text("GateError")
-        assert {row["response"] for row in MARKUP} <= set(cell_texts(page.locator(".jp-RenderedHTMLCommon .ek")))
-
-    run = ek.load_run(ek.latest_run(project / "runs"))
-    assert ek.calibrate(run, "f1_score").confusion.loc["fail", "pass"] == 1
-    assert json.loads((run.path / "results.json").read_bytes())["passed"] is False
-    assert "Hold: a quality bar is not met" in (run.path / "report.html").read_text(encoding="utf-8")
-    assert openpyxl.load_workbook(run.path / "results.xlsx").active.max_row == 13
+def with_chat_judge(url):
+    second = Notebook(2)
+    second.choose("Score on", "This machine: a chat model")
+    second.enter("Judge", "judge")
+    second.enter("Server", url)
+    return second
 
 
-def test_a_cloud_run_can_be_left_cancelled_and_reattached_from_the_form(project, tmp_path, monkeypatch):
-    ek.define(project / "data/prompt_v2.jsonl", ["fluency"]).save(project / "definition.json")
-    with FakeFoundry(tls_in=tmp_path / "access") as fake, chromium() as browser:
+def test_a_sheet_is_not_applied_to_another_file():
+    with pd.ExcelWriter("book.xlsx") as book:
+        for sheet in ("old", "new"):
+            ek.load("a.jsonl").to_frame().to_excel(book, sheet_name=sheet, index=False)
+    save_answers("b.csv", 7)
+    first, second = Notebook(1), Notebook(2)
+    first.enter("File", "book.xlsx")
+    first.shows("Type one under Sheet.")
+    first.enter("Sheet", "new")
+    second.shows("Ready: 12 rows of book.xlsx")
+    second.enter("Data", "b.csv")
+    second.shows("Ready: 7 rows of b.csv")
+    assert (first["Sheet"].value, second["Sheet"].value) == ("new", "")
+
+
+def test_a_like_file_keeps_the_choice_of_columns():
+    save_answers("b.csv", 12, ground_truth="what we expect")
+    pd.read_csv("b.csv").assign(id=0).to_csv("b.csv", index=False)
+    first = Notebook(1)
+    first.enter("File", "b.csv")
+    first.shows("needs a ground_truth")
+    first.choose("ground_truth", "what we expect")
+    assert first["Save definition"].disabled and "needs a ground_truth" not in first.text  # every id is 0
+    first.choose("id", "none")
+    first.shows("Ready: 12 rows of b.csv")
+
+    save_answers("like it.csv", 7, ground_truth="what we expect")
+    first.enter("File", '"like it.csv"')
+    first.shows("Ready: 7 rows of like it.csv")
+
+
+def test_turns_are_chosen_in_the_form():
+    chat = written([("user", "Beds?"), ("say", "Three."), ("user", "Dogs?"), ("say", "No."), ("user", "Thanks")])
+    ek.load([{"traj": chat, "ground_truth": "Three beds. No dogs."}]).to_jsonl("chats.jsonl")
+    first = Notebook(1)
+    first.enter("File", "chats.jsonl")
+    first.shows("Choose under Conversations")
+    first.choose("Conversations", "each")
+    first.shows("Ready: 2 rows")
+
+
+def test_an_unmapped_answer_is_asked_for_and_later_forms_notice_what_is_saved():
+    save_answers("a.jsonl", 12, response="what the bot wrote")
+    Path("definition.json").unlink()
+    first, second, third = Notebook(1), Notebook(2), Notebook(3)
+    first.shows("Which column holds the answers: what the bot wrote?")
+    assert "Ready" not in first.text and "There is no run" in third.text
+    first.choose("response", "what the bot wrote")
+    first.shows("Ready: 12 rows")
+    first.press("Save definition")
+    second.shows("Ready: 12 rows")
+    second.press("Start")
+    third.shows("8 of 12 answers passed")
+    assert len(third.captions("Baseline")) == 2
+
+
+def test_discarding_asks_and_spares_the_other_notebook_and_the_saved_definition():
+    first, second, saved = Notebook(1), Notebook(2), Path("definition.json").read_bytes()
+    first.press("Discard edits")
+    first.shows("Drop your edits of data, evaluators?")
+    first.press("Yes, drop them")
+    assert first["File"].value == "sample:v2"
+    assert "definition.json is left as it is" in first.run_all()
+    assert Path("definition.json").read_bytes() == saved
+    second.run_to_form()
+    second.shows("Ready: 12 rows of a.jsonl")
+
+
+def test_what_is_shown_is_what_runs_and_changed_inputs_get_a_new_folder(monkeypatch):
+    second = Notebook(2)
+    second.enter("Run folder", "runs/mine")
+    second.shows("go in runs/mine")
+    second.press("Start")
+    second.finishes("Done, in runs/mine")
+    save_answers("b.jsonl", 7)
+    Notebook(1).enter("File", "b.jsonl")
+    second.shows("Ready: 7 rows of b.jsonl")
+    second.shows("runs/mine holds a different run")
+    second.press("Start")
+    second.finishes("Done, in runs/b-")
+
+    monkeypatch.setattr(base, "LOOK_EVERY", 600)  # so that the press comes before the form has noticed
+    second.run_to_form()
+    save_answers("b.jsonl", 9)
+    second.press("Try 5 rows")
+    assert "Ready: 9 rows" in second.text and "The inputs have changed" in second.text
+    assert sorted(len(ek.load_run(path).rows) for path in Path("runs").iterdir()) == [7, 12]
+
+
+def test_permission_to_replace_a_run_is_for_one_start_and_never_for_a_trial():
+    save_answers("b.jsonl", 7)
+    ek.evaluate("b.jsonl", ["f1_score"], "runs/mine")
+    second = Notebook(2)
+    second.enter("Run folder", "runs/mine")
+    second.shows("holds a different run")
+    assert "Run a-" in second.run_all()
+    second.enter("replace a different run", True)
+    second.shows("The results go in runs/mine")
+    with pytest.raises(ek.InputError, match="Run All replaces no run"):
+        second.run_all()
+    second.press("Try 5 rows")
+    second.finishes("Done, in runs/a-")
+    assert len(ek.load_run("runs/mine").rows) == 7
+    second.press("Start")
+    second.finishes("Done, in runs/mine")
+    assert not second["replace a different run"].value and len(ek.load_run("runs/mine").rows) == 12
+
+
+def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working():
+    ek.load(rows(40)).to_jsonl("a.jsonl")
+    ek.define("a.jsonl", ["relevance"]).save("definition.json")
+    with FakeJudge() as gone:
+        second = with_chat_judge(gone.url)
+    second.shows("40 calls")
+    second.enter("Timeout", "soon")
+    second.enter("Run folder", "runs/mine")
+    second.shows("Edits that override the parameters cell: run_dir")
+    assert second["Start"].disabled
+    second.enter("Timeout", "30")
+    second.press("Start")
+    second.finishes("Cannot reach")
+    assert not list(Path().glob("runs/*"))
+
+    with FakeJudge(latency=0.2, one_at_a_time=True) as server:
+        second.enter("Server", server.url)
+        assert "Cannot reach" not in second.text
+        start = second["Start"]
+        start.click()
+        start.click()
+        second.wait_for(lambda: server.paid)
+        second.shows("Scoring: ")
+        assert second["Discard edits"].disabled
+        second.press("Stop")
+        second.finishes("Stopped.")
+        assert len(server.paid) < 40
+
+
+def test_a_cloud_run_can_be_left_cancelled_and_reattached(tmp_path_factory, monkeypatch):
+    monkeypatch.setattr("azure.identity.DefaultAzureCredential", access.Credential)
+    ek.define("a.jsonl", ["fluency"]).save("definition.json")
+    with FakeFoundry(tls_in=tmp_path_factory.mktemp("access")) as fake:
         for name, value in fake.environment().items():
             monkeypatch.setenv(name, value)
-        with jupyterlab(project, tmp_path) as address:
-            form = open_form(browser.new_page(), address("02_run.ipynb"))
-            expect(form).to_contain_text("beyond the embedded judge")
-            form.get_by_label("Score on").select_option("This machine: a chat model as judge")
-            enter(form.get_by_label("Server"), "http://me:hunter2@127.0.0.1:9/v1")
-            expect(form.get_by_label("Server")).to_have_value("")
-            form.get_by_label("Score on").select_option("Microsoft Foundry")
-            enter(form.get_by_label("Judge", exact=True), "judge")
-            expect(form).to_contain_text("Estimate for judge: 500 calls")
+        second = Notebook(2)
+        second.shows("beyond the embedded judge")
+        second.choose("Score on", "Microsoft Foundry")
+        second.enter("Judge", "judge")
+        second.shows("Estimate for judge: 12 calls")
 
-            def start_and_leave(button):
-                form.get_by_role("button", name=button).click()
-                expect(form).to_contain_text("in progress in Foundry")
-                form.get_by_role("button", name="Stop").click()
-                expect(form).to_contain_text("goes on until you cancel it")
+        def start_and_leave(button):
+            second.press(button)
+            second.shows("in progress in Foundry")
+            second.press("Stop")
+            second.finishes("goes on until you cancel it")
 
-            fake.polls = 10**6
-            start_and_leave("Start")
-            form.get_by_role("button", name="Cancel the cloud run").click()
-            expect(form).to_contain_text("Cancelled 1 cloud run")
-            start_and_leave("Reattach")
-            form.get_by_role("button", name="Reattach").click()
-            expect(form).to_contain_text("in progress in Foundry")
-            form.page.locator(".jp-CodeCell .jp-InputPrompt").nth(1).click()
-            form.page.keyboard.press("Control+Enter")  # the new form must not leave the old one's run going
-            expect(form.get_by_role("button", name="Reattach")).to_be_enabled()
-            fake.polls = 0
-            form.get_by_role("button", name="Reattach").click()
-            expect(form).to_contain_text("Done, in runs")
-            expect(form.get_by_role("link", name="Foundry portal")).to_be_visible()
-
+        fake.polls = 10**6
+        start_and_leave("Start")
+        second.press("Cancel the cloud run")
+        second.shows("Cancelled 1 cloud run")
+        start_and_leave("Reattach")
+        second.press("Reattach")
+        second.shows("in progress in Foundry")
+        second.run_to_form()  # the new form must not leave the old one's run going
+        fake.polls = 0
+        second.press("Reattach")
+        second.finishes("Done, in runs")
+        second.shows("Open it in the Foundry portal")
     assert [run["status"] for run in fake.runs.values()] == ["canceled", "completed"]
-    assert "hunter2" not in (project / ".evalkit-edits.json").read_text()
 
 
-def test_turns_are_chosen_and_a_better_threshold_is_applied_in_the_forms(project, tmp_path):
-    chat = written([("user", "Beds?"), ("say", "Three."), ("user", "Dogs?"), ("say", "No."), ("user", "Thanks")])
-    ek.load([{"traj": chat, "context": "Three beds. No dogs."}]).to_jsonl(project / "chats.jsonl")
-    run = ek.evaluate([{"id": n, "score": n / 80} for n in range(80)], [ek.recorded("score")], project / "runs/rated")
+def test_a_password_is_kept_in_no_field_and_no_file():
+    second = with_chat_judge("http://me:hunter2@127.0.0.1:9/v1")
+    second.shows("holds a key or password")
+    assert second["Server"].value == ""
+    second.choose("Score on", "This machine: embedded")
+    assert "hunter2" not in Path(".evalkit-edits.json").read_text()
+
+
+def test_run_all_stops_at_a_choice_that_is_not_finished():
+    second = Notebook(2)
+    second.choose("Answers", "Generate")
+    second.shows("Name the models")
+    with pytest.raises(ek.InputError, match=r"The form is not finished\. Name the models"):
+        second.run_all()
+    assert not Path("runs").exists()
+
+    second.enter("Prompt 1", "Be brief.")
+    second.choose("Answers", "Those in the file")
+    second.shows("Ready: 12 rows")
+    assert "Run a-" in second.run_all()
+    second.choose("Answers", "Generate")
+    assert second["Prompt 1"].value == "Be brief."
+
+
+def test_a_prompt_keeps_the_number_of_its_variant_when_another_is_emptied():
+    second = Notebook(2)
+    second.choose("Answers", "Generate")
+    second.press("Add a prompt")
+    for number, prompt in ((1, "Be brief."), (2, "Be kind."), (1, "")):
+        second.enter(f"Prompt {number}", prompt)
+    assert second["Prompt 1"].value == "Be kind." and not second.all("Prompt 2")
+
+
+@pytest.mark.slow
+def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code():
+    prompts = ["Be right 60% of the time.", "Be right 95% of the time, <b>please</b>."]
+    ek.load(questions(120)).to_jsonl("questions.jsonl")
+    first = Notebook(1)
+    first.enter("File", "questions.jsonl")
+    first.enter("f1_score", False)
+    first.enter("intent_resolution", True)
+    first.shows("120 rows of questions.jsonl, 1 evaluator")
+    first.press("Save definition")
+
+    with FakeJudge(by_prompt) as server:
+        second = with_chat_judge(server.url)
+        second.choose("Answers", "Generate")
+        second.enter("Models", "small")
+        second.enter("Prompt 1", prompts[0])
+        second.press("Add a prompt")
+        second.enter("Prompt 2", prompts[1])
+        second.shows("Ready: 2 variants")
+        assert not server.requests
+        second.press("Try 5 rows")
+        second.finishes("Tried.")
+        second.press("Start")
+        second.finishes("Done, in runs")
+    asked = {request.body["messages"][0]["content"] for request in server.paid if is_answering(request)}
+    assert asked == set(prompts) and answers_paid(server) == 240
+
+    third = Notebook(3)
+    third.shows("Ship: small + prompt-2")
+    third.press("Write the report")
+    third.finishes("report.html")
+    [report] = Path().glob("runs/*/report.html")
+    page = BeautifulSoup(report.read_bytes(), "html.parser")
+    assert "clearly better than the baseline, small + prompt-1" in page.main.get_text()
+    assert len(page.select(".ek-sides tbody tr")) == 120
+
+
+def test_a_better_threshold_is_applied_to_its_own_run_only():
+    run = ek.evaluate([{"id": n, "score": n / 80} for n in range(80)], [ek.recorded("score")], "runs/rated")
     for row_id, row in run.rows.items():
         save_label(RunFolder(run.path), row_id, row, "score", "pass" if row["score"] > 0.755 else "fail", True)
+    third = Notebook(3)
+    third.enter("Gates", "pass_rate >= 0.4")
+    third.shows("Passed: every quality bar is met")
+    third.press("Pass score at 0.76")
+    third.shows("Hold: a quality bar is not met")
+    assert not third.all("Pass score at") and "Here score passes at 0.76" in third.text
 
-    with chromium() as browser, jupyterlab(project, tmp_path) as address:
-        page = browser.new_page(viewport={"width": 1400, "height": 1500})
-        form = open_form(page, address("01_define.ipynb"))
-        enter(form.get_by_label("File", exact=True), "chats.jsonl")
-        expect(form).to_contain_text("Choose under Conversations")
-        form.get_by_label("Conversations").select_option("each: score every answered turn")
-        expect(form).to_contain_text("Ready: 2 rows")
+    ek.evaluate(run.data.rows, [ek.recorded("score", threshold=0.1)], "runs/lenient")
+    third.shows("Passed: every quality bar is met")
+    third.shows("80 labels saved")
+    third.wait_for(lambda: not third.all("Go back to the run's own thresholds"))
 
-        form = open_form(page, address("03_analyze.ipynb"))
-        enter(form.get_by_label("Gates"), "pass_rate >= 0.4")
-        expect(form).to_contain_text("Passed: every quality bar is met")
-        form.get_by_role("button", name="Pass score at 0.76").click()
-        expect(form).to_contain_text("Hold: a quality bar is not met")
-        expect(form.get_by_role("button", name="which agrees better")).to_be_hidden()
-        expect(form).to_contain_text("Here score passes at 0.76")
 
-        ek.evaluate(run.data.rows, [ek.recorded("score", threshold=0.1)], project / "runs/lenient")
-        expect(form).to_contain_text("Passed: every quality bar is met")
-        expect(form).to_contain_text("80 labels saved")
-        expect(form.get_by_role("button", name="own thresholds")).to_be_hidden()
+def test_a_double_click_labels_one_row_and_a_drawn_row_stays_in_the_sample(monkeypatch):
+    monkeypatch.setattr("evalkit.notebook.forms.explorer.DOUBLE_CLICK", 600)  # however busy the machine is
+    run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
+    third.enter(RANDOM_ROWS, True)
+    third.shows("12 random rows")
+    third.press("✓ Pass")
+    third.press("✓ Pass")
+    third.enter(RANDOM_ROWS, False)
+    third.shows("12 of 12 rows")
+    [row_id] = saved_labels(RunFolder(run.path), run.rows, "f1_score")
+
+    third.rows.value = row_id
+    third.shows("This row: pass")
+    third.press("✗ Fail")
+    third.shows("This row: fail")
+    assert ek.calibrate(run, "f1_score").pass_rates().loc["labels alone", "rows"] == 1
+
+
+def test_labelling_goes_through_the_whole_sample_and_stays_on_its_run():
+    save_answers("a.jsonl", 3)
+    run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
+    third.rows.index = 2
+    third.enter(RANDOM_ROWS, True)
+    assert third.rows.index == 0
+    third.rows.index = 2
+    for label, saved in (("✓ Pass", "1 label saved"), ("✗ Fail", "2 labels saved"), ("✓ Pass", "sample is complete")):
+        third.press(label)
+        third.shows(saved)
+
+    save_answers("b.jsonl", 7)
+    ek.evaluate("b.jsonl", ["f1_score"])
+    third.run_all()
+    third.shows("2 of 3 answers passed")
+    assert len(saved_labels(RunFolder(run.path), run.rows, "f1_score")) == 3
+
+
+def test_after_labelling_the_form_follows_the_latest_run_and_lists_and_exports_each_variant():
+    ek.evaluate("a.jsonl", ["f1_score"])
+    third = Notebook(3)
+    third.enter(RANDOM_ROWS, True)
+    third.shows("override the parameters cell: run_dir")
+    save_answers("b.jsonl", 7)
+    ranking = ek.experiment(None, {"before": "a.jsonl", "after": "b.jsonl"}, ["f1_score"], progress=False)
+    third.enter(RANDOM_ROWS, False)
+    third.shows("after against before")
+    assert sum(caption.startswith("before: runs") for caption in third.captions("Baseline")) == 1
+    third.press("Export csv")
+    third.shows("Wrote")
+    assert [len(pd.read_csv(run.path / "results.csv")) for run in ranking.runs.values()] == [12, 7]
+
+
+@pytest.mark.slow
+def test_a_failed_cell_is_told_beside_the_button_and_keeps_the_earlier_report():
+    run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
+    (run.path / "report.html").write_text("last week's")
+    add_cell("1 / 0")
+    third.press("Write the report")
+    third.finishes("ZeroDivisionError")
+    assert "ZeroDivisionError" in third.text.partition("as it was last saved")[2].partition("every row, with")[0]
+    assert "Wrote" not in third.text and (run.path / "report.html").read_text() == "last week's"
+
+
+@pytest.mark.slow
+def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own():
+    run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
+    third.enter("with the rows' text", False)
+    third.run_all()
+    (run.path / "report.html").write_text("the full one")
+    third.choose("Language", "日本語")
+    third.shows("採点完了")
+    third.press("Write the report")
+    third.finishes("report-without-text.html")
+    page = (run.path / "report-without-text.html").read_text(encoding="utf-8")
+    assert "Q1?" not in page and "採点完了" in page and (run.path / "report.html").read_text() == "the full one"

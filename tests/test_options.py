@@ -60,6 +60,11 @@ def test_a_cell_of_overrides_loses_no_injected_value(also):
     assert (p.gates, p.margin) == (["mean > 1"], 0.03)
 
 
+def test_every_faulty_parameter_from_papermill_is_refused():
+    with pytest.raises(ek.InputError, match=r"(?s)Did you mean 'evaluators'.*must be text"):
+        after_running(parameters_cell(1), '# Parameters\nevaluator = "f1_score"\nname = 1.1')
+
+
 def test_a_teams_variable_may_share_its_name_with_another_notebooks_option():
     assert after_running(parameters_cell(3) + "\nname = 5", "# Parameters\nname = 7").name == 7
 
@@ -120,9 +125,8 @@ def test_the_notebook_leaves_a_handwritten_definition_alone():
         ("--evaluators f1_score --margin 5", "share from 0 to 1"),
     ],
 )
-@pytest.mark.parametrize("command", ["check", pytest.param("run --out run", marks=pytest.mark.slow)])
-def test_bad_input_exits_2_before_anything_is_written(evalkit, command, arguments, advice):
-    code, printed = evalkit(*command.split(), INPUTS / "01-text-that-looks-typed.jsonl", *arguments.split())
+def test_bad_input_exits_2_before_anything_is_written(evalkit, arguments, advice):
+    code, printed = evalkit("check", INPUTS / "01-text-that-looks-typed.jsonl", "--out", "run", *arguments.split())
     assert code == 2 and re.search(advice, printed)
     assert not Path("run").exists()
 

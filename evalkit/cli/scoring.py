@@ -12,7 +12,7 @@ from evalkit.cli.flags import typed, with_flags
 from evalkit.errors import EvalkitError, GateError, InputError
 from evalkit.files import user_path
 from evalkit.notebook.headless import Notebooks
-from evalkit.notebook.options import AnalyzeOptions, DefineOptions, RunOptions
+from evalkit.notebook.options import SAMPLES, AnalyzeOptions, DefineOptions, RunOptions
 from evalkit.report.ci import COUNTS
 
 Data = Annotated[
@@ -77,7 +77,7 @@ def demo(
     out = user_path(out)
     baseline = out / "prompt-v1"
     with Notebooks() as notebooks:
-        for folder, data in {baseline: "sample:v1", out: "sample:v2"}.items():
+        for folder, data in zip([baseline, out], SAMPLES, strict=True):
             notebooks.score(folder, {"data": data}, {"data": data, "overwrite": overwrite}, {})
         error = _analyze(notebooks, out, {"baseline": str(baseline)})
     if error and not isinstance(error, GateError):  # the demo is meant to end in a hold

@@ -1,17 +1,14 @@
-"""A grid from the command and from the forms."""
+"""A grid from the command."""
 
 import json
 from pathlib import Path
 
 import pytest
-from playwright.sync_api import expect
 
 import evalkit as ek
-from evalkit.cli.chores import init
-from tests.browser import chromium, enter, jupyterlab, open_form
 from tests.foundry.fake import FakeFoundry
 from tests.local.fake_judge import FakeJudge
-from tests.variants.helpers import answers_paid, by_prompt, is_answering, questions
+from tests.variants.helpers import answers_paid, by_prompt, questions
 
 PROMPTS = {"old": "Be right 60% of the time.", "new": "Be right 95% of the time, <b>please</b>."}
 GRID = [
@@ -68,16 +65,6 @@ def test_the_same_grid_runs_on_foundry(evalkit, monkeypatch, tmp_path):
 
 
 @pytest.mark.slow
-def test_several_files_are_one_command(evalkit):
-    flags = ["--evaluators", "f1_score", "--threshold", "f1_score=0.3", "--out", "trial"]
-    code, printed = evalkit("run", "sample:v1", "sample:v2", *flags)
-    assert code == 1 and "returns" in printed
-    assert (results()["best"], results()["variants"]["prompt_v2"]["decision"]) == ("prompt_v1", "hold")
-    assert evalkit("run", "sample:v1", "missing.jsonl", *flags)[0] == 2
-    assert not Path("trial/results.json").exists()
-
-
-@pytest.mark.slow
 def test_a_function_is_a_target(evalkit):
     Path("shop.py").write_text("def answer(query):\n    return {'response': query, 'context': [query]}")
     with FakeJudge() as server:
@@ -95,6 +82,7 @@ def test_a_function_is_a_target(evalkit):
         (["--target", "llama3:latest", "--prompt", "Be brief, please."], 0, "llama3:latest"),
         (["--target", "a", "b", "--target-prices", "1,2"], 2, "two prices for each"),
         (["--target", "a", "--gate", "cost.total < 1"], 2, "--target-prices"),
+        (["missing.jsonl"], 2, "missing.jsonl"),
         (["--prompt-file", "old.txt"], 2, "needs a target"),
         (["--target", "a", "--prompt-file", "gone.txt"], 2, "Cannot read gone.txt"),
     ],
@@ -104,50 +92,6 @@ def test_the_check_of_a_grid_spends_nothing(evalkit, flags, code, said):
         judge = ["--evaluators", "relevance", "--judge", "judge", "--judge-url", server.url]
         ended, printed = evalkit("check", "questions.jsonl", *flags, *judge)
     assert (ended, said in printed, server.requests) == (code, True, [])
-
-
-@pytest.mark.slow
-def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code(tmp_path):
-    init(project := tmp_path / "project")
-    Path("questions.jsonl").rename(project / "questions.jsonl")
-    with FakeJudge(by_prompt) as server, chromium() as browser, jupyterlab(project, tmp_path) as address:
-        page = browser.new_page(viewport={"width": 1400, "height": 1400})
-        form = open_form(page, address("01_define.ipynb"))
-        enter(form.get_by_label("File", exact=True), "questions.jsonl")
-        form.get_by_label("groundedness", exact=True).uncheck()
-        expect(form).to_contain_text("120 rows of questions.jsonl, 1 evaluator")
-        form.get_by_role("button", name="Save definition").click()
-        expect(form).to_contain_text("Saved as")
-
-        form = open_form(page, address("02_run.ipynb"))
-        form.get_by_label("Score on").select_option("This machine: a chat model as judge")
-        enter(form.get_by_label("Judge", exact=True), "judge")
-        enter(form.get_by_label("Server", exact=True), server.url)
-        form.get_by_label("Answers", exact=True).select_option(index=1)
-        enter(form.get_by_label("Models"), "small")
-        form.get_by_label("Prompt 1").fill(PROMPTS["old"])
-        form.get_by_role("button", name="Add a prompt").click()
-        form.get_by_label("Prompt 2").fill(PROMPTS["new"])
-        form.get_by_label("Prompt 2").blur()
-        expect(form).to_contain_text("Ready: 2 variants")
-        assert not server.requests
-        form.get_by_role("button", name="Try 5 rows").click()
-        expect(form).to_contain_text("Tried.")
-        form.get_by_role("button", name="Start").click()
-        expect(form).to_contain_text("Done, in runs")
-
-        form = open_form(page, address("03_analyze.ipynb"))
-        expect(form).to_contain_text("Ship: small + prompt-2")
-        form.get_by_role("button", name="Write the report").click()
-        expect(form).to_contain_text("report.html")
-        [report] = project.glob("runs/*/report.html")
-        page.goto(report.as_uri())
-        expect(page.locator("main")).to_contain_text("clearly better than the baseline, small + prompt-1")
-        expect(page.locator(".ek-sides tbody tr")).to_have_count(120)
-    assert {request.body["messages"][0]["content"] for request in server.paid if is_answering(request)} == {
-        *PROMPTS.values()
-    }
-    assert answers_paid(server) == 240
 
 
 def labelled(name, answers, order=range(100), **more):
@@ -171,7 +115,7 @@ def test_ids_that_stand_for_other_questions_are_refused_before_anything_is_score
 
 
 @pytest.mark.slow
-def test_the_command_prints_no_rate_ship_or_group_that_misleads(evalkit):
+def test_the_command_prints_no_rate_or_ship_that_misleads(evalkit):
     files = [
         labelled("old.jsonl", lambda n: "no" if n == 50 else "yes"),
         labelled("same.jsonl", lambda n: "No" if n == 50 else "Yes"),
@@ -183,6 +127,15 @@ def test_the_command_prints_no_rate_ship_or_group_that_misleads(evalkit):
     assert code == 1 and "same: 99.0% of 100 rows pass; a gate is not met" in printed and "Ship" not in printed
     assert "blanks: 100.0% of 75 rows pass, and 25 have no score" in printed
 
+
+@pytest.mark.slow
+def test_several_files_are_one_command_and_a_refusal_withdraws_its_verdict(evalkit):
+    old = labelled("old.jsonl", lambda n: "yes")
     harmed = labelled("harmed.jsonl", lambda n: "no" if n < 10 else "yes")
-    printed = evalkit("run", files[0], harmed, *flags)[1]
-    assert 'tier is "group 1"' in printed and "--by COLUMN names them" in printed
+    flags = "--evaluators", "label_match", "--out", "trial"
+
+    code, printed = evalkit("run", old, harmed, *flags)
+    assert code == 1 and 'tier is "group 1"' in printed and "--by COLUMN names them" in printed
+    assert (results()["best"], results()["variants"]["harmed"]["decision"]) == ("old", "hold")
+    assert evalkit("run", old, harmed, *flags, "--margin", "wide")[0] == 2
+    assert not Path("trial/results.json").exists()

@@ -189,7 +189,7 @@ class BaseForm:
         """A file counts once it has stopped changing."""
         before = None
         while not self._closed.wait(LOOK_EVERY):
-            with self._acting, contextlib.suppress(InputError):
+            with self._acting, contextlib.suppress(InputError, OSError):  # a folder may go while it is being listed
                 now = self._stamp()
                 if now == before and self._work is None:
                     self.caught_up()
