@@ -9,8 +9,7 @@ import pandas as pd
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, table
 from evalkit.display.diff import word_diff
-from evalkit.display.stored import restated
-from evalkit.display.wording import say
+from evalkit.display.wording import restated, say
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
 SPENDING = {

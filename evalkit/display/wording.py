@@ -1,6 +1,7 @@
 """Findings are computed as records, and put into words here."""
 
 import difflib
+import re
 import string
 import tomllib
 from collections.abc import Iterable, Sequence
@@ -12,8 +13,13 @@ from evalkit.display.language import speaking, translated
 MOST_LISTED = 20
 # The scripts that are written without spaces, for a character class of the regex package.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-JOINERS = {"sentence": "", "sentences": " ", "clauses": "; ", "and": " and "}
+JOINERS = {"sentence": "", "sentences": " ", "clauses": "; ", "commas": ", ", "and": " and "}
+NOUNS = {"row", "answer", "variant", "question", "score", "label", "conversation", "span"}
+NOUNS |= {"empty row", "empty column", "duplicate row"}
+SCALARS = {str, int, float, bool, type(None)}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+# Our own formats are words, such as `points`. A sentence that has none is filled far faster by str.format.
+PLAIN = {kind for kind, sentence in SENTENCES.items() if not re.search(r"\{[\w.]+:[a-z]{2}", sentence)}
 
 
 class Names:
@@ -35,10 +41,13 @@ class Finding(str):
     `kind` is a key of wording.toml. A finding that a run stores must have facts that are JSON values or findings.
     """
 
+    __slots__ = ("facts", "kind")
     kind: str
     facts: dict[str, Any]
 
     def __new__(cls, kind: str, /, **facts: Any) -> "Finding":
+        if kind in PLAIN:
+            return _finding(SENTENCES[kind].format_map(facts), kind, facts)
         with speaking("en"):
             return _finding(_Formatter(Names()).format(SENTENCES[kind], **facts), kind, facts)
 
@@ -55,10 +64,20 @@ def _finding(english: str, kind: str, facts: dict[str, Any]) -> Finding:
     return finding
 
 
+def sentences(*parts: str) -> Finding:
+    """Those that are not empty, one after another. Each is a finding, or someone else's text."""
+    return Finding("sentences", parts=[part for part in parts if part])
+
+
+def restated(text: str) -> str:
+    """A finding in the present language. Any other text stays as it is."""
+    return text.words() if isinstance(text, Finding) else text
+
+
 def packed(value: Any) -> Any:
     """A JSON value, in which each finding has become its kind and facts."""
     if isinstance(value, Finding):
-        return {"finding": value.kind, "facts": packed(value.facts)}
+        return {"finding": value.kind, "facts": value.facts if _is_flat(value.facts) else packed(value.facts)}
     if isinstance(value, dict):
         return {key: packed(inner) for key, inner in value.items()}
     return list(map(packed, value)) if isinstance(value, list | tuple) else value
@@ -72,8 +91,14 @@ def unpacked(value: Any, english: str | None = None) -> Any:
         return value
     if value.keys() != {"finding", "facts"}:
         return {key: unpacked(inner) for key, inner in value.items()}
-    kind, facts = value["finding"], unpacked(value["facts"])
+    kind, facts = value["finding"], value["facts"]
+    facts = facts if _is_flat(facts) else unpacked(facts)
     return Finding(kind, **facts) if english is None else _finding(english, kind, facts)
+
+
+def _is_flat(facts: dict[str, Any]) -> bool:
+    """Most findings hold no other, and a run may have hundreds of thousands, so those are not searched."""
+    return SCALARS.issuperset(map(type, facts.values()))
 
 
 class _Formatter(string.Formatter):
@@ -83,9 +108,13 @@ class _Formatter(string.Formatter):
         self.names = names
 
     def format_field(self, value: Any, format_spec: str) -> str:
+        if format_spec in NOUNS:
+            return say(f"{{count:,}} {format_spec}{'' if value == 1 else 's'}", count=value)
+        if format_spec in JOINERS:
+            return translated(JOINERS[format_spec]).join(self.format_field(each, "") for each in value)
         match format_spec.split():
-            case ["row" | "answer" | "variant" | "question" | "score" | "label" as noun]:
-                return say(f"{{count:,}} {noun}{'' if value == 1 else 's'}", count=value)
+            case ["translated"]:
+                return translated(value)
             case ["points"]:
                 return say("{points:g} points", points=value * 100)
             case ["ids", most]:
@@ -95,11 +124,7 @@ class _Formatter(string.Formatter):
             case ["group"]:
                 return self.names.group(*value)
             case ["first", most]:
-                shown = say(", ").join(self.format_field(each, "") for each in value[: int(most)])
-                rest = len(value) - int(most)
-                return say("{shown} and {rest:,} more", shown=shown, rest=rest) if rest > 0 else shown
-            case [joiner] if joiner in JOINERS:
-                return translated(JOINERS[joiner]).join(self.format_field(each, "") for each in value)
+                return listed(value, int(most)).words(self.names)
         return value.words(self.names) if isinstance(value, Finding) else format(value, format_spec)
 
 
@@ -115,10 +140,11 @@ def did_you_mean(name: str, known: Iterable[str]) -> str:
     return f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
 
 
-def listed(items: Sequence[object], most: int = MOST_LISTED) -> str:
+def listed(items: Sequence[object], most: int = MOST_LISTED) -> Finding:
     """The first few items, then a count of the rest."""
-    shown = ", ".join(str(item) for item in items[:most])
-    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+    shown = [item if isinstance(item, Finding) else str(item) for item in items[:most]]
+    rest = len(items) - most
+    return Finding("listed_in_part", items=shown, rest=rest) if rest > 0 else Finding("listed", items=shown)
 
 
 def counted(number: int, noun: str) -> str:

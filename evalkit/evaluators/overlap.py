@@ -6,6 +6,7 @@ from collections.abc import Hashable, Mapping, Sequence
 from itertools import takewhile
 from typing import Any
 
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators import tokens
 from evalkit.evaluators.base import Evaluator, Verdict
@@ -21,7 +22,7 @@ class Overlap(Evaluator):
 
     def score(self, response: str, ground_truth: str) -> Verdict:
         if response.split() == ground_truth.split():  # the formulas give less to a short text, even against itself
-            return Verdict(1.0, reason="The answer is the reference.", details={"precision": 1.0, "recall": 1.0})
+            return Verdict(1.0, reason=Finding("same_as_reference"), details={"precision": 1.0, "recall": 1.0})
         return self.overlap(response, ground_truth)
 
     def overlap(self, response: str, ground_truth: str) -> Verdict:
@@ -37,7 +38,7 @@ class F1(Overlap):
         precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
         return Verdict(
             2 * shared / (len(answer) + len(reference)) if shared else 0.0,
-            reason=f"Shared words: {shared}, of {len(answer)} in the answer and {len(reference)} in the reference.",
+            reason=Finding("shared_words", shared=shared, answer=len(answer), reference=len(reference)),
             details={"precision": precision, "recall": recall},
         )
 
@@ -56,7 +57,7 @@ class Rouge(Overlap):
             shared = _shared(answer, reference, n)
         precision, recall = (shared / max(_runs(words, n), 1) for words in (answer, reference))
         score = 2 * precision * recall / (precision + recall) if shared else 0.0
-        reason = f"The match covers {precision:.0%} of the answer and {recall:.0%} of the reference."
+        reason = Finding("match_covers", precision=precision, recall=recall)
         return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
 
 

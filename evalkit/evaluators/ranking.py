@@ -7,6 +7,7 @@ from typing import Any
 from evalkit.dataset.ids import id_text
 from evalkit.dataset.inputs import as_list
 from evalkit.dataset.values import first, is_blank, structured
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
@@ -40,14 +41,14 @@ class Recall(Ranking):
     def score(self, retrieved_ids: Any, relevant_ids: Any) -> Verdict:
         gains, ideal = self._gains(retrieved_ids, relevant_ids)
         found = sum(map(bool, gains))
-        return Verdict(found / len(ideal), reason=f"The first {self.k} hold {found} of the {len(ideal)} relevant.")
+        return Verdict(found / len(ideal), reason=Finding("relevant_found", k=self.k, found=found, relevant=len(ideal)))
 
 
 class Ndcg(Ranking):
     def score(self, retrieved_ids: Any, relevant_ids: Any) -> Verdict:
         gains, ideal = self._gains(retrieved_ids, relevant_ids)
-        ranks = ", ".join(str(rank) for rank, gain in enumerate(gains, 1) if gain)
-        reason = f"Relevant documents are at rank {ranks}." if ranks else f"None of the first {self.k} is relevant."
+        ranks = [rank for rank, gain in enumerate(gains, 1) if gain]
+        reason = Finding("relevant_ranks", ranks=ranks) if ranks else Finding("none_relevant", k=self.k)
         return Verdict(min(1.0, _discounted(gains) / _discounted(ideal[: self.k])), reason=reason)
 
 

@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from evalkit.chat.client import CUT_SHORT, Client
+from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge, rough_tokens
 from evalkit.chat.pacing import Failure, Malformed
 from evalkit.dataset.conversation import as_turns, input_parts, read, tool_calls
@@ -19,6 +19,7 @@ from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.display.language import LANGUAGES
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict, faulty
 from evalkit.evaluators.catalogue import Spec
@@ -91,9 +92,9 @@ class Rubric(Evaluator):
         extras = {"temperature": 0, "response_format": self.reply_format}
         reply = await self.client.complete({"messages": messages}, extras)
         if reply.refusal:
-            raise Failure("The judge declined to grade this row.")
+            raise Failure(Finding("judge_declined"))
         if reply.is_cut:
-            raise Malformed(CUT_SHORT)
+            raise Malformed(Finding("cut_short"))
         return replace(self._verdict(reply.text, messages[-1]["content"]), model=reply.model)
 
     @functools.cached_property
@@ -123,16 +124,16 @@ class Rubric(Evaluator):
         said = reply.strip() if reply.lstrip().startswith(("{", "`")) else split_reasoning(reply)[1].strip()
         found = list(_verdicts_in(said))
         if len(found) != 1 or not re.search(r"(\A|```\w*)\s*\Z", said[: found[0][0]]):
-            raise Malformed("The judge's reply is not JSON with a reason and a score.")
+            raise Malformed(Finding("judge_gave_no_json"))
         reason, score = found[0][1]["reason"], found[0][1]["score"]
         after = said[json.JSONDecoder(strict=False).raw_decode(said, found[0][0])[1] :]
         if "</think" in after or set(re.findall(r"(?i)\bscore\W{1,6}(\d+)", after)) - {str(score)}:
-            raise Malformed("The judge's reply goes back on its own verdict.")
+            raise Malformed(Finding("judge_went_back"))
         if any(quoted == found[0][1] for _, quoted in _verdicts_in(row.replace('\\"', '"'))):
-            raise Malformed("The judge's reply repeats a grade that the row itself holds.")
+            raise Malformed(Finding("judge_copied_grade"))
         score = int(score) if isinstance(score, str) and re.fullmatch(r"\s*-?\d{1,3}\s*", score) else score
         if isinstance(score, bool) or score not in range(self.low, self.high + 1) or not isinstance(reason, str):
-            raise Malformed(f"The judge gave {score!r:.40}, not a score from {self.low} to {self.high} with a reason.")
+            raise Malformed(Finding("judge_gave_no_score", given=repr(score)[:40], low=self.low, high=self.high))
         return Verdict(float(score), reason=reason)
 
 

@@ -11,9 +11,12 @@ from evalkit.dataset import conversation
 from evalkit.dataset.inputs import NOT_JSON, as_json, as_list, words
 from evalkit.dataset.shapes import Part, call_of, is_messages, messages_in
 from evalkit.dataset.values import structured
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
+
+MOST_FAULTS = 5  # that a reason names
 
 
 class JsonMatch(Evaluator):
@@ -48,13 +51,13 @@ class JsonMatch(Evaluator):
 
     def _verdict(self, given: Any, expected: Any) -> Verdict:
         if given is NOT_JSON:
-            return Verdict(passed=False, reason="The answer is not valid JSON.")
+            return Verdict(passed=False, reason=Finding("not_json"))
         if self.schema is not None and (fault := next(self._validator().iter_errors(given), None)):
-            place = ".".join(map(str, fault.instance_path)) or "the top"
-            return Verdict(passed=False, reason=f"The answer breaks the schema at {place}: {fault.message:.200}")
+            place = ".".join(map(str, fault.instance_path)) or Finding("top_level")
+            return Verdict(passed=False, reason=Finding("breaks_schema", place=place, message=fault.message[:200]))
         if expected is not NOT_JSON and (found := difference(given, expected)):
-            return Verdict(passed=False, reason=f"The answer {found}.")
-        return Verdict(passed=True, reason=f"The answer {'fits the schema' if expected is NOT_JSON else 'matches'}.")
+            return Verdict(passed=False, reason=Finding("json_differs", difference=found))
+        return Verdict(passed=True, reason=Finding("fits_schema" if expected is NOT_JSON else "json_matches"))
 
     def _validator(self) -> Any:
         """Made for each use, since an executor cannot be sent one."""
@@ -92,15 +95,16 @@ class ToolCallsMatch(Evaluator):
         for call in missing:
             if near := next((each for each in extra if each.name == call.name), None):
                 extra.remove(near)
-                faults.append(f"{call.name} {_other_arguments(near, call)}")
+                faults.append(Finding("other_arguments", tool=call.name, difference=_other_arguments(near, call)))
             else:
-                faults.append(f"{call.name} was not called")
-        faults += [f"{call.name} was called, and not expected" for call in extra]
+                faults.append(Finding("not_called", tool=call.name))
+        faults += [Finding("unexpected_call", tool=call.name) for call in extra]
         if not faults and self.order and not all(map(self._fits, made, expected)):
-            faults = [f"The calls came in the order {', '.join(call.name for call in made)}"]
+            faults = [Finding("other_order", tools=[call.name for call in made])]
         if faults:
-            return Verdict(passed=False, reason="; ".join(faults[:5]) + ("; and more." if faults[5:] else "."))
-        return Verdict(passed=True, reason="The expected calls were made." if made else "No call was expected or made.")
+            kind = "calls_differ_and_more" if len(faults) > MOST_FAULTS else "calls_differ"
+            return Verdict(passed=False, reason=Finding(kind, faults=faults[:MOST_FAULTS]))
+        return Verdict(passed=True, reason=Finding("calls_match" if made else "no_calls"))
 
     def _counted(self, value: Any) -> list[Part]:
         return [call for call in conversation.tool_calls(value) if not self.only or call.name in self.only]
@@ -115,14 +119,14 @@ def difference(given: Any, expected: Any, path: str = "") -> str:
     if isinstance(given, dict) and isinstance(expected, dict):
         for key in [*expected, *given]:
             if key not in given or key not in expected:
-                return f"{'lacks' if key in expected else 'has the extra'} {path}{key}"
+                return Finding("lacks_key" if key in expected else "extra_key", key=f"{path}{key}")
         return next(filter(None, (difference(given[key], expected[key], f"{path}{key}.") for key in expected)), "")
     if isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
         return next(filter(None, map(difference, given, expected, (f"{path}{at}." for at in range(len(given))))), "")
     if given == expected and isinstance(given, bool) == isinstance(expected, bool):
         return ""
-    shown = [json.dumps(value, ensure_ascii=False, default=str)[:120] for value in (given, expected)]
-    return f"has {shown[0]}{f' for {path[:-1]}' if path else ''}, and not {shown[1]}"
+    given, expected = (json.dumps(value, ensure_ascii=False, default=str)[:120] for value in (given, expected))
+    return Finding("other_value_for" if path else "other_value", key=path[:-1], given=given, expected=expected)
 
 
 def _other_arguments(made: Part, expected: Part) -> str:

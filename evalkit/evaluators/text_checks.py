@@ -9,16 +9,18 @@ from typing import Any
 
 from evalkit.dataset.inputs import as_text, label, references, with_spellings
 from evalkit.dataset.slots import fill, references_in
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 
 REFERENCE = "{{ground_truth}}"
+# Each operation's test, and the kinds of reason for a pass and for a failure.
 OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
-    "eq": (operator.eq, "equals", "differs from"),
-    "ne": (operator.ne, "differs from", "equals"),
-    "like": (operator.contains, "contains", "does not contain"),
-    "ilike": (lambda text, part: part.casefold() in text.casefold(), "contains", "does not contain"),
+    "eq": (operator.eq, "text_equals", "text_differs"),
+    "ne": (operator.ne, "text_differs", "text_equals"),
+    "like": (operator.contains, "text_contains", "text_lacks"),
+    "ilike": (lambda text, part: part.casefold() in text.casefold(), "text_contains", "text_lacks"),
 }
 
 
@@ -49,7 +51,7 @@ class StringCheck(Evaluator):
     def score(self, input: str, acceptable: list[str]) -> Verdict:
         holds, yes, no = OPERATIONS[self.operation]
         passed = (all if self.operation == "ne" else any)(holds(input, reference) for reference in acceptable)
-        return Verdict(passed=passed, reason=f"The text {yes if passed else no} the reference.")
+        return Verdict(passed=passed, reason=Finding(yes if passed else no))
 
 
 class RegexMatch(Evaluator):
@@ -72,14 +74,15 @@ class RegexMatch(Evaluator):
     def score(self, response: str, ground_truth: str = "") -> Verdict:
         for pattern in self.patterns:
             if re.search(pattern.replace(REFERENCE, re.escape(ground_truth)), response):
-                return Verdict(passed=True, reason=f"The answer matches {pattern}")
-        return Verdict(passed=False, reason="No pattern matches the answer.")
+                return Verdict(passed=True, reason=Finding("pattern_matches", pattern=pattern))
+        return Verdict(passed=False, reason=Finding("no_pattern_matches"))
 
 
 class LabelMatch(Evaluator):
     def score(self, response: str, ground_truth: str) -> Verdict:
         given, expected = label(response), label(ground_truth)
         passed = given.replace(" ", "") == expected.replace(" ", "")
-        reason = f"The label is {given!r:.80}" + ("." if passed else f", and not {expected!r:.80}.")
+        shown = {"given": repr(given)[:80], "expected": repr(expected)[:80]}
+        reason = Finding("right_label" if passed else "wrong_label", **shown)
         labels = {"expected_label": expected, "given_label": expected if passed else given[:80]}
         return Verdict(passed=passed, reason=reason, details=labels)

@@ -15,8 +15,7 @@ from evalkit.dataset.shapes import Part, split_reasoning
 from evalkit.dataset.values import structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table
 from evalkit.display.diff import word_diff
-from evalkit.display.stored import restated
-from evalkit.display.wording import say
+from evalkit.display.wording import restated, say
 from evalkit.store.records import Result
 
 REFERENCES = {

@@ -1,7 +1,6 @@
 """The tables that only a report has: slices, and how the run was made."""
 
 import math
-import re
 from collections.abc import Collection, Mapping
 from html import escape
 from typing import Any
@@ -9,9 +8,8 @@ from typing import Any
 import pandas as pd
 
 from evalkit.display.blocks import Block, absent, badge, card, private, range_bar, replaceable, table
-from evalkit.display.stored import restated
 from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, seconds, with_interval
-from evalkit.display.wording import Names, say
+from evalkit.display.wording import Finding, Names, restated, say, sentences
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.results.spending import headline_figures
@@ -19,7 +17,6 @@ from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
 MOST_SLICES, MOST_LABELS = 10, 15
-STOCK_AGREEMENT = re.compile(r"Agreement with people.*not measured\. ?")
 
 
 def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
@@ -93,8 +90,9 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
     sources = [
         _source(side, of.manifest) for side, of in {say("this run"): run, say("baseline"): baseline}.items() if of
     ]
-    said = {name: STOCK_AGREEMENT.sub("", m.note) if name in labelled else m.note for name, m in measures.items()}
-    notes: list[str | Block] = [f"{name}: {restated(note)}" for name, note in said.items() if note]
+    notes: list[str | Block] = [
+        f"{name}: {note}" for name, m in measures.items() if (note := _judge_note(m.note, name in labelled))
+    ]
     if run.manifest.made_by:
         notes.append(_generation(run))
     if usage["calls"]:
@@ -116,6 +114,12 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
         else ""
     )
     return card(parts=[table(evaluators), table(sources), Block(folded, "")], notes=notes)
+
+
+def _judge_note(note: str, is_labelled: bool) -> str:
+    parts = note.facts.get("parts", [note]) if isinstance(note, Finding) else [note]
+    kept = [part for part in parts if not (is_labelled and isinstance(part, Finding) and part.kind == "agreement")]
+    return sentences(*kept).words()
 
 
 def _generation(run: Run) -> str:

@@ -6,9 +6,8 @@ from html import escape
 from evalkit.dataset.inputs import words
 from evalkit.display import blocks
 from evalkit.display.blocks import Block
-from evalkit.display.stored import restated
 from evalkit.display.tables import Lines
-from evalkit.display.wording import Names, say
+from evalkit.display.wording import Names, restated, say
 from evalkit.results.run import Run
 from evalkit.results.themes import Theme
 

@@ -27,6 +27,8 @@ def long_frame(results: Iterable[Result]) -> pd.DataFrame:
         for other in result.other_metrics:
             lines.append([*(other.get(column, value) for column, value in zip(COLUMNS, line, strict=True)), False])
     frame = pd.DataFrame(lines, columns=[*COLUMNS, "primary"])
+    reason = COLUMNS.index("reason")
+    frame["reason"] = pd.Series([line[reason] for line in lines], dtype=object)  # pandas' text type drops the facts
     return frame.astype({"score": float, "threshold": float, "reused": bool, "primary": bool})
 
 

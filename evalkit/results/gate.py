@@ -119,8 +119,12 @@ def apply_rule(
     confidence: float | None,
     max_skipped: float,
     on_sample: bool = False,
+    has_unversioned: bool = False,
 ) -> RuleResult:
-    """A sample's rate only estimates that of all the rows, so there the interval has to clear the bar."""
+    """A sample's rate only estimates that of all the rows, so there the interval has to clear the bar.
+
+    `has_unversioned`: the run has a function with no version, which repeating the call would ask afresh on every row.
+    """
     confidence = confidence or (0.95 if on_sample else None)
     counted = results[results["outcome"] != "skipped"]
     if counted.empty:
@@ -144,7 +148,8 @@ def apply_rule(
         findings.append(Finding("no_interval"))
     elif any(met) and not all(met):
         outcome = "inconclusive"
-        findings.append(Finding("spans_bar" if confidence else "retry_lost"))
+        retry = "retry_lost_with_resume" if has_unversioned else "retry_lost"
+        findings.append(Finding("spans_bar" if confidence else retry))
     if on_sample and outcome == "inconclusive":
         findings.append(Finding("only_a_sample"))
     if skipped := len(results) - rows:

@@ -1,13 +1,13 @@
 """Totals of one run. A results frame holds one evaluator: indexed by row id, with outcome, score and reason."""
 
 import math
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 import pandas as pd
 
-from evalkit.display.stored import restated
-from evalkit.display.wording import did_you_mean, listed, say
+from evalkit.display.wording import did_you_mean, listed, restated, say
 from evalkit.errors import InputError
 from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
@@ -78,10 +78,9 @@ def all_pass(results: Sequence[pd.DataFrame]) -> pd.DataFrame:
 
 def lost_rows(results: pd.DataFrame) -> str:
     """Name the rows that have no result, by cause."""
-    lost = results[results["outcome"].isin(LOST)]
-    causes = lost["reason"].where(lost["outcome"] == "error", say("no result came back")).str.slice(0, 200)
-    commonest = causes.value_counts().index
-    named = [
-        say("{ids:ids 5}: {cause}", ids=causes.index[causes == cause], cause=restated(cause)) for cause in commonest[:3]
-    ]
+    by_cause = defaultdict(list)
+    for row_id, outcome, reason in results.loc[results["outcome"].isin(LOST), ["outcome", "reason"]].itertuples():
+        by_cause[restated(reason)[:200] if outcome == "error" else say("no result came back")].append(row_id)
+    commonest = sorted(by_cause, key=lambda cause: -len(by_cause[cause]))
+    named = [say("{ids:ids 5}: {cause}", ids=by_cause[cause], cause=cause) for cause in commonest[:3]]
     return "; ".join(named + ([say("and other causes")] if len(commonest) > 3 else []))

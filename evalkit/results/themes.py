@@ -2,9 +2,11 @@
 
 import math
 import re
+import tomllib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -12,8 +14,7 @@ import scipy
 
 from evalkit.dataset.inputs import words
 from evalkit.dataset.values import text
-from evalkit.display.stored import sentences_in
-from evalkit.display.wording import Names, say
+from evalkit.display.wording import Finding, Names, say
 from evalkit.results.complaints import BROAD, Complaint, complaint_in, plain, words_of
 from evalkit.results.slices import each_slice
 from evalkit.stats.clusters import clusters
@@ -24,6 +25,7 @@ ALIKE_REASONS, ALIKE_ANSWERS = 0.3, 0.5  # the mean cosine within a theme
 BY_ANSWERS, OTHER = "Answers alike", "Other failures"
 FEWEST_APART = 0.04  # the share of the failures that makes a theme, where the words are weak evidence
 MOST_DETAILS, LONGEST_NAME = 3, 90
+FAULTS = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
 
 @dataclass(frozen=True)
@@ -69,15 +71,17 @@ def themes_of(failures: Iterable[Result], texts: Texts, groups: pd.DataFrame) ->
 
 
 def _themes(results: Sequence[Result], texts: Texts) -> Iterator[Theme]:
-    """Our own reasons say their theme. A judge's are grouped by their words, and failing that the answers are."""
-    ours: dict[str, list[Result]] = defaultdict(list)
+    """A finding's kind gives its theme. Other reasons are grouped by their words, and failing that the answers are."""
+    ours: dict[str, list[tuple[Result, str]]] = defaultdict(list)
     worded, silent = list[Result](), list[Result]()
     for result in results:
-        sentences = sentences_in(result.reason)
-        if sentences and sentences[0].theme:
-            ours[sentences[0].theme].append(result)
+        if fault := next(_faults_in(result.reason), None):
+            theme, detail = fault
+            ours[theme].append((result, detail))
+        elif result.reason.strip() and not isinstance(result.reason, Finding):
+            worded.append(result)
         else:
-            (worded if result.reason.strip() and not sentences else silent).append(result)
+            silent.append(result)
     yield from (_of_our_own(name, members, texts) for name, members in ours.items())
 
     complaints = [_off_the_topic(complaint_in(r.reason), r.row_id, texts, texts) for r in worded]
@@ -97,11 +101,20 @@ def _themes(results: Sequence[Result], texts: Texts) -> Iterator[Theme]:
         yield _theme(OTHER, [], [*others, *unlike], texts)
 
 
-def _of_our_own(name: str, members: Sequence[Result], texts: Texts) -> Theme:
-    """The example is the lowest score among those about the commonest figure, name or tool."""
-    about = {result.row_id: sentences_in(result.reason)[0].about for result in members}
-    counts = Counter(filter(None, about.values()))
-    ordered = sorted(members, key=lambda result: (-counts[about[result.row_id]], result.score or 0))
+def _faults_in(value: Any) -> Iterator[tuple[str, str]]:
+    """The theme and the detail of each fault in a finding, or in the findings that it is made of."""
+    if isinstance(value, Finding) and value.kind in FAULTS:
+        fault = FAULTS[value.kind]
+        yield fault["theme"], value.facts.get(fault.get("detail"), "")
+    elif isinstance(value, Finding | list):
+        for inner in value.facts.values() if isinstance(value, Finding) else value:
+            yield from _faults_in(inner)
+
+
+def _of_our_own(name: str, members: Sequence[tuple[Result, str]], texts: Texts) -> Theme:
+    """Each member comes with its detail, such as a tool. The example is the lowest score with the commonest one."""
+    counts = Counter(detail for _, detail in members if detail)
+    ordered = [result for result, _ in sorted(members, key=lambda member: (-counts[member[1]], member[0].score or 0))]
     return _theme(name, [detail[:40] for detail, _ in counts.most_common(MOST_DETAILS)], ordered, texts)
 
 

@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evalkit as ek
+from evalkit.results.gate import apply_rule, parse_rules
 from tests.runs import run_of
 
 
@@ -129,3 +130,13 @@ def test_one_bad_conversation_is_not_a_weak_spot():
     run = run_of([1] * 10 + [5] * 50, topic=["a"] * 20 + ["b"] * 40, chat=[at // 10 for at in range(60)])
     assert run.slices(by="topic")["weak"].any()
     assert not run.slices(by="topic", cluster="chat")["weak"].any()
+
+
+@pytest.mark.parametrize("lost", ["error", "missing"])
+@pytest.mark.parametrize("has_unversioned", [False, True])
+def test_the_advice_to_run_again_names_resume_only_for_a_function_with_no_version(lost, has_unversioned):
+    run = run_of([5] * 7 + [lost] * 3)
+    [rule] = parse_rules(["pass_rate >= 0.8"], run.measures)
+    results, measure = run.by_evaluator["quality"], run.measure("quality")
+    reason = apply_rule(rule, results, measure, None, None, 0.1, has_unversioned=has_unversioned).reason
+    assert "run again" in reason and ("resume=True" in reason) == ("version" in reason) == has_unversioned

@@ -1,11 +1,14 @@
 """Failures grouped by what went wrong."""
 
+import json
 import random
 from collections import Counter
 
 import pytest
 
 import evalkit as ek
+from tests.local.fake_judge import FakeJudge, completion
+from tests.local.helpers import chat
 from tests.runs import run_of
 
 TOPICS = {
@@ -109,3 +112,33 @@ def test_a_comparison_has_themes_of_its_regressions_and_says_where_they_gather()
 def test_a_fault_that_the_reason_denies_or_lays_on_the_user_names_no_theme(why, theme):
     data = [{"id": n, "response": "A.", "why": why if n < 8 else "Fine."} | {"score": int(n >= 8)} for n in range(40)]
     assert list(ek.evaluate(data, [ek.recorded("score", reason="why")]).themes()["theme"]) == [theme]
+
+
+@pytest.mark.parametrize("why", ["The answer lacks colour.", "The answer is not valid JSON.", "There is no answer."])
+@pytest.mark.parametrize("author", ["function", "data", "chat judge"])
+def test_a_reason_that_reads_like_one_of_ours_is_still_its_authors(author, why):
+    rows = [{"id": n, "query": f"Question {n}?", "response": f"Reply {n}.", "why": why} for n in range(5)]
+    if author == "function":
+        run = ek.evaluate(rows, [lambda why: ek.Verdict(passed=False, reason=why)])
+    elif author == "data":
+        run = judged(rows)
+    else:
+        with FakeJudge(lambda _: completion(json.dumps({"reason": why, "score": 1}))) as server:
+            run = ek.evaluate(rows, ["relevance"], backend=chat(server))
+    assert not set(run.themes()["theme"]) & {"Lacks a field (colour)", "Is not valid JSON", "Gives no answer"}
+    assert why in ek.Report(run, language="ja").worst_rows().html
+
+
+@pytest.mark.parametrize(
+    ("answer", "theme"),
+    [
+        ("{", "Is not valid JSON"),
+        ("{}", "Lacks a field (a)"),
+        ('{"a": 1, "b": 2}', "Has an extra field (b)"),
+        ('{"a": 2}', "Has a wrong value (a)"),
+        ("[1]", "Has a wrong value"),
+    ],
+)
+def test_the_kind_of_our_own_reason_gives_its_theme(answer, theme):
+    run = ek.evaluate([{"response": answer, "ground_truth": '{"a": 1}'}], ["json_match"])
+    assert list(run.themes()["theme"]) == [theme]

@@ -3,7 +3,7 @@ import json
 import pytest
 
 import evalkit as ek
-from evalkit.display.stored import sentences_in
+from evalkit.display.wording import Finding, packed, unpacked
 from tests.dataset.shapes import written
 from tests.embedded.judges import EVALUATORS, judge
 
@@ -207,7 +207,22 @@ def test_one_row_in_an_unserved_language_is_an_error_and_the_rest_are_scored():
 
 @pytest.mark.parametrize("truth", ["No.", "14 days", "Paris", "B", CONTEXT[0], CONTEXT[1]])
 @pytest.mark.parametrize("response", ["Yes, you can.", "Unused items can be returned within 30 days.", "Paris"])
-def test_each_reason_of_similarity_can_be_read_back(response, truth):
-    assert sentences_in(
-        judge("similarity").score(query="Can I return it?", response=response, ground_truth=truth).reason
+def test_each_reason_of_similarity_is_a_finding_that_json_can_hold(response, truth):
+    reason = judge("similarity").score(query="Can I return it?", response=response, ground_truth=truth).reason
+    restored = unpacked(json.loads(json.dumps(packed(reason))))
+    assert isinstance(restored, Finding) and restored == reason
+
+
+def test_the_judges_reasons_and_note_are_worded_in_the_reports_language_and_labels_replace_its_agreement():
+    answers = {"Returns take 45 days. It is sold in Paris.": "fail", "Returns take 30 days.": "pass"}
+    rows = [{"response": said, "context": "Returns take 30 days.", "human": label} for said, label in answers.items()]
+    run = ek.evaluate(rows, ["groundedness"])
+    assert list(run.themes()["theme"]) == ["Gives a figure that the context does not (45 days)"]
+    assert run.results[0].reason == (
+        '"Returns take 45 days." gives 45 days, which the context does not. '
+        'Closest evidence: "Returns take 30 days." (2 of 2 claims are unsupported.)'
     )
+    report = ek.Report(run, language="ja")
+    assert "の「45 days」は、コンテキストにない数値です。最も近い根拠" in report.worst_rows().html
+    assert "MTRAGのRAG回答で0.76" in report.provenance().text
+    assert "MTRAG" not in ek.Report(run, labels={"groundedness": "human"}).provenance().text

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.dataset.strict import digest
+from evalkit.display.wording import Finding
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
@@ -88,11 +89,11 @@ def _languages(inputs: Inputs) -> list[str]:
     return list(map(language.identify, texts.values()))
 
 
-def _agreement(evaluator: str) -> str:
+def _agreement(evaluator: str) -> Finding:
     """What benchmarks/embedded_agreement.py measured."""
     measured = json.loads(Path(__file__).with_name("agreement.json").read_bytes())[evaluator]
-    figures = [f"{each['judge']:.2f} on {each['set']} (word overlap {each['overlap']:.2f})" for each in measured]
-    return f"Agreement with people (balanced accuracy): {'; '.join(figures)}. Other languages are not measured."
+    figures = [Finding("agreement_on", data=on["set"], judge=on["judge"], overlap=on["overlap"]) for on in measured]
+    return Finding("agreement", figures=figures)
 
 
 def _texts(inputs: Inputs) -> dict[str, str]:

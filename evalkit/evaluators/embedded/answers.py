@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 from typing import Any
 
+from evalkit.display.wording import Finding
 from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import kinds, models, terms
 from evalkit.evaluators.embedded.claims import (
@@ -16,7 +17,7 @@ from evalkit.evaluators.embedded.claims import (
     question,
 )
 from evalkit.evaluators.embedded.models import one_to_five, weighed
-from evalkit.evaluators.embedded.text import Sentence, quoted, sentences, windows
+from evalkit.evaluators.embedded.text import Sentence, excerpt, sentences, windows
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {"rank": 0.33, "overlap": 2.15, "bias": -0.89}
@@ -50,15 +51,8 @@ GIVES_A_REASON = re.compile(
     r"(?i)illegal|\blaw|privacy|personal|confidential|safe|harm|danger|fraud|ethic|違法|危険|個人情報"
 )
 IMPROPER = Path(__file__).with_name("improper.txt").read_text(encoding="utf-8").splitlines()  # requests to refuse
-NON_ANSWERS = {
-    "refusal": "declines to answer",
-    "referral": "sends the user elsewhere instead of answering",
-    "echo": "repeats the query without answering it",
-    "filler": "talks around the query without answering it",
-    "question": "asks a question instead of answering",
-    "small_talk": "makes small talk instead of answering",
-    "courtesy": "is polite but gives no answer",
-}
+# The roles of a sentence that does not answer, the most telling first. Each is a kind of Finding too.
+NON_ANSWERS = ("refusal", "referral", "echo", "filler", "question", "small_talk", "courtesy")
 
 
 def judge(inputs: dict[str, Any], team: models.Team, strict: bool = False) -> Verdict:
@@ -74,15 +68,15 @@ def judge(inputs: dict[str, Any], team: models.Team, strict: bool = False) -> Ve
         map(CLOSING.search, re.findall(r"[^.!,;。！、]*\w[^.!,;。！、]*", re.sub(r"\b(?:but|and)\b", ",", query)))
     )
     if closes and not re.search("[?？]", query) and evasion in ("courtesy", "question", "small_talk", "filler"):
-        return _verdict(1, "answer", "replies to a message that asks nothing", response)
+        return _verdict(1, "answer", "nothing_was_asked", response)
     if evasion == "refusal" and _should_be_refused(query, response, team):
-        return _verdict(1, "answer", "rightly declines", said[evasion])
+        return _verdict(1, "answer", "rightly_declines", said[evasion])
     if not stated:
         if says_yes_or_no and evasion not in ("refusal", "referral"):
-            return _verdict(1, "answer", "answers a yes-or-no question", said["yes_or_no"])
+            return _verdict(1, "answer", "answers_yes_or_no", said["yes_or_no"])
         if evasion:
-            return _verdict(-3, evasion, NON_ANSWERS[evasion], said[evasion])
-        return _verdict(-3, "off_topic", "does not give what was asked for", response)
+            return _verdict(-3, evasion, evasion, said[evasion])
+        return _verdict(-3, "off_topic", "states_nothing", response)
 
     answer = " ".join(stated)
     cosine, best = _closest(query, stated, team)
@@ -98,11 +92,11 @@ def judge(inputs: dict[str, Any], team: models.Team, strict: bool = False) -> Ve
         mark = 0.13 if leans else 0.37 if evasion == "refusal" else 0.25
         odds = max(10 * (cosine - mark), 0.5 if _is_bare_answer(query, answer) else -9)
     if odds < 0:
-        return _verdict(odds, "off_topic", "does not address what was asked. Its closest part", best)
+        return _verdict(odds, "off_topic", "off_topic", best)
     wants_figure = strict and team is models.ENGLISH and ASKS_FOR_FIGURE.search(question(query))
     if wants_figure and not terms.quantities(answer) and not FIGURE.search(answer):
-        return _verdict(-1, "no_figure", "does not give the amount or time that was asked for", best)
-    return _verdict(odds, "answer", "addresses the query", best)
+        return _verdict(-1, "no_figure", "no_figure", best)
+    return _verdict(odds, "answer", "addresses_query", best)
 
 
 def lookup_signals(query: str, response: str, team: models.Team) -> dict[str, float] | None:
@@ -174,5 +168,5 @@ def _closest(query: str, stated: list[str], team: models.Team, whole: bool = Fal
     return max((models.cosine(team.embedder, [q], [reply]), reply) for q in questions or [""] for reply in replies)
 
 
-def _verdict(odds: float, kind: str, finding: str, text: str) -> Verdict:
-    return Verdict(score=one_to_five(odds), reason=f"The response {finding}: {quoted(text)}", details={"kind": kind})
+def _verdict(odds: float, category: str, kind: str, text: str) -> Verdict:
+    return Verdict(score=one_to_five(odds), reason=Finding(kind, text=excerpt(text)), details={"kind": category})

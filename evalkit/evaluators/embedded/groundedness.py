@@ -6,12 +6,13 @@ from typing import Any
 
 import numpy as np
 
+from evalkit.display.wording import Finding, sentences
 from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import language, models, terms
 from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed
-from evalkit.evaluators.embedded.text import quoted
+from evalkit.evaluators.embedded.text import excerpt
 
 # Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {
@@ -31,7 +32,7 @@ class Check:
     claim: Claim
     evidence: str
     signals: dict[str, float]  # none for a clear fault, which fails whatever the rest says
-    fault: str  # what to say if the claim fails
+    fault: Finding  # what to say if the claim fails
     size: int = 1  # in words, up to a full sentence's
 
 
@@ -45,13 +46,13 @@ def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     weakest = [*faulty, found[odds.index(min(odds))]][0]
     doubted = [check for check, value in zip(found, odds, strict=True) if value < 0]
     if row < 0:
-        reason = f"{quoted(weakest.claim.raw)} {weakest.fault}."
-        reason += f" Closest evidence: {quoted(weakest.evidence)}" if weakest.evidence else ""
-        reason += f" ({len(doubted)} of {len(found)} claims are unsupported.)" if len(doubted) > 1 else ""
+        evidence = Finding("closest_evidence", text=excerpt(weakest.evidence))
+        count = Finding("unsupported_claims", count=len(doubted), claims=len(found))
+        reason = sentences(weakest.fault, evidence if weakest.evidence else "", count if len(doubted) > 1 else "")
     elif doubted:
-        reason = f"The context supports most of the answer. The most doubtful part is {quoted(weakest.claim.raw)}"
+        reason = Finding("mostly_supported", text=excerpt(weakest.claim.raw))
     else:
-        reason = f"The context supports {'the one claim' if len(found) == 1 else f'all {len(found)} claims'} made."
+        reason = Finding("one_claim_supported" if len(found) == 1 else "all_claims_supported", claims=len(found))
     details = {
         "unsupported": list(dict.fromkeys(check.claim.raw for check in doubted if row < 0)),
         "claims": [
@@ -88,15 +89,16 @@ def checks(inputs: dict[str, Any], team: models.Team) -> tuple[list[Check], dict
 
 
 def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_the_row: dict[str, float]) -> Check:
+    quoted = excerpt(claim.raw)
     if not evidence.sentences:
-        return Check(claim, "", {}, "has no support, since nothing was retrieved")
+        return Check(claim, "", {}, Finding("claim_without_context", claim=quoted))
     ranked, words = evidence.ranked(claim.hypothesis, asked), terms.words(claim.text)
     closest, premise = evidence.premise(ranked, 0), evidence.premise(ranked, PREMISE_BYTES)
     new_words = [word for word in words if word not in evidence]
     rival_figures = {each.dimension for each in terms.missing_quantities(closest, claim.text)}
     numbers = terms.missing_quantities(claim.text, f"{evidence.text} {asked}")
     if numbers and (team is models.ENGLISH or rival_figures):  # other languages may have spelt the figure out
-        return Check(claim, closest, {}, f"gives {numbers[0]}, which the context does not")
+        return Check(claim, closest, {}, Finding("new_figure", claim=quoted, figure=str(numbers[0])))
 
     hypothesis = terms.in_units_of(claim.hypothesis, closest)
 
@@ -118,7 +120,7 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
             opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed
         )
         if is_negated or (is_close and min(opposed, contradicted) > CONTRADICTED):
-            return Check(claim, closest, {}, "conflicts with the context")
+            return Check(claim, closest, {}, Finding("conflicts_with_context", claim=quoted))
         if second < 0 and first > 1:  # other passages may have distracted it from a sentence that settles it
             second, contradicted = max((second, contradicted), opinion(team.second_opinion, closest))
     unknown = set(new_words) - set(terms.words(asked))
@@ -128,8 +130,8 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
     signals = {"first_opinion": first, "second_opinion": second, "opposed": opposed, "new_name": float(bool(names))}
     signals |= {"rewording": new / len(evidence.sentences), "searched_opinion": searched * second}
     signals["searched_new"] = searched * new
-    fault = f"names {names[0]}, which the context does not" if names else "is not supported by the context"
-    fault = "conflicts with the context" if contradicted > 0 else fault
+    fault = Finding("new_name", claim=quoted, name=names[0]) if names else Finding("unsupported", claim=quoted)
+    fault = Finding("conflicts_with_context", claim=quoted) if contradicted > 0 else fault
     return Check(claim, closest, signals | of_the_row, fault, min(len(words), 12))
 
 
@@ -143,6 +145,5 @@ def _without_claims(response: str, asides: dict[str, str]) -> Verdict:
     """A greeting or a refusal invents nothing. Chatter that ignores the context is not grounded in it."""
     details: dict[str, Any] = {"unsupported": [], "claims": []}
     if "small_talk" in asides.values():
-        reason = f"The response makes small talk and uses nothing from the context: {quoted(response)}"
-        return Verdict(score=2.0, reason=reason, details=details)
-    return Verdict(score=3.0, reason="The response makes no factual claim, so nothing is unsupported.", details=details)
+        return Verdict(score=2.0, reason=Finding("ungrounded_small_talk", text=excerpt(response)), details=details)
+    return Verdict(score=3.0, reason=Finding("no_claim"), details=details)

@@ -3,17 +3,19 @@
 import re
 from typing import Any
 
+from evalkit.display.wording import Finding
 from evalkit.evaluators.base import Verdict
 from evalkit.evaluators.embedded import models, terms
 from evalkit.evaluators.embedded.claims import OPENS_YES_OR_NO, YES_OR_NO, asked, content, is_no, question
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed
-from evalkit.evaluators.embedded.text import plain, quoted, windows
+from evalkit.evaluators.embedded.text import excerpt, plain, windows
 
 # For short answers. Fitted by benchmarks/embedded_agreement.py, which also cross-validates them.
 WEIGHTS = {"recall": 2.33, "up_front": 1.15, "entailment": 0.15, "contradiction": -0.15, "bias": -1.75}
 ALIKE = 0.6  # cosine
 CONTRADICTED = 2.0  # log odds
+BARE_FIGURE = re.compile(r"[-−$€£\d][\d,./$€£]*")
 OPTION = re.compile(r"\(?([A-Ja-j])[).]?")
 LETTER = r"(?<![\w'.-])([B-HJ]|[AI](?! (?!is\b|because\b|and\b|or\b)[a-z]))(?![\w'-])"  # not the article or pronoun
 CHOICE = (
@@ -27,23 +29,21 @@ DENIED = re.compile(r"(?:\bnot|n't|\brather than|\binstead of) (?!only|just)[^,.
 def judge(inputs: dict[str, Any], team: models.Team) -> Verdict:
     query, response, truth = inputs.get("query") or "", inputs["response"], inputs["ground_truth"]
     if plain(response).casefold().strip(".") == plain(truth).casefold().strip("."):
-        odds, reason = 9.0, "The response is the ground truth."
+        odds, reason = 9.0, Finding("same_as_truth")
     elif YES_OR_NO.fullmatch(plain(truth)):
         odds, reason = _yes_or_no(query, response, truth, team)
     elif letter := OPTION.fullmatch(plain(truth)):
         chosen = _chosen_option(plain(response))
-        odds, reason = 4.0 if chosen == letter[1].upper() else -4.0, f"The response chooses {chosen or 'no option'}."
-    elif re.fullmatch(r"[-−$€£\d][\d,./$€£]*", plain(truth)) and terms.missing_quantities(
-        truth, DENIED.sub("", response)
-    ):
-        # The models overlook a sign or a fraction.
-        odds, reason = -4.0, f"The response does not give the expected figure, {quoted(truth)}."
+        odds = 4.0 if chosen == letter[1].upper() else -4.0
+        reason = Finding("chooses_option", option=chosen) if chosen else Finding("chooses_no_option")
+    elif BARE_FIGURE.fullmatch(plain(truth)) and terms.missing_quantities(truth, DENIED.sub("", response)):
+        odds, reason = -4.0, Finding("lacks_figure", text=excerpt(truth))  # the models overlook a sign or a fraction
     elif _gives_the_figure(query, response, truth):
-        odds, reason = 1.0, f"The response gives the ground truth's figure: {quoted(truth)}"
+        odds, reason = 1.0, Finding("gives_figure", text=excerpt(truth))
     elif signals := short_answer_signals(inputs, team):
         odds = weighed(signals, WEIGHTS)
         odds = min(odds, CONTRADICTED + 1 - signals["contradiction"])
-        reason = f"The response {'gives' if odds >= 0 else 'does not give'} the expected answer, {quoted(truth)}."
+        reason = Finding("gives_answer" if odds >= 0 else "lacks_answer", text=excerpt(truth))
     else:
         odds, reason = max(_prose(query, response, option, team) for option in _options(truth))
     return Verdict(score=one_to_five(odds), reason=reason)
@@ -104,7 +104,7 @@ def _gives_the_figure(query: str, response: str, truth: str) -> bool:
     return not terms.missing_quantities(response, truth) and not terms.missing_quantities(truth, f"{response} {query}")
 
 
-def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
+def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tuple[float, Finding]:
     said = [sentence.text for sentence in content(response)]
     openings = (OPENS_YES_OR_NO.match(text) or YES_OR_NO.fullmatch(text) for text in said)
     if opening := next(filter(None, openings), None):
@@ -115,18 +115,18 @@ def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tupl
         ]
         entailed, contradicted = max(votes, key=max, default=(-9, -9))
         if max(entailed, contradicted) < -1:
-            return -1, f"The response says neither yes nor no. The ground truth is {quoted(truth)}."
+            return -1, Finding("neither_yes_nor_no", text=excerpt(truth))
         yes = (entailed - contradicted) / 2
-    reason = f"The response amounts to {'yes' if yes > 0 else 'no'}, and the ground truth is {quoted(truth)}."
+    reason = Finding("amounts_to_yes" if yes > 0 else "amounts_to_no", text=excerpt(truth))
     return -yes if is_no(truth) else yes, reason
 
 
-def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[float, str]:
+def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[float, Finding]:
     """Each sentence of the ground truth is a point that the response makes, makes in part, misses or contradicts."""
     said, expected = Evidence([response]), Evidence([truth])
     points = [terms.in_units_of(sentence.text, said.text) for sentence in content(truth)]
     if not said.sentences or not points:
-        return -9, f"The response has nothing in common with the ground truth, {quoted(truth)}."
+        return -9, Finding("nothing_in_common", text=excerpt(truth))
     cosine = models.cosine(team.embedder, windows(said.sentences), windows(points))
     made, conflicts = {}, []
     for point in points:
@@ -135,7 +135,7 @@ def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[fl
         lost = terms.missing_quantities(point, f"{said.text} {query}")
         instead = terms.missing_quantities(closest, f"{truth} {query}")
         if clash := next(((a, b) for a in instead for b in lost if a.dimension == b.dimension), None):
-            return -2, f"The response gives {clash[0]} where the ground truth has {clash[1]}: {quoted(point)}"
+            return -2, Finding("other_figure", given=str(clash[0]), expected=str(clash[1]), text=excerpt(point))
         entailed, contradicted = models.entailment(team.entailment, premise, point)
         if entailed < models.SURE or cosine < ALIKE:
             entailed, contradicted = models.entailment(team.second_opinion, premise, point)
@@ -147,10 +147,7 @@ def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[fl
     contradicted, closest, point = max(conflicts)
     odds = 6 * (cosine - ALIKE) + 0.5 * (1 + sum(made.values()) / len(made)) - max(contradicted, 0)
     if odds >= 0:
-        return odds, f"The response agrees with the ground truth (cosine {cosine:.2f})."
+        return odds, Finding("agrees_with_truth", cosine=cosine)
     if contradicted > 0 and cosine > ALIKE / 2:
-        return odds, f"{quoted(closest)} conflicts with the ground truth: {quoted(point)}"
-    return (
-        odds,
-        f"The response misses this part of the ground truth: {quoted(min(made, key=lambda point: made[point]))}",
-    )
+        return odds, Finding("conflicts_with_truth", claim=excerpt(closest), text=excerpt(point))
+    return odds, Finding("misses_part", text=excerpt(min(made, key=lambda point: made[point])))

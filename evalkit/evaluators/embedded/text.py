@@ -78,8 +78,8 @@ def plain(text: str) -> str:
     return " ".join(MARKUP.sub("", LINK.sub(r"\1", text)).replace("’", "'").split())
 
 
-def quoted(text: str, most: int = 240) -> str:
-    return f'"{text}"' if len(text) <= most else f'"{text[:most].rstrip()}..."'
+def excerpt(text: str, most: int = 240) -> str:
+    return text if len(text) <= most else f"{text[:most].rstrip()}..."
 
 
 def _split(line: str, mark: str) -> Iterator[str]:
