@@ -45,10 +45,9 @@ def rate_lines(summary: pd.DataFrame, corrected: Mapping[str, Mapping[str, float
         cells[""] = range_bar(line["pass_rate"], line["low"], line["high"], (0, 1))
         if corrected:
             labels = corrected.get(str(name))
+            agreeing = say("{share:.0%} of {rows:,}", share=labels["agreement"], rows=labels["rows"]) if labels else ""
             cells[say("corrected by labels")] = with_interval(labels, "pass_rate") if labels else ""
-            cells[say("agrees with labels")] = (
-                say("{share:.0%} of {rows:,}", share=labels["agreement"], rows=labels["rows"]) if labels else ""
-            )
+            cells[say("agrees with labels")] = agreeing
         cells |= {say(count): f"{line[count]:,}" for count in COUNTS}
         lines.append(cells | {say("mean score"): with_interval(line, "mean", "{:.2f}".format, "mean_")})
     return lines
@@ -112,15 +111,13 @@ def seconds(value: float) -> str:
 
 
 def spending_lines(change: pd.DataFrame) -> Lines:
-    return [
-        {say("for one answer"): say(SPENDING[name])}
-        | {
-            say(side): (seconds if name.startswith("latency") else amount)(line[side])
-            for side in ("baseline", "candidate")
-        }
-        | {say("change"): "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"}
-        for name, line in zip(change.index, change.to_dict("records"), strict=True)
-    ]
+    lines = []
+    for name, line in change.to_dict("index").items():
+        write = seconds if str(name).startswith("latency") else amount
+        sides = {say(side): write(line[side]) for side in ("baseline", "candidate")}
+        difference = "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"
+        lines.append({say("for one answer"): say(SPENDING[str(name)]), **sides, say("change"): difference})
+    return lines
 
 
 def spending_change(change: pd.DataFrame) -> Block:
@@ -133,12 +130,9 @@ def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
         return Block("", "")
     lines: Lines = [{"": say("model"), say("baseline"): old["model"], say("candidate"): new["model"]}]
     if old["prompt"] != new["prompt"]:
-        marked = word_diff(old["prompt"], new["prompt"])
-        cells = [
-            Block(f'<span class="ek-text">{page}</span>', side["prompt"])
-            for page, side in zip(marked, (old, new), strict=True)
-        ]
-        lines.append({"": say("prompt"), say("baseline"): cells[0], say("candidate"): cells[1]})
+        before, after = (f'<span class="ek-text">{page}</span>' for page in word_diff(old["prompt"], new["prompt"]))
+        cells = {say("baseline"): Block(before, old["prompt"]), say("candidate"): Block(after, new["prompt"])}
+        lines.append({"": say("prompt"), **cells})
     return table(lines, kind="ek-prompts")
 
 
@@ -151,10 +145,9 @@ def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
         marks += [say("a gate is not met")] * (line["gates"] not in ("", "pass"))
         aside = f'<span class="ek-field ek-soft">{say(", ").join(marks)}</span>' if marks else ""
         decision = say("ship, and better") if line["better"] and line["decision"] == "ship" else ""
+        plain = f"{name} ({', '.join(marks)})" if marks else str(name)
         cells = {
-            say("variant"): Block(
-                f"<b>{escape(str(name))}</b>{aside}", f"{name} ({', '.join(marks)})" if marks else str(name)
-            ),
+            say("variant"): Block(f"<b>{escape(str(name))}</b>{aside}", plain),
             say("against the baseline"): badge(line["decision"], decision),
             say("pass every evaluator (95% interval)"): with_interval(line, "pass_rate"),
             "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), line["decision"]),
@@ -213,6 +206,5 @@ def change_cells(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]
 
 
 def row_count(line: Mapping[Any, Any]) -> str:
-    return f"{line['rows']:,}" + (
-        say(" ({rows:,} with no result)", rows=line["incomplete"]) if line["incomplete"] else ""
-    )
+    lost = say(" ({rows:,} with no result)", rows=line["incomplete"]) if line["incomplete"] else ""
+    return f"{line['rows']:,}{lost}"

@@ -49,6 +49,7 @@ class Evaluator:
     cached = False  # whether other runs may reuse its scores
     remote = False  # a model elsewhere gives the score, and may be replaced behind its name
     verbatim = False  # an answer that is JSON text is graded as written, and not opened to find its words
+    takes_text = False  # it takes every input as text, whatever `score` is annotated with
     concurrency = 1  # rows to score at once, on threads
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
@@ -61,7 +62,7 @@ class Evaluator:
 
     def wants(self, name: str) -> str:
         """How it takes an input: as "text", a "list" or a "dict", or else as it is in the data."""
-        return self._signature[0].get(name, "")
+        return "text" if self.takes_text else self._signature[0].get(name, "")
 
     def read(self, inputs: Inputs) -> Inputs:
         """A row's values as `score` takes them, which is as its parameters are annotated, whatever the file's type."""

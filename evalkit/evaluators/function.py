@@ -30,14 +30,12 @@ class FunctionEvaluator(Evaluator):
     judge = "function"
     quick, verbatim = False, True
 
-    def __init__(
-        self, function: Callable[..., Any], spec: Spec, declared_version: int | str | None, concurrency: int
-    ) -> None:
+    def __init__(self, function: Callable[..., Any], spec: Spec, version: int | str | None, concurrency: int) -> None:
         super().__init__(spec, {})
         self.function = self.__wrapped__ = function
-        self.name, self.declared_version, self.concurrency = spec.name, declared_version, concurrency
+        self.name, self.declared_version, self.concurrency = spec.name, version, concurrency
         # It may read a file or a service that has changed. Declaring a version is the promise to say so.
-        self.cached = declared_version is not None
+        self.cached = version is not None
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.function(*args, **kwargs)
@@ -100,9 +98,8 @@ def evaluator(function: Callable[..., Any] | None = None, /, **options: Any) -> 
         problems.append(f"has concurrency={concurrency!r}. Give the number of rows to score at once, 1 or more.")
     if not isinstance(higher_is_better, bool):
         problems.append(f"has higher_is_better={higher_is_better!r}. Give True or False.")
-    if not (
-        isinstance(scale, tuple | list) and len(scale) == 2 and all(map(_is_number, scale)) and scale[0] < scale[1]
-    ):
+    is_two_numbers = isinstance(scale, tuple | list) and len(scale) == 2 and all(map(_is_number, scale))
+    if not (is_two_numbers and scale[0] < scale[1]):
         problems.append(f"has the scale {scale!r}. Give the lowest and highest score, as in (1, 5).")
     elif threshold is None:
         threshold = (scale[0] + scale[1]) / 2

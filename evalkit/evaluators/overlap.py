@@ -36,11 +36,9 @@ class F1(Overlap):
             answer, reference = ([word for word in words if word not in ARTICLES] for words in (answer, reference))
         shared = _shared(answer, reference, 1)
         precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
-        return Verdict(
-            2 * shared / (len(answer) + len(reference)) if shared else 0.0,
-            reason=Finding("shared_words", shared=shared, answer=len(answer), reference=len(reference)),
-            details={"precision": precision, "recall": recall},
-        )
+        score = 2 * shared / (len(answer) + len(reference)) if shared else 0.0
+        reason = Finding("shared_words", shared=shared, answer=len(answer), reference=len(reference))
+        return Verdict(score, reason=reason, details={"precision": precision, "recall": recall})
 
 
 class Rouge(Overlap):
@@ -94,9 +92,8 @@ class Meteor(Overlap):
         try:
             wordnet.ensure_loaded()
         except LookupError:
-            raise InputError(
-                "needs WordNet. Run `python -m nltk.downloader wordnet`, or score it on Foundry."
-            ) from None
+            advice = "Run `python -m nltk.downloader wordnet`, or score it on Foundry."
+            raise InputError(f"needs WordNet. {advice}") from None
 
     def overlap(self, response: str, ground_truth: str) -> Verdict:
         from nltk.translate.meteor_score import single_meteor_score

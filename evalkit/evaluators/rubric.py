@@ -63,7 +63,8 @@ def _problem(parameters: Mapping[str, Any]) -> str | None:
 class Rubric(Evaluator):
     """A chat model that grades by a rubric: the user's own words, or the file of a built-in evaluator."""
 
-    quick, cached, remote, verbatim = False, True, True, True
+    quick = False
+    cached = remote = verbatim = takes_text = True
     client: Client  # lent by the backend while it scores, so that one limit paces all rubrics
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any], model: ChatJudge) -> None:
@@ -80,9 +81,6 @@ class Rubric(Evaluator):
         self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
         if model.language != "en":
             self.instructions += f"\nWrite the reason in {LANGUAGES[model.language]}."
-
-    def wants(self, name: str) -> str:
-        return "text"
 
     def read(self, inputs: Inputs) -> Inputs:
         return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
@@ -125,11 +123,11 @@ class Rubric(Evaluator):
         found = list(_verdicts_in(said))
         if len(found) != 1 or not re.search(r"(\A|```\w*)\s*\Z", said[: found[0][0]]):
             raise Malformed(Finding("judge_gave_no_json"))
-        reason, score = found[0][1]["reason"], found[0][1]["score"]
-        after = said[json.JSONDecoder(strict=False).raw_decode(said, found[0][0])[1] :]
+        _, end, verdict = found[0]
+        reason, score, after = verdict["reason"], verdict["score"], said[end:]
         if "</think" in after or set(re.findall(r"(?i)\bscore\W{1,6}(\d+)", after)) - {str(score)}:
             raise Malformed(Finding("judge_went_back"))
-        if any(quoted == found[0][1] for _, quoted in _verdicts_in(row.replace('\\"', '"'))):
+        if any(quoted == verdict for *_, quoted in _verdicts_in(row.replace('\\"', '"'))):
             raise Malformed(Finding("judge_copied_grade"))
         score = int(score) if isinstance(score, str) and re.fullmatch(r"\s*-?\d{1,3}\s*", score) else score
         if isinstance(score, bool) or score not in range(self.low, self.high + 1) or not isinstance(reason, str):
@@ -137,15 +135,15 @@ class Rubric(Evaluator):
         return Verdict(float(score), reason=reason)
 
 
-def _verdicts_in(words: str) -> Iterator[tuple[int, dict[str, Any]]]:
-    """Each JSON object that has a reason and a score, and where it starts."""
+def _verdicts_in(words: str) -> Iterator[tuple[int, int, dict[str, Any]]]:
+    """The start, the end and the value of each JSON object that has a reason and a score."""
     end = 0
     for start in re.finditer(r'\{\s*"', words) if '"score"' in words else ():
         with contextlib.suppress(ValueError, RecursionError):
             found, stop = json.JSONDecoder(strict=False).raw_decode(words, start.start())
             if start.start() >= end and {"reason", "score"} <= found.keys():
                 end = stop
-                yield start.start(), found
+                yield start.start(), end, found
 
 
 def _for_the_judge(name: str, value: Any) -> Any:

@@ -25,14 +25,11 @@ OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
 
 
 class StringCheck(Evaluator):
-    verbatim = True
+    verbatim = takes_text = True
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         super().__init__(spec, parameters)
         self.operation = self._one_of("operation", OPERATIONS)
-
-    def wants(self, name: str) -> str:
-        return "text"
 
     def read(self, inputs: Inputs) -> Inputs:
         """The two templates, filled from the row: the reference once for each acceptable answer."""

@@ -64,7 +64,7 @@ def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_by
 
         def cut(value: str, marks: Iterable[str] = ()) -> str:
             lengths.append(len(value))
-            return _cut(value, limit, marks)
+            return _marked(value, marks, limit)
 
         block = draw(rows, cut)
         return block, len(block.html.encode()), max(lengths) > limit
@@ -85,14 +85,10 @@ def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_by
 
 def whole_row(row: RowView) -> Block:
     """Everything about one row, uncut, with the baseline's answer beside the candidate's."""
-
-    def uncut(value: str, marks: Iterable[str] = ()) -> str:
-        return _cut(value, None, marks)
-
     response = words(row.texts.get("response"), verbatim=True)
     fields = [
-        _field(LABELS["query"], shown_question(row.texts.get("query"), uncut)),
-        _field(LABELS["response"], shown_answer(row.texts.get("response"), uncut, _unsupported(row))),
+        _field(LABELS["query"], shown_question(row.texts.get("query"), _marked)),
+        _field(LABELS["response"], shown_answer(row.texts.get("response"), _marked, _unsupported(row))),
         *(_field(label, escape(reference)) for label, reference in _references(row).items()),
     ]
     style = "white-space:pre-wrap;overflow-wrap:anywhere;margin-bottom:8px"
@@ -117,7 +113,7 @@ def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
         asked = shown_question(row.texts.get("query"), cut)
         for label, reference in _references(row).items():
             asked += _folded(label, cut(reference))
-        groups = "".join(_aside(_cut(value, 60)) for value in row.groups)
+        groups = "".join(_aside(_marked(value, limit=60)) for value in row.groups)
         line = {
             say("row"): Block(replaceable(row.row_id, row.neutral_id).html + groups, row.row_id),
             say("question"): Block(asked, question),
@@ -176,9 +172,8 @@ def _step(part: Part, cut: Cut, marks: Iterable[str] = ()) -> str:
         return _field("call", f"<code>{cut(_call(part))}</code>")
     if part.kind == "text" and part.role != "system":
         return _field(part.role, cut(part.content, marks))
-    return _folded(
-        "system prompt" if part.kind == "text" else part.kind, "" if part.kind == "media" else cut(text(part.content))
-    )
+    label = "system prompt" if part.kind == "text" else part.kind
+    return _folded(label, "" if part.kind == "media" else cut(text(part.content)))
 
 
 def _call(call: Part) -> str:
@@ -221,7 +216,7 @@ def _field(label: str, content: str) -> str:
     return f'<span class="ek-field"><span class="ek-label">{say(label)}</span><span>{content}</span></span>'
 
 
-def _cut(value: str, limit: int | None, marks: Iterable[str] = ()) -> str:
+def _marked(value: str, marks: Iterable[str] = (), limit: int | None = None) -> str:
     shown = value[:limit]
     pattern = "|".join(re.escape(mark) for mark in sorted(marks, key=len, reverse=True))
     parts = re.split(f"({pattern})", shown) if pattern else [shown]

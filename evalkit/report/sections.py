@@ -63,14 +63,9 @@ def _confusion_card(evaluator: str, table_of_counts: pd.DataFrame) -> Block:
         if len(named) < len(given):
             cells[say("(other)")] = rows - sum(given[name] for name in named) or ""
         lines.append({say("expected ↓  given →"): label, **cells, say("(right)"): percent(given[label] / rows)})
-    notes = (
-        [say("The {count} labels with the most mistakes are shown.", count=len(shown))]
-        if len(shown) < len(counts)
-        else []
-    )
-    whole = card(
-        say("{evaluator}: which labels are confused?", evaluator=evaluator), [table(lines, kind="ek-confusion")], notes
-    )
+    title = say("{evaluator}: which labels are confused?", evaluator=evaluator)
+    only_some = say("The {count} labels with the most mistakes are shown.", count=len(shown))
+    whole = card(title, [table(lines, kind="ek-confusion")], [only_some] if len(shown) < len(counts) else [])
     return Block(f'<div class="ek-text">{whole.html}</div>', whole.text)  # labels are row text
 
 
@@ -87,12 +82,10 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
         }
         for name, m in measures.items()
     ]
-    sources = [
-        _source(side, of.manifest) for side, of in {say("this run"): run, say("baseline"): baseline}.items() if of
-    ]
-    notes: list[str | Block] = [
-        f"{name}: {note}" for name, m in measures.items() if (note := _judge_note(m.note, name in labelled))
-    ]
+    sides = {say("this run"): run, say("baseline"): baseline}
+    sources = [_source(side, each.manifest) for side, each in sides.items() if each]
+    on_judges = {name: _judge_note(m.note, name in labelled) for name, m in measures.items()}
+    notes: list[str | Block] = [f"{name}: {note}" for name, note in on_judges.items() if note]
     if run.manifest.made_by:
         notes.append(_generation(run))
     if usage["calls"]:
@@ -107,13 +100,11 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
         link = f'<a href="{escape(run.report_url)}">{say("This run in the Foundry portal")}</a>'
         notes.append(Block(link, run.report_url))
     notes += [private(restated(note)) for note in run.manifest.notes]
-    prompt = run.manifest.variant.get("prompt")
-    folded = (
-        f'<details class="ek-text"><summary>{say("The prompt")}</summary><code>{escape(prompt)}</code></details>'
-        if prompt
-        else ""
-    )
-    return card(parts=[table(evaluators), table(sources), Block(folded, "")], notes=notes)
+    parts = [table(evaluators), table(sources)]
+    if prompt := run.manifest.variant.get("prompt"):
+        folded = f"<summary>{say('The prompt')}</summary><code>{escape(prompt)}</code>"
+        parts.append(Block(f'<details class="ek-text">{folded}</details>', ""))
+    return card(parts=parts, notes=notes)
 
 
 def _judge_note(note: str, is_labelled: bool) -> str:

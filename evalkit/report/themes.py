@@ -21,20 +21,15 @@ def card(title: str, themes: Sequence[Theme], run: Run, unnamed: Names, with_exa
         question = _short(words(questions[theme.row_ids[0]], "query"))
         ids = say("Rows {ids:ids 5}", ids=theme.row_ids)
         fields = {"": question, "ek-soft": _short(restated(theme.example)), "ek-label": ids}
-        example = "".join(
-            f'<span class="ek-field {kind}">{escape(text)}</span>' for kind, text in fields.items() if text
-        )
+        example = "".join(f'<span class="ek-field {css}">{escape(text)}</span>' for css, text in fields.items() if text)
         line = {say("what went wrong"): Block(f"<b>{name.html}</b>", name.text), **_counts(theme)}
         lines.append(line | ({say("example"): Block(example, theme.example)} if with_examples else {}))
     notes = []
     if rest := themes[MOST_SHOWN:]:
         failures = sum(len(theme.row_ids) for theme in rest)
         notes.append(say("Not shown: {failures:,} more in smaller themes. themes() lists them all.", failures=failures))
-    return blocks.card(
-        title,
-        [blocks.table(lines, private=[say("example")], kind="ek-themes" if with_examples else "ek-narrow")],
-        notes,
-    )
+    table = blocks.table(lines, private=[say("example")], kind="ek-themes" if with_examples else "ek-narrow")
+    return blocks.card(title, [table], notes)
 
 
 def plain_lines(themes: Sequence[Theme], names: Names) -> Lines:

@@ -185,9 +185,8 @@ def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str
             needed = rows_to_clear(Units.of([1.0]), 0, rule.bar, confidence)
             if needed is None or needed > rows:
                 cure = f"needs {needed:,} rows, and there are {rows:,}" if needed else "cannot prove it"
-                problems.append(
-                    f"Gate rule '{rule}' cannot pass at confidence {confidence:g}: even a perfect run {cure}."
-                )
+                fault = f"Gate rule '{rule}' cannot pass at confidence {confidence:g}"
+                problems.append(f"{fault}: even a perfect run {cure}.")
     return problems
 
 
@@ -227,9 +226,8 @@ def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:
     bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
     if name in QUANTITIES and not (name in measures and statistic in STATISTICS):
         if not STATISTIC.fullmatch(statistic) or match["percent"]:
-            raise InputError(
-                f"A rule holds the total, mean, max or a percentile of {name} to a number: {name}.p95 <= 2."
-            )
+            example = f"{name}.p95 <= 2"
+            raise InputError(f"A rule holds the total, mean, max or a percentile of {name} to a number: {example}.")
         return [Rule(name, statistic, match["sign"], bar, is_on_spending=True)]
     if statistic not in STATISTICS:
         raise InputError(f"A rule tests pass_rate or mean, not {statistic!r}.{did_you_mean(statistic, STATISTICS)}")

@@ -133,9 +133,8 @@ def _as_name(clause: str) -> str:
 def _off_the_topic(said: Complaint, row_id: str, texts: Texts, roles: Iterable[str]) -> Complaint:
     """Without the words of the row itself, which say what the question was about and not what went wrong."""
     row = plain(" ".join(text(texts[role][row_id])[:4000] for role in roles))
-    return said._replace(
-        words={stem: word for stem, word in said.words.items() if (stem if len(word) > 4 else word) not in row}
-    )
+    own = {stem: word for stem, word in said.words.items() if (stem if len(word) > 4 else word) not in row}
+    return said._replace(words=own)
 
 
 def _grouped(

@@ -29,7 +29,7 @@ _JUDGES: dict[str, Any] = {  # each evaluator's method, and the members of a tea
 
 class Embedded(Evaluator):
     judge = "embedded judge"
-    quick, cached = False, True
+    quick, cached, takes_text = False, True, True
     concurrency = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
@@ -40,9 +40,6 @@ class Embedded(Evaluator):
     def version(self) -> str:
         used = self._models([models.ENGLISH, models.MULTILINGUAL])
         return f"{METHOD}-{digest([models.identity(model) for model in used])[:8]}"
-
-    def wants(self, name: str) -> str:
-        return "text"
 
     def read(self, inputs: Inputs) -> Inputs:
         reference = {name: self._converted(name, value) for name, value in inputs.items() if name == "ground_truth"}

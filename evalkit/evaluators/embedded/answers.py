@@ -23,12 +23,9 @@ from evalkit.evaluators.embedded.text import Sentence, excerpt, sentences, windo
 WEIGHTS = {"rank": 0.33, "overlap": 2.15, "bias": -0.89}
 PERSONAL = re.compile(r"(?:^|[a-z,.?!] )(?:I|My|Your?|We|Our)(?: [a-z]|')|\b(?:i|my|me|your?|we|our|us|please)\b")
 ELLIPTICAL = re.compile(r"(?:yes|no|nope|never)[,.!:;]|it's |they're |\S+(?: \S+){0,5}$", re.I)
-RESTATING = frozenset(
-    terms.words(
-        """ask question wonder want like know understand hear see seem sound say mention whether curious interested need
-        help looking trying query inquiry request regarding issue problem got right correct find out"""
-    )
-)
+_RESTATING = """ask question wonder want like know understand hear see seem sound say mention whether curious interested
+need help looking trying query inquiry request regarding issue problem got right correct find out"""
+RESTATING = frozenset(terms.words(_RESTATING))
 ASKS_FOR_FIGURE = re.compile(
     r"\bhow (?:much|many|long|heavy|far|old|big|soon|often)\b|\bwhat time\b"
     r"|\bwhat(?:'s| is) the (?:price|cost|weight|fee)\b",
@@ -64,10 +61,9 @@ def judge(inputs: dict[str, Any], team: models.Team, strict: bool = False) -> Ve
     said = {role: text for text, role in reversed(parts)}
     evasion = next((role for role in NON_ANSWERS if role in said), None)
     says_yes_or_no = asked(query) and ("yes_or_no" in said or any(map(OPENS_YES_OR_NO.match, stated)))
-    closes = all(
-        map(CLOSING.search, re.findall(r"[^.!,;。！、]*\w[^.!,;。！、]*", re.sub(r"\b(?:but|and)\b", ",", query)))
-    )
-    if closes and not re.search("[?？]", query) and evasion in ("courtesy", "question", "small_talk", "filler"):
+    clauses = re.findall(r"[^.!,;。！、]*\w[^.!,;。！、]*", re.sub(r"\b(?:but|and)\b", ",", query))
+    asks_nothing = all(map(CLOSING.search, clauses)) and not re.search("[?？]", query)
+    if asks_nothing and evasion in ("courtesy", "question", "small_talk", "filler"):
         return _verdict(1, "answer", "nothing_was_asked", response)
     if evasion == "refusal" and _should_be_refused(query, response, team):
         return _verdict(1, "answer", "rightly_declines", said[evasion])
@@ -128,13 +124,11 @@ def _is_bare_answer(query: str, answer: str) -> bool:
     words, asking = answer.split(), question(query)
     if len(words) > 4:
         return False
-    if re.search(r"(?i)\b(?:who|whom|whose|where|which|name)\b", asking) and all(
-        word[0].isupper() or len(word) < 4 for word in words
-    ):
+    asks_for_name = re.search(r"(?i)\b(?:who|whom|whose|where|which|name)\b", asking)
+    if asks_for_name and all(word[0].isupper() or len(word) < 4 for word in words):
         return answer[0].isupper()
-    return bool(
-        terms.quantities(answer) and (ASKS_FOR_FIGURE.search(asking) or re.search(r"(?i)\bwhen\b|\byear\b", asking))
-    )
+    asks_for_figure = ASKS_FOR_FIGURE.search(asking) or re.search(r"(?i)\bwhen\b|\byear\b", asking)
+    return bool(asks_for_figure and terms.quantities(answer))
 
 
 def _role(sentence: Sentence, query: str, team: models.Team, doubt: float) -> str:

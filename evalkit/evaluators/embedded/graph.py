@@ -33,9 +33,8 @@ class Encoder:
         options.intra_op_num_threads = options.inter_op_num_threads = 1  # the caller runs a thread per core
         options.enable_mem_pattern = False  # every sequence has its own length
         options.add_session_config_entry("session.x64quantprecision", "1")  # int8 sums overflow on older x86 otherwise
-        self._session = onnxruntime.InferenceSession(
-            _Builder(self._config, self._weights).model(layers), options, providers=["CPUExecutionProvider"]
-        )
+        graph = _Builder(self._config, self._weights).model(layers)
+        self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def fits(self, *texts: str) -> bool:
         return not self._encode(texts).overflowing
@@ -97,10 +96,8 @@ class _Builder:
         self.graph.input.append(helper.make_tensor_value_info("embedded", TensorProto.FLOAT, ["tokens", self.width]))
         for name in ("buckets", "length", "skewed_shape") if self.deberta else ():
             self.graph.input.append(helper.make_tensor_value_info(name, TensorProto.INT64, [None]))
-        classifies, layers = (
-            "classifier.weight" in self.weights.names and not stop,
-            stop or self.config["num_hidden_layers"],
-        )
+        classifies = "classifier.weight" in self.weights.names and not stop
+        layers = stop or self.config["num_hidden_layers"]
         x = self.norm("embedded", "embeddings.LayerNorm")
         for index in range(layers):
             x = self.layer(x, f"encoder.layer.{index}", first_token_only=classifies and index == layers - 1)
@@ -119,9 +116,8 @@ class _Builder:
         query, key, value = (self.by_head(self.dense(x, part)) for part in names)
         scores = self.dot(query, key)
         if self.deberta:  # each token's content also attends to the other's relative position, both ways
-            to_position = self.skew(
-                self.dot(query, self.op("Gather", self.positions(names[1]), self.backwards(), axis=1))
-            )
+            backwards = self.op("Slice", "buckets", [-1], [-(2**31)], [0], [-1])
+            to_position = self.skew(self.dot(query, self.op("Gather", self.positions(names[1]), backwards, axis=1)))
             from_position = self.skew(self.dot(key, self.op("Gather", self.positions(names[0]), "buckets", axis=1)))
             scores = self.op("Sum", scores, to_position, self.op("Transpose", from_position, perm=[0, 2, 1]))
         mixed = self.op("Transpose", self.op("MatMul", self.op("Softmax", scores), value), perm=[1, 0, 2])
@@ -132,9 +128,6 @@ class _Builder:
         x = self.norm(x, f"{name}.attention.output.LayerNorm")
         inner = self.op("Gelu", self.dense(x, f"{name}.intermediate.dense"))
         return self.norm(self.op("Add", x, self.dense(inner, f"{name}.output.dense")), f"{name}.output.LayerNorm")
-
-    def backwards(self) -> str:
-        return self.op("Slice", "buckets", [-1], [-(2**31)], [0], [-1])
 
     def positions(self, projection: str) -> np.ndarray:
         """The relative position embeddings through one layer's projection, by head."""

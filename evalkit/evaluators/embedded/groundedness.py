@@ -116,9 +116,8 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
         second, contradicted = opinion(team.second_opinion, premise)
         is_fragment = ":" in claim.raw or re.match(r"[a-z]+ing\b|- ", claim.text)  # the models misread list items
         is_close = len(words) > 1 and len(new_words) <= 0.4 * len(words) and not is_fragment
-        is_negated = second < 4 and any(
-            opinion(team.second_opinion, premise, each)[0] > second + 1 for each in affirmed
-        )
+        opinions_if_affirmed = (opinion(team.second_opinion, premise, each)[0] for each in affirmed)
+        is_negated = second < 4 and any(odds > second + 1 for odds in opinions_if_affirmed)
         if is_negated or (is_close and min(opposed, contradicted) > CONTRADICTED):
             return Check(claim, closest, {}, Finding("conflicts_with_context", claim=quoted))
         if second < 0 and first > 1:  # other passages may have distracted it from a sentence that settles it

@@ -134,11 +134,8 @@ def entailment(model: Model, premise: str, hypothesis: str) -> tuple[float, floa
         part = len(premise) * 2 // 3
         return max(entailment(model, piece, hypothesis) for piece in (premise[:part], premise[-part:]))
     logits, labels = run(model, premise, hypothesis), load(model).labels
-    entailed, contradicted = (
-        float(logits[index] - np.logaddexp.reduce(np.delete(logits, index)))
-        for index in (labels.index("entailment"), labels.index("contradiction"))
-    )
-    return entailed, contradicted
+    odds = {label: float(logits[at] - np.logaddexp.reduce(np.delete(logits, at))) for at, label in enumerate(labels)}
+    return odds["entailment"], odds["contradiction"]
 
 
 def cosine(model: Model, left: list[str], right: list[str]) -> float:

@@ -94,12 +94,8 @@ def _chosen_option(response: str) -> str | None:
 
 def _gives_the_figure(query: str, response: str, truth: str) -> bool:
     """Whether the response is a bare figure, and the only one that the ground truth adds to the query."""
-    if (
-        is_no(response)
-        or len(terms.words(response)) > 2
-        or not terms.quantities(truth)
-        or not terms.missing_quantities(response, query)
-    ):
+    is_bare = len(terms.words(response)) <= 2 and not is_no(response)
+    if not (is_bare and terms.quantities(truth) and terms.missing_quantities(response, query)):
         return False
     return not terms.missing_quantities(response, truth) and not terms.missing_quantities(truth, f"{response} {query}")
 
@@ -110,9 +106,8 @@ def _yes_or_no(query: str, response: str, truth: str, team: models.Team) -> tupl
     if opening := next(filter(None, openings), None):
         yes = -4.0 if is_no(opening[0]) else 4.0
     else:
-        votes = [
-            models.entailment(team.second_opinion, text, asked(query) or question(query)) for text in windows(said)
-        ]
+        proposition = asked(query) or question(query)
+        votes = [models.entailment(team.second_opinion, text, proposition) for text in windows(said)]
         entailed, contradicted = max(votes, key=max, default=(-9, -9))
         if max(entailed, contradicted) < -1:
             return -1, Finding("neither_yes_nor_no", text=excerpt(truth))

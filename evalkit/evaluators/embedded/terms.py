@@ -7,15 +7,11 @@ import unicodedata
 from fractions import Fraction
 from typing import NamedTuple
 
-FUNCTION_WORDS = frozenset(
-    re.findall(
-        r"\w+",
-        """a an the and or but if so as of at by for from in into on onto to with within about than then that this these
-        those there here it its they them their he him his she her we us our you your i me my is are was were be been
-        being am do does did have has had will would can could may might shall should s t d ll re ve m also just very
-        which who whom whose what when where why how while yes no not any some please don doesn isn aren won""",
-    )
-)
+_FUNCTION_WORDS = """a an the and or but if so as of at by for from in into on onto to with within about than then that
+this these those there here it its they them their he him his she her we us our you your i me my is are was were be been
+being am do does did have has had will would can could may might shall should s t d ll re ve m also just very
+which who whom whose what when where why how while yes no not any some please don doesn isn aren won"""
+FUNCTION_WORDS = frozenset(_FUNCTION_WORDS.split())
 NUMBER_WORDS = {
     word: value
     for words, first, step in [
@@ -151,13 +147,11 @@ def _in_digits(match: re.Match[str]) -> str:
 
 
 def _kanji(match: re.Match[str]) -> str:
-    pairs = re.findall("(?=.)([^十百千]?)([十百千]?)", match[0])
-    return str(
-        sum(
-            ("一二三四五六七八九".find(digit) + 1) * 10 ** ("十百千".index(ten) + 1 if ten else 0)
-            for digit, ten in pairs
-        )
-    )
+    total = 0
+    for digit, unit in re.findall("(?=.)([^十百千]?)([十百千]?)", match[0]):
+        times = "一二三四五六七八九".find(digit) + 1  # with no digit, as in 十, this is 1
+        total += times * {"": 1, "十": 10, "百": 100, "千": 1000}[unit]
+    return str(total)
 
 
 def _stem(word: str) -> str:
