@@ -1,9 +1,9 @@
 """A conversation's question, answer and tool use, and the shapes in which it is sent on."""
 
-import itertools
 import json
 import re
 from collections.abc import Iterable, Iterator
+from itertools import dropwhile, groupby, takewhile
 from typing import Any
 
 from evalkit.dataset.shapes import Message, Part, call_of, messages_in, parts_of
@@ -46,10 +46,26 @@ def ends_unanswered(parts: list[Part]) -> bool:
 
 def answer_parts(value: Any) -> list[Part]:
     """A response without the question and history that it may repeat."""
-    parts = read(value)
-    if not holds_its_question(parts):
-        return parts
-    return list(itertools.takewhile(lambda part: part.role != "user", reversed(parts)))[::-1]
+    messages = messages_in(value)
+    if not holds_its_question(_opening(messages)):
+        return parts_of(messages)
+    return list(takewhile(lambda part: part.role != "user", _backwards(messages, "assistant")))[::-1]
+
+
+def last_question(value: Any) -> str | None:
+    """What the user said in the last turn, or None if the cell holds no turn of the user's."""
+    from_the_question = dropwhile(lambda part: part.role != "user", _backwards(messages_in(value), "user"))
+    turn = list(takewhile(lambda part: part.role == "user", from_the_question))
+    return spoken(reversed(turn), "user") if turn else None
+
+
+def _opening(messages: list[Message]) -> list[Part]:
+    return next((parts for message in messages if (parts := parts_of([message]))), [])
+
+
+def _backwards(messages: list[Message], role: str) -> Iterator[Part]:
+    """The parts from last to first, so that finding the last turn does not cost a reading of all the history."""
+    return (part for message in reversed(messages) for part in reversed(parts_of([message], role)))
 
 
 def input_parts(name: str, value: Any) -> list[Part]:
@@ -67,7 +83,7 @@ def spoken(parts: Iterable[Part], role: str = "assistant") -> str:
 
 def questions(parts: list[Part]) -> list[str]:
     """What the user said in each turn."""
-    turns = itertools.groupby(parts, key=lambda part: part.role == "user")
+    turns = groupby(parts, key=lambda part: part.role == "user")
     return [spoken(turn, "user") for is_user, turn in turns if is_user]
 
 

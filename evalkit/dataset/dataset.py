@@ -18,7 +18,7 @@ from evalkit.dataset.groups import with_objects_opened
 from evalkit.dataset.ids import hashed_ids, id_text, positions
 from evalkit.dataset.roles import candidates, has_values
 from evalkit.dataset.strict import digest, strict_json
-from evalkit.dataset.values import text
+from evalkit.dataset.values import JsonCell, text
 from evalkit.display import blocks
 from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
 from evalkit.errors import InputError, ServiceError
@@ -60,6 +60,7 @@ class Dataset:
     # An older column may fill a slot or name a slice. It is never a score or a label of these answers.
     answer_columns: Sequence[str] = ()
     older_columns: Sequence[str] = ()
+    json_cells: Sequence[JsonCell] = ()  # held so that none is parsed twice
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -169,9 +170,8 @@ class Dataset:
     def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """Sentences about duplicate rows and the mix of categories."""
         roles = self.roles_with(mapping)
-        compared = [column for column in self.columns if column != roles.get("id")]
-        alike = positions(digest([row.get(column) for column in compared]) for row in self.rows)
-        copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike.values() for at in rest]
+        alike = self._alike([column for column in self.columns if column != roles.get("id")])
+        copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike for at in rest]
         said = [f"{counted(len(copies), 'duplicate row')}, kept and counted: {listed(copies, 5)}."] if copies else []
         inputs = [*roles.values(), *(field for found in self.candidates.values() for field in found)]
         for column in categorical_fields(self.rows, inputs)[:5]:
@@ -230,6 +230,15 @@ class Dataset:
         answers = [field for field in self.candidates.get("response", []) if field not in mapped.values()]
         roles = self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
         return {role: field for role, field in roles.items() if field}
+
+    def _alike(self, columns: list[str]) -> Iterable[list[int]]:
+        """The rows that are equal in these columns. Only those whose plain cells match are worth hashing whole."""
+        cells = [[row.get(column) for column in columns] for row in self.rows]
+        plain = [tuple(cell for cell in row if not isinstance(cell, dict | list)) for row in cells]
+        counts = Counter(plain)
+        return positions(
+            digest(row) if counts[key] > 1 else key for row, key in zip(cells, plain, strict=True)
+        ).values()
 
     def _with_generation(self) -> Iterable[Row]:
         if not (self.generation or self.older_columns):

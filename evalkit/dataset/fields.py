@@ -9,7 +9,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from evalkit.dataset.conversation import answer_start, answer_starts, questions, read
+from evalkit.dataset.conversation import answer_start, answer_starts, last_question
 from evalkit.dataset.shapes import is_messages, messages_in
 from evalkit.dataset.values import follow, is_blank, structured, text
 
@@ -80,7 +80,8 @@ def from_conversation(row: Row) -> Row:
 
 
 def _last_question(value: Any) -> str:
-    return (questions(read(value, "user")) or [text(value)])[-1].strip()
+    asked = last_question(value)
+    return (text(value) if asked is None else asked).strip()
 
 
 def with_answer_in_conversation(row: Row, answer: Any) -> Row:
@@ -110,7 +111,8 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
         for key, item in value.items() if isinstance(value, dict) else enumerate(value[:1]):
             if prefix and (len(found) < MOST_NESTED_FIELDS or role_of(f"{prefix}{key}")):
                 found[f"{prefix}{key}"] = None
-            if isinstance(item, dict | list) and not is_messages(item):
+            # A list that opens with two messages is a conversation, and the rest of it need not be read.
+            if isinstance(item, dict) or (isinstance(item, list) and not (is_messages(item[:2]) or is_messages(item))):
                 visit(f"{prefix}{key}.", item)
 
     for row in rows:

@@ -5,18 +5,11 @@ import re
 import unicodedata
 from typing import Any
 
-from evalkit.dataset.conversation import (
-    answer_parts,
-    answer_start,
-    questions,
-    read,
-    spoken,
-    tool_calls,
-)
+from evalkit.dataset.conversation import answer_parts, answer_start, last_question, read, spoken, tool_calls
 from evalkit.dataset.fields import role_of
 from evalkit.dataset.passages import passages
 from evalkit.dataset.shapes import is_messages, messages_in, split_reasoning
-from evalkit.dataset.values import is_blank, structured, text
+from evalkit.dataset.values import is_blank, parse, structured, text
 
 GRADED = ("response", "ground_truth")
 WRAPPER_KEYS = ("text", "content", "result")  # besides the names of the role itself
@@ -78,10 +71,10 @@ def label(given: str) -> str:
 
 def as_list(value: Any) -> list[Any] | None:
     """The list that a cell holds, or its one value as a list. None for text that may be several values."""
-    parsed = structured(value)
-    if isinstance(parsed, list):
-        return parsed
-    return None if isinstance(parsed, str) and LISTED_IN_TEXT.search(parsed) else messages_in(parsed) or [parsed]
+    held = parse(value)  # not `structured`: a user's function may change the list
+    if isinstance(held, list):
+        return held
+    return None if isinstance(held, str) and LISTED_IN_TEXT.search(held) else messages_in(held) or [held]
 
 
 def as_json(value: Any) -> Any:
@@ -101,7 +94,7 @@ def as_json(value: Any) -> Any:
 def as_dict(value: Any) -> dict[str, Any] | None:
     """The object that a cell holds, or that the assistant wrote in it."""
     written = as_json(words(value, verbatim=True) if messages_in(value) else value)
-    return next((found for found in (written, structured(value)) if isinstance(found, dict)), None)
+    return next((found for found in (written, parse(value)) if isinstance(found, dict)), None)
 
 
 def is_no_answer(answer: Any) -> bool:
@@ -136,7 +129,7 @@ def _words(value: Any, role: str, verbatim: bool) -> str | None:
         return value
     if messages_in(parsed):
         if role == "query":
-            return "".join(questions(read(parsed, "user"))[-1:])
+            return last_question(parsed) or ""
         parts = answer_parts(parsed)
         return None if any(part.kind == "unknown" and part.role != "user" for part in parts) else spoken(parts)
     if isinstance(value, str) and (_is_kept(value, verbatim) or _is_notation(parsed)):

@@ -56,7 +56,8 @@ def messages_in(value: Any) -> list[Message]:
     """The messages of a list, one message, bare blocks or a whole reply. Empty if the value is none of these."""
     value = structured(value)
     if isinstance(value, list):
-        return value if any(map(_is_item, value)) and all(isinstance(item, dict | str) for item in value) else []
+        kinds = set(map(type, value))
+        return value if all(issubclass(kind, dict | str) for kind in kinds) and any(map(_is_item, value)) else []
     if not isinstance(value, dict):
         return []
     if _is_item(value) and not value.keys() <= TEXT_BLOCK_KEYS:

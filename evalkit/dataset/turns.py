@@ -1,5 +1,6 @@
 """Where a row's conversation is, and which of its turns are scored."""
 
+from bisect import bisect_left
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from itertools import zip_longest
@@ -176,8 +177,8 @@ def _listed_turns(row: Row, roles: Mapping[str, str]) -> list[Message]:
 
 def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: str, row_id: str) -> Iterator[Row]:
     starts = answer_starts(messages) or [0]
-    asked = [at for at, message in enumerate(messages) if is_question(message)]
-    spans = [(start, next((at for at in asked if at >= start), len(messages))) for start in starts]  # of each answer
+    ends = [*(at for at, message in enumerate(messages) if is_question(message)), len(messages)]
+    spans = [(start, ends[bisect_left(ends, start)]) for start in starts]  # each answer lasts until the next question
     while len(spans) > 1 and spans[-1][0] == spans[-1][1]:  # the user had the last word
         spans.pop()
     chosen = {"each": spans, "last": spans[-1:], "whole": [(starts[0], len(messages))]}[turns]

@@ -8,7 +8,7 @@ from evalkit.dataset.dataset import GENERATION, Dataset, Generation, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
 from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
-from evalkit.dataset.values import follow, structured
+from evalkit.dataset.values import follow, json_cells, parse
 from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 
@@ -79,6 +79,7 @@ class Reading:
         generated = _generation(self._rows)
         dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, **generated))
         self.check_columns(dataset.columns)
+        dataset.json_cells = json_cells(dataset.rows)
         return dataset
 
     def _converted(self, data: Dataset) -> Dataset:
@@ -109,7 +110,7 @@ def _generation(rows: list[Row]) -> dict[str, Any]:
     """Take out of the rows what `generate` saved beside each answer, and return it as fields of a Dataset."""
     if not any(GENERATION in row for row in rows):
         return {}
-    records = [found if isinstance(found := structured(row.pop(GENERATION, None)), dict) else {} for row in rows]
+    records = [found if isinstance(found := parse(row.pop(GENERATION, None)), dict) else {} for row in rows]
     variants = [record.pop("variant") for record in records if "variant" in record]
     columns = {
         kind: sorted({column for record in records for column in record.pop(kind, ())})
