@@ -14,7 +14,10 @@ import dotenv
 from evalkit.files import read_text
 
 FOR_SDKS = re.compile(r"AZURE_\w+|(?i:(https?|all|no)_proxy)|REQUESTS_CA_BUNDLE|SSL_CERT_(FILE|DIR)")
-_lending, _borrowers, _lent = threading.Lock(), list[None](), dict[str, str]()
+# Calls on several threads may overlap. The first one exports the settings, and the last one takes them back.
+_lock = threading.Lock()
+_open_calls = 0
+_exported: dict[str, str] = {}
 
 
 def setting(*names: str) -> str | None:
@@ -29,20 +32,21 @@ def all_settings() -> list[tuple[str, str]]:
 @contextlib.contextmanager
 def exported() -> Iterator[None]:
     """Lend the environment what `.env` says of Azure's sign-in and of proxies, which SDKs read only there."""
-    with _lending:
-        if not _borrowers:
-            _lent.update(
-                {name: value for name, value in all_settings() if FOR_SDKS.fullmatch(name) and name not in os.environ}
-            )
-            os.environ.update(_lent)
-        _borrowers.append(None)
+    global _open_calls, _exported
+    with _lock:
+        if not _open_calls:
+            only_in_file = {name: value for name, value in all_settings() if name not in os.environ}
+            _exported = {name: value for name, value in only_in_file.items() if FOR_SDKS.fullmatch(name)}
+            os.environ.update(_exported)
+        _open_calls += 1
     try:
         yield
     finally:
-        with _lending:
-            _borrowers.pop()
-            while _lent and not _borrowers:
-                os.environ.pop(_lent.popitem()[0], None)
+        with _lock:
+            _open_calls -= 1
+            if not _open_calls:
+                for name in _exported:
+                    os.environ.pop(name, None)
 
 
 def _sources() -> Iterator[Mapping[str, str | None]]:

@@ -47,7 +47,8 @@ def ends_unanswered(parts: list[Part]) -> bool:
 def answer_parts(value: Any) -> list[Part]:
     """A response without the question and history that it may repeat."""
     messages = messages_in(value)
-    if not holds_its_question(_opening(messages)):
+    opening = next((parts for message in messages if (parts := parts_of([message]))), [])
+    if not holds_its_question(opening):
         return parts_of(messages)
     return list(takewhile(lambda part: part.role != "user", _backwards(messages, "assistant")))[::-1]
 
@@ -57,10 +58,6 @@ def last_question(value: Any) -> str | None:
     from_the_question = dropwhile(lambda part: part.role != "user", _backwards(messages_in(value), "user"))
     turn = list(takewhile(lambda part: part.role == "user", from_the_question))
     return spoken(reversed(turn), "user") if turn else None
-
-
-def _opening(messages: list[Message]) -> list[Part]:
-    return next((parts for message in messages if (parts := parts_of([message]))), [])
 
 
 def _backwards(messages: list[Message], role: str) -> Iterator[Part]:
@@ -124,8 +121,8 @@ def as_turns(parts: list[Part]) -> list[Json]:
     turns: list[Json] = []
     for role, group in _by_message(parts):
         calls = [{"name": part.name, "arguments": part.content} for part in group if part.kind == "call"]
-        turn = {"text": spoken(group, role), "tool_calls": calls}
-        turn = {"tool_result": text(group[0].content)} if role == "tool" else turn
+        said = {"text": spoken(group, role), "tool_calls": calls}
+        turn = {"tool_result": text(group[0].content)} if role == "tool" else said
         turns.append({"role": role} | {key: held for key, held in turn.items() if not is_blank(held)})
     return turns
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from evalkit.dataset import fields as names
 from evalkit.dataset.conversation import read
-from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, role_of, sure_role_of
+from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, lies_in, role_of, sure_role_of
 from evalkit.dataset.groups import with_objects_opened
 from evalkit.dataset.ids import hashed_ids, id_text, positions
 from evalkit.dataset.roles import candidates, has_values
@@ -132,7 +132,7 @@ class Dataset:
 
     def is_older(self, field: str) -> bool:
         """Whether the field was filled in before the answers were generated, and so says nothing about them."""
-        return any(f"{field}.".startswith(f"{column}.") for column in self.older_columns)
+        return lies_in(field, self.older_columns)
 
     @cached_property
     def candidates(self) -> dict[str, list[str]]:
@@ -160,11 +160,13 @@ class Dataset:
             roles.pop("ground_truth", None)
         answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
         outputs = [*answers, *(field for field in self.fields if role_of(field) in ("messages", "tool_calls"))]
-        others = sorted((column for column in self.columns if not _holds_any(column, outputs)), key=folded)
+        with_outputs = {column for column in self.columns if any(lies_in(field, [column]) for field in outputs)}
+        others = sorted((column for column in self.columns if column not in with_outputs), key=folded)
         identity = [roles["query"], roles.get("ground_truth")] if "query" in roles else others
+        # Rows that ask the same are numbered by what a new answer is least likely to change.
         categories = [column for column in others if folded(column) in names.CATEGORY_NAMES]
         contexts = [roles["context"]] if "context" in roles else []
-        labels = sorted(categorical_fields(self.rows, set(self.columns) - set(others)), key=folded)
+        labels = sorted(categorical_fields(self.rows, with_outputs), key=folded)
         return hashed_ids(self.rows, identity, [*categories, *contexts, *labels, *others, *answers])
 
     def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
@@ -267,10 +269,6 @@ class Dataset:
 def _glimpse(value: Any) -> str:
     whole = " / ".join(part.content for part in read(value) if part.kind == "text") or text(value)
     return whole if len(whole) <= 80 else f"{whole[:80]} …"
-
-
-def _holds_any(column: str, fields: Iterable[str]) -> bool:
-    return any(f"{field}.".startswith(f"{column}.") for field in fields)
 
 
 def _json_line(row: Row) -> str:

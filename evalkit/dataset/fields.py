@@ -31,7 +31,9 @@ def folded(name: str) -> str:
     return re.sub(r"[\s\u200b\ufeff]", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+@lru_cache(maxsize=4096)
 def spelling(name: str) -> str:
+    """A name as roles.toml matches it: folded, and without a prefix, _ or -."""
     return re.sub(r"[_-]", "", PREFIX.sub("", folded(name)))
 
 
@@ -73,8 +75,8 @@ def from_conversation(row: Row) -> Row:
         return {}
     cut = answer_start(messages)
     query, response = messages[:cut] or None, messages[cut:] or None
-    own = [value for name, value in row.items() if value and USUAL.get(spelling(name)) == "query"]
-    if own and _last_question(query) not in map(_last_question, own):
+    own_questions = [value for name, value in row.items() if value and USUAL.get(spelling(name)) == "query"]
+    if own_questions and _last_question(query) not in map(_last_question, own_questions):
         return {"messages": messages}  # the history before the row's own question, which it does not answer
     return {"query": query, "response": response, "context": follow(messages[-1], "context"), "messages": messages}
 
@@ -127,10 +129,15 @@ def categorical_fields(rows: Sequence[Row], exclude: Iterable[str | None] = ()) 
 
 def other_fields(rows: Sequence[Row], exclude: Iterable[str | None]) -> list[str]:
     """Columns and the fields of objects, without those in `exclude` and all that lies inside them."""
-    excluded = tuple(f"{field}." for field in exclude)
+    excluded = set(exclude)
     columns = dict.fromkeys(column for row in rows for column in row)
     nested = [field for field in nested_fields(rows) if "0" not in field.split(".")]
-    return [field for field in [*columns, *nested] if not f"{field}.".startswith(excluded)]
+    return [field for field in [*columns, *nested] if not lies_in(field, excluded)]
+
+
+def lies_in(field: str, columns: Iterable[str | None]) -> bool:
+    """Whether the field is one of these columns, or a dotted path into one."""
+    return any(f"{field}.".startswith(f"{column}.") for column in columns)
 
 
 def _is_categorical(values: Iterable[Any]) -> bool:
@@ -143,5 +150,6 @@ def _is_categorical(values: Iterable[Any]) -> bool:
         counts[value] += 1
         if len(counts) > MOST_CATEGORIES:
             return False
-    short = sum(len(str(value)) <= 60 for value in counts)
-    return 2 <= len(counts) <= min(counts.total() / 2, 2 * short)
+    mostly_short = sum(len(str(value)) <= 60 for value in counts) >= len(counts) / 2
+    values_repeat = counts.total() >= 2 * len(counts)
+    return len(counts) > 1 and mostly_short and values_repeat

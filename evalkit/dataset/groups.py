@@ -61,16 +61,14 @@ def _makes_groups(field: str, values: list[Any]) -> bool:
     for cell, count in cells.items():
         for name in groups_in(cell):
             sizes[name] += count
-    named = {
-        name: size
-        for name, size in sizes.items()
-        if len(name) <= LONGEST_NAME and not name.startswith(("{", "[{", "[["))
-    }
-    if len(cells) < 2 or not named.keys() - {BLANK}:
+    short_names = [name for name in sizes if len(name) <= LONGEST_NAME and not name.startswith(("{", "[{", "[["))]
+    if len(cells) < 2 or short_names in ([], [BLANK]):
         return False
-    if 2 * len(named) >= len(sizes) <= min(max(100, len(values) // 10), MOST_GROUPS, len(values) / 2):
+    mostly_short_names = len(short_names) >= len(sizes) / 2
+    few_enough_groups = len(sizes) <= min(max(100, len(values) // 10), MOST_GROUPS, len(values) / 2)
+    if mostly_short_names and few_enough_groups:
         return True
     # Among many values, numbers are measurements. Names can be a few large categories and a long tail.
-    common = [name for name, size in named.items() if size >= FEWEST_ROWS and name != BLANK]
-    are_names = is_named_like_a_category(field) or any(any(map(str.isalpha, name)) for name in common)
+    common = [name for name in short_names if sizes[name] >= FEWEST_ROWS and name != BLANK]
+    are_names = is_named_like_a_category(field) or any(map(str.isalpha, "".join(common)))
     return are_names and 0 < len(common) <= MOST_GROUPS

@@ -120,6 +120,7 @@ def with_messages_split(inputs: dict[str, Any]) -> dict[str, Any]:
 
 
 def _words(value: Any, role: str, verbatim: bool) -> str | None:
+    """None for a structure in which no text is found."""
     if isinstance(value, float) and value.is_integer() and abs(value) < 1e16:
         return str(int(value))  # one blank cell makes pandas hold a column of whole numbers as floats
     parsed = structured(value)
@@ -148,7 +149,7 @@ def _is_no_reply(parsed: Any) -> bool:
 
 
 def _is_kept(cell: str, verbatim: bool) -> bool:
-    """Single quotes are how pandas saves a structure, and not how a model writes JSON."""
+    """Whether JSON text stays as written. Single quotes are how pandas saves a structure, so that is opened."""
     return verbatim and not cell.lstrip("[{ ").startswith("'")
 
 
@@ -162,20 +163,20 @@ def _unwrapped(value: dict[str, Any] | list[Any], role: str) -> Any:
     if isinstance(value, list) or not value:
         return value if len(value) > 1 else next(iter(value), None)
     roles = [role, "response"] if role == "ground_truth" else [role]
-    choices = [*([key for key in value if role_of(key) == each] for each in roles), value.keys() & WRAPPER_KEYS]
-    keys = list(next(filter(None, choices), ()))
+    named = ([key for key in value if role_of(key) == each] for each in roles)
+    keys = next(filter(None, named), None) or [key for key in value if key in WRAPPER_KEYS]
     return value[keys[0]] if len(keys) == 1 else value
 
 
 def _references(value: Any, verbatim: bool = False) -> list[Any]:
-    parsed = structured(value)
-    is_text = isinstance(value, str) and (
-        (_is_notation(parsed) and parsed != []) or (_is_kept(value, verbatim) and type(parsed) is dict)
-    )
-    if isinstance(parsed, dict | list) and not is_text:
-        is_texts = isinstance(parsed, list) and all(isinstance(item, dict) and "type" not in item for item in parsed)
-        if isinstance(parsed, list) and (not messages_in(parsed) or (is_texts and "role" not in parsed[0])):
-            return [each for item in parsed for each in _references(item, verbatim)]
-        if not messages_in(parsed) and (inner := _unwrapped(parsed, "ground_truth")) is not parsed:
+    """The words of each acceptable answer, or None for one that holds none."""
+    held = structured(value)
+    if isinstance(held, list) and not (held and isinstance(value, str) and _is_notation(held)):
+        are_records = all(isinstance(item, dict) and "type" not in item for item in held)  # such as {"text": ...}
+        if not messages_in(held) or (are_records and "role" not in held[0]):
+            return [each for item in held for each in _references(item, verbatim)]
+    elif isinstance(held, dict) and not messages_in(held):
+        stays_text = isinstance(value, str) and (not held or _is_kept(value, verbatim))
+        if not stays_text and (inner := _unwrapped(held, "ground_truth")) is not held:
             return _references(inner, verbatim)
     return [_words(value, "ground_truth", verbatim)]

@@ -31,14 +31,15 @@ def candidates(rows: Sequence[Row], columns: Sequence[str], fields: Sequence[str
         if all(mark.partition(".")[0] in columns and has_values(rows, mark) for mark in layout["marks"]):
             for role in layout.keys() - {"marks"}:
                 found[role] = [field for field in layout[role] if has_values(rows, field)][:1]
-    if [field for field in found["response"] if field.startswith("inputs.")]:
+    if any(field.startswith("inputs.") for field in found["response"]):
         found["response"] += _other_outputs(rows, columns)
-    if [field for field in found["response"] if field.startswith("outputs.")]:  # these went with the older answer
+    if any(field.startswith("outputs.") for field in found["response"]):  # these went with the older answer
         found["tool_calls"] = [field for field in found["tool_calls"] if not field.startswith("inputs.")]
     return {role: named for role, named in found.items() if named}
 
 
 def _named(role: str, rows: Sequence[Row], columns: Sequence[str], fields: Sequence[str]) -> list[str]:
+    """The fields that are named like the role. Each step drops the weaker ones, if that leaves any."""
     if role == "messages":
         return [role] if any(map(from_conversation, rows)) else []
     named = [field for field in fields if role_of(field) == role]

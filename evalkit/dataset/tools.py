@@ -2,10 +2,9 @@
 
 from typing import Any
 
+from evalkit.dataset.conversation import Json
 from evalkit.dataset.shapes import PATHS
 from evalkit.dataset.values import first, structured
-
-Json = dict[str, Any]
 
 
 def definitions(value: Any) -> list[Json]:

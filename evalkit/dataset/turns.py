@@ -46,10 +46,11 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
         source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
-    earlier = next((row[CUT] for row in source.rows if row.get(CUT)), None)
-    if source.turns and earlier not in (None, source.turns):
-        raise InputError(f'{source.name} was saved with turns="{earlier}". Load the file that it came from.')
-    if not source.turns or earlier:
+    if not source.turns:
+        return source
+    if saved_with := next((row[CUT] for row in source.rows if row.get(CUT)), None):  # these rows are cut already
+        if saved_with != source.turns:
+            raise InputError(f'{source.name} was saved with turns="{saved_with}". Load the file that it came from.')
         return source
     roles = source.roles_with(mapping)
     conversations = [_conversation(row, roles) for row in source.rows]
@@ -149,10 +150,12 @@ def _conversation(row: Row, roles: Mapping[str, str]) -> list[Message]:
     if holds_its_question(read(response)):
         return messages_in(response)
     messages = derived.get("messages", [])
+    in_query = messages_in(query) if is_messages(structured(query)) else []
     if response is None or response == derived.get("response"):
-        return messages or (messages_in(query) if is_messages(structured(query)) else [])
-    if is_messages(structured(query)) and (not messages or len(messages_in(query)) > 1):
-        messages = messages_in(query)
+        return messages or in_query
+    # The answer has a column of its own. Find what led up to it.
+    if in_query and (not messages or len(in_query) > 1):
+        messages = in_query
     elif messages and _has_own_question(row, roles, messages):
         messages = [*messages, {"role": "user", "content": query}]
     if not messages or words(response) == words(messages):
@@ -176,6 +179,7 @@ def _listed_turns(row: Row, roles: Mapping[str, str]) -> list[Message]:
 
 
 def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: str, row_id: str) -> Iterator[Row]:
+    """A row for each answer that `turns` chooses."""
     starts = answer_starts(messages) or [0]
     ends = [*(at for at, message in enumerate(messages) if is_question(message)), len(messages)]
     spans = [(start, ends[bisect_left(ends, start)]) for start in starts]  # each answer lasts until the next question
@@ -189,9 +193,10 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
             new["query"] = messages[:start] or None
         if number < len(chosen):
             new |= {role: None for role in FOR_THE_LAST_TURN if role in roles}
-        contexts = [follow(message, "context") for message in answer if follow(message, "context") is not None]
-        if contexts or ("context" not in row and roles.get("context") == "context"):
-            new["context"] = (contexts[0] if len(contexts) == 1 else passages(contexts)) if contexts else None
+        if contexts := [found for message in answer if (found := follow(message, "context")) is not None]:
+            new["context"] = contexts[0] if len(contexts) == 1 else passages(contexts)
+        elif "context" not in row and roles.get("context") == "context":
+            new["context"] = None
         if answer and (reference := follow(answer[-1], "ground_truth")) is not None:
             new["ground_truth"] = reference
         numbered: Row = {CUT: turns}
@@ -206,8 +211,3 @@ def _has_own_question(row: Row, roles: Mapping[str, str], messages: list[Message
     """Whether the row words the task apart from the conversation, as where a simulated user's words vary."""
     query = field_value(row, roles.get("query", "query"))
     return isinstance(query, str) and not read(query) and query not in ["", *questions(parts_of(messages))]
-
-
-def refuse_unknown(turns: str | None) -> None:
-    if turns not in (None, *TURNS):
-        raise InputError(f"turns cannot be {turns!r}. {CHOICES}")

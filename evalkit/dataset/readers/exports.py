@@ -14,13 +14,7 @@ from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.values import first, follow
 
 Placed = list[tuple[int, Row]]  # each row with its place in the source
-INSPECT_LOGGING = (
-    "events",
-    "events_data",
-    "attachments",
-    "store",
-    "timelines",
-)  # copies of the messages
+INSPECT_LOGGING = ("events", "events_data", "attachments", "store", "timelines")  # copies of the messages
 
 
 def inspect_samples(archive: bytes) -> list[Any]:

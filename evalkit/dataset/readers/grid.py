@@ -3,7 +3,8 @@
 import csv
 import re
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import accumulate, islice
+from statistics import median_high
 from typing import Any
 
 from evalkit.dataset.fields import names_an_exchange, role_of
@@ -32,13 +33,16 @@ def top_rows(grid: Grid) -> Grid:
     """The header and the first rows under it. A title is narrower than the header, which names the most roles."""
     top = list(islice((row for row in grid if _filled(row[1])), SAMPLE_ROWS))
     widths = [_filled(cells) for _, cells in top]
-    widening = [at for at, width in enumerate(widths) if width > max(widths[:at], default=0)]
     roles = [roles_named(cells) for _, cells in top]
-    named = [at for at in widening if roles[at] > 1 or (roles[at] and max(widths[:at], default=0) <= widths[at] / 2)]
-    if named := named or [at for at, count in enumerate(roles) if count >= min(widths[at], 2)]:
-        return top[max(named, key=lambda at: (roles[at], widths[at] > 1)) :]
-    usual = sorted(widths)[len(widths) // 2] if top else 0
-    return top[next((at for at in widening if widths[at] > usual / 2), 0) :]
+    widest_above = [0, *accumulate(widths, max)]
+    wider = [at for at, width in enumerate(widths) if width > widest_above[at]]
+    # One role's name could be chance, so such a row must be twice as wide as any title.
+    headers = [at for at in wider if roles[at] > 1 or (roles[at] and widths[at] >= 2 * widest_above[at])]
+    headers = headers or [at for at, count in enumerate(roles) if count >= min(widths[at], 2)]
+    if headers:
+        return top[max(headers, key=lambda at: (roles[at], widths[at] > 1)) :]
+    usual_width = median_high(widths or [0])
+    return top[next((at for at in wider if widths[at] > usual_width / 2), 0) :]
 
 
 def read_grid(grid: Grid, reading: Reading) -> None:

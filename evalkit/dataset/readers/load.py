@@ -16,7 +16,7 @@ from evalkit.dataset.readers.grid import read_csv
 from evalkit.dataset.readers.json_text import is_json, read_json
 from evalkit.dataset.readers.xlsx import read_workbook
 from evalkit.dataset.strict import MAX_FILE_BYTES
-from evalkit.dataset.turns import arranged, refuse_unknown
+from evalkit.dataset.turns import CHOICES, TURNS, arranged
 from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import decode, user_path
@@ -32,10 +32,11 @@ def load(
 
     `turns` says what to score of a conversation: the "last" answered turn, "each" as a row, or the "whole" of it.
     """
-    refuse_unknown(turns)
+    if turns not in (None, *TURNS):
+        raise InputError(f"turns cannot be {turns!r}. {CHOICES}")
     if isinstance(source, Dataset) and turns in (None, source.turns):
         return source
-    data = source.uncut or source if isinstance(source, Dataset) else _read(source, encoding, sheet)
+    data = (source.uncut or source) if isinstance(source, Dataset) else _read(source, encoding, sheet)
     return arranged(replace(data, turns=turns) if turns else data)
 
 

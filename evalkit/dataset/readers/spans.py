@@ -67,11 +67,10 @@ def from_spans(rows: Placed) -> Placed:
     made = []
     for place, span in spans:
         if span.messages and span in inside:
-            others = (
-                [other for other in by_trace[span.key[0]] if other.messages and other in inside] if span.key[0] else []
-            )
-            if not any(other.continues(span) for other in others):
-                made.append((place, span.row(by_trace[span.key[0]] if len(others) == 1 else inside[span])))
+            trace = by_trace[span.key[0]] if span.key[0] else []
+            answers = [other for other in trace if other.messages and other in inside]
+            if not any(other.continues(span) for other in answers):
+                made.append((place, span.row(trace if len(answers) == 1 else inside[span])))
     if not made and (pointers := [span.said[INPUT] for _, span in spans if INPUT in span.said]):
         raise ValueError(
             f"its spans hold {pointers[0]!r:.80} in place of messages. Application Insights keeps the text in the "
