@@ -20,7 +20,7 @@ from evalkit.dataset.roles import candidates, has_values
 from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import JsonCell, text
 from evalkit.display import blocks
-from evalkit.display.wording import MOST_LISTED, counted, did_you_mean, listed
+from evalkit.display.wording import MOST_LISTED, Finding, counted, did_you_mean, listed
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 
@@ -79,9 +79,9 @@ class Dataset:
         roles = [f"{role} = {' or '.join(map(repr, found))}" for role, found in self.candidates.items()]
         return [f"Roles: {', '.join(roles) or 'none found'}", *self.notes]
 
-    def where(self, index: int) -> str:
+    def where(self, index: int) -> Finding:
         """The row's place in its source, such as "line 4"."""
-        return f"{self.unit} {self.places[index]}"
+        return Finding(f"at_{self.unit}", number=self.places[index])
 
     def value(self, index: int, field: str) -> Any:
         """The value of a column, dotted path or derived field, or None."""
@@ -172,14 +172,17 @@ class Dataset:
     def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
         """Sentences about duplicate rows and the mix of categories."""
         roles = self.roles_with(mapping)
-        alike = self._alike([column for column in self.columns if column != roles.get("id")])
-        copies = [f"{self.where(at)} repeats {self.where(first)}" for first, *rest in alike for at in rest]
-        said = [f"{counted(len(copies), 'duplicate row')}, kept and counted: {listed(copies, 5)}."] if copies else []
+        copies = [
+            Finding("repeats", place=self.where(at), first=self.where(first))
+            for first, *rest in self._alike([column for column in self.columns if column != roles.get("id")])
+            for at in rest
+        ]
+        said: list[str] = [Finding("duplicates", rows=len(copies), copies=listed(copies, 5))] if copies else []
         inputs = [*roles.values(), *(field for found in self.candidates.values() for field in found)]
         for column in categorical_fields(self.rows, inputs)[:5]:
             counts = Counter(text(field_value(row, column)).strip() or "(blank)" for row in self.rows)
             mix = [f"{value} ({count:,})" for value, count in counts.most_common()]
-            said.append(f"Mix of {column!r}: {listed(mix, 10)}.")
+            said.append(Finding("mix", column=column, values=listed(mix, 10)))
         return said
 
     def with_column(self, name: str, values: Iterable[Any]) -> "Dataset":

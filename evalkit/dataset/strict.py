@@ -13,6 +13,8 @@ from pathlib import PurePath
 from typing import Any
 from uuid import UUID
 
+from evalkit.display.wording import Finding
+
 MAX_FILE_BYTES = 1_000_000_000
 MAX_ROW_CHARACTERS = 20_000_000
 MAX_COLUMNS = 2_000
@@ -34,7 +36,7 @@ def strict_json(value: Any, changes: set[str] | None = None, depth: int = 0) -> 
     if type(value) is str:
         if value.isascii() or not SURROGATE.search(value):
             return value
-        changes.add("Half of a character (a lone surrogate) was read as U+FFFD")
+        changes.add(Finding("lone_surrogate"))
         return value.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
     if value is None or type(value) is bool:
         return value
@@ -44,7 +46,7 @@ def strict_json(value: Any, changes: set[str] | None = None, depth: int = 0) -> 
         return value
     if type(value) is float:
         if math.isinf(value):
-            changes.add("An infinite number, which JSON lacks, was read as text")
+            changes.add(Finding("infinite_number"))
             return "Infinity" if value > 0 else "-Infinity"
         return None if math.isnan(value) else value
     if isinstance(value, list | tuple):

@@ -22,14 +22,11 @@ from evalkit.dataset.passages import passages
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import Finding, counted, listed
 from evalkit.errors import InputError
 
 TURNS = ("last", "each", "whole")
-CHOICES = (
-    'Choose with ek.load(..., turns=) or --turns: "last" scores the last answered turn, "each" every answered turn, '
-    'and "whole" all that follows the first question.'
-)
+CHOICES = Finding("choices_of_turns")
 # A row holds these for its final answer, so earlier turns go without.
 FOR_THE_LAST_TURN = ("ground_truth", "tool_calls", "expected_tool_calls", "retrieved_ids", "relevant_ids")
 # A column that holds clusters, and one that shows it to: of turns, of spans, or of repeated draws.
@@ -45,7 +42,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
     column = mapping.pop("messages") if "messages" in mapping else _conversation_column(source)
     if column and column != "messages" and (field := source.find_field(column)):
         rows = [row | {"messages": field_value(row, field)} for row in source.rows]
-        source = replace(source, rows=rows, notes=[*source.notes, f"The conversations are those in {field!r}."])
+        source = replace(source, rows=rows, notes=[*source.notes, Finding("conversations_in", field=field)])
     if not source.turns:
         return source
     if saved_with := next((row[CUT] for row in source.rows if row.get(CUT)), None):  # these rows are cut already
@@ -62,7 +59,7 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
         for row, place, messages, row_id in zip(source.rows, source.places, conversations, ids, strict=True)
         for new in (_rows(row, messages, roles, source.turns, row_id) if messages else [row])
     ]
-    notes = [*source.notes, f'Conversations are scored with turns="{source.turns}".']
+    notes = [*source.notes, Finding("turns_scored", turns=source.turns)]
     rows, places = [row for row, _ in cut], [place for _, place in cut]
     return replace(source, rows=rows, places=places, notes=notes, uncut=data.uncut or data, ids=None, generation=None)
 
@@ -78,8 +75,8 @@ def unscored_turns(data: Dataset, roles: Mapping[str, str]) -> list[str]:
         return []
     longer = [data.where(at) for at, row in enumerate(data.rows) if len(answer_starts(_conversation(row, roles))) > 1]
     which = "first" if _lists_turns(roles) else "last"
-    said = f"Only the {which} turn is scored of {counted(len(longer), 'conversation')} ({listed(longer, 3)})."
-    return [f"{said} {CHOICES}"] if longer else []
+    note = Finding(f"only_{which}_turn", count=len(longer), places=listed(longer, 3), choices=CHOICES)
+    return [note] if longer else []
 
 
 def unanswered(data: Dataset, field: str, query_field: str = "query") -> list[str]:

@@ -9,7 +9,7 @@ from evalkit.dataset.fields import Row, names_an_exchange
 from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
 from evalkit.dataset.values import follow, json_cells, parse
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import Finding, listed
 from evalkit.errors import InputError
 
 
@@ -61,7 +61,7 @@ class Reading:
             self.note_change(place, change)
         if _is_wrapped(row):
             row = row.pop("item") | row
-            self.note_change(place, "The fields inside 'item' were read as columns")
+            self.note_change(place, Finding("item_opened"))
         if all(value is None for value in row.values()):
             self.empty_rows += 1
         else:
@@ -74,8 +74,9 @@ class Reading:
         if not self._rows:
             raise self.error("there are no rows of data.")
         if self.empty_rows:
-            self.notes.append(f"Left out {counted(self.empty_rows, 'empty row')}.")
-        self.notes += [f"{change} ({self.unit} {listed(places, 3)})." for change, places in self._changes.items()]
+            self.notes.append(Finding("empty_rows", rows=self.empty_rows))
+        for change, places in self._changes.items():
+            self.notes.append(Finding(f"changed_at_{self.unit}", change=change, numbers=listed(places, 3)))
         generated = _generation(self._rows)
         dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, **generated))
         self.check_columns(dataset.columns)
@@ -89,21 +90,21 @@ class Reading:
             return data
         placed = list(zip(data.places, data.rows, strict=True))
         if {"epoch", "input", "output", "messages"} <= columns:
-            source, placed = "an Inspect log", exports.from_inspect(placed)
+            note, placed = Finding("read_inspect_log"), exports.from_inspect(placed)
         elif "conversationTurns" in columns and "messages" not in columns:
-            source, placed = "Bedrock's RAG records", exports.from_bedrock_turns(placed)
+            note, placed = Finding("read_bedrock_rag"), exports.from_bedrock_turns(placed)
         elif "modelResponses" in columns and any(follow(row, "modelResponses.1") for row in data.rows):
-            source, placed = "Bedrock's records, with a row for each model's answer", exports.by_model(placed)
+            note, placed = Finding("read_bedrock_models"), exports.by_model(placed)
         elif spans.could_be_spans(columns) and any(map(spans.attributes, data.rows)):
             try:
                 placed = spans.from_spans(placed)
             except ValueError as problem:
                 raise self.error(str(problem)) from None
-            source = f"{counted(len(data), 'span')}, of which {len(placed):,} end an answer. The rest make no row"
+            note = Finding("read_spans", spans=len(data), rows=len(placed))
         else:
             return data
         places, rows = [place for place, _ in placed], [row for _, row in placed]
-        return Dataset(rows, self.name, [*self.notes, f"Read as {source}."], places, self.unit)
+        return Dataset(rows, self.name, [*self.notes, note], places, self.unit)
 
 
 def _generation(rows: list[Row]) -> dict[str, Any]:

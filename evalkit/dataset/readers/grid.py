@@ -11,7 +11,7 @@ from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
 from evalkit.dataset.values import is_blank, text
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import Finding, counted, listed
 
 Grid = list[tuple[int, list[Any]]]  # each row's place and cells
 
@@ -51,7 +51,8 @@ def read_grid(grid: Grid, reading: Reading) -> None:
         return
     start, header = top[0]
     if titles := [place for place, cells in grid if place < start and _filled(cells)]:
-        reading.notes.append(f"The header is {reading.unit} {start}; left out {counted(len(titles), 'row')} above it.")
+        where = Finding(f"at_{reading.unit}", number=start)
+        reading.notes.append(Finding("header_at", place=where, rows=len(titles)))
     below = [(place, cells) for place, cells in grid if place > start and cells]
     body = [(place, cells) for place, cells in below if _filled(cells)]
     reading.empty_rows += len(below) - len(body)
@@ -60,9 +61,9 @@ def read_grid(grid: Grid, reading: Reading) -> None:
     even = len({len(cells) for _, cells in body}) == 1
     for place, cells in body:
         if [text(cell).lstrip("\ufeff") for cell in cells[:1]] + cells[1:] == header:
-            reading.note_change(place, "A repeat of the header was left out")
+            reading.note_change(place, Finding("header_repeated"))
         elif place in (body[0][0], body[-1][0]) and _is_decoration(header, cells, last=place > body[0][0]):
-            reading.note_change(place, "A row of units, dashes or totals was left out")
+            reading.note_change(place, Finding("decoration_row"))
         elif len(cells) > len(header) and (not even or _filled(cells[len(header) :])):
             advice = "Put double quotes round any cell that holds the separator."
             reading.refuse(place, f"has {len(cells)} fields, but the header has {len(header)}. {advice}")
@@ -93,9 +94,9 @@ def _columns(header: list[Any], body: Grid, reading: Reading) -> dict[int, str]:
     columns = {at: name for at, name in columns.items() if at in used or at not in unnamed}
     reading.check_columns(list(columns.values()))
     if unnamed - used:
-        reading.notes.append(f"Left out {counted(len(unnamed - used), 'empty column')} with no name.")
+        reading.notes.append(Finding("empty_columns", columns=len(unnamed - used)))
     if used:
-        reading.notes.append(f"Values under no name are in {listed([repr(columns[at]) for at in sorted(used)])}.")
+        reading.notes.append(Finding("unnamed_values", columns=listed([repr(columns[at]) for at in sorted(used)])))
     return columns
 
 
@@ -112,7 +113,7 @@ def read_csv(content: str, reading: Reading) -> None:
     finally:
         csv.field_size_limit(previous_limit)
     if spaced:
-        reading.notes.append("Spaces after each separator were left out, as in the header.")
+        reading.notes.append(Finding("spaces_after_separators"))
     read_grid(grid, reading)
 
 

@@ -11,7 +11,7 @@ from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.readers.spans import otlp_spans
 from evalkit.dataset.shapes import is_messages
 from evalkit.dataset.strict import TOO_DEEP, TOO_MANY_DIGITS
-from evalkit.display.wording import listed
+from evalkit.display.wording import Finding, listed
 
 BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
 ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases", "samples")
@@ -95,13 +95,13 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
     if any(isinstance(value, ValueError) for value in document.values()):
         return None
     if (rows := _rows_of_columns(document)) is not None:
-        reading.notes.append("The file lists columns, which were read as rows.")
+        reading.notes.append(Finding("columns_as_rows"))
         return rows
     lists = [value for key, value in document.items() if role_of(key) in ("query", "response")]
     if len(lists) > 1 and all(isinstance(value, list) and not is_messages(value) for value in lists):
         raise reading.error("the file lists columns, but not all are lists of one length. Give each a value per row.")
     if len(document) > 1 and all(_is_keyed_row(key, value) for key, value in document.items()):
-        reading.notes.append("The rows are keyed by name, and each key was read as its row's id.")
+        reading.notes.append(Finding("keys_as_ids"))
         return [{"id": key} | row for key, row in document.items()]
     keys = [key for key, value in document.items() if _could_be_rows(key, value)]
     fitting = [key for key in keys if any(isinstance(row, dict) and names_an_exchange(row) for row in document[key])]
@@ -114,7 +114,7 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
     if not keys:  # promptfoo keeps them a level further down
         outer = [key for key in ROW_KEYS if isinstance(document.get(key), dict) and not names_an_exchange(document)]
         return _rows_of_document(document[outer[0]], reading) if len(outer) == 1 else None
-    reading.notes.append(f"The rows are those under {keys[0]!r}.")
+    reading.notes.append(Finding("rows_under", key=keys[0]))
     return document[keys[0]]
 
 

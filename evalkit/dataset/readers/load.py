@@ -17,7 +17,7 @@ from evalkit.dataset.readers.json_text import is_json, read_json
 from evalkit.dataset.readers.xlsx import read_workbook
 from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.turns import CHOICES, TURNS, arranged
-from evalkit.display.wording import did_you_mean
+from evalkit.display.wording import Finding, did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import decode, user_path
 
@@ -107,13 +107,11 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
         raise reading.error(f"{problem}. Save it as UTF-8, or pass encoding= (--encoding).") from None
     name = codecs.lookup(encoding).name
     if name.startswith(("utf-16", "utf-32")):
-        reading.notes.append(f"Read as {name}.")
+        reading.notes.append(Finding("read_as", encoding=name))
     elif not (name.startswith("utf-8") or text.isascii()) and (first := re.search(r"[^\x00-\x7f].{0,20}", text)):
         # These encodings are told apart by statistics, so show the user what the guess led to.
         sample = text[max(first.start() - 10, 0) : first.end()].strip()
-        reading.notes.append(
-            f"Read as {name}. If {sample!r} looks wrong, save the file as UTF-8 or pass encoding= (--encoding)."
-        )
+        reading.notes.append(Finding("read_as_guessed", encoding=name, sample=sample))
         if guessed:
             print(f"{reading.name}: {reading.notes[-1]}", file=sys.stderr)
     return text.removesuffix("\x1a")  # the end-of-file mark of old DOS tools

@@ -16,7 +16,7 @@ from evalkit.dataset.fields import names_an_exchange
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.readers.grid import Grid, read_grid, top_rows
 from evalkit.dataset.strict import MAX_FILE_BYTES, strict_json
-from evalkit.display.wording import did_you_mean, listed
+from evalkit.display.wording import Finding, did_you_mean, listed
 from evalkit.errors import InputError
 
 MAX_CELLS = 20_000_000
@@ -44,7 +44,7 @@ def read_workbook(content: bytes, wanted: str | int | None, reading: Reading) ->
         advice = "Open and save the workbook in Excel; if the cell is meant as text, export the data as CSV or JSONL."
         reading.refuse(int(place), f"has a formula with no saved result in column {column.decode()}. {advice}")
     if len(book.is_visible) > 1:
-        reading.notes.append(f"Read sheet {title!r} of {listed(list(book.is_visible))}.")
+        reading.notes.append(Finding("read_sheet", sheet=title, sheets=listed(list(book.is_visible))))
     read_grid(grid, reading)
 
 
@@ -151,4 +151,4 @@ def _fill_merged(grid: Grid, ranges: list[tuple[int, int, int]], reading: Readin
             for place in range(first + 1, min(last, bottom) + 1):
                 if place in rows and not (top and first == top[0][0]):
                     rows[place][column - 1] = rows[first][column - 1]
-            reading.note_change(first, "A merged cell was read into each of its rows")
+            reading.note_change(first, Finding("merged_cell"))
