@@ -15,7 +15,7 @@ import nbformat
 import pytest
 
 import evalkit as ek
-from evalkit.display.stored import sentences_in
+from evalkit.display.wording import Finding
 from evalkit.notebook.options import load_data
 from tests.browser import chromium
 from tests.local.fake_judge import FakeJudge
@@ -51,7 +51,7 @@ def test_the_demo_finds_the_weak_category_with_the_embedded_judge(evalkit, monke
     assert passes("demo", "shipping") > passes("demo/prompt-v1", "shipping")
     first = ek.compare("demo/prompt-v1", "demo").themes()["theme"][0]
     assert first.startswith("Gives a figure that the context does not") and first.endswith('category is "returns"')
-    assert [result.reason for result in ek.load_run("demo").results if not sentences_in(result.reason)] == []
+    assert [result.reason for result in ek.load_run("demo").results if not isinstance(result.reason, Finding)] == []
     assert "Scored by embedded judge" in Path("demo/report.html").read_text(encoding="utf-8")
     assert "sk-lying" not in everything_in("demo")
     with chromium() as browser:
@@ -184,6 +184,11 @@ def test_a_fault_in_a_teams_third_notebook_is_found_before_scoring(evalkit, old,
     assert not Path("run").exists()
 
 
+def test_a_flag_that_a_teams_notebook_lacks_says_how_to_get_a_newer_one(evalkit):
+    code, printed = evalkit("run", "sample:v1", "--resume", "--out", "run", "--notebooks", RELEASED)
+    assert code == 2 and "no parameter 'resume'" in printed and "evalkit init" in printed
+
+
 def test_the_command_uses_one_kernel_and_reads_and_checks_the_data_once(evalkit, monkeypatch):
     Path("spy").mkdir()
     Path("spy/sitecustomize.py").write_text(SPY)
@@ -246,3 +251,19 @@ def test_interrupting_the_command_keeps_the_calls_in_flight():
         process.send_signal(signal.SIGINT)
         assert process.wait(60) == 130
     assert ek.load_run("run").summary().loc["relevance", "passed"] == len(server.requests) == 8
+
+
+@pytest.mark.parametrize("files", [["a.jsonl"], ["a.jsonl", "b.jsonl"]])
+def test_an_interrupt_says_how_to_resume_and_prints_no_traceback(files):
+    Path("checks.py").write_text("import time\ndef slow(response):\n    open('begun', 'w')\n    time.sleep(60)\n")
+    for name in files:
+        ek.load(TEN_ROWS).to_jsonl(name)
+    command = [sys.executable, "-m", "evalkit", "run", *files, "--evaluators", "checks:slow", "--out", "run"]
+    process = subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+    while not Path("begun").exists():
+        assert process.poll() is None
+        time.sleep(0.05)
+    process.send_signal(signal.SIGINT)
+    printed = process.communicate(timeout=60)[0]
+    assert process.returncode == 130 and "Traceback" not in printed
+    assert "--resume" in printed and "`version`" in printed

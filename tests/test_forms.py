@@ -1,6 +1,7 @@
 """The forms, worked in this process. What takes a browser is in test_jupyterlab.py."""
 
 import json
+import shutil
 from pathlib import Path
 
 import pandas as pd
@@ -10,6 +11,7 @@ from bs4 import BeautifulSoup
 import evalkit as ek
 from evalkit.cli.chores import init
 from evalkit.notebook.forms import base
+from evalkit.notebook.options import RunOptions
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label, saved_labels
 from tests.dataset.shapes import written
@@ -18,6 +20,7 @@ from tests.foundry import access
 from tests.foundry.fake import FakeFoundry
 from tests.local.fake_judge import FakeJudge
 from tests.local.helpers import rows
+from tests.runs import INPUTS
 from tests.variants.helpers import answers_paid, by_prompt, is_answering, questions
 
 RANDOM_ROWS = "label 50 random rows"
@@ -134,23 +137,123 @@ def test_what_is_shown_is_what_runs_and_changed_inputs_get_a_new_folder(monkeypa
     assert sorted(len(ek.load_run(path).rows) for path in Path("runs").iterdir()) == [7, 12]
 
 
-def test_permission_to_replace_a_run_is_for_one_start_and_never_for_a_trial():
-    save_answers("b.jsonl", 7)
-    ek.evaluate("b.jsonl", ["f1_score"], "runs/mine")
+@pytest.mark.parametrize("variants", ["", "b.jsonl"])
+def test_only_its_own_button_replaces_a_run(variants):
+    save_answers("b.jsonl", 11)
+    save_answers("c.jsonl", 7)
+    if variants:
+        ek.experiment(None, {"a": "c.jsonl", "b": "c.jsonl"}, ["f1_score"], "runs/mine")
+    else:
+        ek.evaluate("c.jsonl", ["f1_score"], "runs/mine")
     second = Notebook(2)
+    second.enter("More files", variants)
+    assert not second.all("Replace it")
     second.enter("Run folder", "runs/mine")
     second.shows("holds a different run")
-    assert "Run a-" in second.run_all()
-    second.enter("replace a different run", True)
-    second.shows("The results go in runs/mine")
-    with pytest.raises(ek.InputError, match="Run All replaces no run"):
-        second.run_all()
+
+    def rows_held():
+        return len(ek.load_run(Path("runs/mine", "a" if variants else "")).rows)
+
     second.press("Try 5 rows")
+    second.finishes("Tried.")
+    second.press("Resume")
     second.finishes("Done, in runs/a-")
-    assert len(ek.load_run("runs/mine").rows) == 7
-    second.press("Start")
+    second.run_all()
+    assert rows_held() == 7
+    second.press("Replace it and start")
     second.finishes("Done, in runs/mine")
-    assert not second["replace a different run"].value and len(ek.load_run("runs/mine").rows) == 12
+    assert rows_held() == 12
+
+
+def test_the_form_warns_of_a_cell_that_lets_run_all_replace_a_run():
+    save_answers("b.jsonl", 7)
+    ek.evaluate("b.jsonl", ["f1_score"], "runs/mine")
+    set_in_cell("overwrite")
+    second = Notebook(2)
+    second.enter("Run folder", "runs/mine")
+    second.shows("Run All would replace that run")
+    second.press("Start")
+    second.finishes("Done, in runs/a-")
+    second.run_all()
+    assert len(ek.load_run("runs/mine").rows) == 12
+
+
+def set_in_cell(option):
+    path = Path("02_run.ipynb")
+    path.write_text(path.read_text(encoding="utf-8").replace(f"{option}: bool = False", f"{option} = True"), "utf-8")
+
+
+APP = """
+from pathlib import Path
+
+def answer(query):
+    if query == "Q7?" and Path("broken").exists():
+        raise RuntimeError("down")
+    return "yes"
+"""
+
+
+@pytest.fixture
+def trusted(monkeypatch):
+    """The `resume` that each run was started with."""
+    given, plan_of = [], RunOptions._plan
+
+    def watched_plan(*arguments):
+        plan = plan_of(*arguments)
+        run = plan.run
+        plan.run = lambda **options: given.append(options["resume"]) or run(**options)
+        return plan
+
+    monkeypatch.setattr(RunOptions, "_plan", watched_plan)
+    return given
+
+
+def test_resume_trusts_a_function_after_a_trial_or_errors_and_never_on_a_finished_run(trusted):
+    Path("form_app.py").write_text(APP)
+    second = Notebook(2)
+    second.choose("Answers", "Generate")
+    second.enter("Models", "form_app:answer")
+
+    def is_trusted_by(button, outcome):
+        second.press(button)
+        second.finishes(outcome)
+        return trusted.pop()
+
+    Path("broken").touch()
+    assert not is_trusted_by("Try 5 rows", "Tried.")
+    assert not is_trusted_by("Try 5 rows", "Tried.")
+    assert is_trusted_by("Resume", "1 result errored or went missing. Resume retries only those.")
+    Path("broken").unlink()
+    assert is_trusted_by("Resume", "Done")
+    assert not is_trusted_by("Start", "Done")
+
+
+def test_run_all_passes_the_resume_of_the_cell_and_start_does_not(trusted):
+    second = Notebook(2)
+    second.run_all()
+    set_in_cell("resume")
+    second.run_all()
+    second.press("Start")
+    second.finishes("Done")
+    assert trusted == [False, True, False]
+
+
+def test_the_forms_work_in_the_released_notebooks():
+    shutil.copytree(INPUTS / "notebooks-released", ".", dirs_exist_ok=True)
+    save_answers("b.jsonl", 9)
+    first, second = Notebook(1), Notebook(2)
+    first.enter("File", "b.jsonl")
+    first.press("Save definition")
+    second.shows("Ready: 9 rows of b.jsonl")
+    second.press("Try 5 rows")
+    second.finishes("Tried.")
+    second.press("Resume")
+    second.finishes("Done, in runs/b-")
+    assert "9 rows" in second.run_all()
+    third = Notebook(3)
+    third.enter("Gates", "pass_rate >= 0.5")
+    third.shows("66.7% on 9 rows")
+    assert "every quality bar is met" in third.run_all()
 
 
 def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working():
@@ -178,7 +281,7 @@ def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working(
         second.shows("Scoring: ")
         assert second["Discard edits"].disabled
         second.press("Stop")
-        second.finishes("Stopped.")
+        second.finishes("Stopped. What was scored is kept, and Resume goes on")
         assert len(server.paid) < 40
 
 
@@ -270,7 +373,7 @@ def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code():
         assert not server.requests
         second.press("Try 5 rows")
         second.finishes("Tried.")
-        second.press("Start")
+        second.press("Resume")
         second.finishes("Done, in runs")
     asked = {request.body["messages"][0]["content"] for request in server.paid if is_answering(request)}
     assert asked == set(prompts) and answers_paid(server) == 240

@@ -86,7 +86,7 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(lab):
     expect(form).to_contain_text("Ready: 12 rows of mine.csv")
     form.get_by_role("button", name="Try 5 rows").click()
     expect(form).to_contain_text("a sample of 5 rows")
-    form.get_by_role("button", name="Start").click()
+    form.get_by_role("button", name="Resume").click()
     expect(form).to_contain_text("Done, in runs")
 
     form = open_form(page, address("03_analyze.ipynb"))

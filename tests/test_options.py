@@ -12,8 +12,9 @@ from papermill.translators import PythonTranslator
 import evalkit as ek
 from evalkit import notebook as nb
 from evalkit.notebook.defining import save_definition
+from evalkit.notebook.edits import Parameters, remembered
 from evalkit.notebook.options import STAGES, AnalyzeOptions, DefineOptions, RunOptions, bundled
-from evalkit.notebook.parameters import Parameters, convert
+from evalkit.notebook.parameters import convert
 from tests.runs import INPUTS, WORKFLOW
 
 
@@ -158,17 +159,61 @@ def test_check_describes_and_estimates_without_scoring(evalkit):
     assert not Path("runs").exists()
 
 
+def cell_of(stage, **values):
+    return Parameters(stage, vars(stage(**values)))
+
+
 def test_the_second_notebook_follows_the_firsts_cell_and_shares_no_edit_with_the_third():
-    first, second = Parameters(vars(DefineOptions())), Parameters(vars(RunOptions(run_dir="v2")))
-    third = Parameters(vars(AnalyzeOptions(run_dir="v2")))
+    first = cell_of(DefineOptions)
+    second, third = cell_of(RunOptions, run_dir="v2"), cell_of(AnalyzeOptions, run_dir="v2")
     first.edit(data="a.jsonl")
-    first.hand_on()
+    first.hand_on("data")
     third.edit(run_dir="v1")
     assert (second.data, second.run_dir) == ("a.jsonl", "v2")
     second.edit(data="own.jsonl")
-    assert first.data == "a.jsonl"
-    Parameters(vars(DefineOptions(data="b.jsonl"))).hand_on()
-    assert second.data == "b.jsonl"
+    first.hand_on()
+    assert (first.data, second.data) == ("a.jsonl", "own.jsonl")
+    second.reset("data")
+    assert second.data == "a.jsonl"
+
+    second.edit(data="own.jsonl")
+    cell_of(DefineOptions, data="b.jsonl").hand_on()
+    assert second.data == "b.jsonl" and cell_of(RunOptions, data="c.jsonl").data == "c.jsonl"
+
+
+def test_an_edit_gives_way_to_a_changed_cell():
+    cell_of(RunOptions).edit(judge="edited", repeats=2)
+    changed = cell_of(RunOptions, judge="typed")
+    assert (changed.judge, changed.repeats, changed.edited) == ("typed", 2, ["repeats"])
+
+
+def test_an_option_that_a_copy_lacks_has_its_default_and_cannot_be_edited():
+    p = Parameters(RunOptions, {"data": "a.csv"})
+    p.edit(repeats=1)
+    assert (p.repeats, p.to_dict()) == (1, {"data": "a.csv"})
+    with pytest.raises(ek.InputError, match=r"no parameter 'repeats'.*evalkit init"):
+        p.edit(repeats=2)
+    with pytest.raises(AttributeError, match="evalkit init"):
+        nb.make_backend()
+
+
+def test_edits_of_format_1_are_kept():
+    stored = {
+        "data = 'sample:v2'": "a.csv",
+        "define: data": "a.csv",
+        "define: sheet": "from the first cell",
+        "run: run_dir = 'auto'": "runs/second",
+        "run_dir = 'latest'": "runs/third",
+        "judge = ''": "m",
+        "with the rows' text": False,
+    }
+    Path(".evalkit-edits.json").write_text(json.dumps(stored))
+    first, second, third = map(cell_of, STAGES)
+    third.edit(language="ja")  # which writes the file anew
+    assert (first.data, third.run_dir, third.language) == ("a.csv", "runs/third", "ja")
+    assert (second.data, second.sheet) == ("a.csv", "from the first cell")
+    assert (second.run_dir, second.judge) == ("runs/second", "m")
+    assert remembered("with the rows' text", True) is False
 
 
 def test_the_latest_run_is_the_last_one_asked_for_even_if_it_was_finished():

@@ -12,6 +12,7 @@ from evalkit.cli import chores, scoring
 from evalkit.cli.flags import spread
 from evalkit.errors import EvalkitError
 from evalkit.files import user_path
+from evalkit.notebook.headless import HOW_TO_RESUME
 from evalkit.store.folder import FOR_CI, OUTPUTS, RunFolder, is_evalkits
 
 HELP = """Batch evaluation of LLM answers.
@@ -19,7 +20,6 @@ HELP = """Batch evaluation of LLM answers.
 Exit codes: 0 done and nothing failed, 1 a gate or comparison did not pass, 2 bad input, 3 the service or judge failed.
 """
 INTERRUPTED = 130  # what typer exits with on Ctrl-C
-RESUME = "interrupted. The same command resumes. A cloud run goes on until `evalkit cancel DIR`."
 app = typer.Typer(
     help=HELP, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
 )
@@ -57,7 +57,8 @@ def main() -> None:
         sys.exit(getattr(error, "exit_code", EvalkitError.exit_code))
     except SystemExit as ending:
         if ending.code == INTERRUPTED:
-            print(f"\nevalkit: {RESUME}", file=sys.stderr)
+            cloud = "A cloud run goes on until `evalkit cancel DIR`."
+            print(f"\nevalkit: interrupted. {HOW_TO_RESUME} {cloud}", file=sys.stderr)
         raise
     except Exception:
         traceback.print_exc()

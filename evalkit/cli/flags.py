@@ -8,13 +8,12 @@ from typing import Annotated, Any, get_origin
 from typer import Context, Option
 
 from evalkit.errors import InputError
-from evalkit.notebook.options import STAGES
-from evalkit.notebook.parameters import OPTION_TYPES, convert
+from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, STAGES
+from evalkit.notebook.parameters import convert
 from evalkit.notebook.secrets import refuse_secrets
 
 FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
 TAKE_SEVERAL = ("--target", "--prompt-file")
-DEFAULTS = {name: value for stage in STAGES for name, value in vars(stage()).items()}
 
 
 def with_flags(command: Callable[..., None]) -> Callable[..., None]:
@@ -42,7 +41,7 @@ def typed(context: Context) -> list[dict[str, Any]]:
     refuse_secrets(given)
     if "evaluators" in given and "start_from" in given:
         raise InputError("Give --evaluators or --definition, not both.")
-    return [{name: given[name] for name in given if name in stage.__dataclass_fields__} for stage in STAGES]
+    return [{name: given[name] for name in given if name in vars(stage())} for stage in STAGES]
 
 
 def spread(arguments: list[str]) -> list[str]:
@@ -59,9 +58,9 @@ def spread(arguments: list[str]) -> list[str]:
 
 def _converted(name: str, value: Any) -> Any:
     flag, _, placeholder = FLAGS[name]["flag"].partition(" ")
-    if value == "" and name in ("baseline", "start_from"):
-        raise InputError(f"{flag} is empty. Is a variable unset?")
-    if name in ("target", "prompt_file", "prompts") and not all(map(str.strip, value)):
+    is_empty = value == "" and name in ("baseline", "start_from")
+    has_an_empty = name in ("target", "prompt_file", "prompts") and not all(map(str.strip, value))
+    if is_empty or has_an_empty:
         raise InputError(f"{flag} is empty. Is a variable unset?")
     if "," in placeholder:
         value = ",".join(value)

@@ -31,12 +31,13 @@ def check(
 ) -> None:
     """Validate the data and estimate the work. Nothing is scored. With no evaluators, only describe the data."""
     define, scoring, analysis = typed(context)
-    dataset = DefineOptions(**define).dataset()
+    options = DefineOptions(**define)
+    dataset = options.dataset()
     if _says_what_to_measure(define):
-        found = RunOptions(run_dir=out or "auto", **scoring).check(dataset, DefineOptions(**define).definition(dataset))
-        print(AnalyzeOptions(run_dir=out, **analysis).preflight(found))
-        return
-    for each in [dataset, *(replace(DefineOptions(**define), data=path).dataset() for path in data[1:])]:
+        plan = RunOptions(run_dir=out, **scoring).check(dataset, options.definition(dataset))
+        AnalyzeOptions(run_dir=out, **analysis).preflight(plan)
+        return print(plan)
+    for each in [dataset, *(replace(options, data=path).dataset() for path in data[1:])]:
         each.row_ids()  # raises on duplicate ids
         print(each, *each.remarks(), sep="\n")
 

@@ -13,17 +13,18 @@ from typing import Any, Self
 
 from jupyter_client import AsyncKernelManager, BlockingKernelClient
 from jupyter_client.kernelspec import KernelSpec
-from jupyter_core.utils import run_sync
+from jupyter_core.utils import ensure_event_loop, run_sync
 
 from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
-from evalkit.notebook.options import PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOptions, bundled
-from evalkit.notebook.parameters import OPTION_TYPES, assignments, convert, undeclared
+from evalkit.notebook.options import NEWER_COPY, OPTION_TYPES, PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOptions, bundled
+from evalkit.notebook.parameters import assignments, convert, undeclared
 from evalkit.report.ci import NO_ROW_TEXT
 from evalkit.report.page import notebook_page
 from evalkit.store.folder import EXPERIMENT, FOR_CI, OUTPUTS, ROWS, RunFolder, is_evalkits
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
+HOW_TO_RESUME = "The same command resumes. Add --resume to keep the work of a function that has no `version`."
 Values = Mapping[str, Any]
 
 
@@ -61,6 +62,8 @@ class Kernel(AsyncKernelManager):
     def wind_down(self) -> None:
         """Interrupt the cell, and let it keep the calls in flight. A second interrupt ends the wait."""
         print("\nWaiting for the calls in flight. Interrupt again to abandon them.", file=sys.stderr)
+        # papermill has left a task waiting for the cell. The loop would log its failure, with the cell's traceback.
+        ensure_event_loop().set_exception_handler(lambda loop, context: None)
         run_sync(self.interrupt_kernel)()
         self.side_door.execute("", silent=True)
         while run_sync(self.is_alive)() and not self.side_door.shell_channel.socket.poll(200):
@@ -92,13 +95,13 @@ class Notebooks(contextlib.ExitStack):
             define, run = {**define, **handed_on}, {**run, **handed_on, "run_dir": _literally(out)}
             for name, given in {DEFINE: define, RUN: run, ANALYZE: [*analysis, "run_dir"]}.items():
                 if problems := undeclared(given, _declared(self._source(name)), name):
-                    raise InputError(*problems)
+                    raise InputError(*(f"{problem} {NEWER_COPY}" for problem in problems))
             planned = self._planned(analysis) | {"run_dir": str(out)}
             before = _last_begun(out)
             try:
-                error = self._execute(DEFINE, Path(scratch), define) or self._execute(
-                    RUN, Path(scratch), run, **{PLANNED_ANALYSIS: json.dumps(planned)}
-                )
+                error = self._execute(DEFINE, Path(scratch), define)
+                if not error:
+                    error = self._execute(RUN, Path(scratch), run, **{PLANNED_ANALYSIS: json.dumps(planned)})
             finally:
                 if _last_begun(out) != before:
                     RunFolder(out).drop([*OUTPUTS, *NOTEBOOKS])
@@ -159,7 +162,7 @@ class Notebooks(contextlib.ExitStack):
         if self._shared is None:
             self._shared = self.enter_context(Kernel.started(**{SHARED_KERNEL: "1"}))
             # The kernel loads its libraries while this process loads papermill.
-            self._shared.side_door.execute("import evalkit.pipeline.experiment, evalkit.report.report", silent=True)
+            self._shared.side_door.execute("from evalkit import Experiment, Report", silent=True)
         yield self._shared
 
     def _execute(self, name: str, scratch: Path, given: Values, **variables: str) -> EvalkitError | None:
@@ -184,7 +187,7 @@ class Notebooks(contextlib.ExitStack):
                 kernel.wind_down()
                 raise
             except DeadKernelError:
-                return ServiceError(f"{name} was stopped early. What was scored is kept: the same command resumes.")
+                return ServiceError(f"{name} was stopped early. {HOW_TO_RESUME}")
         return None
 
 
@@ -216,6 +219,7 @@ def _literally(folder: Path) -> str:
 
 
 def _last_begun(out: Path) -> int | None:
+    """When a run last began in the folder: each start writes one of these files anew."""
     return next(((out / name).stat().st_mtime_ns for name in (ROWS, EXPERIMENT) if (out / name).exists()), None)
 
 

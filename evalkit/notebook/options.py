@@ -3,32 +3,32 @@
 The command reads this module before it starts a kernel, so pandas is left to load on first use.
 """
 
+import contextlib
 import copy
 import functools
 import json
 import os
-import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import evalkit as ek
 from evalkit.display.language import refuse_unknown_language
 from evalkit.display.progress import in_live_notebook
 from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
-from evalkit.files import read_text, user_path
+from evalkit.files import user_path
 from evalkit.notebook.secrets import refuse_secrets
-from evalkit.planning.check import Check
 from evalkit.planning.plan import Backend
 from evalkit.store.experiment import members_of
-from evalkit.store.folder import RunFolder
 
 if TYPE_CHECKING:
     from evalkit.comparison.ranking import Standard
+    from evalkit.pipeline.check import RunPlan
 
-Planned = TypeVar("Planned", bound="Check | ek.Experiment")
+Plan: TypeAlias = "RunPlan | ek.Experiment"
+NEWER_COPY = "`evalkit init NEW_FOLDER` makes up-to-date copies of the notebooks."
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
 BACKENDS = ("local", "foundry")
 # Variables that `evalkit run` sets in its kernels.
@@ -43,6 +43,8 @@ def option(default: Any, help: str, flag: str = "") -> Any:
 
 @dataclass(frozen=True)
 class Options:
+    notebook: ClassVar[str]
+
     @classmethod
     def of(cls, parameters: Any) -> Self:
         """From a notebook's parameters. An option that its cell does not declare has its default."""
@@ -65,6 +67,7 @@ class DataOptions(Options):
 
 @dataclass(frozen=True)
 class DefineOptions(DataOptions):
+    notebook = "define"
     evaluators: list[str] = option(
         ["groundedness", "intent_resolution"], "by name or module:function", "--evaluators A,B"
     )
@@ -90,6 +93,7 @@ class DefineOptions(DataOptions):
 
 @dataclass(frozen=True)
 class RunOptions(DataOptions):
+    notebook = "run"
     definition_file: str = option("definition.json", "saved by 01_define.ipynb")
     run_dir: str = option("auto", "auto names a folder under runs/")
     backend: str = option("local", "local or foundry", "--backend NAME")
@@ -117,14 +121,10 @@ class RunOptions(DataOptions):
     sample: int = option(0, "try only this many rows", "--sample N")
     cache: bool = option(True, "reuse the scores of identical inputs from earlier runs", "--cache/--no-cache")
     overwrite: bool = option(False, "replace a different run in the folder", "--overwrite")
+    resume: bool = option(False, "trust a function with no version to be unchanged since the last call", "--resume")
     wait: bool = option(True, "wait for a cloud run; the same call later reattaches", "--wait/--no-wait")
     planned_gates: list[str] = option([], "checked here, so that a typo costs nothing; 03_analyze.ipynb applies them")
     planned_baseline: str = option("", "likewise")
-
-    def __post_init__(self) -> None:
-        for name in ("target", "prompt_file"):  # text in a notebook that takes one of each
-            if isinstance(given := getattr(self, name), str):
-                object.__setattr__(self, name, [given] if given else [])
 
     def make_backend(self) -> Backend:
         """The backend and judge that these options name."""
@@ -158,79 +158,56 @@ class RunOptions(DataOptions):
         limits = {"max_concurrency": self.concurrency, "timeout": self.timeout}
         return {name: limit for name, limit in limits.items() if limit}
 
-    def check(self, dataset: "ek.Dataset", definition: "ek.Definition") -> "Check | ek.Experiment":
+    @property
+    def out(self) -> Path | None:
+        """The folder that the user named, if any."""
+        return None if self.run_dir in ("auto", "") else user_path(self.run_dir)
+
+    def check(self, dataset: "ek.Dataset", definition: "ek.Definition", from_form: bool = False) -> Plan:
         """What the run would do. Raises InputError if it, or the analysis that is planned for it, could not work."""
-        from evalkit.pipeline.foresee import foresee
+        analyses = [AnalyzeOptions(self.run_dir, self.planned_baseline, gates=self.planned_gates)]
+        if of_the_command := os.environ.get(PLANNED_ANALYSIS):
+            analyses.append(AnalyzeOptions(**json.loads(of_the_command)))
+        plan = self._plan(dataset, definition, analyses[-1].standard())
+        # In Jupyter, changed inputs get a new folder. A batch run is refused, since its caller will look in this one.
+        in_jupyter = from_form or in_live_notebook()
+        if in_jupyter and self.out and not self.overwrite and plan.holds_another_run():
+            return replace(self, run_dir="auto").check(dataset, definition)
+        for analysis in analyses:
+            analysis.preflight(plan)
+        return plan
+
+    def evaluate(self, plan: Plan) -> "ek.Run | ek.Ranking":
+        """Run what `check` returned."""
+        return plan.run(overwrite=self.overwrite, wait=self.wait, resume=self.resume)
+
+    def _plan(self, dataset: "ek.Dataset", definition: "ek.Definition", standard: "Standard") -> Plan:
+        from evalkit.pipeline.check import plan_run
         from evalkit.pipeline.grid import files_by_name, variants_by_name
 
         backend, sample = self.make_backend(), self.sample or None
         prompts: list[str | Path] = [*map(user_path, self.prompt_file), *filter(str.strip, self.prompts)]
+        parameters = _as_json(self.target_parameters)
         variants = variants_by_name(
-            backend,
-            self.target,
-            prompts,
-            self.target_url,
-            self.target_prices,
-            _as_json(self.target_parameters),
-            self._limits,
+            backend, self.target, prompts, self.target_url, self.target_prices, parameters, self._limits
         )
         if not self.more_data and len(variants) < 2:
             if self.stop_early:
                 raise InputError("Stopping early is for several variants: give more files, targets or prompts.")
-            check = foresee(dataset, definition, backend, next(iter(variants.values()), None), self.repeats, sample)
-            return preflight(check, self.run_dir, self.planned_gates, self.planned_baseline)
+            variant = next(iter(variants.values()), None)
+            return plan_run(dataset, definition, self.out, backend, variant, self.repeats, sample)
         others = [load_data(path, self.encoding, self.sheet, self.turns) for path in self.more_data]
         files = files_by_name([dataset, *others] if others else [])
         if shared := files.keys() & variants.keys():
             raise InputError(f"A file and a target are both named {min(shared)!r}. Rename the file.")
-        analysis = _planned_analysis(self.run_dir, self.planned_gates, self.planned_baseline)
-        how = self._out, backend, self.repeats, self.stop_early
-        standard = vars(analysis[-1].standard())
-        experiment = ek.Experiment(
-            dataset if variants else None, files | variants, definition, *how, sample=sample, **standard
-        )
-        if in_live_notebook() and self.is_displaced(experiment):
-            return replace(self, run_dir="auto").check(dataset, definition)
-        for each in analysis:
-            each.preflight(experiment)
-        return experiment
-
-    def evaluate(
-        self, check: "Check | ek.Experiment", progress: Any = True, stop: threading.Event | None = None
-    ) -> "ek.Run | ek.Ranking":
-        """Do what the check foresaw, as `ek.evaluate` or `ek.experiment` would."""
-        from evalkit.pipeline.evaluate import carry_out
-        from evalkit.pipeline.manner import Manner
-
-        if isinstance(check, Check):
-            out = None if in_live_notebook() and self.is_displaced(check) else self._out
-            return carry_out(check, out, Manner(self.overwrite, self.wait, progress, stop or threading.Event()))
-        return check.run(self.overwrite, progress, stop, self.wait)
-
-    def is_displaced(self, check: "Check | ek.Experiment") -> bool:
-        """Whether other inputs have their results in the named folder. In Jupyter, these then get a new one."""
-        from evalkit.pipeline.evaluate import manifest_of
-
-        if self._out is None or self.overwrite:
-            return False
-        if isinstance(check, Check):
-            places, is_other_kind = [(check, RunFolder(self._out))], bool(members_of(self._out))
-        else:
-            places = [(one, check.folders[name]) for name, one in check.checks.items()]
-            ranked = getattr(members_of(self._out), "folders", check.checks).keys()
-            # Variants may be added to a ranking, though not by a trial.
-            is_kept = ranked == check.checks.keys() or (ranked < check.checks.keys() and not self.sample)
-            is_other_kind = RunFolder(self._out).manifest() is not None or not is_kept
-        held = [(one, folder.manifest()) for one, folder in places]
-        return is_other_kind or any(run and run.fingerprint != manifest_of(one).fingerprint for one, run in held)
-
-    @property
-    def _out(self) -> str | None:
-        return None if self.run_dir == "auto" else self.run_dir
+        questions = dataset if variants else None
+        keywords = {"repeats": self.repeats, "stop_early": self.stop_early, "sample": sample, **vars(standard)}
+        return ek.Experiment(questions, files | variants, definition, self.out, backend, **keywords)
 
 
 @dataclass(frozen=True)
 class AnalyzeOptions(Options):
+    notebook = "analyze"
     run_dir: str = option("latest", "a run's or an experiment's folder; latest is the one last worked on under runs/")
     baseline: str = option("", "an earlier run folder to compare with", "--baseline DIR")
     rivals: list[str] = option([], "further run folders, to rank with these")
@@ -279,17 +256,17 @@ class AnalyzeOptions(Options):
 
         return Standard(**{part.name: getattr(self, part.name) for part in fields(Standard)})
 
-    def preflight(self, check: Planned) -> Planned:
-        """Raise InputError if this analysis could not be made of the runs that the check foresees."""
+    def preflight(self, plan: Plan) -> None:
+        """Raise InputError if this analysis could not be made of the planned runs."""
         from evalkit.pipeline.preflight import refuse_unusable
 
-        checks = {"": check} if isinstance(check, Check) else check.checks
         refuse_unknown_language(self.language)
-        refuse_unusable(checks, self.standard(), self.run_dir, self.baseline, self.labels)
-        return check
+        refuse_unusable(plan.checks, self.standard(), self.run_dir, self.baseline, self.labels)
 
 
 STAGES = (DefineOptions, RunOptions, AnalyzeOptions)
+OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in fields(stage)}
+DEFAULTS = {name: value for stage in STAGES for name, value in vars(stage()).items()}
 
 
 def bundled(folder: str) -> Path:
@@ -307,45 +284,10 @@ def load_data(data: str, encoding: str = "", sheet: str = "", turns: str = "") -
 _load_once = functools.lru_cache(maxsize=1)(load_data)
 
 
-def make_backend(backend: str = "local", judge: str = "", judge_url: str = "", **more: Any) -> Backend:
-    """The backend for these of the second notebook's parameters."""
-    options = RunOptions(backend=backend, judge=judge, judge_url=judge_url, **more)
-    made = options.make_backend()
-    if not (options.target or options.prompt_file):
-        return made
-    if not isinstance(made, ek.Foundry) or len(options.target) != 1 or len(options.prompt_file) > 1:
-        raise InputError(
-            "This notebook takes one target, on the foundry backend. `evalkit init` makes one that takes any."
-        )
-    return made.answering(options.target[0], "".join(map(read_text, options.prompt_file)))
-
-
-def preflight(
-    check: Check,
-    run_dir: str = "",
-    gates: Sequence[str] = (),
-    baseline: str = "",
-    confidence: float | None = None,
-    columns: Sequence[str] = (),
-) -> Check:
-    """Refuse an analysis that could not be made: the one given, and the one that `evalkit run` is about to make."""
-    for analysis in _planned_analysis(run_dir, gates, baseline, confidence=confidence or 0, by=list(columns)):
-        analysis.preflight(check)
-    return check
-
-
-def _planned_analysis(run_dir: str, gates: Sequence[str], baseline: str, **more: Any) -> list[AnalyzeOptions]:
-    given = AnalyzeOptions(run_dir, baseline, gates=list(gates), **more)
-    return [given, AnalyzeOptions(**json.loads(planned))] if (planned := os.environ.get(PLANNED_ANALYSIS)) else [given]
-
-
 def _as_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A value that was typed is a number, true, null or an object if it reads as one."""
-
-    def read(value: Any) -> Any:
-        try:
-            return json.loads(value) if isinstance(value, str) else value
-        except ValueError:
-            return value
-
-    return {name: read(value) for name, value in parameters.items()}
+    read = dict(parameters)
+    for name, value in parameters.items():
+        with contextlib.suppress(ValueError, TypeError):  # it is plain text, or was not typed
+            read[name] = json.loads(value)
+    return read

@@ -1,29 +1,21 @@
-"""A notebook's parameters: declared in a cell, overridden by papermill or edited in a form."""
+"""A notebook's parameters: declared in a cell, overridden by papermill, and converted to their types."""
 
 import ast
 import contextlib
-import dataclasses
 import json
 import re
 from collections.abc import Collection, Iterable
-from pathlib import Path
-from types import UnionType
 from typing import Any, get_args, get_origin
 
 from evalkit.dataset.values import structured
 from evalkit.display.progress import in_live_notebook
 from evalkit.display.wording import did_you_mean, listed
 from evalkit.errors import InputError
-from evalkit.files import write_text
-from evalkit.notebook.options import STAGES, RunOptions
+from evalkit.notebook.edits import Parameters
+from evalkit.notebook.options import OPTION_TYPES, STAGES
 
-EDITS = Path(".evalkit-edits.json")
 INJECTED = "# Parameters\n"  # how papermill starts its cell
-HANDED_ON = ("data", "encoding", "sheet", "turns", "definition_file")  # from the first notebook to the second
-FIRST, SECOND = "define: ", "run: "  # mark what the first hands on, and the second's own edits
-DEFAULTS = vars(RunOptions())
-ANCHORS = {"data", "run_dir"}
-OPTION_TYPES: dict[str, Any] = {option.name: option.type for stage in STAGES for option in dataclasses.fields(stage)}
+ANCHORS = {"data", "run_dir"}  # every parameters cell declares one of these
 WORDS = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}
 NAMES = {
     str: "text",
@@ -35,92 +27,19 @@ NAMES = {
 }
 
 
-class Parameters:
-    """Read values as attributes.
-
-    A form's edits are kept in a file, each under the cell's value that it replaced. So they survive "Run All" and a
-    restart, and give way once that value is changed in the cell. The second notebook follows the first one's choice
-    of data, and never the other way round.
-    """
-
-    def __init__(self, declared: dict[str, Any], use_edits: bool = True) -> None:
-        self._declared, self._use_edits = declared, use_edits
-        self._is_second = "backend" in declared
-
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name not in self._declared:
-            raise AttributeError(f"The parameters cell declares no {name!r}.")
-        return self.to_dict()[name]
-
-    def to_dict(self) -> dict[str, Any]:
-        """The values by name, edits included."""
-        edits = _read_edits() if self._use_edits else {}
-        return {name: edits.get(self._key(name), self._without_own_edit(name, edits)) for name in self._declared}
-
-    @property
-    def edited(self) -> list[str]:
-        """Those that this notebook's form has changed."""
-        edits = _read_edits()
-        return [name for name in self._declared if self._key(name) in edits]
-
-    def edit(self, **values: Any) -> None:
-        edits = _read_edits()
-        for name, value in values.items():
-            edits.pop(self._key(name), None)
-            if value != self._without_own_edit(name, edits):
-                edits[self._key(name)] = value
-        _write_edits(edits)
-
-    def hand_on(self) -> None:
-        """For the first notebook: offer its choice of data to the second. A new choice replaces the second's own."""
-        before, edits = _read_edits(), _read_edits()
-        for name, value in self.to_dict().items():
-            if name in HANDED_ON:
-                if edits.get(FIRST + name, value) != value:
-                    edits = {key: held for key, held in edits.items() if not key.startswith(f"{SECOND}{name} = ")}
-                edits[FIRST + name] = value
-        if edits != before:
-            _write_edits(edits)
-
-    def reset(self, *only: str) -> None:
-        """Drop this notebook's edits, or some. The second keeps what it had taken over from the first."""
-        edits = _read_edits()
-        for name in [name for name in self.edited if name in only or not only]:
-            value = edits.pop(self._key(name))
-            if name in HANDED_ON and not self._is_second:
-                edits.setdefault(f"{SECOND}{name} = {DEFAULTS[name]!r}", value)
-                edits.pop(FIRST + name, None)
-        _write_edits(edits)
-
-    def _key(self, name: str) -> str:
-        is_shared = name in HANDED_ON or name == "run_dir"
-        return f"{SECOND if self._is_second and is_shared else ''}{name} = {self._declared[name]!r}"
-
-    def _without_own_edit(self, name: str, edits: dict[str, Any]) -> Any:
-        declared = self._declared[name]
-        if not (self._is_second and name in HANDED_ON):
-            return declared
-        handed_on = edits.get(self._key(name).removeprefix(SECOND), declared)
-        return edits.get(FIRST + name, handed_on) if declared == DEFAULTS[name] else handed_on
-
-    def __repr__(self) -> str:
-        return "\n".join(f"{name} = {value!r}" for name, value in self.to_dict().items())
-
-
 def parameters(namespace: dict[str, Any]) -> Parameters:
     """Call with `globals()` after the parameters cell. An unknown name or a value of the wrong type is an error."""
     sources = namespace.get("In", [])
     start = _parameters_cell(sources)
     declared = assignments(sources[start])
     injected = [name for source in sources[start:] if source.startswith(INJECTED) for name in assignments(source)]
-    own_options = max((vars(stage()).keys() for stage in STAGES), key=lambda names: len(names & declared.keys()))
+    stage = max(STAGES, key=lambda stage: len(declared.keys() & vars(stage())))
 
     problems, values = undeclared(injected, declared), {}
     for name, (annotation, _) in declared.items():
-        usual = OPTION_TYPES[name] if name in own_options else Any
-        kind = eval(ast.unparse(annotation), namespace) if annotation else usual
-        if isinstance(usual, UnionType):  # an older copy of the notebook declares only one of the option's forms
-            kind = usual
+        kind = OPTION_TYPES[name] if name in vars(stage()) else Any
+        if annotation:
+            kind = eval(ast.unparse(annotation), namespace)
         given = namespace[name]
         if name == "prompts" and isinstance(given, str) and not isinstance(structured(given), list):
             given = [given]  # a comma in a prompt starts no other prompt
@@ -130,7 +49,7 @@ def parameters(namespace: dict[str, Any]) -> Parameters:
             problems.append(f"The parameter {name!r} {error}")
     if problems:
         raise InputError(*problems)
-    return Parameters(values, use_edits=in_live_notebook())
+    return Parameters(stage, values, use_edits=in_live_notebook())
 
 
 def _parameters_cell(sources: list[str]) -> int:
@@ -138,7 +57,7 @@ def _parameters_cell(sources: list[str]) -> int:
     for at, source in reversed(list(enumerate(sources))):
         if source.startswith(INJECTED) and assignments(sources[at - 1]).keys() & ANCHORS:
             return at - 1  # papermill puts its own cell straight after it
-    # Every parameters cell names the data or the run. A later cell that does so too declares far fewer options.
+    # A later cell may name the data or the run too, but it declares far fewer options.
     cells = {at: assignments(source) for at, source in enumerate(sources) if not source.startswith(INJECTED)}
     counts = {at: len(cell.keys() & OPTION_TYPES) for at, cell in cells.items() if cell.keys() & ANCHORS}
     if not counts:
@@ -169,26 +88,6 @@ def assignments(source: str) -> dict[str, tuple[ast.expr | None, ast.expr]]:
     return assigned
 
 
-def remembered(name: str, default: Any) -> Any:
-    """A choice in a form that is no parameter."""
-    return _read_edits().get(name, default)
-
-
-def remember(name: str, value: Any) -> None:
-    _write_edits(_read_edits() | {name: value})
-
-
-def _write_edits(edits: dict[str, Any]) -> None:
-    write_text(EDITS, [json.dumps(edits, ensure_ascii=False, indent=2)])
-
-
-def _read_edits() -> dict[str, Any]:
-    try:
-        return json.loads(EDITS.read_bytes()) if EDITS.exists() else {}
-    except ValueError as error:
-        raise InputError(f"{EDITS}, which keeps the forms' edits, is damaged. Delete it.") from error
-
-
 def convert(value: Any, declared: Any) -> Any:
     """The value as its declared type, since papermill's own guesses lose information. Raises ValueError."""
     kind, inner = get_origin(declared) or declared, get_args(declared)
@@ -205,14 +104,10 @@ def convert(value: Any, declared: Any) -> Any:
     if kind is bool and str(value).lower() in WORDS:
         return WORDS[str(value).lower()]
     if kind in (int, float) and not isinstance(value, bool):
-        try:
+        with contextlib.suppress(ValueError):
             return kind(str(value))
-        except ValueError:
-            pass
     if kind is str and isinstance(value, str):
         return value
-    if kind is str and isinstance(value, list) and len(value) == 1:  # for a notebook that takes one target
-        return convert(value[0], str)
     # By now papermill has read 1.10 as 1.1, so turning it back into text would be a guess.
     advice = " To pass text that looks like a number, use papermill's -r." if kind is str else ""
     raise ValueError(f"must be {NAMES[kind]}; found {json.dumps(value, default=repr)}.{advice}")

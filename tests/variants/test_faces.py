@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import nbformat
 import pytest
 
 import evalkit as ek
@@ -69,10 +70,9 @@ def test_a_function_is_a_target(evalkit):
     Path("shop.py").write_text("def answer(query):\n    return {'response': query, 'context': [query]}")
     with FakeJudge() as server:
         judge = ["--evaluators", "groundedness", "--judge", "judge", "--judge-url", server.url]
-        assert (
-            evalkit("run", "questions.jsonl", "--target", "shop:answer", "--repeats", "2", *judge, "--out", "run")[0]
-            == 0
-        )
+        target = ["--target", "shop:answer", "--repeats", "2", "--resume"]
+        assert evalkit("run", "questions.jsonl", *target, *judge, "--out", "run")[0] == 0
+    assert nbformat.read("run/02_run.ipynb", 4).metadata.papermill.parameters["resume"] is True
     assert results("run")["evaluators"]["groundedness"]["passed"] == 240 and len(server.paid) == 120
 
 

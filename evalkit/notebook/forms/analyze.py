@@ -12,11 +12,12 @@ from evalkit.comparison.calibration import agreements
 from evalkit.comparison.ranking import runs_in
 from evalkit.errors import GateError
 from evalkit.files import user_path
+from evalkit.notebook.edits import remember, remembered
 from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field, visible
 from evalkit.notebook.forms.explorer import Explorer
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions
-from evalkit.notebook.parameters import convert, remember, remembered
+from evalkit.notebook.parameters import convert
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
 from evalkit.store.experiment import members_of
@@ -30,19 +31,18 @@ MARKED_RUN = "the run that the pass marks were chosen for"
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
-        p, declared = self.p, self.p.to_dict()
         self._run_choice = self.bound(dropdown("Run", [], None, "520px"), "run_dir")
         self._baseline = self.bound(dropdown("Baseline", [], None, "520px"), "baseline")
         layout = {"width": "520px", "max_width": "98%"}
         self._rivals = w.SelectMultiple(description="Also rank", rows=3, style=LABEL, layout=layout)
         no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
-        gates = text_field("Gates", ", ".join(p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
+        gates = text_field("Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
         self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
         self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
         self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
-        chosen = declared.get("language") if declared.get("language") in LANGUAGES.values() else "en"
+        chosen = self.p.language if self.p.language in LANGUAGES.values() else "en"
         language = self.bound(dropdown("Language", LANGUAGES, chosen, "240px"), "language")
         self._write = self.button("Write the report", self._write_report, primary=True, beside=self._written)
         exports = [
@@ -51,7 +51,7 @@ class Form(BaseForm):
         ]
         sharing = [
             heading("3. Share"),
-            *([language] if "language" in declared else []),
+            language,
             row(self._write, self._row_text, w.HTML("<i>from this notebook as it was last saved</i>")),
             self._written,
             row(*exports, w.HTML("<i>every row, with its text and scores</i>")),
@@ -63,7 +63,7 @@ class Form(BaseForm):
             heading("1. Runs and the bar to meet"),
             self._run_choice,
             self._baseline,
-            *([row(self.bound(self._rivals, "rivals", list), no_rivals)] if "rivals" in declared else []),
+            row(self.bound(self._rivals, "rivals", list), no_rivals),
             self.bound(gates, "gates", lambda text: convert(text, list[str])),
             self.message,
             self._ready,

@@ -12,8 +12,8 @@ from IPython.display import display
 
 from evalkit.display import blocks
 from evalkit.errors import InputError
+from evalkit.notebook.edits import Parameters
 from evalkit.notebook.forms.messages import error_card
-from evalkit.notebook.parameters import Parameters
 
 LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
 LABEL = {"description_width": "110px"}
@@ -23,13 +23,11 @@ TURNS = {
     "each: score every answered turn": "each",
     "whole: score all after the first question": "whole",
 }
-
-
-_newest: dict[type, "BaseForm"] = {}
+_newest: dict[type, "BaseForm"] = {}  # running a form's cell again makes a new form, which closes the one before
 
 
 class BaseForm:
-    """`message` is where a form speaks. A control that is far from it is given a place of its own, as `beside`."""
+    """Errors and outcomes show in `message`, or in the `beside` of a control that is far from it."""
 
     def __init__(self, parameters: Parameters) -> None:
         if earlier := _newest.get(type(self)):
@@ -49,7 +47,7 @@ class BaseForm:
 
     @classmethod
     def opened(cls, parameters: Parameters) -> w.Widget:
-        """A new form. Run All stops here while the last one shows a choice that the cells below would not follow."""
+        """A new form. Raises InputError if the one before is half filled in, which stops Run All."""
         earlier = _newest.get(cls)
         if earlier and earlier.p.to_dict() == parameters.to_dict() and (lacking := earlier.unfinished()):
             display(earlier.box)
@@ -57,7 +55,7 @@ class BaseForm:
         return cls(parameters).box
 
     def unfinished(self) -> str:
-        """What is still needed before the parameters can say what the form shows."""
+        """What the user has still to fill in, if anything."""
         return ""
 
     def build(self) -> list[w.Widget]:
@@ -68,8 +66,8 @@ class BaseForm:
         raise NotImplementedError
 
     def files(self) -> Iterable[Path]:
-        """Those that what is shown depends on."""
-        return ()
+        """The form is refreshed when one of these changes."""
+        raise NotImplementedError
 
     def close(self) -> None:
         """A newer form has taken its place."""
@@ -77,17 +75,22 @@ class BaseForm:
 
     def edit(self, **values: Any) -> None:
         is_behind = self.p.to_dict() != self._values
-        self.p.edit(**values)
+        if "data" in values and values["data"] != self.p.data:
+            values |= {"sheet": "", "encoding": ""}  # they were those of the file before
+        self.save_edits(values)
         if is_behind:
             self._show()
         else:
             self._redraw()
 
+    def save_edits(self, values: dict[str, Any]) -> None:
+        self.p.edit(**values)
+
     def caught_up(self) -> bool:
         """Show what has been changed elsewhere, and say whether anything had."""
         if self.p.to_dict() != self._values:
             self._show()
-        elif self._stamp() != self._seen:
+        elif stamp_of(self.files()) != self._seen:
             self._redraw()
         else:
             return False
@@ -96,6 +99,17 @@ class BaseForm:
     def bound(self, control: w.Widget, name: str, read: Callable[[Any], Any] = lambda value: value) -> w.Widget:
         """Make a control edit the parameter `name`."""
         return self.watch(control, lambda: self.edit(**{name: read(control.value)}))
+
+    def name_field(self, label: str, name: str, if_empty: str = "", hint: str = "", width: str = "520px") -> w.Text:
+        """A field for the name of a file or the like. It edits the parameter `name`, and follows other edits of it."""
+        field = self._following[name] = text_field(label, "", hint, width)
+        return self.bound(field, name, lambda text: text.strip().strip('"') or if_empty)  # Windows copies with quotes
+
+    def reading_controls(self) -> list[w.Widget]:
+        """How the data's file is read."""
+        fields = [self.name_field(name.title(), name, "", "automatic", "260px") for name in ("sheet", "encoding")]
+        turns = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
+        return [row(*fields), self.bound(turns, "turns")]
 
     def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
         def changed(_: object) -> None:
@@ -107,19 +121,12 @@ class BaseForm:
         control.observe(changed, "value")
         return control
 
-    def turns_control(self, changed: Callable[[str], object]) -> list[w.Widget]:
-        """The choice of turns, unless this is a copy of a notebook that has no such parameter."""
-        if "turns" not in self.p.to_dict():
-            return []
-        choice = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
-        return [self.watch(choice, lambda: changed(choice.value))]
-
     def button(
         self, label: str, action: Callable[[], object], primary: bool = False, beside: w.HTML | None = None
     ) -> w.Button:
         def clicked(_: object) -> None:
             with self._acting:
-                if not button.disabled:  # a second click arrives before the browser hears that it is
+                if not button.disabled:  # a double click can arrive before the browser has disabled it
                     with self.errors_shown(beside):
                         action()
 
@@ -169,28 +176,25 @@ class BaseForm:
 
     def _show(self) -> None:
         style = w.HTML(f"<style>{blocks.render('form.css')}</style>")
+        self._following: dict[str, w.Text] = {}
         self.box.children = [style, *self.build(), row(self._edited, self._reset, *self._answers_to_reset)]
         self._redraw()
 
     def _redraw(self) -> None:
-        self._values, self._seen = self.p.to_dict(), self._stamp()
+        self._values, self._seen = self.p.to_dict(), stamp_of(self.files())
+        with self.quietly():
+            for name, field in self._following.items():
+                field.value = getattr(self.p, name)
         self._note_edits()
         with self.errors_shown():
             self.refresh()
 
-    def _stamp(self) -> list[tuple[Path, int, int]]:
-        found = []
-        for path in self.files():
-            with contextlib.suppress(OSError, ValueError):  # what is wrong with a file is for `refresh` to say
-                found.append((path, path.stat().st_size, path.stat().st_mtime_ns))
-        return found
-
     def _follow_files(self) -> None:
-        """A file counts once it has stopped changing."""
+        """Catch up with changes made elsewhere, once the files have stopped changing."""
         before = None
         while not self._closed.wait(LOOK_EVERY):
             with self._acting, contextlib.suppress(InputError, OSError):  # a folder may go while it is being listed
-                now = self._stamp()
+                now = stamp_of(self.files())
                 if now == before and self._work is None:
                     self.caught_up()
                 before = now
@@ -204,8 +208,17 @@ class BaseForm:
             visible(button, asking)
 
     def _discard_edits(self) -> None:
-        self.p.reset()
+        self.p.reset(*self.p.edited)
         self._show()
+
+
+def stamp_of(paths: Iterable[Path]) -> tuple[object, ...]:
+    """It changes whenever one of the files does."""
+    found = []
+    for path in paths:
+        with contextlib.suppress(OSError, ValueError):  # what is wrong with a file is for `refresh` to say
+            found.append((path, path.stat().st_size, path.stat().st_mtime_ns))
+    return tuple(found)
 
 
 def heading(text: str) -> w.HTML:
@@ -240,7 +253,3 @@ def offer(control: w.Widget, options: Sequence[tuple[str, object]]) -> None:
     control.options = options
     first = 0 if values else None
     control.index = values.index(chosen) if chosen in values else first
-
-
-def definition_path(typed: str) -> str:
-    return typed.strip() or "definition.json"

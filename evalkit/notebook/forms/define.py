@@ -1,6 +1,6 @@
 """The form of 01_define.ipynb: data, evaluators, columns, schema."""
 
-import contextlib
+import functools
 import json
 from collections.abc import Callable
 from dataclasses import replace
@@ -12,16 +12,15 @@ import ipywidgets as w
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.turns import arranged
+from evalkit.display.blocks import Block
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.files import user_path
 from evalkit.notebook.defining import check_data, save_definition
-from evalkit.notebook.forms.base import BaseForm, checkbox, definition_path, dropdown, heading, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, stamp_of, text_field, visible
 from evalkit.notebook.forms.messages import error_card, in_form_words
 from evalkit.notebook.forms.upload import Upload
-from evalkit.notebook.options import SAMPLES, DefineOptions
-from evalkit.pipeline.define import Definition
-from evalkit.planning.check import Check
+from evalkit.notebook.options import SAMPLES, DefineOptions, load_data
 from evalkit.planning.columns import TEXT_ROLES
 
 UNDECIDED = 0  # no column has such a name
@@ -30,18 +29,12 @@ TYPES = ("string", "number", "boolean", "array", "object")
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
-        self._dataset: Dataset | None = None
-        self._read_at: object = None
-        self._last_columns: list[str] = []
-        self._path = text_field("File", self.p.data, "JSONL, JSON, CSV, xlsx or Parquet")
-        self.watch(self._path, self._choose_file)
+        self.p.hand_on()
+        self._load = functools.lru_cache(maxsize=1)(lambda stamp, *reading: load_data(*reading))
+        self._last_columns: list[str] = []  # of the last file that could be read
+        path = self.name_field("File", "data", hint="JSONL, JSON, CSV, xlsx or Parquet")
         of_the_upload = w.HTML()
-        upload = Upload(lambda field, take: self.watch(field, take, of_the_upload), self._choose_upload)
-        reading = [
-            self.watch(text_field(name.title(), getattr(self.p, name), "automatic", "260px"), self._reread)
-            for name in ("sheet", "encoding")
-        ]
-        self._sheet, self._encoding = reading
+        upload = Upload(lambda field, take: self.watch(field, take, of_the_upload), lambda saved: self.edit(data=saved))
         self._preview, self._checked, self._python, self._json = (w.HTML() for _ in range(4))
         self._columns, self._schema = row(), w.VBox()
         self._save = self.button("Save definition", self._save_definition, primary=True)
@@ -59,10 +52,9 @@ class Form(BaseForm):
         }
         return [
             heading("1. Data"),
-            row(self._path, self.button("Load", self._choose_file), upload),
+            row(path, self.button("Load", self._redraw), upload),
             of_the_upload,
-            row(*reading),
-            *self.turns_control(self._choose_turns),
+            *self.reading_controls(),
             self._preview,
             heading("2. Evaluators"),
             *local[:4],
@@ -72,10 +64,7 @@ class Form(BaseForm):
             heading("4. Check and save"),
             self._checked,
             self.message,
-            row(
-                self.bound(text_field("Save as", self.p.definition_file), "definition_file", definition_path),
-                self._save,
-            ),
+            row(self.name_field("Save as", "definition_file", "definition.json"), self._save),
             w.Accordion(list(code.values()), titles=list(code)),
         ]
 
@@ -83,31 +72,30 @@ class Form(BaseForm):
         return [user_path(self.p.data)]
 
     def refresh(self) -> None:
-        self.p.hand_on()
         self._save.disabled = True
         self._checked.value = self._python.value = self._json.value = ""
-        if self._dataset is None or self._read_at != self._seen:
-            self._dataset, self._read_at = None, self._seen
+        try:
+            dataset = self._dataset(DefineOptions.of(self.p))
+        except InputError as error:
             self._columns.children = self._schema.children = []
-            try:
-                self._dataset = DefineOptions.of(self.p).dataset()
-            except InputError as error:
-                self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
-                return
-            self._preview.value = in_form_words(self._dataset._repr_html_())
-        self._last_columns = self._dataset.columns
-        self._show_columns(arranged(self._dataset, self.p.mapping))
-        definition = self._definition()
+            self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
+            return
+        self._preview.value = in_form_words(dataset._repr_html_())
+        if dataset.columns != self._last_columns:
+            self._last_columns, self._schema.children = dataset.columns, []
+        self._show_columns(arranged(dataset, self.p.mapping))
+        definition = DefineOptions.of(self.p).definition(dataset)
         self._show_schema(definition.data_source_config.get("item_schema", {}))
         self._python.value = f"<pre>{escape(self._as_python())}</pre>"
         self._json.value = f"<pre>{escape(json.dumps(definition.to_dict(), ensure_ascii=False, indent=2))}</pre>"
-        checked = check_data(definition, self._dataset)
+        checked = check_data(definition, dataset)
         self._checked.value = in_form_words(checked._repr_html_())
-        self._save.disabled = not isinstance(checked, Check)
+        self._save.disabled = isinstance(checked, Block)  # a question to the user, in place of the check
 
-    def _definition(self) -> Definition:
-        assert self._dataset is not None
-        return DefineOptions.of(self.p).definition(self._dataset)
+    def _dataset(self, options: DefineOptions) -> Dataset:
+        """The file is read again only once it has changed."""
+        stamp = stamp_of([user_path(options.data)])
+        return self._load(stamp, options.data, options.encoding, options.sheet, options.turns)
 
     def _as_python(self) -> str:
         o = DefineOptions.of(self.p)
@@ -118,35 +106,23 @@ class Form(BaseForm):
             made = f"ek.load_definition({o.start_from!r}).adjusted({o.mapping}, {o.thresholds})"
         return f"data = {source}\ndefinition = {made}"
 
-    def _choose_file(self) -> None:
-        self._dataset, path = None, self._path.value.strip().strip('"')  # Windows' "Copy as path" adds quotes
-        if path == self.p.data:
-            return self.refresh()
-        with self.quietly():
-            self._sheet.value = self._encoding.value = ""
-        self._read_anew(data=path, sheet="", encoding="")
+    def save_edits(self, values: dict[str, Any]) -> None:
+        if values.keys() & {"data", "sheet", "encoding"}:
+            values |= self._columns_to_keep(replace(DefineOptions.of(self.p), **values))
+        self.p.edit(**values)
+        self.p.hand_on(*values)
 
-    def _choose_upload(self, path: Path) -> None:
-        with self.quietly():
-            self._path.value = path.as_posix()
-        self._choose_file()
-
-    def _read_anew(self, **reading: str) -> None:
+    def _columns_to_keep(self, options: DefineOptions) -> dict[str, Any]:
         """The choices of columns stay, as far as the new data has those columns."""
-        mapping, schema, self._dataset = self.p.mapping, self.p.schema, None
-        with contextlib.suppress(InputError):  # `refresh` says why
-            data = replace(DefineOptions.of(self.p), **reading).dataset()  # type: ignore[arg-type]
-            if set(data.columns) != set(self._last_columns):
-                mapping = {role: column for role, column in mapping.items() if column and data.find_field(column)}
-            schema = {column: rule for column, rule in schema.items() if data.find_field(column)}
-        self.edit(**reading, mapping=mapping, schema=schema)
-
-    def _reread(self) -> None:
-        self._read_anew(sheet=self._sheet.value.strip(), encoding=self._encoding.value.strip())
-
-    def _choose_turns(self, turns: str) -> None:
-        self._dataset = None
-        self.edit(turns=turns)
+        try:
+            data = self._dataset(options)
+        except InputError:
+            return {}  # `refresh` says why
+        mapping = options.mapping
+        if set(data.columns) != set(self._last_columns):
+            mapping = {role: column for role, column in mapping.items() if column and data.find_field(column)}
+        schema = {column: rule for column, rule in options.schema.items() if data.find_field(column)}
+        return {"mapping": mapping, "schema": schema}
 
     def _evaluator(self, spec: Spec) -> w.Widget:
         name = spec.name
@@ -213,7 +189,8 @@ class Form(BaseForm):
     def _save_definition(self) -> None:
         if self.caught_up():
             return self.say("The data has changed since it was shown. Check the form, and save again.", "waiting")
-        save_definition(self._definition(), self.p.definition_file, on_request=True)
+        options = DefineOptions.of(self.p)
+        save_definition(options.definition(self._dataset(options)), options.definition_file, on_request=True)
         self.say(f"Saved as {self.p.definition_file}. Go on to 02_run.ipynb.")
 
 

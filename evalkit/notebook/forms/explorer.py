@@ -127,7 +127,7 @@ class Explorer:
         self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
         self._better = agreement.threshold if agreement else None
         self._adopt.description = f"Pass {evaluator} at {self._better}, which agrees better with your labels"
-        visible(self._adopt, self._better is not None and "pass_marks" in self._form.p.to_dict())
+        visible(self._adopt, self._better is not None)
         self._detail.value = ""
         if row_id is not None:
             view = self._index.view(row_id, paired=not self._blind.value)

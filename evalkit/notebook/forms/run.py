@@ -17,29 +17,17 @@ from evalkit.display.progress import Progress
 from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import user_path
-from evalkit.notebook.forms.base import (
-    LABEL,
-    BaseForm,
-    checkbox,
-    definition_path,
-    dropdown,
-    heading,
-    row,
-    text_field,
-    visible,
-)
+from evalkit.notebook.edits import remember, remembered
+from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field, visible
 from evalkit.notebook.forms.messages import in_form_words
 from evalkit.notebook.forms.outcomes import TRIAL_ROWS, outcome, so_far
-from evalkit.notebook.options import RunOptions
-from evalkit.notebook.parameters import OPTION_TYPES, convert, remember, remembered
+from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, Plan, RunOptions
+from evalkit.notebook.parameters import convert
 from evalkit.notebook.secrets import refuse_secrets
 from evalkit.pipeline.define import load_definition
-from evalkit.pipeline.evaluate import default_folder
-from evalkit.pipeline.experiment import Experiment
-from evalkit.planning.check import Check
 from evalkit.results.run import Run
 from evalkit.store.experiment import run_folders
-from evalkit.store.folder import RunFolder
+from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import LOST
 
 PLACES = {
@@ -68,60 +56,40 @@ CONTROLS = {  # for each option that has a text field: its label, its hint, and 
 PROMPT_HINT = (
     "A system prompt, or the whole message with {{query}} and other {{column}} slots. The first is the baseline."
 )
-SET_ASIDE = "typed for choices that are not in use"
-READING = ("sheet", "encoding")
+SET_ASIDE = "typed for choices that are not in use"  # it comes back when they are chosen again
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
-        p = self.p
+        p, aside = self.p, remembered(SET_ASIDE, {})
         self._stop, self._drawn, self._status = threading.Event(), 0.0, ""
         place = "foundry" if p.backend == "foundry" else "chat" if p.judge else "embedded"
         self._place = self.watch(dropdown("Score on", PLACES, place, "520px"), self._choose)
         answers = "generated" if p.target else "file"
         self._answers = self.watch(dropdown("Answers", ANSWERS, answers, "520px"), self._choose)
         self._prompts, self._add = w.VBox(), self.button("Add a prompt", self._add_prompt)
-        aside = remembered(SET_ASIDE, {})
-        prompts = p.to_dict().get("prompts") or (answers == "file" and aside.get("prompts")) or [""]
-        for prompt in prompts if "prompts" in p.to_dict() else ():
+        for prompt in p.prompts or (answers == "file" and aside.get("prompts")) or [""]:
             self._add_prompt(prompt)
-        self._early = self.watch(
-            checkbox("stop a variant as soon as it is shown to lose", RunOptions.of(p).stop_early), self._choose
-        )
-        self._fields = {
-            name: text_field(label, _as_typed(getattr(p, name)), hint)
-            for name, (label, hint, _) in CONTROLS.items()
-            if name in p.to_dict()
-        }
-        for name, field in self._fields.items():
-            if name in aside and not self._is_used(name):
-                field.value = aside[name]
-            self.watch(field, self._choose)
+        self._early = self.watch(checkbox("stop a variant as soon as it is shown to lose", p.stop_early), self._choose)
+        self._fields = {}
+        for name, (label, hint, _) in CONTROLS.items():
+            typed = aside[name] if name in aside and not self._is_used(name) else _as_typed(getattr(p, name))
+            self._fields[name] = self.watch(text_field(label, typed, hint), self._choose)
         self._estimate, self._live = w.HTML(), w.HTML()
         self._bar = w.IntProgress(layout={"width": "99%", "display": "none"})
         self._try = self.button(f"Try {TRIAL_ROWS} rows", lambda: self._start(TRIAL_ROWS))
-        self._go = self.button("Start", lambda: self._start(p.sample), primary=True)
+        self._go = self.button("Start", lambda: self._start(p.sample, may_resume=True), primary=True)
+        self._replace = self.button("Replace it and start", lambda: self._start(p.sample, overwrite=True))
         self._halt = self.button("Stop", lambda: self._stop.set())
-        self._cancel = self.button("Cancel the cloud run", self._cancel_cloud_run)
         self._halt.disabled = True
-        # Not saved as an edit: permission to replace a run is for one start.
-        self._overwrite = self.watch(checkbox("replace a different run there", p.overwrite), self._tick)
-        self._sources = [
-            self.watch(text_field("Data", p.data), self._choose_data),
-            self.bound(text_field("Definition", p.definition_file), "definition_file", definition_path),
-            self.bound(text_field("Run folder", p.run_dir), "run_dir", lambda folder: folder.strip() or "auto"),
-            *self.turns_control(lambda turns: self.edit(turns=turns)),
-        ]
-        self._reading = {name: text_field(name.title(), getattr(p, name), "automatic", "260px") for name in READING}
-        self._sources += [self.bound(field, name, str.strip) for name, field in self._reading.items()]
+        self._cancel = self.button("Cancel the cloud run", self._cancel_cloud_run)
         judging = [name for name, (_, _, choices) in CONTROLS.items() if "chat" in choices]
         return [
             heading("1. What to score"),
-            self._sources[0],
-            row(*self._reading.values()),
-            *self._sources[3 : -len(READING)],
-            self._sources[1],
-            row(self._sources[2], self._overwrite),
+            self.name_field("Data", "data"),
+            *self.reading_controls(),
+            self.name_field("Definition", "definition_file", "definition.json"),
+            self.name_field("Run folder", "run_dir", "auto"),
             heading("2. Who answers"),
             self._answers,
             *(field for name, field in self._fields.items() if name not in judging),
@@ -129,10 +97,10 @@ class Form(BaseForm):
             row(self._add, self._early),
             heading("3. Who judges"),
             self._place,
-            *(field for name, field in self._fields.items() if name in judging),
+            *(self._fields[name] for name in judging),
             heading("4. What will happen"),
             self._estimate,
-            row(self._try, self._go, self._halt, self._cancel),
+            row(self._try, self._go, self._replace, self._halt, self._cancel),
             self._bar,
             self.message,
             self._live,
@@ -149,68 +117,71 @@ class Form(BaseForm):
             self._stop.set()
             work.join()
 
-    def edit(self, **values: Any) -> None:
-        with self.quietly():
-            self._overwrite.value = False
-        super().edit(**values, overwrite=False)  # or Run All would go by the parameters cell
-
     def refresh(self) -> None:
         for name, field in self._fields.items():
             visible(field, self._is_used(name))
-        generates, options = self._answers.value == "generated", RunOptions.of(self.p)
-        visible(self._prompts, generates)
-        visible(self._add, generates and bool(self._prompts.children))
-        visible(self._early, _has_variants(options))
+        visible(self._prompts, self._answers.value == "generated")
+        visible(self._add, self._answers.value == "generated")
+        visible(self._early, _has_variants(RunOptions.of(self.p)))
         visible(self._cancel, self._place.value == "foundry")
+        visible(self._replace, False)
         self._estimate.value = self._live.value = ""
-        self._try.disabled = self._go.disabled = True
+        self._allow_start(False)
         self._typed()  # raises for as long as a field cannot be read
-        takes_any_target = "prompts" in self.p.to_dict()
-        if options.target and not takes_any_target and (self.p.backend != "foundry" or len(options.target) > 1):
-            raise InputError("This copy of the notebook takes one model, on Foundry. `evalkit init` makes a new one.")
-        if lacking := self._lacking():
+        if lacking := self.unfinished():
             return self.say(lacking, "waiting")
         self._show_plan()
-        self._try.disabled = self._go.disabled = False
-
-    def _show_plan(self) -> None:
-        _, check, self._folder = _planned(replace(RunOptions.of(self.p), overwrite=self._overwrite.value))
-        where = f"The results go in {self._folder}."
-        if self.p.run_dir not in ("auto", self._folder):
-            where = f"{self.p.run_dir} holds a different run, so the results go in a new folder, {self._folder}."
-        self._estimate.value = in_form_words(check._repr_html_()) + blocks.card(notes=[where]).html
-        self._name_start_button()
+        self._allow_start(True)
 
     def unfinished(self) -> str:
-        if self._overwrite.value and not self.p.overwrite:
-            return "Run All replaces no run. Press Start to replace it, or untick the box."
-        return self._lacking()
-
-    def _lacking(self) -> str:
         try:
             typed = self._typed()
         except InputError as error:
             return str(error)
-        if self._place.value == "chat" and not typed.get("judge"):
+        if self._place.value == "chat" and not typed["judge"]:
             return "Name the chat model. Its key comes from OPENAI_API_KEY or EVALKIT_JUDGE_API_KEY."
-        if self._answers.value == "generated" and not typed.get("target"):
+        if self._answers.value == "generated" and not typed["target"]:
             return "Name the models that are to answer."
         return ""
 
-    def _tick(self) -> None:
-        if self._overwrite.value:
-            self._redraw()
-        else:
-            self.edit()
+    def _allow_start(self, allowed: bool) -> None:
+        self._try.disabled = self._go.disabled = self._replace.disabled = not allowed
 
-    def _choose_data(self) -> None:
-        with self.quietly():
-            for field in self._reading.values():
-                field.value = ""  # they were those of the file before
-        self.edit(data=self._sources[0].value.strip().strip('"'), **dict.fromkeys(READING, ""))
+    def _plan(self, sample: int, overwrite: bool = False) -> Plan:
+        options = replace(RunOptions.of(self.p), sample=sample, overwrite=overwrite)
+        return options.check(options.dataset(), load_definition(options.definition_file), from_form=True)
+
+    def _show_plan(self) -> None:
+        plan, named = self._plan(self.p.sample), RunOptions.of(self.p).out
+        self._folder = plan.path
+        self._name_start_button()
+        is_moved = named not in (None, plan.path)
+        is_finished = bool(_manifests(plan.path)) and not self._can_resume(plan.path)
+        where = f"The results go in {plan.path}."
+        if is_moved:
+            where = f"{self.p.run_dir} holds a different run. Unless you replace it, the results go in {plan.path}."
+            where += " Run All would replace that run, since overwrite is set." if self.p.overwrite else ""
+        elif is_finished:
+            where += " It holds this run already. Replacing it keeps the work of each model that has not changed."
+        visible(self._replace, is_moved or is_finished)
+        self._estimate.value = in_form_words(plan._repr_html_()) + blocks.card(notes=[where]).html
+
+    def _can_resume(self, path: Path) -> bool:
+        """Whether the folder holds a trial, or a run with rows that are missing or errored."""
+        for folder, manifest in _manifests(path).items():
+            is_trial = manifest.sample is not None and not manifest.stopped and not self.p.sample
+            rows = manifest.row_count if manifest.sample is None else len(manifest.sample)
+            if is_trial or len(folder.done()) < rows * len(manifest.measures):
+                return True
+        return False
+
+    def _name_start_button(self) -> None:
+        resume = "Reattach or resume" if self.p.backend == "foundry" else "Resume"
+        self._go.description = resume if self._can_resume(self._folder) else "Start"
 
     def _is_used(self, name: str) -> bool:
-        return not {self._place.value, self._answers.value}.isdisjoint(CONTROLS[name][-1])
+        _, _, choices = CONTROLS[name]
+        return self._place.value in choices or self._answers.value in choices
 
     def _add_prompt(self, prompt: str = "") -> None:
         label, layout = f"Prompt {len(self._prompts.children) + 1}", {"width": "760px", "max_width": "98%"}
@@ -234,14 +205,14 @@ class Form(BaseForm):
             box.description = f"Prompt {number}"
 
     def _choose(self) -> None:
-        self._try.disabled = self._go.disabled = True
+        self._allow_start(False)  # it stays so if a field cannot be read
         self._close_gaps()
         aside = {name: field.value for name, field in self._fields.items() if field.value and not self._is_used(name)}
         remember(SET_ASIDE, aside | {"prompts": [box.value for box in self._prompts.children if box.value]})
         self.edit(backend="foundry" if self._place.value == "foundry" else "local", **self._typed())
 
     def _typed(self) -> dict[str, Any]:
-        chosen = {name: getattr(RunOptions(), name) for name in self._fields}
+        chosen = {name: DEFAULTS[name] for name in self._fields}
         for name, field in self._fields.items():
             if self._is_used(name) and field.value.strip():
                 try:
@@ -254,55 +225,43 @@ class Form(BaseForm):
                     with self.quietly():
                         field.value = ""  # a widget's value is saved with the notebook
                     raise
-        if self._prompts.children:
-            typed = [box.value for box in self._prompts.children if box.value.strip()]
-            chosen["prompts"] = typed if self._answers.value == "generated" else []
-            chosen["stop_early"] = self._early.value and _has_variants(RunOptions(**chosen))
+        prompts = [box.value for box in self._prompts.children if box.value.strip()]
+        chosen["prompts"] = prompts if self._answers.value == "generated" else []
+        chosen["stop_early"] = self._early.value and _has_variants(RunOptions(**chosen))
         return chosen
 
-    def _name_start_button(self) -> None:
-        resume = "Reattach or resume" if self.p.backend == "foundry" else "Resume"
-        manifests = [RunFolder(path).manifest() for path in run_folders(self._folder)]
-        started = any(manifest is not None and manifest.sample is None for manifest in manifests)
-        self._go.description = resume if started and not self._overwrite.value else "Start"
-
-    def _start(self, sample: int) -> None:
+    def _start(self, sample: int, overwrite: bool = False, may_resume: bool = False) -> None:
         if self.caught_up():
             return self.say("The inputs have changed since they were shown. Check them, and press again.", "waiting")
-        overwrite = self._overwrite.value and sample == self.p.sample  # a trial never replaces a run
-        options, check, folder = _planned(replace(RunOptions.of(self.p), sample=sample, overwrite=overwrite, wait=True))
-        if sample == self.p.sample:
-            with self.quietly():
-                self._overwrite.value, self._sources[2].value = False, options.run_dir
-            self.p.edit(overwrite=False, run_dir=options.run_dir)
-            self._values = self.p.to_dict()
-        self._stop = stop = threading.Event()
-
-        def score() -> None:
-            is_new = not user_path(folder).exists()
-            try:
-                run = options.evaluate(check, self._watch, stop)
-            except Exception:
-                if is_new and not any(RunFolder(path).holds_work() for path in run_folders(folder)):
-                    shutil.rmtree(user_path(folder), ignore_errors=True)
-                raise
-            finally:
-                self._halt.disabled = True
-                visible(self._bar, False)
-                self._name_start_button()
-            with contextlib.suppress(InputError):  # a file that has been spoilt since is told of once the run is shown
-                self._show_plan()
-            self._live.value = outcome(run, with_rows=bool(sample))
-            self._conclude(runs_in(run), folder, stop.is_set())
-
+        plan = self._plan(sample, overwrite)
+        # Resuming trusts a function that has no version. On a finished run it may have been edited, so it is asked.
+        resume = may_resume and self._can_resume(plan.path)
+        self._stop = threading.Event()
         self._halt.disabled, self._live.value, self._bar.value = False, "", 0
         visible(self._bar, True)
-        choices = [self._place, self._answers, self._add, self._early, self._overwrite, *self._prompts.children]
-        self.in_background(score, [self._try, self._go, *choices, *self._sources, *self._fields.values()])
+        controls = [each for each in _controls_in(self.box) if each not in (self._halt, self._cancel)]
+        self.in_background(lambda: self._run(plan, overwrite, resume, with_rows=bool(sample)), controls)
 
-    def _conclude(self, runs: list[Run], folder: str, stopped: bool) -> None:
+    def _run(self, plan: Plan, overwrite: bool, resume: bool, with_rows: bool) -> None:
+        self._folder, is_new = plan.path, not plan.path.exists()
+        try:
+            run = plan.run(overwrite=overwrite, progress=self._watch, stop=self._stop, resume=resume)
+        except Exception:
+            if is_new and not any(folder.holds_work() for folder in _manifests(plan.path)):
+                shutil.rmtree(plan.path, ignore_errors=True)
+            raise
+        finally:
+            self._halt.disabled = True
+            visible(self._bar, False)
+            self._name_start_button()
+        with contextlib.suppress(InputError):  # if a file has been spoilt since, the run is still shown first
+            self._show_plan()
+        self._live.value = outcome(run, with_rows)
+        self._conclude(runs_in(run), plan.path)
+
+    def _conclude(self, runs: list[Run], folder: Path) -> None:
         resume = self._go.description
-        if stopped:
+        if self._stop.is_set():
             cloud = " A cloud run goes on until you cancel it." if self.p.backend == "foundry" else ""
             self.say(f"Stopped. What was scored is kept, and {resume} goes on from there.{cloud}", "waiting")
         elif lost := sum(result.outcome in LOST for run in runs for result in run.results):
@@ -329,14 +288,16 @@ def _has_variants(options: RunOptions) -> bool:
     return bool(options.more_data) or len(options.target) * max(prompts, 1) > 1
 
 
-def _planned(options: RunOptions) -> tuple[RunOptions, Check | Experiment, str]:
-    """With their check and their folder: a new one, if other inputs have their results in the one that is named."""
-    check = options.check(options.dataset(), load_definition(options.definition_file))
-    if options.run_dir == "auto":
-        return options, check, str(default_folder(check) if isinstance(check, Check) else check.path)
-    if options.is_displaced(check):
-        return _planned(replace(options, run_dir="auto"))
-    return options, check, options.run_dir
+def _manifests(path: Path) -> dict[RunFolder, Manifest]:
+    """Of the run in this folder, or of each variant's."""
+    folders = map(RunFolder, run_folders(path))
+    return {folder: manifest for folder in folders if (manifest := folder.manifest())}
+
+
+def _controls_in(box: w.Widget) -> list[w.Widget]:
+    if isinstance(box, w.Box):
+        return [control for child in box.children for control in _controls_in(child)]
+    return [box] if hasattr(box, "disabled") else []
 
 
 def _as_typed(value: Any) -> str:

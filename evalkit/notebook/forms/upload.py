@@ -16,7 +16,7 @@ MOST_MB = 200
 class Upload(w.HBox):
     """The browser puts each piece in a hidden field, and sends the next once that has been emptied."""
 
-    def __init__(self, watch: Callable[[w.Widget, Callable[[], None]], object], saved: Callable[[Path], None]) -> None:
+    def __init__(self, watch: Callable[[w.Widget, Callable[[], None]], object], saved: Callable[[str], None]) -> None:
         self._piece, self._content, self._saved = w.Textarea(layout={"display": "none"}), bytearray(), saved
         script = (blocks.TEMPLATES / "upload.js").read_text(encoding="utf-8")
         super().__init__([w.HTML(blocks.render("upload.html", script=script, most=MOST_MB)), self._piece])
@@ -33,7 +33,7 @@ class Upload(w.HBox):
         self._content[int(offset) :] = base64.b64decode(content)
         if len(self._content) == int(size):
             whole, self._content = bytes(self._content), bytearray()
-            self._saved(_kept(Path(unquote(name)), whole))
+            self._saved(_kept(Path(unquote(name)), whole).as_posix())
 
 
 def _kept(name: Path, content: bytes) -> Path:
