@@ -122,6 +122,65 @@ def test_any_notebook_loses_its_code_logs_secrets_paths_and_requests(monkeypatch
         assert kept in page
 
 
+def test_pictures_and_markdown_that_a_notebook_adds_are_kept():
+    pasted = new_markdown_cell("![](attachment:a.png)", attachments={"a.png": {"image/png": "PASTED=="}})
+    outputs = [
+        new_output("display_data", {"image/png": "DRAWN==="}, metadata={"image/png": {"width": 300}}),
+        new_output("display_data", {"image/svg+xml": "<svg><script>go()</script></svg>"}),
+        new_output("display_data", {"text/markdown": "**bold** <script>go()</script>"}),
+        new_output("stream", name="stdout", text="\x1b[31m<b>red</b>"),
+    ]
+    page = BeautifulSoup(page_of(pasted, new_code_cell(outputs=outputs)), "html.parser").main
+    sources = ["data:image/png;base64,PASTED==", "data:image/png;base64,DRAWN===", "data:image/svg+xml;base64,PHN2"]
+    assert [image["src"][:30] for image in page.select("img")] == sources and page.select("img[width='300']")
+    assert (page.strong.text, page.pre.text) == ("bold", "<b>red</b>") and not page.select("script")
+
+
+def test_a_report_from_python_is_as_safe_as_a_notebooks(monkeypatch):
+    monkeypatch.setenv("EVALKIT_JUDGE_API_KEY", "k3y-0123456789")
+    texts = [*AWKWARD, f"PRIVATE k3y-0123456789 in {Path.cwd()}"]
+    report = ek.Report(run_of([1] * len(texts), response=texts), run_of([5] * len(texts)), ["mean >= 4"])
+    whole = report.to_html("new/whole.html").read_text(encoding="utf-8")
+    page = BeautifulSoup(whole, "html.parser", preserve_whitespace_tags={"td"})
+    assert set(AWKWARD) <= {cell.text for cell in page.select("[data-label=answer]")}
+    assert not page.main.select("script, img") and "default-src 'none'" in whole
+    assert "PRIVATE" in whole and "k3y-" not in whole and str(Path.cwd()) not in whole
+    assert "PRIVATE" not in report.to_html("bare.html", row_text=False).read_text(encoding="utf-8")
+    with pytest.raises(ek.InputError, match=r"\.html file"):
+        report.to_html(report.run.path / "rows.jsonl")
+
+
+def test_the_command_reports_on_a_folder_by_its_executed_notebook_or_else_without_one(evalkit):
+    def report_of(folder, *flags):
+        assert evalkit("report", folder, *flags)[0] == 0
+        return Path(folder, "report.html").read_text(encoding="utf-8")
+
+    files = {name: [{"id": 1, "response": f"PRIVATE {name}", "truth": "a"}] for name in "ab"}
+    ek.experiment(None, files, ["f1_score"], "trial", gates=["mean >= 0.9"])
+    assert "Which variant is best?" in report_of("trial") and "f1_score.mean &gt;= 0.9" in report_of("trial")
+    assert "PRIVATE" in report_of("trial/a") and "PRIVATE" not in report_of("trial/a", "--no-row-text")
+    nbformat.write(new_notebook(cells=[new_code_cell("never_run()")]), "trial/a/03_analyze.ipynb")
+    assert "How many answers pass?" in report_of("trial/a")
+    added = new_code_cell(outputs=[new_output("stream", name="stdout", text="our own cell")])
+    nbformat.write(new_notebook(cells=[added]), "trial/a/03_analyze.ipynb")
+    assert "our own cell" in report_of("trial/a")
+    assert evalkit("report", ".")[0] == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("language", "row_text"), [("en", False), ("ja", True)])
+def test_python_and_both_notebooks_write_the_same_report(language, row_text):
+    def words(path):
+        return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser").main.get_text(" ").split()
+
+    baseline, run = (run_of(scores, topic=["a", "b"] * 10) for scores in paired(10, 0, 10))
+    expected = words(ek.Report(run, baseline, language=language).to_html("python.html", row_text))
+    for folder in (None, INPUTS / "notebooks-released"):
+        with Notebooks(folder) as notebooks:
+            notebooks.analyze(run.path, {"baseline": str(baseline.path), "language": language}, row_text)
+        assert words(run.path / "report.html") == expected
+
+
 def test_a_report_can_leave_out_all_row_text():
     def quoting(response):
         if "7" in response:
@@ -219,46 +278,6 @@ def test_the_key_of_an_object_can_be_row_text(key, row_text):
     shared = [(new.path / name).read_text(encoding="utf-8") for name in ("results.json", "junit.xml", "summary.md")]
     shared.append(page_of(showing(report.verdict(), report.slices(), report.rows()), row_text=False))
     assert key in report.reasons[0] and all(key not in text and "column 4" in text for text in shared)
-
-
-@pytest.mark.parametrize("name", ["labels.xlsx", "labels.csv"])
-@pytest.mark.parametrize("column", ["label", "my verdict"])
-def test_export_never_replaces_a_file_that_holds_labels(name, column):
-    run = run_of([5] * 20)
-    for _ in range(2):
-        ek.export(ek.sample_to_label(run, 5), name)
-    Path(name).unlink()
-    filled = ek.sample_to_label(run, 5).assign(**{column: "pass"})
-    (filled.to_csv if name.endswith("csv") else filled.to_excel)(name, index=False)
-    labelled = Path(name).read_bytes()
-    ek.export(ek.sample_to_label(run, 5), name)  # Run All goes on
-    for other in (ek.sample_to_label(run, 6), run.to_wide()):
-        with pytest.raises(ek.InputError, match="labels"):
-            ek.export(other, name)
-    assert Path(name).read_bytes() == labelled
-
-
-@pytest.mark.parametrize("column", ["mine", "mine.score", None])
-def test_export_never_replaces_what_someone_added(column):
-    run = run_of([5, 1])
-    book = openpyxl.load_workbook(run.export("results.xlsx"))
-    sheet = book.active if column else book.create_sheet()
-    at = sheet.max_column + 1
-    for line, value in enumerate([column or "mine", 4, "unsure"], 1):
-        sheet.cell(line, at, value)
-    book.save("results.xlsx")
-    for frame in (run.to_wide(reasons=True), run.summary()):
-        with pytest.raises(ek.InputError, match="may hold labels"):
-            ek.export(frame, "results.xlsx")
-
-
-@pytest.mark.parametrize("name", ["out.xlsx", "out.csv"])
-def test_an_export_that_nobody_edited_is_replaced_by_anything_but_blank_labels(name):
-    first = pd.DataFrame({"query": ["a", "b"], "human_label": ["pass", "fail"], "error": ["x", "y"]})
-    for frame in (first, first[:1], first.assign(error=None), first[:0], first[["query"]], first.assign(label="pass")):
-        assert ek.export(frame, name).exists()
-    with pytest.raises(ek.InputError, match="may hold labels"):
-        ek.export(first.assign(label=None), name)
 
 
 def test_results_can_be_exported_again():

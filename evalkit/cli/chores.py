@@ -9,11 +9,11 @@ from typer import Argument, Option
 import evalkit as ek
 from evalkit.display.wording import listed
 from evalkit.evaluators.catalogue import builtins
-from evalkit.files import user_path, write_text
+from evalkit.files import user_path
 from evalkit.notebook.options import bundled
-from evalkit.report.page import notebook_page
+from evalkit.report.page import notebook_page, save_page
 from evalkit.store.experiment import run_folders
-from evalkit.store.folder import RunFolder
+from evalkit.store.folder import ANALYSIS, RunFolder, is_evalkits
 
 RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
 
@@ -42,19 +42,21 @@ def evaluators() -> None:
 
 
 def report(
-    notebook: Path,
-    out: Annotated[Path | None, Option(help="The file to write. By default it is beside the notebook.")] = None,
+    source: Annotated[Path, Argument(help="A run's or an experiment's folder, or any executed notebook.")],
+    out: Annotated[Path | None, Option(help="The file to write. By default it is beside what it reports on.")] = None,
     row_text: RowText = True,
 ) -> None:
-    """Render any executed notebook, or a run folder's, as one shareable HTML file."""
-    notebook, out = user_path(notebook), out and user_path(out)
-    if notebook.is_dir():
-        notebook, out = notebook / "03_analyze.ipynb", out or notebook / "report.html"
-    page, target = notebook_page(notebook, row_text), out or notebook.with_suffix(".html")
-    if target.suffix.lower() not in (".html", ".htm"):
-        raise ek.InputError(f"--out must name an .html file; found {target}.")
-    write_text(target, [page])
-    print(f"Report: {target.resolve()}")
+    """Write one shareable HTML file. A folder that holds an executed 03_analyze.ipynb gives that notebook's report."""
+    source = user_path(source)
+    if source.is_dir():
+        notebook, target = source / ANALYSIS, out or source / "report.html"
+    else:
+        notebook, target = source, out or source.with_suffix(".html")
+    if is_evalkits(source) and not _has_outputs(notebook):
+        written = ek.Report(source).to_html(target, row_text)
+    else:
+        written = save_page(notebook_page(notebook, row_text), target)
+    print(f"Report: {written.resolve()}")
 
 
 def cancel(folder: Annotated[Path, Argument(help="The run folder.")]) -> None:
@@ -68,3 +70,7 @@ def import_run(eval_id: str, run_id: str, out: Annotated[Path | None, Option(hel
     """Fetch a Foundry run that was made elsewhere, such as in the portal."""
     run = ek.Foundry().import_run(eval_id, run_id, out)
     print(f"{run}\nRun folder: {run.path}")
+
+
+def _has_outputs(notebook: Path) -> bool:
+    return notebook.is_file() and b'"output_type"' in notebook.read_bytes()

@@ -7,6 +7,7 @@ from typing import Any
 import pandas as pd
 
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.groups import BLANK
 from evalkit.dataset.ids import comparable
 from evalkit.dataset.inputs import words
 from evalkit.dataset.strict import digest
@@ -15,7 +16,6 @@ from evalkit.display import blocks, tables
 from evalkit.display.wording import listed, say
 from evalkit.errors import InputError
 from evalkit.files import user_path
-from evalkit.results import frames
 from evalkit.results.run import Run
 from evalkit.stats.agreement import Threshold, better_threshold, cohens_kappa, confusion, corrected_pass_rate
 from evalkit.stats.intervals import exact_interval
@@ -24,6 +24,7 @@ from evalkit.store.labels import read_labels, saved_labels
 from evalkit.store.records import SCORED
 
 FEWEST_TO_CORRECT = 10  # labels, before the corrected rate stands in a verdict
+LABELS_AMONG_RIVALS = "Labels are about one variant's answers. Report on its run alone, with the other as baseline."
 
 
 class Agreement(blocks.Shown):
@@ -65,13 +66,8 @@ class Agreement(blocks.Shown):
         self.pearson = float(table["judge_score"].corr(theirs)) if varied else math.nan
         self.spearman = float(table["judge_score"].corr(theirs, method="spearman")) if varied else math.nan
         self._passed = int((judged["outcome"] == "pass").sum()), len(judged)
-        self._drawn = drawn = table[~ids.isin(list(picked))]
-        corrected = corrected_pass_rate(confusion(drawn["judge_passed"], drawn["reference_passed"]), *self._passed)
-        # Labels on only the judge's failures, say, are no random sample, and say nothing of its passes.
-        verdicts_labelled = drawn["judge_passed"].unique()
-        share = self._passed[0] / self._passed[1] if verdicts_labelled.all() else 1 - self._passed[0] / self._passed[1]
-        is_one_sided = len(verdicts_labelled) == 1 and share ** len(drawn) < 0.001
-        self.corrected_pass_rate, self.low, self.high = corrected if len(drawn) and not is_one_sided else [math.nan] * 3
+        self._drawn = table[~ids.isin(list(picked))]
+        self.corrected_pass_rate, self.low, self.high = self._corrected()
         self._better = self._better_threshold()
         # The pass mark that agrees clearly better with the labels than the present one, if any does.
         self.threshold = self._better and self._better.value
@@ -99,10 +95,19 @@ class Agreement(blocks.Shown):
             ranked[role] = [words(values[row_id], role) for row_id in ranked.index]
         return ranked.reset_index()
 
+    def _corrected(self) -> tuple[float, float, float]:
+        """Labels on only the judge's failures, say, are no random sample, and correct nothing."""
+        verdicts, (passed, judged) = self._drawn["judge_passed"], self._passed
+        share_like_them = passed / judged if verdicts.all() else 1 - passed / judged
+        is_one_sided = verdicts.nunique() == 1 and share_like_them ** len(verdicts) < 0.001
+        if verdicts.empty or is_one_sided:
+            return math.nan, math.nan, math.nan
+        return corrected_pass_rate(confusion(verdicts, self._drawn["reference_passed"]), passed, judged)
+
     def _better_threshold(self) -> Threshold | None:
         if self.measure.yes_or_no or self.measure.low is None:
             return None
-        fixed = [r.row_id for r in self.run.results if r.own_verdict and r.evaluator == self.measure.name]
+        fixed = [row_id for row_id, result in self.run.results_of[self.measure.name].items() if result.own_verdict]
         table = self._table.drop(fixed, errors="ignore").sort_index()  # no threshold moves those
         sign = 1 if self.measure.higher_is_better else -1
         verdicts = (table[column].to_numpy(bool) for column in ("judge_passed", "reference_passed"))
@@ -116,16 +121,10 @@ class Agreement(blocks.Shown):
 
     def _view(self) -> blocks.Block:
         who = {"name": self.measure.name, "judge": say(self.measure.judge), "reference": say(self.reference)}
-        title = say(
-            "{name}: {judge} agrees with {reference} on {share:.0%} of {rows:row}",
-            **who,
-            share=self.accuracy,
-            rows=self.rows,
-        )
+        counts = {"share": self.accuracy, "rows": self.rows}
+        title = say("{name}: {judge} agrees with {reference} on {share:.0%} of {rows:row}", **who, **counts)
         figures = {"kappa": self.kappa, "pearson": self.pearson, "spearman": self.spearman}
-        written = {
-            name: say("undefined") if math.isnan(figure) else f"{figure:.2f}" for name, figure in figures.items()
-        }
+        written = {name: say("undefined") if math.isnan(value) else f"{value:.2f}" for name, value in figures.items()}
         notes = [
             say("Cohen's kappa {kappa}; correlation {pearson} (Pearson), {spearman} (Spearman).", **written),
             say("The corrected rate covers the scored rows, and holds only if the labelled rows were drawn at random."),
@@ -177,7 +176,8 @@ def calibrate(
     elif isinstance(labels, Mapping):
         given = {text(row_id): label for row_id, label in labels.items()}
     elif _names_a_column(labels, run):
-        given = {str(row_id): label for row_id, label in run.groups([labels])[labels].items() if label != frames.BLANK}
+        refuse_older_labels(run.data, run.groupable.field(labels), run.manifest.variant)
+        given = {row_id: label for row_id, label in run.group_of(labels).items() if label != BLANK}
     else:
         given = _from_table(run, labels, [column] if column else ["label", evaluator], id_column)
     if unknown := [row_id for row_id in given if row_id not in run.rows]:
@@ -187,15 +187,13 @@ def calibrate(
     return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
 
 
-def refuse_others_labels(
-    labels: Mapping[str, Any], has_rivals: bool, variant: Mapping[str, Any], data: Dataset
-) -> None:
-    """Ids and columns stay the same when answers change, so they cannot show whose answers were labelled."""
-    if labels and has_rivals:
-        raise InputError("Labels are about one variant's answers. Report on its run alone, with the other as baseline.")
-    columns = [source for source in labels.values() if isinstance(source, str) and data.find_field(source)]
-    if columns and variant.get("identity"):
-        raise InputError(f"The labels in {columns[0]!r} are not about the answers of {variant['model']}.")
+def refuse_older_labels(data: Dataset, field: str, variant: Mapping[str, Any]) -> None:
+    """A column stays in its row when a `variant` replaces the answer, and then labels an answer that is gone."""
+    if data.is_older(field):
+        raise InputError(
+            f"The labels in {field!r} are not about the answers of {variant.get('model') or data.name}: the column "
+            "was filled in before those were generated. Label the new answers in a new column or a file."
+        )
 
 
 def agreements(run: Run, labels: Mapping[str, Any]) -> dict[str, Agreement]:
@@ -219,6 +217,7 @@ def _names_a_column(labels: Any, run: Run) -> bool:
 def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
     table = load(source)
     field = table.field(next(filter(table.find_field, columns), columns[0]), "Name the right one with column=.")
+    refuse_older_labels(table, field, run.manifest.variant)
     usual_id = table.find_field("row_id") or table.roles.get("id", "row_id")
     id_field = table.field(id_column or usual_id, "Name the right one with id_column=.")
     ids = table.row_ids({"id": id_field})
@@ -246,8 +245,8 @@ def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, 
             f"{evaluator} has another scale or threshold in run {other.name!r}. with_thresholds aligns thresholds."
         )
     _refuse_other_answers(run, other.values("response"), f"Run {other.name!r}")
-    scored = _scored(other, evaluator)
-    return {str(key): (line["outcome"] == "pass", line["score"]) for key, line in scored.to_dict("index").items()}
+    scored = (result for result in other.results_of[evaluator].values() if result.outcome in SCORED)
+    return {result.row_id: (result.outcome == "pass", result.score) for result in scored}
 
 
 def _scored(run: Run, evaluator: str) -> pd.DataFrame:

@@ -1,9 +1,10 @@
 """Two runs' results, paired by row id, and the change between them: overall and in each slice."""
 
+import functools
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -11,10 +12,12 @@ from numpy.typing import ArrayLike, NDArray
 
 from evalkit.display.wording import Finding
 from evalkit.results.slices import SMALLEST, each_slice
-from evalkit.results.summary import mean_of, scale_of, value_range
+from evalkit.results.summary import mean_of
 from evalkit.stats.intervals import Floats, Units, bounded_interval
 from evalkit.stats.significance import ALPHA, benjamini_hochberg, detectable_change, holm
-from evalkit.store.records import Measure
+
+# The columns of a comparison's tables, which docs/decisions.md explains.
+FIGURES = "rows incomplete baseline candidate change low high gained lost detectable p_value p_adjusted verdict"
 
 
 @dataclass(frozen=True)
@@ -29,23 +32,6 @@ class Pairs:
     clusters: NDArray[Any] | None
     width: float  # of the scale
 
-    @classmethod
-    def of(
-        cls,
-        baseline: pd.DataFrame,
-        candidate: pd.DataFrame,
-        measure: Measure,
-        statistic: str,
-        clusters: pd.Series | None,
-    ) -> Self:
-        """The frames share one index. Only a row that both sides skipped leaves the count."""
-        counted = (baseline["outcome"] != "skipped") | (candidate["outcome"] != "skipped")
-        old_least, old_most = value_range(baseline[counted], measure, statistic)
-        new_least, new_most = value_range(candidate[counted], measure, statistic)
-        ids, (bottom, top) = baseline.index[counted], scale_of(measure, statistic)
-        groups = None if clusters is None else clusters[ids].to_numpy()
-        return cls(ids, old_least, new_least, new_least - old_most, new_most - old_least, groups, top - bottom)
-
     def where(self, chosen: NDArray[np.bool_]) -> "Pairs":
         groups = None if self.clusters is None else self.clusters[chosen]
         sides = self.baseline[chosen], self.candidate[chosen], self.least[chosen], self.most[chosen]
@@ -53,26 +39,29 @@ class Pairs:
 
     def complete(self) -> "Pairs":
         """The rows that have a result on both sides."""
-        return self.where(self.least == self.most)
+        is_complete = self.least == self.most
+        return self if is_complete.all() else self.where(is_complete)
 
     @property
     def fallen(self) -> list[str]:
         """The ids of the rows that got worse, or would have if a lost result went against the candidate."""
         return list(self.ids[self.least < 0])
 
-    def levels(self, tried: int = 1) -> dict[str, float]:
-        """Levels and change over the complete pairs; limits over all, whatever the lost rows might have been.
-
-        The limits are wider for more variants `tried`, since the luckiest would otherwise clear the margin too often.
-        """
+    def levels(self) -> dict[str, float]:
+        """Each side's mean and the change, over the complete pairs."""
         both = self.complete()
+        return {"baseline": mean_of(both.baseline), "candidate": mean_of(both.candidate), "change": mean_of(both.least)}
+
+    def limits(self, tried: int = 1) -> dict[str, float]:
+        """Those of the change, whatever the lost rows might have been.
+
+        They are wider for more variants `tried`, since the luckiest would otherwise clear the margin too often.
+        """
         low = high = math.nan
         if math.isfinite(self.width):
-            low, high = bounded_interval(
-                self.least, self.most, (-self.width, self.width), self.clusters, 1 - ALPHA / tried
-            )
-        levels = {"baseline": mean_of(both.baseline), "candidate": mean_of(both.candidate)}
-        return levels | {"change": mean_of(both.least), "low": low, "high": high}
+            scale = -self.width, self.width
+            low, high = bounded_interval(self.least, self.most, scale, self.clusters, 1 - ALPHA / tried)
+        return {"low": low, "high": high}
 
     def p_rose(self, changes: Floats) -> float:
         """The one-sided p-value, doubled so that 5% means what it does for a two-sided test."""
@@ -92,53 +81,43 @@ class Subject(NamedTuple):
         return Finding(kind, evaluator=self.evaluator, column=self.column, group=(self.column, self.value))
 
 
-@dataclass(frozen=True)
 class Change:
-    """How one pass rate moved. The fields from `rows` to `verdict` are the columns that docs/decisions.md explains."""
+    """How one pass rate moved. The slow figures are left until they are read, as a ranking reads few of them."""
 
-    subject: Subject
-    pairs: Pairs
-    rows: int
-    incomplete: int
-    baseline: float
-    candidate: float
-    change: float
-    low: float
-    high: float
-    gained: int
-    lost: int
-    detectable: float
-    p_value: float
-    p_adjusted: float
-    verdict: str  # "worse" or "better" only if that holds whatever the lost rows were; else "no clear change"
-    at_risk: bool  # it would be worse if it were the only variant, and every lost row went against it
+    def __init__(self, subject: Subject, pairs: Pairs, tried: int, p_values: Iterable[float]) -> None:
+        p_worse, p_better, p_at_worst = p_values
+        self.subject, self.pairs, self._tried = subject, pairs, tried
+        self._both = both = pairs.complete()
+        self.rows, self.incomplete = len(pairs.ids), len(pairs.ids) - len(both.ids)
+        self.baseline, self.candidate, self.change = both.levels().values()
+        self.gained, self.lost = int((both.least > 0).sum()), int((both.least < 0).sum())
+        self.p_adjusted = min(1.0, tried * p_worse, tried * p_better)
+        self.verdict = "no clear change"
+        if self.p_adjusted < ALPHA:  # whatever the lost rows were
+            self.verdict = "worse" if p_worse < p_better else "better"
+        # It would be worse if it were the only variant, and every lost row went against it.
+        self.at_risk = p_at_worst < ALPHA
+
+    @functools.cached_property
+    def limits(self) -> dict[str, float]:
+        return self.pairs.limits(self._tried)
+
+    @property
+    def detectable(self) -> float:
+        return detectable_change(Units.of(self._both.least, self._both.clusters)) if len(self._both.ids) else math.nan
+
+    def figures(self) -> dict[str, Any]:
+        p_value = min(self._both.p_rose(self._both.least), self._both.p_rose(-self._both.least))
+        return vars(self) | self.subject._asdict() | self.limits | {"detectable": self.detectable, "p_value": p_value}
 
 
 def compare_family(family: Mapping[Subject, Pairs], adjust: Callable[[ArrayLike], Floats], tried: int) -> list[Change]:
     """The change in each set of pass-or-fail pairs, corrected together by `adjust` and for the variants `tried`."""
-    p_worse = np.minimum(1, tried * adjust([pairs.p_rose(-pairs.most) for pairs in family.values()]))
-    p_better = np.minimum(1, tried * adjust([pairs.p_rose(pairs.least) for pairs in family.values()]))
+    p_worse = adjust([pairs.p_rose(-pairs.most) for pairs in family.values()])
+    p_better = adjust([pairs.p_rose(pairs.least) for pairs in family.values()])
     p_at_worst = adjust([pairs.p_rose(-pairs.least) for pairs in family.values()])
-    verdicts = np.select([p_worse < ALPHA, p_better < ALPHA], ["worse", "better"], "no clear change")
-    changes = []
-    for at, (subject, pairs) in enumerate(family.items()):
-        both = pairs.complete()
-        change = Change(
-            subject,
-            pairs,
-            rows=len(pairs.ids),
-            incomplete=len(pairs.ids) - len(both.ids),
-            **pairs.levels(tried),
-            gained=int((both.least > 0).sum()),
-            lost=int((both.least < 0).sum()),
-            detectable=detectable_change(Units.of(both.least, both.clusters)) if len(both.ids) else math.nan,
-            p_value=min(both.p_rose(both.least), both.p_rose(-both.least)),
-            p_adjusted=min(p_worse[at], p_better[at]),
-            verdict=str(verdicts[at]),
-            at_risk=bool(p_at_worst[at] < ALPHA),
-        )
-        changes.append(change)
-    return changes
+    tests = zip(family, p_worse, p_better, p_at_worst, strict=True)
+    return [Change(subject, family[subject], tried, p_values) for subject, *p_values in tests]
 
 
 def overall_changes(pairs: Mapping[str, Pairs], tried: int = 1) -> list[Change]:
@@ -148,11 +127,13 @@ def overall_changes(pairs: Mapping[str, Pairs], tried: int = 1) -> list[Change]:
 
 def sliced(pairs: Mapping[str, Pairs], groups: pd.DataFrame, smallest: int = SMALLEST) -> dict[Subject, Pairs]:
     """Each evaluator's pairs within each slice. `groups` has a column of text for each way to slice."""
-    return {
-        Subject(name, column, value): paired.where(chosen)
-        for name, paired in pairs.items()
-        for column, value, chosen in each_slice(groups.loc[paired.ids], smallest)
-    }
+    slices, family = list(each_slice(groups, smallest)), {}
+    for name, paired in pairs.items():
+        places = groups.index.get_indexer(paired.ids)
+        for column, value, chosen in slices:
+            if chosen[places].sum() >= smallest:  # the evaluator may have skipped some of the slice
+                family[Subject(name, column, value)] = paired.where(chosen[places])
+    return family
 
 
 def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame, tried: int = 1) -> list[Change]:
@@ -161,10 +142,11 @@ def slice_changes(pairs: Mapping[str, Pairs], groups: pd.DataFrame, tried: int =
 
 
 def worst_first(changes: Iterable[Change]) -> list[Change]:
-    return sorted(changes, key=lambda c: (c.verdict != "worse", np.nan_to_num(c.change, nan=np.inf), c.subject))
+    def badness(change: Change) -> tuple[bool, float, Subject]:
+        return change.verdict != "worse", math.inf if math.isnan(change.change) else change.change, change.subject
+
+    return sorted(changes, key=badness)
 
 
 def changes_frame(changes: Iterable[Change]) -> pd.DataFrame:
-    figures = [field.name for field in fields(Change) if field.name not in ("subject", "pairs", "at_risk")]
-    lines = [[*change.subject, *(getattr(change, name) for name in figures)] for change in changes]
-    return pd.DataFrame(lines, columns=[*Subject._fields, *figures])
+    return pd.DataFrame([change.figures() for change in changes], columns=[*Subject._fields, *FIGURES.split()])

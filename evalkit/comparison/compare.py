@@ -2,18 +2,19 @@
 
 import difflib
 import functools
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Iterable, Iterator, Mapping
 
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs, changes_frame, overall_changes, slice_changes
 from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
-from evalkit.comparison.doubts import beyond_the_sample, harms, hidden_fall, lenient_judge, mostly_skipped
-from evalkit.comparison.pairing import Pairing, shared_measures
+from evalkit.comparison.doubts import beyond_the_sample, harms, hidden_fall, lenient_judge
+from evalkit.comparison.paired_runs import PairedRuns, shared_measures
 from evalkit.dataset.groups import is_named_like_a_category
 from evalkit.dataset.inputs import words
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding
+from evalkit.display.wording import Finding, listed
 from evalkit.errors import GateError
 from evalkit.files import AnyPath
 from evalkit.results.gate import refuse_bad_options
@@ -24,7 +25,6 @@ from evalkit.results.themes import themes_frame
 from evalkit.store.records import Result
 
 ANSWERS = ["baseline_response", "candidate_response"]
-FLIPS = {"regressed": ("pass", "fail"), "improved": ("fail", "pass")}
 FLIP_COLUMNS = ["row_id", "evaluator", "baseline_score", "candidate_score", "query", *ANSWERS, "reason"]
 
 
@@ -47,49 +47,22 @@ class Comparison(blocks.Shown):
         self.measures = shared_measures(baseline.measures, candidate.measures)
         margins = margins_of(margin, candidate.measures)
         self.margins = {name: margins[name] for name in self.measures}
-        pairing = Pairing(baseline, candidate)
-        self._own = {"baseline": baseline, "candidate": candidate}
-        baseline, candidate = pairing.runs
-        self.baseline, self.candidate, self.margin = baseline, candidate, margin
-        self._ids, self._sides = pairing.ids, {name: pairing.sides(name) for name in self.measures}
-        self._groups, one_sided = pairing.found_groups(cluster, besides=by or ())
-        # A harmed row must not escape its category by being filed under another in the candidate.
-        watched = self._groups.fillna(pairing.named_groups(filter(is_named_like_a_category, self._groups.columns)))
-        if by is not None:  # naming columns chooses the tests, but harm in the other columns still counts
-            self._groups = pairing.named_groups(by)
-            watched, one_sided = self._groups.join(watched.drop(columns=one_sided)), []
-        clusters = pairing.clusters(cluster)
-        rates, safety, self._means, doubts = {}, {}, {}, []
-        for name, (old, new) in self._sides.items():
-            measure = self.measures[name]
-            rates[name] = Pairs.of(old, new, measure, "pass_rate", clusters)
-            if measure.safety:
-                safety[name] = Pairs.of(pairing.without_silence(old), new, measure, "pass_rate", clusters)
-            scores = Pairs.of(old, new, measure, "mean", clusters)
-            self._means[name] = scores.levels()
-            doubts.append(mostly_skipped(name, self._ids.difference(rates[name].ids), len(self._ids), max_skipped))
-            doubts.append(hidden_fall(measure, rates[name], scores, self.margins[name]))
-            doubts += [lenient_judge(run.by_evaluator[name], measure) for run in (baseline, candidate)]
-        for name, measure in (baseline.measures | candidate.measures).items():
-            if measure.safety and name not in self.measures:
-                doubts.append(Finding("safety_in_one_run", evaluator=name))
-        doubts += harms(rates, watched, safety, set_aside=watched.columns.difference(self._groups.columns))
-        doubts += [
-            Finding("stopped", run=run.name, why=run.manifest.stopped) for run in pairing.runs if run.manifest.stopped
-        ]
-        doubts.append(beyond_the_sample(self._own["candidate"], self.measures, cluster))
+        self.paired = PairedRuns(baseline, candidate, self.measures, cluster)
+        self.baseline, self.candidate = self.paired.runs
+        self._as_given, self._tried = (baseline, candidate), tried
+        self._groups, watched, one_sided = self._slicing(by, cluster)
+        rates = {name: self.paired.pass_rates([name]) for name in self.measures}
+        self._scores = {name: self.paired.scores(measure) for name, measure in self.measures.items()}
         self._overall, self._slices = overall_changes(rates, tried), slice_changes(rates, self._groups, tried)
-        self.decided = decide(self._overall, self._slices, self.margins, one_sided, list(filter(None, doubts)), tried)
+        doubts = list(filter(None, self._doubts(rates, watched, cluster, max_skipped)))
+        self.worse_slices = {change.subject for change in self._slices if change.verdict == "worse"}
+        self.decided = decide(self._overall, self._slices, self.margins, one_sided, doubts, tried)
         self.decision = self.decided.outcome
-        unseen = list(self._unseen())
-        if pairing.same_answers():
+        if self.paired.same_answers():
             self.decided.findings.append(Finding("same_answers"))
-        if unseen and self.passed:  # a ship must not sound like more than was looked at
+        if self.passed and (unseen := list(self._unseen())):  # a ship must not sound like more than was looked at
             self.decided.findings.append(Finding("unseen", notes=unseen))
-        self.cautions = [*unseen, *pairing.notes, *self._cautions()]
-        if tried > 1:
-            self.cautions.append(Finding("widened"))
-        self.unnamed = Naming([candidate, baseline], by or (), row_text=False)
+        self._unnamed = Naming([self.candidate, self.baseline], by or (), row_text=False)
 
     @property
     def passed(self) -> bool:
@@ -97,24 +70,35 @@ class Comparison(blocks.Shown):
         return self.decision == "ship"
 
     @property
-    def reason(self) -> str:
+    def reason(self) -> Finding:
         """The decision, in one sentence."""
-        return self.sentence.words()
-
-    @property
-    def sentence(self) -> Finding:
-        """The decision, ready to be worded."""
         return Finding(self.decision, clauses=self.decided.findings)
 
     @property
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Finding]:
         """What else a reader should know, such as rows that could not be paired."""
-        return [note.words() for note in self.remarks]
-
-    @property
-    def remarks(self) -> list[Finding]:
-        """The notes, ready to be worded."""
         return [Finding("note", caution=caution) for caution in self.cautions]
+
+    @functools.cached_property
+    def cautions(self) -> list[Finding]:
+        """The findings behind the notes."""
+        cautions = [*self._unseen(), *self.paired.notes, *self.answerer_changed()]
+        for change in self._overall:
+            name = change.subject.evaluator
+            mean = self._means[name]
+            fell = mean["high"] < 0 if self.measures[name].higher_is_better else mean["low"] > 0
+            if fell and change.verdict != "worse":
+                cautions.append(Finding("mean_fell", evaluator=name, change=mean["change"]))
+            if change.detectable > 0.1:
+                cautions.append(Finding("low_power", evaluator=name))
+        return [*cautions, Finding("widened")] if self._tried > 1 else cautions
+
+    def answerer_changed(self) -> Iterator[Finding]:
+        """A caution, if both runs asked for one model by name and other models replied."""
+        names = {run.manifest.variant.get("is_model") and run.manifest.variant["model"] for run in self._as_given}
+        old, new = ({spent["model"] for spent in run.answered.values() if spent.get("model")} for run in self._as_given)
+        if len(names) == 1 and all(names) and old and new and old.isdisjoint(new):
+            yield Finding("answerer_changed", name=names.pop(), old=listed(sorted(old)), new=listed(sorted(new)))
 
     def summary(self) -> pd.DataFrame:
         """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""
@@ -127,27 +111,27 @@ class Comparison(blocks.Shown):
 
     def spending(self) -> pd.DataFrame:
         """Latency, tokens and cost of an answer on each side, and the change as a share. Empty if neither run knows."""
-        return spending_change(self._own["baseline"].spending, self._own["candidate"].spending)
+        return spending_change(*(run.spending for run in self._as_given))
 
     def prompt_diff(self) -> str:
         """The baseline's prompt against the candidate's, as a unified diff. Empty if they are equal or not known."""
-        old, new = (run.manifest.variant.get("prompt") for run in self._own.values())
+        old, new = (run.manifest.variant.get("prompt") for run in self._as_given)
         if old is None or new is None:
             return ""
         return "\n".join(difflib.unified_diff(old.splitlines(), new.splitlines(), "baseline", "candidate", lineterm=""))
 
     def how_made(self) -> list[blocks.Block]:
         """The change in latency and cost, and in the model and the prompt, where the runs know them."""
-        variants = [run.manifest.variant for run in self._own.values()]
+        variants = [run.manifest.variant for run in self._as_given]
         return [tables.spending_change(self.spending()), tables.variant_change(*variants)]
 
     def regressions(self) -> pd.DataFrame:
         """Rows that passed in the baseline and fail in the candidate, those of a worse slice first."""
-        return self._flips(*FLIPS["regressed"])
+        return self._flips("regressed")
 
     def improvements(self) -> pd.DataFrame:
         """Rows that failed in the baseline and pass in the candidate."""
-        return self._flips(*FLIPS["improved"])
+        return self._flips("improved")
 
     def themes(self) -> pd.DataFrame:
         """The regressions grouped by what went wrong, the largest group first."""
@@ -161,17 +145,56 @@ class Comparison(blocks.Shown):
     @functools.cached_property
     def flips(self) -> dict[tuple[str, str], str]:
         """By row id and evaluator, each result that "regressed" or "improved"."""
-        return {
-            (row_id, name): change
-            for change, (before, after) in FLIPS.items()
-            for name, (old, new) in self._sides.items()
-            for row_id in self._ids[(old["outcome"] == before) & (new["outcome"] == after)]
-        }
+        flips: dict[tuple[str, str], str] = {}
+        for change in self._overall:
+            both = change.pairs.complete()
+            for kind, moved in {"regressed": both.least < 0, "improved": both.least > 0}.items():
+                flips |= {(row_id, change.subject.evaluator): kind for row_id in both.ids[moved]}
+        return flips
 
     def raise_unless_passed(self) -> None:
         """Raise GateError with the reason."""
         if not self.passed:
             raise GateError(self.reason)
+
+    def _slicing(self, by: list[str] | None, cluster: str | None) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
+        """The columns to test, those to watch for harm, and the tested ones that only one run has."""
+        tested, one_sided = self.paired.found_groups(cluster, besides=by or ())
+        watched = dict(tested)
+        # A harmed row must not escape its category by being filed under another in the candidate.
+        for column in filter(is_named_like_a_category, tested):
+            named = self.paired.named_groups(column)
+            watched[column] = [agreed or own for agreed, own in zip(tested[column], named, strict=True)]
+        if by is not None:  # naming columns chooses the tests, but harm in the other columns still counts
+            tested = {column: self.paired.named_groups(column) for column in by}
+            watched = tested | {column: groups for column, groups in watched.items() if column not in one_sided}
+            one_sided = []
+        ids = pd.Index(self.paired.ids, dtype=object)
+        return pd.DataFrame(tested, ids, dtype=object), pd.DataFrame(watched, ids, dtype=object), one_sided
+
+    def _doubts(
+        self, rates: Mapping[str, Pairs], watched: pd.DataFrame, cluster: str | None, max_skipped: float
+    ) -> Iterator[Finding | None]:
+        """Each reason not to ship, other than a proven fall or a wide interval."""
+        for name, measure in self.measures.items():
+            skipped = sorted(set(self.paired.ids).difference(rates[name].ids))
+            if len(skipped) / len(self.paired.ids) > max_skipped:
+                yield Finding("mostly_skipped", evaluator=name, rows=len(skipped), ids=skipped, max_skipped=max_skipped)
+            yield hidden_fall(measure, rates[name], self._scores[name], self.margins[name])
+            yield from (lenient_judge(run, measure) for run in self.paired.runs)
+        for name, measure in (self.baseline.measures | self.candidate.measures).items():
+            if measure.safety and name not in self.measures:
+                yield Finding("safety_in_one_run", evaluator=name)
+        safety = {name: self.paired.safety(name) for name, measure in self.measures.items() if measure.safety}
+        yield from harms(rates, watched, safety, set_aside=set(watched.columns) - set(self._groups.columns))
+        for run in self.paired.runs:
+            if run.manifest.stopped:
+                yield Finding("stopped", run=run.name, why=run.manifest.stopped)
+        yield beyond_the_sample(self._as_given[1], self.measures, cluster)
+
+    @functools.cached_property
+    def _means(self) -> dict[str, dict[str, float]]:
+        return {name: scores.levels() | scores.limits() for name, scores in self._scores.items()}
 
     def _unseen(self) -> Iterator[Finding]:
         for run in (self.baseline, self.candidate):
@@ -181,43 +204,21 @@ class Comparison(blocks.Shown):
         if self.candidate.manifest.sample is not None:
             yield Finding("samples_only", rows=len(self.candidate.rows))
         for change in self._overall:
-            if skipped := len(self._ids) - change.rows:
+            if skipped := len(self.paired.ids) - change.rows:
                 yield Finding("both_skipped", rows=skipped, evaluator=change.subject.evaluator)
 
-    def _cautions(self) -> Iterator[Finding]:
-        for change in self._overall:
-            name = change.subject.evaluator
-            mean = self._means[name]
-            fell = mean["high"] < 0 if self.measures[name].higher_is_better else mean["low"] > 0
-            if fell and change.verdict != "worse":
-                yield Finding("mean_fell", evaluator=name, change=mean["change"])
-            if change.detectable > 0.1:
-                yield Finding("low_power", evaluator=name)
-
-    def _flips(self, before: str, after: str) -> pd.DataFrame:
+    def _flips(self, kind: str) -> pd.DataFrame:
         queries, groups = self.candidate.values("query"), self._groups.to_dict("index")
-        old_answers, new_answers = self.baseline.values("response"), self.candidate.values("response")
-        worse = {change.subject for change in self._slices if change.verdict == "worse"}
+        answers = [run.values("response") for run in self.paired.runs]
         ranked = []
-        for name, (old, new) in self._sides.items():
-            flipped = (old["outcome"] == before) & (new["outcome"] == after)
+        for row_id, name in [key for key, flip in self.flips.items() if flip == kind]:
+            old, new = (run.results_of[name][row_id] for run in self.paired.runs)
+            was, now = (math.nan if result.score is None else float(result.score) for result in (old, new))
             width = (self.measures[name].high or 1) - (self.measures[name].low or 0) or 1
-            for row_id, was, now, reason in zip(
-                self._ids[flipped], old["score"][flipped], new["score"][flipped], new["reason"][flipped], strict=True
-            ):
-                in_worse_slice = any((name, column, value) in worse for column, value in groups[row_id].items())
-                answers = words(old_answers[row_id]), words(new_answers[row_id])
-                line = [
-                    row_id,
-                    name,
-                    was,
-                    now,
-                    words(queries[row_id], "query"),
-                    *answers,
-                    reason,
-                    *groups[row_id].values(),
-                ]
-                ranked.append((in_worse_slice, abs(now - was) / width, line))
+            in_worse_slice = any((name, column, value) in self.worse_slices for column, value in groups[row_id].items())
+            texts = [words(queries[row_id], "query"), *(words(side[row_id]) for side in answers), new.reason]
+            line = [row_id, name, was, now, *texts, *groups[row_id].values()]
+            ranked.append((in_worse_slice, abs(now - was) / width, line))
         ranked.sort(key=lambda entry: entry[:2], reverse=True)
         columns = [*FLIP_COLUMNS, *(f"input.{c}" if c in FLIP_COLUMNS else c for c in self._groups.columns)]
         return pd.DataFrame([line for _, _, line in ranked], columns=columns)
@@ -226,7 +227,7 @@ class Comparison(blocks.Shown):
         return self.passed
 
     def _view(self) -> blocks.Block:
-        title, *notes = (blocks.worded(finding, self.unnamed) for finding in [self.sentence, *self.remarks])
+        title, *notes = (blocks.worded(finding, self._unnamed) for finding in [self.reason, *self.notes])
         return tables.changes(self.summary(), notes, title, self.decision, self.how_made())
 
 

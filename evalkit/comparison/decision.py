@@ -1,8 +1,7 @@
 """Ship, hold or inconclusive, and the findings that say why."""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from evalkit.comparison.changes import Change, worst_first
 from evalkit.display.wording import Finding
@@ -17,8 +16,7 @@ Margin = float | Mapping[str, float]
 SEEN_HARM = ("safety_fell", "wiped_out", "large_fall", "stopped")  # doubts that matter more than a lack of rows
 
 
-@dataclass(frozen=True)
-class Decision:
+class Decision(NamedTuple):
     outcome: Literal["ship", "hold", "inconclusive"]
     findings: list[Finding]  # the clauses of one sentence
 
@@ -55,10 +53,10 @@ def decide(
         return Decision("inconclusive", [_fell(alone[0]), Finding("among_variants")])
     if seen := [doubt for doubt in doubts if doubt.kind in SEEN_HARM]:
         return Decision("inconclusive", seen[:1])
-    if unproven := [change for change in overall if not change.low > -margins[change.subject.evaluator]]:
-        widest = min(worst_first(unproven), key=lambda change: change.low)
+    if unproven := [change for change in overall if not change.limits["low"] > -margins[change.subject.evaluator]]:
+        widest = min(worst_first(unproven), key=lambda change: change.limits["low"])
         name = widest.subject.evaluator
-        doubt = Finding("unproven", evaluator=name, points=-widest.low * 100, margin=margins[name])
+        doubt = Finding("unproven", evaluator=name, points=-widest.limits["low"] * 100, margin=margins[name])
         return Decision("inconclusive", [doubt, _what_would_settle(unproven, margins, tried)])
     at_risk = [Finding("at_risk", subject=c.subject.finding, ids=c.pairs.fallen) for c in changes if c.at_risk]
     if doubts or at_risk:

@@ -4,7 +4,7 @@ Correcting for many tests protects against a false hold. It must not earn a ship
 """
 
 import math
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 import numpy as np
 import pandas as pd
@@ -16,7 +16,7 @@ from evalkit.results.slices import each_slice
 from evalkit.results.summary import mean_of
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import ALPHA
-from evalkit.store.records import SCORED, Measure
+from evalkit.store.records import Measure
 
 LARGE_FALL = 0.2  # of a slice's pass rate
 FEWEST_WIPED_OUT = 5  # passing rows of a slice
@@ -24,22 +24,22 @@ FEWEST_WIPED_OUT = 5  # passing rows of a slice
 
 def harms(
     rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Mapping[str, Pairs], set_aside: Collection[str] = ()
-) -> Iterator[Finding]:
-    """Harm in the rows that both runs scored; then harm that rows without a result could hide.
+) -> list[Finding]:
+    """The falls that we saw, and then those that errors could be hiding.
 
     In the columns that the user has `set_aside`, a fall has to stand out among all the slices.
     """
     family = {Subject(name): pairs for name, pairs in safety.items()} | sliced(rates, groups, FEWEST_WIPED_OUT)
-    worst_first = sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least)))
-    alphas = {subject: ALPHA / len(family) if subject.column in set_aside else ALPHA for subject in family}
-    for subject, pairs in worst_first:
+    seen, hidden = [], []
+    for subject, pairs in sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least))):
+        alpha = ALPHA / len(family) if subject.column in set_aside else ALPHA
         both = pairs.complete()
-        if kind := _harm(subject, both, alphas[subject]):
+        if kind := _harm(subject, both, alpha):
             levels = {"before": mean_of(both.baseline), "after": mean_of(both.candidate)}
-            yield Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels)
-    for subject, pairs in worst_first:
-        if _harm(subject, pairs, alphas[subject]):
-            yield Finding("at_risk", subject=subject.finding, ids=pairs.fallen)
+            seen.append(Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels))
+        elif _harm(subject, pairs, alpha):
+            hidden.append(Finding("at_risk", subject=subject.finding, ids=pairs.fallen))
+    return seen + hidden
 
 
 def _harm(subject: Subject, pairs: Pairs, alpha: float) -> str | None:
@@ -47,9 +47,10 @@ def _harm(subject: Subject, pairs: Pairs, alpha: float) -> str | None:
     if not subject.column:
         return "safety_fell" if pairs.least.sum() < 0 else None
     still_passing = (pairs.baseline == 1) & (pairs.candidate == 1)
-    if len(pairs.fallen) >= FEWEST_WIPED_OUT and not still_passing.any():
+    if not still_passing.any() and len(pairs.fallen) >= FEWEST_WIPED_OUT:
         return "wiped_out"
-    return "large_fall" if mean_of(pairs.least) <= -LARGE_FALL and pairs.p_rose(-pairs.least) < alpha else None
+    is_large = mean_of(pairs.least) <= -LARGE_FALL
+    return "large_fall" if is_large and pairs.p_rose(-pairs.least) < alpha else None
 
 
 def beyond_the_sample(run: Run, evaluators: Iterable[str], cluster: str | None) -> Finding | None:
@@ -57,29 +58,26 @@ def beyond_the_sample(run: Run, evaluators: Iterable[str], cluster: str | None) 
     if run.manifest.sample is None or run.manifest.stopped:
         return None
     whole = run.with_the_rest_missing()
-    slices = [chosen for _, _, chosen in each_slice(whole.groups(whole.slice_columns(cluster)), FEWEST_WIPED_OUT)]
-    unseen = np.array([row_id not in run.rows for row_id in whole.rows])
-    outcomes = [run.by_evaluator[name]["outcome"].reindex(list(whole.rows)) for name in evaluators]
-    unharmed = [outcome.isin(["pass", "skipped"]).to_numpy() for outcome in outcomes]
-    in_doubt = sum(unseen[chosen].any() and not all(rows[chosen].any() for rows in unharmed) for chosen in slices)
+    is_unseen = np.array([row_id not in run.rows for row_id in whole.rows])
+    outcomes = [run.outcomes([name]) for name in evaluators]
+    unharmed = np.array([[each.get(row_id) in ("pass", "skipped") for row_id in whole.rows] for each in outcomes])
+    in_doubt = 0
+    for _, _, chosen in each_slice(whole.groups(whole.slice_columns(cluster)), FEWEST_WIPED_OUT):
+        each_has_a_pass = unharmed[:, chosen].any(axis=1).all()
+        in_doubt += bool(is_unseen[chosen].any() and not each_has_a_pass)
     return Finding("beyond_the_sample", count=in_doubt) if in_doubt else None
 
 
-def mostly_skipped(name: str, skipped: pd.Index, rows: int, max_skipped: float) -> Finding | None:
-    if len(skipped) / rows <= max_skipped:
-        return None
-    return Finding("mostly_skipped", evaluator=name, rows=len(skipped), ids=list(skipped), max_skipped=max_skipped)
-
-
-def lenient_judge(results: pd.DataFrame, measure: Measure) -> Finding | None:
+def lenient_judge(run: Run, measure: Measure) -> Finding | None:
     """Whether the model behind the judge's name was replaced by one that passes clearly more of the same answers."""
-    judged = results[results["outcome"].isin(SCORED) & (results["model"] != "")].to_dict("records")
-    rescored = [(result["details"]["replaced"], result) for result in judged if "replaced" in result["details"]]
-    changes = [measure.passes(result["score"]) - measure.passes(old["score"]) for old, result in rescored]
+    changes, models = [], {}
+    for result in run.results_of[measure.name].values():
+        if result.model and result.score is not None and (old := result.details.get("replaced")):
+            changes.append(measure.passes(result.score) - measure.passes(old["score"]))
+            models = {"old": old["model"], "new": result.model}
     if not changes or 2 * Units.of(changes).p_above_zero() >= ALPHA:
         return None
-    old, result = rescored[0]
-    return Finding("lenient_judge", evaluator=measure.name, old=old["model"], new=result["model"], rows=sum(changes))
+    return Finding("lenient_judge", evaluator=measure.name, rows=sum(changes), **models)
 
 
 def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) -> Finding | None:
@@ -88,7 +86,8 @@ def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) ->
         return Finding("too_few_pass", evaluator=measure.name)
     if len(scores.ids) and math.isfinite(scores.width):
         falls = -scores.least if measure.higher_is_better else scores.most  # a lost row counts as the largest fall
-        if Units.of(falls, scores.clusters).lower_limit(-scores.width) > margin * scores.width:
+        units, allowed = Units.of(falls, scores.clusters), margin * scores.width
+        if units.mean > allowed and units.lower_limit(-scores.width) > allowed:
             kind = "scores_fell" if len(scores.complete().ids) == len(scores.ids) else "scores_may_have_fallen"
             return Finding(kind, evaluator=measure.name, margin=margin)
     return None

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,7 @@ OUTCOMES = {"baseline_first": {1: "loss", 2: "tie", 3: "win"}, "candidate_first"
 POINTS = {"win": 1, "tie": 0, "loss": -1}
 
 
-@dataclass(frozen=True)
-class Pair:
+class Pair(NamedTuple):
     row_id: str
     unit: str  # pairs that share it, such as the repeats of a question, count as one
     settled: str | None  # the outcome, where it takes no judge
@@ -62,7 +61,7 @@ class Preference(blocks.Shown):
 
 
 def _outcomes(pairs: Sequence[Pair], run: Run | None) -> pd.DataFrame:
-    frame = pd.DataFrame(map(vars, pairs)).set_index("row_id")
+    frame = pd.DataFrame(pairs).set_index("row_id")
     for order, meanings in OUTCOMES.items():
         results = run.by_evaluator[order] if run else pd.DataFrame(columns=["score", "reason"])
         frame[order], frame[f"{order}_reason"] = results["score"].map(meanings), results["reason"]

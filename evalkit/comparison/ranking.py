@@ -5,16 +5,17 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeGuard
 
+import numpy as np
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import MARGIN, Margin, margins_of
-from evalkit.comparison.pairing import Pairing
+from evalkit.comparison.paired_runs import PairedRuns
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
@@ -24,10 +25,9 @@ from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.slices import each_slice
 from evalkit.results.spending import headline_figures
-from evalkit.results.summary import EVERY_EVALUATOR, all_pass, estimate
+from evalkit.results.summary import EVERY_EVALUATOR, estimate, mean_of
 from evalkit.stats.significance import ALPHA
 from evalkit.store.experiment import members_of, run_folders
-from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
 FIRST_LOOK = 50  # questions, at which an experiment first looks for losers; each later look has twice as many
@@ -52,6 +52,16 @@ class Standard:
             given = getattr(self, name) or ()
             object.__setattr__(self, name, [given] if isinstance(given, str) else list(given))
 
+    @classmethod
+    def of(cls, source: Run | AnyPath | None) -> "Standard":
+        """The one that an experiment was run with. Anything else has the defaults."""
+        members = members_of(source) if is_experiment(source) else None
+        return cls(**members.standard) if members else cls()
+
+    def unless(self, **given: Any) -> "Standard":
+        """Whatever a caller gives takes the place of what is kept. None gives nothing."""
+        return replace(self, **{name: value for name, value in given.items() if value is not None})
+
     def gate(self, run: Run) -> Gate | None:
         options: dict[str, Any] = {"confidence": self.confidence or None, "max_skipped": self.max_skipped}
         return run.gate(self.gates, cluster=self.cluster, **options) if self.gates else None
@@ -74,14 +84,17 @@ class Ranking(blocks.Shown):
             raise InputError("No evaluator is in every run. Score them all with one definition.")
         self.margin = min(margins_of(standard.margin, first.measures)[name] for name in self.evaluators)
         self.gates = {name: standard.gate(run) for name, run in self.runs.items()}
-        self._tried = {name: len(rivals) * _looks_taken(self.runs[name], first) for name in rivals}
+        # A stopped run was caught at its worst, so its comparison has to allow for every look.
+        chances = max(len(looks(len(set(first.questions.values())))), 1)
+        self._tried = {name: len(rivals) * (chances if runs[name].manifest.stopped else 1) for name in rivals}
         self.comparisons = {name: standard.compare(first, self.runs[name], self._tried[name]) for name in rivals}
-        self._passes = {
-            name: all_pass([run.by_evaluator[e] for e in self.evaluators]) for name, run in self.runs.items()
-        }
-        self._unscored = [name for name in self.runs if not self.outcomes(name).isin(SCORED).any()]
+        self.outcomes = {name: run.outcomes(self.evaluators) for name, run in self.runs.items()}
+        self._counts = {name: Counter(outcomes.values()) for name, outcomes in self.outcomes.items()}
+        self._costs = {name: run.spending["cost"].mean() for name, run in self.runs.items()}  # of one answer
+        self._unscored = [name for name, counts in self._counts.items() if counts.keys().isdisjoint(SCORED)]
         self.order = sorted(self.runs, key=self._standing, reverse=True)
         self.may_ship = [name for name in self.order if name in rivals and self._passed(name)]
+        self._unpriced = [name for name in self.may_ship if self.runs[name].spending["cost"].hasnans]
         self.best = next(iter(self.may_ship), self.baseline)
 
     @property
@@ -98,29 +111,29 @@ class Ranking(blocks.Shown):
     @functools.cached_property
     def tied(self) -> list[str]:
         """The names not shown to be worse than the best. Any could have come first, so every pair is allowed for."""
-        pairs = math.comb(len(self.runs), 2)
-        standing = [name for name in self.order if not _was_beaten(self.runs[name])]
-        standing = [name for name in standing if not (name == self.baseline and self.is_better(self.best))]
-        standing = [name for name in standing if name == self.baseline or self.comparisons[name].decision != "hold"]
-        standing = [name for name in standing if name == self.best or name not in self._unscored]
-        return [name for name in standing if name == self.best or pairs * self._p_worse(name) >= ALPHA]
+        return [name for name in self.order if self._is_tied(name)]
 
     @functools.cached_property
     def cheapest(self) -> str | None:
         """The cheapest that may ship and is shown to be within the margin of the best. None without prices."""
-        costs = {name: self.runs[name].spending["cost"].mean(skipna=False) for name in self.may_ship}
+        priced = [name for name in self.may_ship if name not in self._unpriced]
         rivals = max(len(self.may_ship) - 1, 1)
-        for name in sorted((name for name in costs if not math.isnan(costs[name])), key=costs.__getitem__):
-            if name == self.best or self._pairs(self.best, name).levels(rivals)["low"] > -self.margin:
+        for name in sorted(priced, key=self._costs.__getitem__):
+            if name == self.best or self._pairs(self.best, name).limits(rivals)["low"] > -self.margin:
                 return name
         return None
 
     def summary(self) -> pd.DataFrame:
         """A line for each variant, the highest first and stopped ones last."""
+        return self._summary.copy()
+
+    @functools.cached_property
+    def _summary(self) -> pd.DataFrame:
         lines = {}
         for name in self.order:
-            run, passes, gate = self.runs[name], self._passes[name], self.gates[name]
-            rate, low, high = estimate(passes, EVERY_EVALUATOR, "pass_rate", run.clusters(self.standard.cluster))
+            run, counts, gate = self.runs[name], self._counts[name], self.gates[name]
+            outcomes = pd.Series(self.outcomes[name], name="outcome", dtype=object).to_frame()
+            rate, low, high = estimate(outcomes, EVERY_EVALUATOR, "pass_rate", run.clusters(self.standard.cluster))
             lines[name] = {
                 "rows": len(run.rows),
                 "pass_rate": rate,
@@ -129,12 +142,12 @@ class Ranking(blocks.Shown):
                 "decision": self.comparisons[name].decision if name in self.comparisons else "baseline",
                 **headline_figures(run.spending),
                 "stopped": bool(run.manifest.stopped),
-                "cost_per_answer": run.spending["cost"].mean(),
+                "cost_per_answer": self._costs[name],
                 "better": self.is_better(name),
                 "tied": name in self.tied,
                 "gates": "" if gate is None else gate.outcome,
-                "incomplete": int(passes["outcome"].isin(LOST).sum()),
-                "scored": int(passes["outcome"].isin(SCORED).sum()),
+                "incomplete": sum(counts[outcome] for outcome in LOST),
+                "scored": sum(counts[outcome] for outcome in SCORED),
             }
         return pd.DataFrame.from_dict(lines, orient="index").rename_axis("name")
 
@@ -143,20 +156,16 @@ class Ranking(blocks.Shown):
         first, lines = self.runs[self.baseline], {}
         columns = self.standard.by or first.slice_columns(self.standard.cluster)
         for name in self.order:
-            run, outcome = self.runs[name], self._passes[name]["outcome"]
+            run, outcomes = self.runs[name], np.array(list(self.outcomes[name].values()))
             having = [column for column in columns if run.groupable.find_field(column)]
             for column, value, chosen in each_slice(run.groups(having)):
-                scored = outcome[chosen & outcome.isin(SCORED).to_numpy()]
-                lines[column, value, name] = (scored == "pass").mean()
+                scored = outcomes[chosen & np.isin(outcomes, SCORED)]
+                lines[column, value, name] = mean_of(scored == "pass")
         if not lines:
             return pd.DataFrame(columns=self.order)
         rates = pd.Series(lines).rename_axis(["column", "value", None]).unstack().reindex(columns=self.order)
         spread = rates.max(axis="columns") - rates.min(axis="columns")
         return rates.loc[spread.sort_values(ascending=False, kind="stable").index]
-
-    def outcomes(self, name: str) -> pd.Series:
-        """Whether each of that variant's rows passed every evaluator."""
-        return self._passes[name]["outcome"]
 
     def is_better(self, name: str) -> bool:
         """Whether more of its rows pass than the baseline's, by more than chance among this many variants."""
@@ -177,9 +186,9 @@ class Ranking(blocks.Shown):
             yield Finding("tied", best=self.best, names=others)
         if self.cheapest and len(self.may_ship) > 1:
             yield Finding("cheapest", name=self.cheapest, margin=self.margin)
-        chosen, now = (self.runs[name].spending["cost"].mean() for name in (self.cheapest or self.best, self.baseline))
-        if self.may_ship and now < chosen and self.baseline in self.tied:
-            yield Finding("baseline_is_cheaper", name=self.cheapest or self.best, baseline=self.baseline)
+        chosen = self.cheapest or self.best
+        if self._costs[self.baseline] < self._costs[chosen] and self.baseline in self.tied:
+            yield Finding("baseline_is_cheaper", name=chosen, baseline=self.baseline)
         if stopped := [name for name in self.order if self.runs[name].manifest.stopped]:
             yield Finding("stopped_early", names=stopped)
         if self._unscored:
@@ -191,11 +200,12 @@ class Ranking(blocks.Shown):
         for name in self.order:
             if name in self.comparisons:
                 yield self.against_the_baseline(name)
+                for caution in self.comparisons[name].answerer_changed():
+                    yield Finding("variant_decision", name=name, baseline=self.baseline, clauses=[caution])
         if len(self.comparisons) > 1:
             yield Finding("corrected", count=len(self.comparisons))
-        unpriced = [name for name in self.may_ship if self.runs[name].spending["cost"].isna().any()]
-        if unpriced and self.cheapest:
-            yield Finding("unpriced", names=unpriced)
+        if self._unpriced and self.cheapest:
+            yield Finding("unpriced", names=self._unpriced)
         if any(list(run.measures) != self.evaluators for run in self.runs.values()):
             yield Finding("shared_only", names=self.evaluators)
 
@@ -206,25 +216,35 @@ class Ranking(blocks.Shown):
 
     def _standing(self, name: str) -> tuple[bool, float, float]:
         """Rows without a result count as failed, so no error, skip or absence raises a variant. Cost breaks ties."""
-        run, outcome = self.runs[name], self._passes[name]["outcome"]
-        first, theirs = self.runs[self.baseline].questions, self._passes[self.baseline]["outcome"]
-        judged_there = {first[str(row_id)] for row_id in theirs.index[theirs != "skipped"]}
-        asked = float(((outcome != "skipped") | pd.Series(run.questions).isin(judged_there)).sum())
+        run, first, cost = self.runs[name], self.runs[self.baseline], self._costs[name]
+        judged = {first.questions[key] for key, outcome in self.outcomes[self.baseline].items() if outcome != "skipped"}
+        skipped = [run.questions[key] for key, outcome in self.outcomes[name].items() if outcome == "skipped"]
+        rows: float = len(run.rows) - sum(question not in judged for question in skipped)
         if not run.manifest.stopped:
             own = set(run.questions.values())
-            asked += len(set(self.runs[self.baseline].questions.values()) - own) * len(outcome) / len(own)
-        cost = run.spending["cost"].mean()
-        return not run.manifest.stopped, (outcome == "pass").sum() / max(asked, 1), 0 if math.isnan(cost) else -cost
+            absent = set(first.questions.values()) - own
+            rows += len(absent) * len(run.rows) / len(own)  # each with as many repeats as its own questions have
+        return not run.manifest.stopped, self._counts[name]["pass"] / max(rows, 1), 0 if math.isnan(cost) else -cost
 
     def _passed(self, name: str) -> bool:
         return self.comparisons[name].passed and (self.gates[name] is None or bool(self.gates[name]))
 
-    def _p_worse(self, name: str) -> float:
+    def _is_tied(self, name: str) -> bool:
+        if name == self.best:
+            return True
+        is_behind = self.is_better(self.best) if name == self.baseline else self.comparisons[name].decision == "hold"
+        if is_behind or name in self._unscored or _was_beaten(self.runs[name]):
+            return False
         pairs = self._pairs(self.best, name)
-        return pairs.p_rose(-pairs.most)
+        return math.comb(len(self.runs), 2) * pairs.p_rose(-pairs.most) >= ALPHA
 
     def _pairs(self, old: str, new: str) -> Pairs:
-        return Pairing(self.runs[old], self.runs[new]).all_pass(self.evaluators, self.standard.cluster)
+        """Whether each row passed every evaluator, in both."""
+        if old == self.baseline:
+            paired = self.comparisons[new].paired
+        else:
+            paired = PairedRuns(self.runs[old], self.runs[new], self.evaluators, self.standard.cluster)
+        return paired.pass_rates(self.evaluators)
 
     def _view(self) -> blocks.Block:
         lead = " ".join(finding.words() for finding in self.findings)
@@ -234,21 +254,44 @@ class Ranking(blocks.Shown):
         return blocks.card(lead, [table], notes, "ship" if self.may_ship else "inconclusive")
 
 
-def rank(runs: Runs, gates: Iterable[str] = (), **standard: Any) -> Ranking:
-    """Rank runs or their folders, by name or in a list, against the first. An experiment's folder stands for its runs.
+def rank(runs: Runs, gates: Iterable[str] | None = None, **standard: Any) -> Ranking:
+    """Rank runs or their folders, by name or in a list, against the first.
 
     A variant may ship if it passes the `gates` and `compare` says so. `confidence`, `max_skipped`, `margin`, `by` and
-    `cluster` are as for `Report`.
+    `cluster` are as for `Report`. An experiment's folder stands for its runs, and keeps those that are not given.
     """
-    path = user_path(runs) if isinstance(runs, str | os.PathLike) and members_of(runs) else None
-    return Ranking(named_runs(runs), Standard(gates, **standard), path)  # type: ignore[arg-type]
+    if isinstance(runs, Mapping):
+        named = [(str(name), load_run(run)) for name, run in runs.items()]
+        return Ranking(_by_name(named), Standard().unless(gates=gates, **standard))
+    sources = [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
+    experiment = next(filter(is_experiment, sources), None)
+    path = user_path(experiment) if experiment and len(sources) == 1 else None
+    return Ranking(_opened(sources), Standard.of(experiment).unless(gates=gates, **standard), path)
 
 
 def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], standard: Standard) -> Ranking:
-    """Rank a run's or an experiment's folder among other runs, which are held to its thresholds."""
-    runs = named_runs(filter(None, [baseline, folder, *rivals]))
-    marks = {m.name: m.threshold for m in RunFolder(run_folders(folder)[0]).existing_manifest().measures}
-    return Ranking({name: run.held_to(marks) for name, run in runs.items()}, standard, folder)
+    """Rank a run's or an experiment's folder among other runs.
+
+    A notebook's parameters always have values, so only those that differ from the defaults count as given.
+    """
+    defaults = vars(Standard(confidence=0, cluster=""))
+    given = {name: value for name, value in vars(standard).items() if value != defaults[name]}
+    return Ranking(aligned(folder, baseline, rivals), Standard.of(folder).unless(**given), folder)
+
+
+def aligned(subject: Run | AnyPath, baseline: Run | AnyPath | None, rivals: Sequence[AnyPath] = ()) -> dict[str, Run]:
+    """The baseline, the subject's runs and the rivals, all held to the subject's thresholds."""
+    runs = _opened(filter(None, [baseline, subject, *rivals]))
+    first = subject if isinstance(subject, Run) else load_run(run_folders(subject)[0])
+    marks = {name: measure.threshold for name, measure in first.measures.items() if measure.threshold is not None}
+    for name, run in runs.items():
+        differing = [m.name for m in run.measures.values() if m.threshold != marks.get(m.name, m.threshold)]
+        runs[name] = run.with_thresholds({evaluator: marks[evaluator] for evaluator in differing})
+    return runs
+
+
+def is_experiment(source: Run | AnyPath | None) -> TypeGuard[AnyPath]:
+    return isinstance(source, str | os.PathLike) and members_of(source) is not None
 
 
 def runs_in(result: Run | Ranking) -> list[Run]:
@@ -256,24 +299,30 @@ def runs_in(result: Run | Ranking) -> list[Run]:
     return list(result.runs.values()) if isinstance(result, Ranking) else [result]
 
 
-def named_runs(runs: Runs) -> dict[str, Run]:
-    """Each run under a name that tells it from the others."""
+def _opened(sources: Iterable[Run | AnyPath]) -> dict[str, Run]:
     named: list[tuple[str, Run]] = []
-    if isinstance(runs, Mapping):
-        named = [(str(name), load_run(run)) for name, run in runs.items()]
-    else:
-        for each in [runs] if isinstance(runs, str | os.PathLike | Run) else runs:
-            taken = {run.path.resolve() for _, run in named}  # one of an experiment's runs may be named as baseline
-            members = [(name, run) for name, run in _members(each) if run.path.resolve() not in taken]
-            named += members or [((run := load_run(each)).name, run)]
+    for source in sources:
+        if isinstance(source, Run) or not (members := members_of(source)):
+            run = load_run(source)
+            named.append((run.name, run))
+        elif not members.finished:
+            raise InputError(f"The experiment in {source} is not finished. Repeat its call, which goes on from there.")
+        else:
+            taken = {run.path.resolve() for _, run in named}  # one of its runs may have been named as the baseline
+            folders = zip(members.folders, run_folders(source), strict=True)
+            named += [(name, load_run(folder)) for name, folder in folders if folder.resolve() not in taken]
+    return _by_name(named)
+
+
+def _by_name(named: list[tuple[str, Run]]) -> dict[str, Run]:
+    """Runs that share a name take longer ones, from their paths."""
     if not named:
         raise InputError("There are no runs to rank.")
-    folders = Counter(run.path.resolve() for _, run in named)
+    folders, names = Counter(run.path.resolve() for _, run in named), Counter(name for name, _ in named)
     if twice := [folder.name for folder, count in folders.items() if count > 1]:
         raise InputError(f"The run {twice[0]} is given twice. Name each once; the first is the baseline.")
-    names = distinct([run.path.resolve().parent / name for name, run in named])
-    is_taken = Counter(name for name, _ in named)
-    return {name if is_taken[name] == 1 else longer: run for (name, run), longer in zip(named, names, strict=True)}
+    longer = distinct([run.path.resolve().parent / name for name, run in named])
+    return {name if names[name] == 1 else long: run for (name, run), long in zip(named, longer, strict=True)}
 
 
 def distinct(paths: Sequence[Path]) -> list[str]:
@@ -296,16 +345,3 @@ def _was_beaten(run: Run) -> bool:
     """Whether it was stopped for being worse than the leader. Format 2 does not record why one was stopped."""
     why = run.manifest.stopped
     return why.kind == "lost_to_leader" if isinstance(why, Finding) else bool(why)
-
-
-def _looks_taken(run: Run, baseline: Run) -> int:
-    """A stopped run was caught at its worst, so its comparison has to allow for every look."""
-    return max(len(looks(len(set(baseline.questions.values())))), 1) if run.manifest.stopped else 1
-
-
-def _members(folder: Run | AnyPath) -> list[tuple[str, Run]]:
-    if isinstance(folder, Run) or not (members := members_of(folder)):
-        return []
-    if not members.finished:
-        raise InputError(f"The experiment in {folder} is not finished. Repeat its call, which goes on from there.")
-    return [(name, load_run(user_path(folder) / inner)) for name, inner in members.folders.items()]

@@ -1,18 +1,18 @@
 """Which variants of an experiment have lost, on the rows seen so far."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from operator import countOf
+from typing import NamedTuple
 
-from evalkit.comparison.pairing import Pairing
+from evalkit.comparison.paired_runs import PairedRuns
 from evalkit.comparison.ranking import Ranking, Standard
 from evalkit.display.wording import Finding
 from evalkit.results.run import Run
-from evalkit.results.summary import all_pass
 from evalkit.stats.significance import ALPHA
 
 
-@dataclass(frozen=True)
-class Stop:
+class Stop(NamedTuple):
     why: str
     leader: str | None = None  # the variant that it lost to
 
@@ -26,16 +26,17 @@ def losers(
     looks times the number of rivals, among which the risk of a wrong stop is shared. The `barred` cannot lead.
     """
     _, *rivals = runs
-    failed_rules = {name: _out_of_reach(runs[name], standard) for name in rivals}
-    stops = {name: Stop(Finding("cannot_pass_gate", rule=rule)) for name, rule in failed_rules.items() if rule}
-    seen = {name: run.with_thresholds(standard.pass_marks).on_questions(questions) for name, run in runs.items()}
+    stops = {}
+    for name in rivals:
+        if rule := _out_of_reach(runs[name], standard):
+            stops[name] = Stop(Finding("cannot_pass_gate", rule=rule))
+    seen = {name: run.on_questions(questions).with_thresholds(standard.pass_marks) for name, run in runs.items()}
     seen = {name: run for name, run in seen.items() if run.rows and name not in stops}
-    rates = {
-        name: (all_pass(list(run.by_evaluator.values()))["outcome"] == "pass").mean() for name, run in seen.items()
-    }
+    rates = {name: countOf(run.outcomes(run.measures).values(), "pass") / len(run.rows) for name, run in seen.items()}
     leader = max((name for name in seen if name not in barred), key=rates.__getitem__)
     for name in [name for name in rivals if name in seen and name != leader]:
-        pairs = Pairing(seen[leader], seen[name]).all_pass(seen[name].measures, standard.cluster)
+        evaluators = seen[name].measures
+        pairs = PairedRuns(seen[leader], seen[name], evaluators, standard.cluster).pass_rates(evaluators)
         if pairs.p_rose(-pairs.most) * chances < 2 * ALPHA:  # p_rose is doubled, and this test is one-sided
             stops[name] = Stop(Finding("lost_to_leader", leader=leader, questions=len(questions)), leader)
     return stops
@@ -50,8 +51,9 @@ def still_in_doubt(stops: Mapping[str, Stop], ranking: Ranking) -> set[str]:
 
 def _out_of_reach(run: Run, standard: Standard) -> str | None:
     """A rule that would fail even if every row still to come did as well as it can."""
-    if not standard.gates:
+    lenient = replace(standard, confidence=None, max_skipped=1)
+    if not standard.gates or lenient.gate(run.with_thresholds(standard.pass_marks)):  # the rows so far pass already
         return None
-    whole = run.with_the_rest_missing().with_thresholds(standard.pass_marks)
-    gate = replace(standard, confidence=None, max_skipped=1).gate(whole)
-    return next((rule.rule for rule in gate.rules if rule.outcome == "fail"), None) if gate is not None else None
+    gate = lenient.gate(run.with_the_rest_missing().with_thresholds(standard.pass_marks))
+    assert gate is not None
+    return next((rule.rule for rule in gate.rules if rule.outcome == "fail"), None)

@@ -5,13 +5,12 @@ from typing import Any
 
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
-from evalkit.comparison.documents import question_of
-from evalkit.comparison.pairing import HOW_ROWS_PAIR
+from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows, question_of
 from evalkit.comparison.preference import ORDERS, Pair, Preference
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.conversation import answer_parts, as_turns, tool_calls
 from evalkit.dataset.fields import field_value
-from evalkit.dataset.ids import comparable, positions
+from evalkit.dataset.ids import comparable
 from evalkit.dataset.inputs import is_no_answer, words
 from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import slot
@@ -23,6 +22,7 @@ from evalkit.evaluators.rubric import RUBRICS, rubric
 from evalkit.files import AnyPath, user_path
 from evalkit.pipeline.evaluate import evaluate
 from evalkit.planning.columns import no_column
+from evalkit.results.history import PREFERENCE
 from evalkit.results.run import Run, load_run
 
 USUAL_CRITERIA = "which answer serves the person who asked better: correct first, then complete and to the point"
@@ -46,37 +46,30 @@ def prefer(
     """
     if not isinstance(judge, ChatJudge):
         raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(judge).__name__}.')
-    old, new = _answers(baseline), _answers(candidate)
+    (old_rows, old_answers), (new_rows, new_answers) = _open(baseline), _open(candidate)
+    rows = pair_rows(old_rows, new_rows)
     pairs, to_judge = [], []
-    for question in dict.fromkeys([*new, *old]):
-        before, after = old.get(question, []), new.get(question, [])
-        for number in range(max(len(before), len(after))):
-            one, other = (side[number % len(side)] if side else None for side in (before, after))
-            row = other or one or {}
-            pair = Pair(
-                f"{question}#{number + 1}" if len(before) > 1 or len(after) > 1 else question,
-                row["unit"],
-                _settled(one, other),
+    for row_id in rows.candidate | rows.baseline:
+        old = old_answers[rows.baseline[row_id]] if row_id in rows.baseline else None
+        new = new_answers[rows.candidate[row_id]] if row_id in rows.candidate else None
+        settled = _settled(old, new)
+        pairs.append(Pair(row_id, (new or old or {})["unit"], settled))
+        if old and new and not settled:
+            context = {"context": old["context"]} if old["context"] and old["context"] == new["context"] else {}
+            to_judge.append(
+                {"id": row_id, "query": new["query"], **context, "old": old["answer"], "new": new["answer"]}
             )
-            pairs.append(pair)
-            if one and other and pair.settled is None:
-                shared = {"context": one["context"]} if one["context"] and one["context"] == other["context"] else {}
-                to_judge.append(
-                    {"id": pair.row_id, "query": other["query"], **shared, "old": one["answer"], "new": other["answer"]}
-                )
     if all(pair.settled == "missing" for pair in pairs):
         raise InputError(f"The two sides share no row. {HOW_ROWS_PAIR}")
     if not to_judge:
         return Preference(pairs, None)
     data = load(to_judge)
-    data.name = "preference"
-    instructions = (
-        (RUBRICS / "_preference.md").read_text(encoding="utf-8").replace("CRITERIA", criteria or USUAL_CRITERIA)
-    )
+    data.name = PREFERENCE
+    template = (RUBRICS / "_preference.md").read_text(encoding="utf-8")
+    instructions = template.replace("CRITERIA", criteria or USUAL_CRITERIA)
     evaluators = [_criterion(name, instructions, *order, data) for name, order in ORDERS.items()]
-    return Preference(
-        pairs, evaluate(data, evaluators, out, backend=Local(judge), overwrite=overwrite, progress=progress)
-    )
+    run = evaluate(data, evaluators, out, backend=Local(judge), overwrite=overwrite, progress=progress)
+    return Preference(pairs, run)
 
 
 def _criterion(name: str, instructions: str, first: str, second: str, data: Dataset) -> dict[str, Any]:
@@ -95,8 +88,8 @@ def _settled(old: Row | None, new: Row | None) -> str | None:
     return "loss" if not new["answer"] else "win" if not old["answer"] else None
 
 
-def _answers(source: Any) -> dict[str, list[Row]]:
-    """Each question's answers, of which there are several if it was repeated."""
+def _open(source: Any) -> tuple[Rows, list[Row]]:
+    """The rows, and what the judge would be shown of each. One that `failed` to generate says nothing of its side."""
     is_run = isinstance(source, Run) or (isinstance(source, str | os.PathLike) and user_path(source).is_dir())
     if is_run:
         run = load_run(source)
@@ -119,8 +112,7 @@ def _answers(source: Any) -> dict[str, list[Row]]:
                 "query": with_history(row, roles),
                 "context": field_value(row, roles["context"]) if "context" in roles else None,
                 "answer": "" if is_no_answer(answer) else said,
-                "failed": row_id in failed
-                and is_no_answer(answer),  # to generate, which says nothing of which is better
+                "failed": row_id in failed and is_no_answer(answer),
             }
         )
-    return {question: [rows[at] for at in places] for question, places in positions(questions).items()}
+    return Rows(data, ids, roles), rows

@@ -1,14 +1,12 @@
 """Refuse, before anything is spent, the gates and comparisons that could not be applied afterwards."""
 
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any, NamedTuple
 
-from evalkit.comparison.calibration import refuse_others_labels
+from evalkit.comparison.calibration import LABELS_AMONG_RIVALS, refuse_older_labels
 from evalkit.comparison.decision import margins_of
-from evalkit.comparison.pairing import ASKED, HOW_ROWS_PAIR, OTHER_IDS, asked_differently, shared_measures
+from evalkit.comparison.paired_runs import shared_measures
+from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, Rows, pair_rows
 from evalkit.comparison.ranking import Standard
-from evalkit.dataset import Dataset
-from evalkit.dataset.repeats import questions_of
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
@@ -41,7 +39,7 @@ def refuse_unusable(
     with gathered(problems):
         margins_of(standard.margin, measures)
     for rival in rivals:
-        problems += _unpaired(_side(check), _side(rival))
+        problems += _unpaired(check.data.name, Rows(check.data, check.ids, check.roles), rival)
     if baseline:
         with gathered(problems):
             earlier = load_run(baseline)
@@ -49,45 +47,31 @@ def refuse_unusable(
             home = earlier.path.resolve().parent if rivals else earlier.path.resolve()
             if run_dir and user_path(run_dir).resolve() == home:
                 problems.append(f"The baseline and the run are one folder, {baseline}. Give the run its own.")
-            theirs = _Side("the baseline", earlier.data, earlier.manifest.roles, list(earlier.questions.values()))
-            problems += _unpaired(theirs, _side(check))
+            problems += _unpaired("the baseline", Rows(earlier.data, list(earlier.rows), earlier.manifest.roles), check)
             shared_measures(earlier.measures, measures)
-    for column in filter(None, [*by, standard.cluster]):
-        problems += [check.data.lacks(column)] if not check.data.find_field(column) else []
-    with gathered(problems):
-        refuse_others_labels(labels or {}, bool(rivals), check.variant, check.data)
+    columns = filter(None, [*by, standard.cluster])
+    problems += [check.data.lacks(column) for column in columns if not check.data.find_field(column)]
+    if labels and rivals:
+        problems.append(LABELS_AMONG_RIVALS)
     for name, source in (labels or {}).items():
         with gathered(problems):
             measure_named(name, measures)
-        if not (check.data.find_field(source) or user_path(source).is_file()):
-            problems.append(f"The labels for {name} are in no file of that name. {check.data.lacks(source)}")
+            if field := check.data.find_field(source):
+                refuse_older_labels(check.data, field, check.variant)
+            elif not user_path(source).is_file():
+                problems.append(f"The labels for {name} are in no file of that name. {check.data.lacks(source)}")
     if problems:
         raise InputError(*problems)
 
 
-class _Side(NamedTuple):
-    name: str
-    data: Dataset
-    roles: Mapping[str, str]
-    questions: list[str]  # for each row, its id without repeats
-
-    def values(self, role: str) -> dict[str, Any]:
-        return dict(zip(self.questions, self.data.values(self.roles[role]), strict=True))
-
-
-def _side(check: Check) -> _Side:
-    return _Side(check.data.name, check.data, check.roles, questions_of(check.data, check.ids))
-
-
-def _unpaired(old: _Side, new: _Side) -> Iterator[str]:
+def _unpaired(other_name: str, other: Rows, check: Check) -> Iterator[str]:
     """A comparison in which most rows cannot pair would be paid for and settle nothing."""
-    shared = set(old.questions) & set(new.questions)
-    roles = ASKED & old.roles.keys() & new.roles.keys()
-    changed = asked_differently(shared, [(old.values(role), new.values(role)) for role in roles])
+    rows = pair_rows(other, Rows(check.data, check.ids, check.roles))
+    name, shared, changed = check.data.name, len(rows.shared), len(rows.changed)
     if not shared:
-        yield f"{new.name} shares no row with {old.name}. {HOW_ROWS_PAIR}"
-    elif 2 * len(changed) > len(shared):
-        yield f"Of {counted(len(shared), 'row')} of {new.name}, {len(changed):,} differ in {old.name}. {OTHER_IDS}"
+        yield f"{name} shares no row with {other_name}. {HOW_ROWS_PAIR}"
+    elif changed > shared / 2:
+        yield f"Of {counted(shared, 'row')} of {name}, {changed:,} differ in {other_name}. {OTHER_IDS}"
 
 
 def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]:

@@ -3,8 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 from xml.etree import ElementTree
 
 COUNTS = "{passed} passed, {failed} failed, {errored} errored, {skipped} skipped, {missing} missing"
@@ -12,8 +11,7 @@ NO_ROW_TEXT = "EVALKIT_NO_ROW_TEXT"  # set by --no-row-text, for the notebook th
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-@dataclass(frozen=True)
-class Case:
+class Case(NamedTuple):
     group: str
     name: str
     status: str  # "" for a pass, else JUnit's "failure" or "error"

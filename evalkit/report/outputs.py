@@ -41,11 +41,11 @@ def results(report: Any, names: Naming) -> dict[str, Any]:
     if report.comparison is not None:
         content["comparison"] = {
             "decision": report.comparison.decision,
-            "reason": report.comparison.sentence.words(names),
+            "reason": report.comparison.reason.words(names),
             "evaluators": report.comparison.summary().to_dict("index"),
             "worse_slices": _worse_slices(report.comparison, names).to_dict("records"),
             "spending": report.comparison.spending().to_dict("index"),
-            "notes": [note.words(names) for note in report.comparison.remarks],
+            "notes": [note.words(names) for note in report.comparison.notes],
         }
     return json.loads(json.dumps(content), parse_constant=lambda _: None)  # JSON has no NaN or infinity
 
@@ -62,7 +62,7 @@ def markdown(report: Any, names: Naming) -> str:
         lines[say("Change from the baseline")] = tables.change_lines(report.comparison.summary())
         lines[say("Latency and cost")] = tables.spending_lines(report.comparison.spending())
         lines[say("Slices that got worse")] = sections.slice_lines(worse.head(20), Names())
-        notes += [note.words(names) for note in report.comparison.remarks]
+        notes += [note.words(names) for note in report.comparison.notes]
     reasons = [finding.words(names) for finding in report.findings()]
     return ci.markdown(report.headline, reasons, lines, [*notes, *names.notes()])
 
@@ -75,14 +75,11 @@ def cases(report: Any, names: Names) -> Iterator[ci.Case]:
         status = "" if rule.outcome == "pass" else "failure"
         yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
     if report.comparison is not None:
-        status = "" if report.comparison.passed else "failure"
-        yield ci.Case(
-            "comparison", f"against {report.comparison.baseline.name}", status, report.comparison.sentence.words(names)
-        )
+        status, reason = "" if report.comparison.passed else "failure", report.comparison.reason.words(names)
+        yield ci.Case("comparison", f"against {report.comparison.baseline.name}", status, reason)
 
 
 def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:
     worse = comparison.slices().query("verdict == 'worse'")
-    return worse.assign(
-        column=list(map(names.column, worse["column"])), value=list(map(names.group, worse["column"], worse["value"]))
-    )
+    columns, values = worse["column"], worse["value"]
+    return worse.assign(column=list(map(names.column, columns)), value=list(map(names.group, columns, values)))

@@ -1,34 +1,34 @@
-"""A Report: one run, its gates and its comparison, as a verdict and the sections that the analysis notebook shows."""
+"""A Report: one run, its gates and its comparison, as a verdict and the sections that explain it."""
 
 import functools
 import json
 import math
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, refuse_others_labels
+from evalkit.comparison.calibration import FEWEST_TO_CORRECT, LABELS_AMONG_RIVALS, agreements
 from evalkit.comparison.compare import Comparison
-from evalkit.comparison.decision import MARGIN, Margin, margins_of
-from evalkit.comparison.ranking import Ranking, Standard, named_runs, runs_in
+from evalkit.comparison.decision import Margin, margins_of
+from evalkit.comparison.ranking import Ranking, Standard, aligned, is_experiment, runs_in
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
 from evalkit.display.language import refuse_unknown_language, speaking
 from evalkit.display.wording import SENTENCES, Finding, say
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import charts, ci, outputs, rows, sections, themes, variants
+from evalkit.report import charts, ci, outputs, page, rows, sections, themes, variants
 from evalkit.report.row_index import RowIndex
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.themes import Theme
 from evalkit.settings import setting
-from evalkit.store.experiment import members_of
 from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST, SCORED
 
 NO_BASELINE, ONE_RUN = "No baseline was given.", "There are no variants to rank."
+NO_LABELS = "No row has a label. Give some in the form above, or as labels."
 FEW_ROWS, MOST_ROWS = 8, 1000
 FEW_BYTES, BYTES_PER_ROW, BYTES_PER_BASELINE_ROW = 120_000, 2_800, 700
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -46,7 +46,8 @@ def in_its_language(method: Method) -> Method:
 class Report(blocks.Shown):
     """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`.
 
-    Of a ranking or an experiment's folder, the sections on one run are about the variant nearest to shipping.
+    A ranking or an experiment's folder keeps those that are not given, and its sections on one run are about the
+    variant nearest to shipping.
     `labels` gives, by evaluator, what `calibrate` takes; those saved in the form are always used. `language` is "en"
     or "ja".
     """
@@ -55,11 +56,11 @@ class Report(blocks.Shown):
         self,
         run: Run | Ranking | AnyPath,
         baseline: Run | AnyPath | None = None,
-        gates: Iterable[str] = (),
+        gates: Iterable[str] | None = None,
         *,
         confidence: float | None = None,
-        max_skipped: float = 0.1,
-        margin: Margin = MARGIN,
+        max_skipped: float | None = None,
+        margin: Margin | None = None,
         by: Iterable[str] | None = None,
         cluster: str | None = None,
         labels: Mapping[str, Any] | None = None,
@@ -67,28 +68,33 @@ class Report(blocks.Shown):
     ) -> None:
         refuse_unknown_language(language)
         self.language = language
-        standard = Standard(gates, confidence or None, max_skipped, margin, by, cluster or None)  # type: ignore[arg-type]
-        self.comparison: Comparison | None = None
-        if not isinstance(labels := {} if labels is None else labels, Mapping):
+        labels = {} if labels is None else labels
+        if not isinstance(labels, Mapping):
             raise InputError(f'labels go by evaluator, as in {{"groundedness": "labels.xlsx"}}; found {labels!r:.60}.')
-        columns = [source for source in labels.values() if isinstance(source, str)]
+        kept = run.standard if isinstance(run, Ranking) else Standard.of(run)
+        standard = kept.unless(
+            gates=gates, confidence=confidence, max_skipped=max_skipped, margin=margin, by=by, cluster=cluster
+        )
         self.ranking = _ranking_of(run, baseline, standard)
         if self.ranking:
-            standard, nearest = self.ranking.standard, self.ranking.nearest
+            nearest = self.ranking.nearest
             self.run, self.gate = self.ranking.runs[nearest], self.ranking.gates[nearest]
             self.comparison = self.ranking.comparisons.get(nearest)
         else:
+            columns = [source for source in labels.values() if isinstance(source, str)]
             self.run = load_run(cast("Run | AnyPath", run)).not_sliced_by(columns)
-            margins_of(margin, self.run.measures)
+            margins_of(standard.margin, self.run.measures)
             self.gate = standard.gate(self.run)
             self.comparison = self._compared(load_run(baseline).not_sliced_by(columns), standard) if baseline else None
+        self.rivalry = self.ranking if self.ranking and self.ranking.comparisons else None  # not the baseline alone
         self.baseline = None if self.comparison is None else self.comparison.baseline
         self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
-        self._by, self._cluster = list(standard.by), standard.cluster
+        self._by, self._cluster = list(standard.by), standard.cluster or None
         self._unnamed = self.naming(row_text=False)
         self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
-        refuse_others_labels(labels, bool(self.rivalry), self.run.manifest.variant, self.run.data)
+        if labels and self.rivalry:
+            raise InputError(LABELS_AMONG_RIVALS)
         self.agreements = agreements(self.run, labels)
 
     @property
@@ -132,9 +138,43 @@ class Report(blocks.Shown):
         return blocks.card(self.headline, parts, [Finding("note", caution=self.run.headline).words()], tone, lead)
 
     @in_its_language
+    def sections(self, portal_link: bool = False) -> blocks.Block:
+        """All that follows the verdict, under headings. A section that does not apply is left out."""
+        interval = say("The interval is where the pass rate would probably lie on other questions like these.")
+        paired = say("Both versions answered the same questions, so they are compared row by row.")
+        hidden_loss = say("An overall gain can hide a loss in one category.")
+        shown = [blocks.Block(f"{page.OWN_DISPLAY}</style>", "")]
+        for section, heading, *sentences in (
+            (self.themes(), say("What went wrong?")),
+            (self.variants(), say("Which variant is best?")),
+            (self.variants_by_slice(), say("How does each variant fare on each kind of question?")),
+            (self.side_by_side(), say("How did each variant answer?")),
+            (self.pass_rates(), say("How many answers pass?"), interval),
+            (self.agreement(), say("Does the judge agree with your labels?")),
+            (self.distributions(), say("How are the scores spread?")),
+            (self.change(), say("What changed since the baseline?"), paired),
+            (self.slices(), say("Does one kind of question fare worse?"), hidden_loss),
+            (self.regressed_rows(), say("Which answers got worse?")),
+            (self.worst_rows(), say("Which answers are the worst?")),
+            (self.flaky(), say("Which questions pass only sometimes?")),
+            (self.rows(), say("The rows")),
+            (self.provenance(portal_link), say("How was this made?")),
+        ):
+            if not section.html.startswith(blocks.ABSENT):
+                prose = "".join(f"<p>{sentence}</p>" for sentence in sentences)
+                shown += [blocks.Block(f"<h2>{heading}</h2>{prose}", heading), section]
+        return blocks.joined(shown)
+
+    @in_its_language
+    def to_html(self, path: AnyPath, row_text: bool = True, portal_link: bool = False) -> Path:
+        """Write the verdict and the sections as one file that is safe to send. It needs no notebook."""
+        content = f"<h1>{say('May these answers ship?')}</h1>{self.verdict().html}{self.sections(portal_link).html}"
+        return page.save_page(page.safe_page(content, _may_show(row_text), self.folder), path)
+
+    @in_its_language
     def themes(self) -> blocks.Block:
         """What the regressions have in common, and what all the failures have."""
-        titled = enumerate(self.themes_by_title().items())
+        titled = enumerate(self.themes_by_title().items())  # only the first card shows examples
         cards = [themes.card(title, found, self.run, self._unnamed, at == 0) for at, (title, found) in titled]
         return blocks.joined(cards) if cards else blocks.absent("No row failed.")
 
@@ -142,11 +182,7 @@ class Report(blocks.Shown):
     def agreement(self) -> blocks.Block:
         """The judge against the user's labels."""
         cards = [agreement._view() for agreement in self.agreements.values()]
-        return (
-            blocks.joined(cards)
-            if cards
-            else blocks.absent("No row has a label. Give some in the form above, or as labels.")
-        )
+        return blocks.joined(cards) if cards else blocks.absent(NO_LABELS)
 
     @in_its_language
     def variants(self) -> blocks.Block:
@@ -188,7 +224,7 @@ class Report(blocks.Shown):
         if self.comparison is None:
             return blocks.absent(NO_BASELINE)
         each = [Finding("margin_of", evaluator=name, margin=margin) for name, margin in self.comparison.margins.items()]
-        notes = [Finding("margin", margins=each), *self.comparison.remarks]
+        notes = [Finding("margin", margins=each), *self.comparison.notes]
         worded = [blocks.worded(note, self._unnamed) for note in notes]
         return tables.changes(self.comparison.summary(), worded, more=self.comparison.how_made())
 
@@ -227,11 +263,9 @@ class Report(blocks.Shown):
         each = BYTES_PER_ROW + (BYTES_PER_BASELINE_ROW if self.baseline else 0)
         table, notes = rows.row_table(views, each * max(500, len(views)), "ek-browse")
         if len(views) < len(self.run.rows):
-            sizes = {"shown": len(views), "all": len(self.run.rows)}
-            notes.insert(
-                0,
-                say("A sample: {shown:,} of {all:,} rows, failures first. The figures above cover all rows.", **sizes),
-            )
+            size = {"shown": len(views), "all": len(self.run.rows)}
+            note = say("A sample: {shown:,} of {all:,} rows, failures first. The figures above cover all rows.", **size)
+            notes.insert(0, note)
         return rows.browsable(table, notes)
 
     @in_its_language
@@ -247,7 +281,7 @@ class Report(blocks.Shown):
     @in_its_language
     def write(self, row_text: bool = True) -> None:
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
-        row_text = row_text and not os.environ.get(ci.NO_ROW_TEXT)
+        row_text = _may_show(row_text)
         names = self.naming(row_text)
         folder, summary = RunFolder(self.folder), outputs.markdown(self, names)
         for run in runs_in(self.ranking or self.run):
@@ -257,8 +291,8 @@ class Report(blocks.Shown):
         folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(outputs.cases(self, names)))])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
-            with user_path(job_page).open("a", encoding="utf-8") as page:
-                page.write(summary + "\n")
+            with user_path(job_page).open("a", encoding="utf-8") as file:
+                file.write(summary + "\n")
 
     @in_its_language
     def raise_unless_passed(self) -> None:
@@ -296,18 +330,13 @@ class Report(blocks.Shown):
     def _index(self) -> RowIndex:
         return RowIndex(self.run, self.comparison)
 
-    @property
-    def rivalry(self) -> Ranking | None:
-        """The ranking, if it has a variant besides the baseline."""
-        return self.ranking if self.ranking and self.ranking.comparisons else None
-
     def _compared(self, baseline: Run, standard: Standard) -> Comparison:
         """The baseline's scores are held to the run's thresholds, and the report says so."""
         if baseline.path.resolve() == self.run.path.resolve():
             raise InputError(f"The baseline is the run itself ({self.run.name}). Choose an earlier run.")
-        aligned = baseline.held_to({name: measure.threshold for name, measure in self.run.measures.items()})
-        comparison = standard.compare(aligned, self.run)
-        for name, threshold in aligned.moved_thresholds.items():
+        baseline, _ = aligned(self.run, baseline).values()
+        comparison = standard.compare(baseline, self.run)
+        for name, threshold in baseline.moved_thresholds.items():
             comparison.cautions.append(Finding("threshold_moved", evaluator=name, threshold=threshold))
         return comparison
 
@@ -318,11 +347,10 @@ class Report(blocks.Shown):
 
     def _scored_nothing(self, evaluator: str) -> bool:
         """Whether no row was really scored. An empty answer fails by rule, which does not show that a judge works."""
-        results = self.run.by_evaluator[evaluator]["outcome"]
-        if not results.isin(LOST).any():
-            return not results.isin(SCORED).any()
-        answers = self.run.values("response")
-        scored = (r for r in self.run.results if r.evaluator == evaluator and r.outcome in SCORED)
+        results, answers = self.run.results_of[evaluator].values(), self.run.values("response")
+        scored = [result for result in results if result.outcome in SCORED]
+        if not any(result.outcome in LOST for result in results):
+            return not scored
         return all(r.outcome == "fail" and r.own_verdict and is_no_answer(answers[r.row_id]) for r in scored)
 
     def findings(self) -> Iterator[Finding]:
@@ -333,10 +361,8 @@ class Report(blocks.Shown):
             yield from (found for found in self.rivalry.findings if found.kind != "none_may_ship")  # the headline's
             yield self.rivalry.against_the_baseline(self.rivalry.nearest)
         elif self.comparison is not None:
-            old = self.comparison.baseline
-            yield Finding(
-                "against", run=old.name, data=old.manifest.data_name, clauses=self.comparison.decided.findings
-            )
+            old, clauses = self.comparison.baseline, self.comparison.decided.findings
+            yield Finding("against", run=old.name, data=old.manifest.data_name, clauses=clauses)
         runs = runs_in(self.ranking or self.run)
         for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
             yield Finding("passes_at", evaluator=name, threshold=threshold)
@@ -364,12 +390,13 @@ class Report(blocks.Shown):
         return blocks.card(parts=[table], notes=[say("{all:sentences}", all=notes), *cuts])
 
 
-def _ranking_of(run: Any, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:
-    """A ranking keeps its own options, apart from those that the report is given."""
+def _may_show(row_text: bool) -> bool:
+    return row_text and not os.environ.get(ci.NO_ROW_TEXT)
+
+
+def _ranking_of(run: Run | Ranking | AnyPath, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:
     if not isinstance(run, Ranking):
-        is_experiment = not isinstance(run, Run) and members_of(run)
-        return Ranking(named_runs(filter(None, [baseline, run])), standard, user_path(run)) if is_experiment else None
+        return Ranking(aligned(run, baseline), standard, user_path(run)) if is_experiment(run) else None
     if baseline:
         raise InputError("A ranking's baseline is its first run, so the report takes no other.")
-    given = {name: value for name, value in vars(standard).items() if value != getattr(Standard(), name)}
-    return Ranking(run.runs, replace(run.standard, **given), run.path) if given else run
+    return run if standard == run.standard else Ranking(run.runs, standard, run.path)

@@ -36,29 +36,17 @@ def by_slice(ranking: Ranking, unnamed: Names) -> Block:
     rates = ranking.slices()
     if rates.empty:
         return blocks.absent(say("No column of categories could be used to slice by."))
-    worse = {
-        (name, line["column"], line["value"])
-        for name, comparison in ranking.comparisons.items()
-        for line in comparison.slices().query("verdict == 'worse'").to_dict("records")
-    }
+    worse = {(name, one.column, one.value) for name, each in ranking.comparisons.items() for one in each.worse_slices}
     lines = []
     for (column, value), line in zip(rates.index, rates.head(MOST_SLICES).to_dict("records"), strict=False):
         cells = {name: tables.percent(rate) for name, rate in line.items()}
         marked = {name: blocks.badge("worse", cells[name]) for name in cells if (name, column, value) in worse}
         named = {_heading(ranking, str(name)): cell for name, cell in (cells | marked).items()}
         lines.append({say("slice"): sections.slice_name(column, value, unnamed), **named})
-    notes = [
-        say("The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them.")
-    ]
-    if len(rates) > MOST_SLICES:
-        notes.append(
-            say(
-                "These are the {shown} of {all:,} slices in which the variants differ most.",
-                shown=MOST_SLICES,
-                all=len(rates),
-            )
-        )
-    return blocks.card(parts=[blocks.table(lines)], notes=notes)
+    key = say("The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them.")
+    counts = {"shown": len(lines), "all": len(rates)}
+    cut = say("These are the {shown} of {all:,} slices in which the variants differ most.", **counts)
+    return blocks.card(parts=[blocks.table(lines)], notes=[key, cut] if len(lines) < len(rates) else [key])
 
 
 def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
@@ -66,9 +54,8 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
     first = ranking.runs[ranking.baseline]
     names = [ranking.baseline, *(name for name in ranking.order if name != ranking.baseline)]
     ids = {name: _rows_by_question(ranking.runs[name]) for name in names}
-    outcomes = {name: ranking.outcomes(name).to_dict() for name in names}
     answers = {name: ranking.runs[name].values("response") for name in names}
-    asked = first.values("query")
+    asked, outcomes = first.values("query"), ranking.outcomes
 
     def split(question: str) -> tuple[int, int]:
         found = [outcomes[name][row_id] for name in names for row_id in ids[name].get(question, ())]
@@ -76,15 +63,13 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
 
     def cell(name: str, question: str, cut: rows.Cut) -> Block:
         if not (repeats := ids[name].get(question)):
-            return Block(
-                f'<span class="ek-soft">{say("not asked")}</span>', "not asked", {"outcome": "missing", "sort": ""}
-            )
+            not_asked = f'<span class="ek-soft">{say("not asked")}</span>'
+            return Block(not_asked, "not asked", {"outcome": "missing", "sort": ""})
         found = [outcomes[name][row_id] for row_id in repeats]
         shown = next((row_id for row_id in repeats if outcomes[name][row_id] != "pass"), repeats[0])
         outcome, passed = outcomes[name][shown], found.count("pass")
-        verdict = blocks.badge(
-            outcome, say("{passed} of {all} pass", passed=passed, all=len(found)) if len(found) > 1 else ""
-        )
+        tally = say("{passed} of {all} pass", passed=passed, all=len(found)) if len(found) > 1 else ""
+        verdict = blocks.badge(outcome, tally)
         answer = f'<span class="ek-field ek-text ek-words">{rows.shown_answer(answers[name][shown], cut)}</span>'
         return Block(verdict.html + answer, verdict.text, {"outcome": outcome, "sort": f"{passed / len(found):.3g}"})
 
@@ -98,9 +83,8 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
         return blocks.table(lines, private=[say("question")], kind="ek-rows ek-browse ek-sides")
 
     questions = sorted(ids[ranking.baseline], key=split, reverse=True)
-    table, notes = rows.fitted(
-        questions[:MOST_QUESTIONS], draw, BYTES_PER_ANSWER * MOST_QUESTIONS * min(len(names) + 1, 5)
-    )
+    most_bytes = BYTES_PER_ANSWER * MOST_QUESTIONS * min(len(names) + 1, 5)
+    table, notes = rows.fitted(questions[:MOST_QUESTIONS], draw, most_bytes)
     if len(questions) > MOST_QUESTIONS:
         notes.insert(0, say("{shown} of {all:,} are shown.", shown=MOST_QUESTIONS, all=len(questions)))
     return rows.browsable(table, [say("The questions on which the variants disagree come first."), *notes])
@@ -118,9 +102,8 @@ def flaky(run: Run, unnamed: Names, count: int) -> Block:
         neutral = unnamed.row(ids[question][0]) if question in ids else say("question")
         named = {say("row"): blocks.replaceable(question, neutral), say("question"): line["query"][:300]}
         lines.append(named | {say(key): line[key] for key in ("evaluator", "passed", "failed")})
-    note = say(
-        "{count:question} both passed and failed. run.flaky() lists them all.", count=found["question_id"].nunique()
-    )
+    questions = found["question_id"].nunique()
+    note = say("{count:question} both passed and failed. run.flaky() lists them all.", count=questions)
     return blocks.card(parts=[blocks.table(lines, private=[say("question")])], notes=[note])
 
 
@@ -130,7 +113,7 @@ def as_json(ranking: Ranking, names: Names) -> dict[str, Any]:
     for name, line in lines.items():
         comparison, run = ranking.comparisons.get(name), ranking.runs[name]
         line |= {"may_ship": name in ranking.may_ship, "folder": run.name, "usage": run.usage}
-        line["reason"] = None if comparison is None else comparison.sentence.words(names)
+        line["reason"] = None if comparison is None else comparison.reason.words(names)
     return {"best": ranking.best, "tied": ranking.tied, "cheapest": ranking.cheapest, "variants": lines}
 
 

@@ -14,6 +14,9 @@ from evalkit.files import AnyPath, user_path
 from evalkit.results.run import Run, load_run
 from evalkit.store.folder import MANIFEST, ROWS, SCORES, Manifest, RunFolder
 
+COLUMNS = ["path", "name", "created", "data", "evaluators", "judges", "answered_by", "note"]
+PREFERENCE = "preference"  # the name of the data in a run that `prefer` makes, which scores no variant's answers
+
 
 def runs(root: AnyPath = "runs") -> pd.DataFrame:
     """The run folders under `root`, the one last worked on first. A folder that cannot be read is listed with why."""
@@ -36,14 +39,12 @@ def runs(root: AnyPath = "runs") -> pd.DataFrame:
                 "note": _note(manifest),
             }
         )
-    return pd.DataFrame(
-        lines, columns=["path", "name", "created", "data", "evaluators", "judges", "answered_by", "note"]
-    )
+    return pd.DataFrame(lines, columns=COLUMNS)
 
 
 def latest_run(root: AnyPath = "runs") -> str:
     """The folder of the run last worked on."""
-    found = runs(root).dropna(subset="name")
+    found = _of_answers(root)
     if found.empty:
         raise InputError(f"There is no run under {root}. Make one with 02_run.ipynb, or name its folder.")
     return str(found["path"].iloc[0])
@@ -59,7 +60,7 @@ def history(definition: Any = None, root: AnyPath | Iterable[Run | AnyPath] = "r
         chosen = [_lines(run) for run in map(load_run, root) if name in (None, run.manifest.name)]
         names = []
     else:
-        found = runs(root).dropna(subset="name")
+        found = _of_answers(root)
         names = list(dict.fromkeys(found["name"]))
         wanted = name or next(iter(names), "")
         chosen = [_lines(load_run(path)) for path in found["path"][found["name"] == wanted]]
@@ -67,6 +68,12 @@ def history(definition: Any = None, root: AnyPath | Iterable[Run | AnyPath] = "r
         known = f"{did_you_mean(name or '', names)} Definitions found: {listed(names)}." if names else ""
         raise InputError(f"No run{f' of {name!r}' if name else ''} was found.{known}")
     return pd.concat(chosen).sort_values("created", kind="stable", ignore_index=True)
+
+
+def _of_answers(root: AnyPath) -> pd.DataFrame:
+    """The runs that can be read, and that scored answers."""
+    found = runs(root).dropna(subset="name")
+    return found[found["data"] != PREFERENCE]
 
 
 def _lines(run: Run) -> pd.DataFrame:

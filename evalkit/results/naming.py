@@ -45,7 +45,7 @@ class Naming(Names):
             return super().group(column, value)
         if column not in self._groups:
             having = [run for run in self._runs if run.groupable.find_field(column)]
-            cells = (cell for run in having for cell in run.groups([column])[column].unique())
+            cells = (cell for run in having for cell in dict.fromkeys(run.group_of(column).values()))
             self._groups[column] = _numbered(folded(name) for cell in cells for name in groups_in(cell))
         return say("group {n}", n=self._groups[column][folded(value)])
 
@@ -56,7 +56,7 @@ class Naming(Names):
 
     @functools.cached_property
     def _places(self) -> dict[str, int]:
-        return _numbered(row_id for run in self._runs for row_id in (*run.file_order, *run.rows))
+        return _numbered(row_id for run in self._runs for row_id in (*run.stored_rows, *run.rows))
 
     @functools.cached_property
     def _columns(self) -> dict[str, int]:

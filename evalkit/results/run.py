@@ -10,7 +10,7 @@ from typing import Any, Self
 import pandas as pd
 
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import field_value
+from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.groups import slice_fields, with_objects_opened
 from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
@@ -29,25 +29,29 @@ from evalkit.results.themes import Theme, themes_frame, themes_of
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import SCORED, Measure, Result
 
+SEVERITY = {"skipped": 0, "pass": 1, "missing": 2, "error": 3, "fail": 4}
+
 
 class Run(blocks.Shown):
     """Every row has exactly one result for each evaluator."""
 
-    def __init__(self, folder: RunFolder, manifest: Manifest) -> None:
+    def __init__(self, folder: RunFolder, manifest: Manifest, rows: Mapping[str, Row] | None = None) -> None:
+        """`rows` are the folder's, where the caller has them already."""
         self.path, self.manifest = folder.path, manifest
         self.measures = {measure.name: measure for measure in manifest.measures}
         self.stamp = folder.stamp()
-        rows, generated, stored = folder.rows(manifest.row_count), folder.generated(), folder.results()
-        tried = rows.keys() if manifest.sample is None else set(manifest.sample)
-        self.file_order = list(rows)  # of a sample too, all the ids
-        self.rows = {key: row for key, row in rows.items() if key in tried}
+        self.stored_rows = rows or folder.rows(manifest.row_count)  # all of them, even for a sample
+        generated, stored = folder.generated(), folder.results()
+        tried = self.stored_rows.keys() if manifest.sample is None else set(manifest.sample)
+        self.rows = {key: row for key, row in self.stored_rows.items() if key in tried}
         for key in generated.keys() & tried:
-            self.rows[key] |= generated[key].columns
+            self.rows[key] = self.rows[key] | generated[key].columns
         self.answered = {key: answer.spent for key, answer in generated.items()}  # what each generated answer took
         self.data = Dataset(list(self.rows.values()), f"Run {self.name!r}", [], range(1, len(self.rows) + 1), "row")
+        # Formats 1 and 2 did not record which columns are older than generated answers, so any of them may be.
         is_unrecorded = manifest.older_columns is None and "identity" in manifest.variant
         self.data.older_columns = self.data.columns if is_unrecorded else manifest.older_columns or ()
-        self._ids = pd.Index(list(self.rows), name="row_id")
+        self._groups: dict[str, dict[str, str]] = {}
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -58,7 +62,7 @@ class Run(blocks.Shown):
         # What Foundry itself reported: ids, its own counts and the portal link. Empty for a local run.
         self.service: dict[str, Any] = folder.state().get("service", {})
 
-    @property
+    @functools.cached_property
     def name(self) -> str:
         """The folder's name."""
         return self.path.resolve().name
@@ -113,6 +117,20 @@ class Run(blocks.Shown):
     def by_evaluator(self) -> dict[str, pd.DataFrame]:
         """Each evaluator's results, indexed by row id."""
         return frames.by_evaluator(self.to_frame())
+
+    @functools.cached_property
+    def results_of(self) -> dict[str, dict[str, Result]]:
+        """The same without pandas, which is slow on many small runs: by evaluator, then by row id."""
+        return {name: {r.row_id: r for r in self.results if r.evaluator == name} for name in self.measures}
+
+    def outcomes(self, evaluators: Iterable[str]) -> dict[str, str]:
+        """Each row's worst outcome among these evaluators. It passes if it passed each that applied."""
+        worst = dict.fromkeys(self.rows, "skipped")
+        for name in evaluators:
+            for row_id, result in self.results_of[name].items():
+                if SEVERITY[result.outcome] > SEVERITY[worst[row_id]]:
+                    worst[row_id] = result.outcome
+        return worst
 
     def summary(self, cluster: str | None = None) -> pd.DataFrame:
         """Counts, pass rate and mean of the scored rows, with 95% limits that allow for errored and missing rows."""
@@ -170,20 +188,8 @@ class Run(blocks.Shown):
         moved = with_thresholds(self.measures, {**(thresholds or {}), **more})
         if not moved:
             return self
-        changed = copy.copy(self)
-        vars(changed).pop("by_evaluator", None)
-        changed.measures = self.measures | moved
-        changed.results = [_rejudged(r, moved[r.evaluator]) if r.evaluator in moved else r for r in self.results]
-        return changed
-
-    def held_to(self, thresholds: Mapping[str, float | None]) -> Self:
-        """Under another run's thresholds, for the evaluators that both have."""
-        moved = {
-            name: mark
-            for name, mark in thresholds.items()
-            if name in self.measures and mark is not None and mark != self.measures[name].threshold
-        }
-        return self.with_thresholds(moved)
+        results = [_rejudged(r, moved[r.evaluator]) if r.evaluator in moved else r for r in self.results]
+        return self._changed(measures=self.measures | moved, results=results)
 
     @property
     def moved_thresholds(self) -> dict[str, float | None]:
@@ -200,33 +206,32 @@ class Run(blocks.Shown):
         field = self.manifest.roles.get(role)
         return {row_id: field and field_value(row, field) for row_id, row in self.rows.items()}
 
-    def rearranged(self, sources: Mapping[str, str]) -> Self:
-        """A run with a row for each key, taken from the row that its value names. It leaves the folder as it is."""
-        changed = copy.copy(self)
-        for computed in ("by_evaluator", "spending", "groupable"):
-            vars(changed).pop(computed, None)
-        results = {(result.row_id, result.evaluator): result for result in self.results}
-        places = {row_id: at for at, row_id in enumerate(self.rows)}
-        changed.rows = {new: self.rows[old] for new, old in sources.items()}
-        changed.data = self.data.only([places[old] for old in sources.values()])
-        changed.results = [
-            results[old, name] if new == old else dataclasses.replace(results[old, name], row_id=new)
-            for new, old in sources.items()
-            for name in self.measures
-        ]
-        changed.answered = {new: self.answered[old] for new, old in sources.items() if old in self.answered}
-        changed._ids = pd.Index(list(sources), name="row_id")
-        return changed
+    def rearranged(self, places: Mapping[str, int]) -> Self:
+        """A run with a row for each id, taken from the row at that index. It leaves the folder as it is."""
+        ids = list(self.rows)
+        sources = {row_id: ids[at] for row_id, at in places.items()}
+        if list(sources) == list(sources.values()) == ids:
+            return self
+        results: list[Result] = []
+        for new, old in sources.items():
+            own = (self.results_of[name][old] for name in self.measures)
+            results += own if new == old else (dataclasses.replace(result, row_id=new) for result in own)
+        return self._changed(
+            rows={new: self.rows[old] for new, old in sources.items()},
+            data=self.data.only(list(places.values())),
+            results=results,
+            answered={new: self.answered[old] for new, old in sources.items() if old in self.answered},
+        )
 
     def with_the_rest_missing(self) -> "Run":
         """A sample as a run of all its data, under the thresholds that it was scored with."""
-        return Run(RunFolder(self.path), dataclasses.replace(self.manifest, sample=None))
+        return Run(RunFolder(self.path), dataclasses.replace(self.manifest, sample=None), self.stored_rows)
 
     def on_questions(self, questions: Collection[str]) -> Self:
         """The part of the run that answers these questions, with all their repeats."""
-        return self.rearranged({row_id: row_id for row_id, asked in self.questions.items() if asked in questions})
+        return self.rearranged({key: at for at, key in enumerate(self.rows) if self.questions[key] in questions})
 
-    @property
+    @functools.cached_property
     def questions(self) -> dict[str, str]:
         """For each row, the id that it would have without repeats."""
         return dict(zip(self.rows, questions_of(self.data, list(self.rows)), strict=True))
@@ -243,9 +248,8 @@ class Run(blocks.Shown):
 
     def not_sliced_by(self, columns: Iterable[str]) -> Self:
         """For columns that grade the answers, and so would fake a change."""
-        changed, graded = copy.copy(self), set(map(self.data.find_field, columns))
-        changed._slice_fields = [field for field in self._slice_fields if field not in graded]
-        return changed
+        graded = set(map(self.data.find_field, columns))
+        return self._changed(_slice_fields=[field for field in self._slice_fields if field not in graded])
 
     @functools.cached_property
     def _slice_fields(self) -> list[str]:
@@ -257,6 +261,12 @@ class Run(blocks.Shown):
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
         return frames.groups_frame(self.groupable, self._ids, columns)
+
+    def group_of(self, column: str) -> dict[str, str]:
+        """One of them, by row id. It is kept, since a baseline is asked for it once for each rival."""
+        if column not in self._groups:
+            self._groups[column] = dict(zip(self.rows, self.groups([column])[column].tolist(), strict=True))
+        return self._groups[column]
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """A number for each row, which rows share if they share a value of the column, or else a conversation."""
@@ -286,11 +296,23 @@ class Run(blocks.Shown):
 
     def models(self, evaluator: str) -> set[str]:
         """The models that the judge's replies named. Empty where none did."""
-        return set(self.by_evaluator[evaluator]["model"]) - {""}
+        return {result.model for result in self.results_of[evaluator].values()} - {""}
 
     def lost(self) -> dict[str, str]:
         """For each evaluator that has any, its rows without a result and the causes, which may quote row text."""
         return {name: rows for name, results in self.by_evaluator.items() if (rows := lost_rows(results))}
+
+    @functools.cached_property
+    def _ids(self) -> pd.Index:
+        return pd.Index(list(self.rows), name="row_id")
+
+    def _changed(self, **attributes: Any) -> Self:
+        """A copy, which works out again whatever was derived from the rows and results."""
+        changed = copy.copy(self)
+        for derived in ("_ids", "by_evaluator", "results_of", "spending", "questions", "groupable"):
+            vars(changed).pop(derived, None)
+        vars(changed).update(attributes, _groups={})
+        return changed
 
     def _view(self) -> blocks.Block:
         return tables.pass_rates(tables.rate_lines(self.summary()), self.judges, self.lost(), self.headline)

@@ -1,5 +1,8 @@
 """Corrections for making many claims, and how small a change the rows can show."""
 
+import functools
+import math
+
 import numpy as np
 import scipy
 from numpy.typing import ArrayLike
@@ -9,6 +12,7 @@ from evalkit.stats.intervals import Floats, Units
 ALPHA = 0.05
 POWER = 0.8
 POWER_FACTOR = 2.8016  # normal scores of a two-sided 5% test and of 80% power, added
+MOST_ROWS = 10**7  # that anyone might score
 
 
 def holm(p_values: ArrayLike) -> Floats:
@@ -41,15 +45,17 @@ def rows_to_clear(
 ) -> int | None:
     """How many rows like these would lift the lower limit over `bar`, with that chance. None if no practical number."""
 
-    def clears(rows: int) -> bool:
+    @functools.cache
+    def room_to_spare(rows: float) -> float:
         larger = units.times(rows / units.rows)
         bad_luck = scipy.special.ndtri(power) * larger.standard_error
-        return larger.lower_limit(bottom, confidence) - bad_luck > bar
+        return larger.lower_limit(bottom, confidence) - bad_luck - bar
 
-    few, many = 0, 10**7
-    if not clears(many):
+    if room_to_spare(MOST_ROWS) <= 0:
         return None
-    while many - few > 1:
-        middle = (few + many) // 2
-        few, many = (few, middle) if clears(middle) else (middle, many)
-    return many
+    fewest = 1 if room_to_spare(units.rows) > 0 else units.rows
+    if room_to_spare(fewest) > 0:
+        return 1
+    # An interval narrows with the square root of the rows, so on that scale the search takes few steps.
+    root = scipy.optimize.brentq(lambda x: room_to_spare(x**-2), MOST_ROWS**-0.5, fewest**-0.5, rtol=1e-9)
+    return math.floor(root**-2) + 1

@@ -3,6 +3,8 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.comparison.ranking import Standard
+from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.stats.agreement import better_threshold
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import carry_labels_over, save_label, saved_labels
@@ -161,3 +163,28 @@ def test_labels_outlast_an_edit_of_another_row_but_half_a_sample_is_not_random()
 
     assert carried(labelled_run("typo", d="yes!"), "old") == {"a": ("pass", True), "b": ("fail", True)}
     assert carried(labelled_run("newer", b="no"), "old") == {"a": ("pass", False)}
+
+
+@pytest.mark.parametrize("route", ["variant", "generate", "generate to a file"])
+def test_a_column_that_is_older_than_the_answers_is_never_their_labels(route):
+    def app(query):
+        return {"response": "Lyon", "checked": "fail"}
+
+    old = [{"id": n, "query": f"Q{n}?", "response": "Paris", "truth": "Paris", "label": "pass"} for n in range(6)]
+    data, variant = old, ek.Variant(app)
+    if route != "variant":
+        generated, variant = ek.generate(old, app, out="new.jsonl"), None
+        data = generated if route == "generate" else "new.jsonl"
+    run = ek.evaluate(data, ["f1_score"], variant=variant)
+    planned = ek.Experiment(old, {"app": variant or data}, ["f1_score"])
+    uses = [
+        lambda: ek.calibrate(run, "f1_score", "Label"),
+        lambda: ek.Report(run, labels={"f1_score": "label"}),
+        lambda: refuse_unusable(planned.checks, Standard(), labels={"f1_score": "label"}),
+    ]
+    if route != "variant":
+        uses.append(lambda: ek.calibrate(run, "f1_score", "new.jsonl"))
+    for use in uses:
+        with pytest.raises(ek.InputError, match="filled in before"):
+            use()
+    assert ek.calibrate(run, "f1_score", "checked").accuracy == 1

@@ -91,3 +91,16 @@ def test_the_corrected_rate_weights_each_verdict_by_its_share():
 def test_a_verdict_with_no_labels_could_be_anything():
     _, low, high = corrected_pass_rate(pd.DataFrame([[50, 0], [0, 0]]), judge_passed=250, judged=500)
     assert low <= 0.5 and high == 1
+
+
+@pytest.mark.parametrize("clusters", [None, [at // 4 for at in range(100)]])
+@pytest.mark.parametrize(("lost", "gained"), [(0, 0), (2, 0), (5, 5), (20, 25), (0, 40)])
+def test_the_rows_to_clear_are_the_fewest_that_do(lost, gained, clusters):
+    units = Units.of([-1] * lost + [0] * (100 - lost - gained) + [1] * gained, clusters)
+
+    def clears(rows):
+        larger = units.times(rows / 100)
+        return larger.lower_limit(-1) - 0.8416212 * larger.standard_error > -0.05
+
+    needed = rows_to_clear(units, -1, -0.05)
+    assert clears(needed) and not clears(needed - 1)

@@ -55,3 +55,10 @@ def test_runs_serve_too_and_repeats_are_one_unit():
     new = ek.evaluate(questions(3), [is_good], variant=ek.Variant(lambda query: "2"), repeats=5)
     preference, _ = prefer(old.path, new)
     assert (preference.wins, preference.decision) == (15, "no clear change")
+
+
+def test_a_preference_is_never_the_latest_run():
+    old, new = (ek.evaluate(answers(*texts), [is_good]) for texts in ("111", "222"))
+    preference, _ = prefer(old, new)
+    assert ek.latest_run() == str(new.path) and set(ek.history()["evaluator"]) == {"is_good"}
+    assert str(preference.run.path) in ek.runs()["path"].tolist()
