@@ -49,7 +49,7 @@ class Comparison(blocks.Shown):
         self.margins = {name: margins[name] for name in self.measures}
         self.paired = PairedRuns(baseline, candidate, self.measures, cluster)
         self.baseline, self.candidate = self.paired.runs
-        self._as_given, self._tried = (baseline, candidate), tried
+        self._as_given, self.margin, self._tried = (baseline, candidate), margin, tried
         self._groups, watched, one_sided = self._slicing(by, cluster)
         rates = {name: self.paired.pass_rates([name]) for name in self.measures}
         self._scores = {name: self.paired.scores(measure) for name, measure in self.measures.items()}
@@ -95,10 +95,11 @@ class Comparison(blocks.Shown):
 
     def answerer_changed(self) -> Iterator[Finding]:
         """A caution, if both runs asked for one model by name and other models replied."""
-        names = {run.manifest.variant.get("is_model") and run.manifest.variant["model"] for run in self._as_given}
+        first, second = (run.manifest.variant for run in self._as_given)
+        is_one_name = first.get("is_model") and second.get("is_model") and first["model"] == second["model"]
         old, new = ({spent["model"] for spent in run.answered.values() if spent.get("model")} for run in self._as_given)
-        if len(names) == 1 and all(names) and old and new and old.isdisjoint(new):
-            yield Finding("answerer_changed", name=names.pop(), old=listed(sorted(old)), new=listed(sorted(new)))
+        if is_one_name and old and new and old.isdisjoint(new):
+            yield Finding("answerer_changed", name=first["model"], old=listed(sorted(old)), new=listed(sorted(new)))
 
     def summary(self) -> pd.DataFrame:
         """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""

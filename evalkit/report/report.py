@@ -31,25 +31,34 @@ NO_BASELINE, ONE_RUN = "No baseline was given.", "There are no variants to rank.
 NO_LABELS = "No row has a label. Give some in the form above, or as labels."
 FEW_ROWS, MOST_ROWS = 8, 1000
 FEW_BYTES, BYTES_PER_ROW, BYTES_PER_BASELINE_ROW = 120_000, 2_800, 700
-Method = TypeVar("Method", bound=Callable[..., Any])
+Class = TypeVar("Class", bound=type)
 
 
-def in_its_language(method: Method) -> Method:
-    @functools.wraps(method)
-    def spoken(report: "Report", *arguments: Any, **keywords: Any) -> Any:
-        with speaking(report.language):
-            return method(report, *arguments, **keywords)
+def _in_its_language(cls: Class) -> Class:
+    """Have every public method word its result in the report's language."""
 
-    return cast(Method, spoken)
+    def spoken(method: Callable[..., Any]) -> Callable[..., Any]:
+        def call(report: "Report", *arguments: Any, **keywords: Any) -> Any:
+            with speaking(report.language):
+                return method(report, *arguments, **keywords)
+
+        return functools.wraps(method)(call)
+
+    for name, member in vars(cls).items():
+        if isinstance(member, property):
+            setattr(cls, name, property(spoken(cast(Any, member.fget))))
+        elif callable(member) and not name.startswith("_"):
+            setattr(cls, name, spoken(member))
+    return cls
 
 
+@_in_its_language
 class Report(blocks.Shown):
     """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`.
 
     A ranking or an experiment's folder keeps those that are not given, and its sections on one run are about the
-    variant nearest to shipping.
-    `labels` gives, by evaluator, what `calibrate` takes; those saved in the form are always used. `language` is "en"
-    or "ja".
+    variant nearest to shipping. `labels` gives, by evaluator, what `calibrate` takes; those saved in the form are
+    always used. `language` is "en" or "ja".
     """
 
     def __init__(
@@ -105,7 +114,6 @@ class Report(blocks.Shown):
         return "broken" if self.unscored else next(ranked, "scored")
 
     @property
-    @in_its_language
     def headline(self) -> str:
         """The outcome in a few words."""
         headline = Finding(f"headline_{self.outcome}").words()
@@ -123,12 +131,10 @@ class Report(blocks.Shown):
         return None if self.gate is None and self.comparison is None else self.outcome in ("ship", "pass")
 
     @property
-    @in_its_language
     def reasons(self) -> list[str]:
         """The sentences under the headline."""
         return [finding.words() for finding in self.findings()]
 
-    @in_its_language
     def verdict(self) -> blocks.Block:
         """The headline, its reasons, and each gate rule."""
         parts = [] if self.gate is None else [blocks.table(self.gate.lines(), kind="ek-stack")]
@@ -137,7 +143,6 @@ class Report(blocks.Shown):
         lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
         return blocks.card(self.headline, parts, [Finding("note", caution=self.run.headline).words()], tone, lead)
 
-    @in_its_language
     def sections(self, portal_link: bool = False) -> blocks.Block:
         """All that follows the verdict, under headings. A section that does not apply is left out."""
         interval = say("The interval is where the pass rate would probably lie on other questions like these.")
@@ -165,52 +170,43 @@ class Report(blocks.Shown):
                 shown += [blocks.Block(f"<h2>{heading}</h2>{prose}", heading), section]
         return blocks.joined(shown)
 
-    @in_its_language
     def to_html(self, path: AnyPath, row_text: bool = True, portal_link: bool = False) -> Path:
         """Write the verdict and the sections as one file that is safe to send. It needs no notebook."""
         content = f"<h1>{say('May these answers ship?')}</h1>{self.verdict().html}{self.sections(portal_link).html}"
         return page.save_page(page.safe_page(content, _may_show(row_text), self.folder), path)
 
-    @in_its_language
     def themes(self) -> blocks.Block:
         """What the regressions have in common, and what all the failures have."""
         titled = enumerate(self.themes_by_title().items())  # only the first card shows examples
         cards = [themes.card(title, found, self.run, self._unnamed, at == 0) for at, (title, found) in titled]
         return blocks.joined(cards) if cards else blocks.absent("No row failed.")
 
-    @in_its_language
     def agreement(self) -> blocks.Block:
         """The judge against the user's labels."""
         cards = [agreement._view() for agreement in self.agreements.values()]
         return blocks.joined(cards) if cards else blocks.absent(NO_LABELS)
 
-    @in_its_language
     def variants(self) -> blocks.Block:
         """The ranked table, and quality against cost."""
         return variants.ranked(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
-    @in_its_language
     def variants_by_slice(self) -> blocks.Block:
         """Each variant's pass rate in each slice."""
         return variants.by_slice(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
-    @in_its_language
     def side_by_side(self) -> blocks.Block:
         """Each question with every variant's answer."""
         return variants.side_by_side(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
-    @in_its_language
     def flaky(self, count: int = 20) -> blocks.Block:
         """The questions whose repeats both pass and fail."""
         return variants.flaky(self.run, self._unnamed, count)
 
-    @in_its_language
     def pass_rates(self) -> blocks.Block:
         """Each evaluator's counts, pass rate and mean score."""
         title = say("From here on, the report is about {name}.", name=self.rivalry.nearest) if self.rivalry else ""
         return tables.pass_rates(self.rate_lines(), self.run.judges, self.run.lost(), title)
 
-    @in_its_language
     def distributions(self) -> blocks.Block:
         """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""
         earlier = self.baseline.by_evaluator if self.baseline else {}
@@ -218,7 +214,6 @@ class Report(blocks.Shown):
         tables = sections.confusions(self.run)
         return blocks.card(parts=[drawn, *tables]) if tables else drawn
 
-    @in_its_language
     def change(self) -> blocks.Block:
         """Each evaluator's change from the baseline."""
         if self.comparison is None:
@@ -228,14 +223,12 @@ class Report(blocks.Shown):
         worded = [blocks.worded(note, self._unnamed) for note in notes]
         return tables.changes(self.comparison.summary(), worded, more=self.comparison.how_made())
 
-    @in_its_language
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
         if self.comparison is not None:
             return sections.changes_by_slice(self.comparison.slices(), self._unnamed)
         return sections.rates_by_slice(self.run.slices(self._by, self._cluster), self._unnamed)
 
-    @in_its_language
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """The rows that failed most evaluators, and by most."""
         if not (ids := self._index.find(outcome="fail")):
@@ -245,7 +238,6 @@ class Report(blocks.Shown):
             notes.append(say("The worst {count:,} are shown.", count=count))
         return self._few_rows(ids[:count], notes, paired=False)
 
-    @in_its_language
     def regressed_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """Rows that passed in the baseline and fail now, with both answers."""
         if self.comparison is None:
@@ -256,7 +248,6 @@ class Report(blocks.Shown):
             notes.append(say("{count} are shown, those of a worse slice and the largest falls first.", count=count))
         return self._few_rows(ids[:count], notes, paired=True)
 
-    @in_its_language
     def rows(self) -> blocks.Block:
         """Up to 1,000 rows, failures first, in a table that the HTML report can search and sort."""
         views = [self._index.view(row_id, paired=True) for row_id in self._index.chosen(MOST_ROWS)]
@@ -268,17 +259,14 @@ class Report(blocks.Shown):
             notes.insert(0, note)
         return rows.browsable(table, notes)
 
-    @in_its_language
     def provenance(self, portal_link: bool = False) -> blocks.Block:
         """The evaluators, judges, data and cost. The link to Foundry's portal encodes the subscription."""
         return sections.provenance(self.run, self.baseline, portal_link, self.agreements)
 
-    @in_its_language
     def to_dict(self, row_text: bool = True) -> dict[str, Any]:
         """The content of results.json. Without `row_text` it names no id, and no value of a column outside `by`."""
         return outputs.results(self, self.naming(row_text))
 
-    @in_its_language
     def write(self, row_text: bool = True) -> None:
         """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
         row_text = _may_show(row_text)
@@ -294,7 +282,6 @@ class Report(blocks.Shown):
             with user_path(job_page).open("a", encoding="utf-8") as file:
                 file.write(summary + "\n")
 
-    @in_its_language
     def raise_unless_passed(self) -> None:
         """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
         lost = [f"{name}: rows {found}" for name, found in self.run.lost().items()]
