@@ -236,14 +236,13 @@ class Dataset:
         roles = self.roles | ({"response": answers[0]} if len(answers) == 1 else {}) | mapped
         return {role: field for role, field in roles.items() if field}
 
-    def _alike(self, columns: list[str]) -> Iterable[list[int]]:
-        """The rows that are equal in these columns. Only those whose plain cells match are worth hashing whole."""
-        cells = [[row.get(column) for column in columns] for row in self.rows]
-        plain = [tuple(cell for cell in row if not isinstance(cell, dict | list)) for row in cells]
+    def _alike(self, columns: list[str]) -> list[list[int]]:
+        """Groups of rows that are equal in these columns. Only those whose plain cells match are hashed whole."""
+        plain = [hash(tuple(cell for cell in map(row.get, columns) if type(cell) in (str, int))) for row in self.rows]
         counts = Counter(plain)
-        return positions(
-            digest(row) if counts[key] > 1 else key for row, key in zip(cells, plain, strict=True)
-        ).values()
+        suspects = [at for at, key in enumerate(plain) if counts[key] > 1]
+        alike = positions(digest(*map(self.rows[at].get, columns)) for at in suspects)
+        return [[suspects[at] for at in group] for group in alike.values()]
 
     def _with_generation(self) -> Iterable[Row]:
         if not (self.generation or self.older_columns):

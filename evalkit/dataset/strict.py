@@ -25,6 +25,7 @@ TOO_LONG = f"holds more than {MAX_ROW_CHARACTERS:,} characters, which is the lim
 TOO_MANY_DIGITS = f"holds a number of more than {MAX_DIGITS} digits. Put it in quotes."
 
 LARGEST_INTEGER = 10**MAX_DIGITS
+_CANONICAL = json.JSONEncoder(sort_keys=True, separators=(",", ":"))
 SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -99,4 +100,4 @@ def characters(value: Any) -> int:
 
 def digest(*values: object) -> str:
     """A hex hash of JSON values, whatever the order of their keys. Stored ids depend on it: it must not change."""
-    return hashlib.sha256(json.dumps(values, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
+    return hashlib.sha256(_CANONICAL.encode(values).encode()).hexdigest()
