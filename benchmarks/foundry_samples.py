@@ -19,9 +19,11 @@ from typing import Any
 
 import evalkit as ek
 from benchmarks.sample_recorder import Json, recorded_runs
+from evalkit.backends.foundry.target import FREE_CRITERION
 from tests.foundry.fake import FakeFoundry
 
 JUDGE_KEYS = ("model", "deployment_name")
+FREE = FREE_CRITERION["name"]  # it stands in the run in which a target answers, and costs nothing
 
 
 def content(value: Any) -> Any:
@@ -60,17 +62,20 @@ def received(fake: FakeFoundry) -> dict[str, Any]:
     inputs = [
         (name, {key: content(value) for key, value in given.items() if value and key != "row_id"})
         for _, name, given in fake.judged
+        if name != FREE
     ]
     parameters = {}
-    for criterion in (criterion for made in fake.evals.values() for criterion in made["testing_criteria"]):
+    criteria = [criterion for made in fake.evals.values() for criterion in made["testing_criteria"]]
+    for criterion in [criterion for criterion in criteria if criterion["name"] != FREE]:
         given = criterion.get("initialization_parameters") or {k: v for k, v in criterion.items() if "{{" not in str(v)}
         ignored = (*JUDGE_KEYS, "id", "evaluator_version", "data_mapping")
         parameters[criterion["name"]] = {key: value for key, value in given.items() if key not in ignored}
+    sources = [run["data_source"] for run in fake.runs.values()]
     return {
         "inputs": Counter(json.dumps(each, sort_keys=True) for each in inputs),
         "parameters": parameters,
         "level": {run.get("evaluation_level", "turn") for run in fake.runs.values()},
-        "target": {json.dumps(run["data_source"].get("target"), sort_keys=True) for run in fake.runs.values()},
+        "target": {json.dumps(source["target"], sort_keys=True) for source in sources if "target" in source},
         "questions": sorted(map(json.dumps, fake.answered)),
     }
 

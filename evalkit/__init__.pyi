@@ -1,3 +1,4 @@
+from .answers.variant import Variant as Variant
 from .backends.foundry.backend import Foundry as Foundry
 from .backends.local.backend import Local as Local
 from .chat.model import ChatJudge as ChatJudge
@@ -28,7 +29,6 @@ from .pipeline.experiment import Experiment as Experiment
 from .pipeline.experiment import experiment as experiment
 from .pipeline.generate import generate as generate
 from .pipeline.prefer import prefer as prefer
-from .pipeline.variant import Variant as Variant
 from .report.charts import trend as trend
 from .report.report import Report as Report
 from .results.history import history as history

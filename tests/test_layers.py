@@ -7,7 +7,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FACES = ["cli", "notebook"]
-SCORING = ["pipeline", "backends", "planning", "evaluators", "chat"]
+SCORING = ["pipeline", "backends", "planning", "answers", "evaluators", "chat"]
 READING = ["report", "comparison", "results"]
 SHARED = ["store", "dataset", "stats", "display", "privacy", "settings", "files", "errors"]
 ORDER = [*FACES, *SCORING, *READING, *SHARED]

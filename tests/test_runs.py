@@ -137,12 +137,12 @@ def test_a_function_without_a_version_is_scored_again_when_its_run_is_repeated(a
     assert ek.evaluate(ROWS, [allowed, "f1_score"], "run").summary().loc["allowed", "failed"] == 10
 
 
-def test_a_function_without_a_version_retries_only_its_errors():
+def test_a_function_without_a_version_retries_only_its_errors_if_it_is_resumed():
     Path("break-r4").touch()
     ek.evaluate(ROWS, [logged.function], "run")
     Path("break-r4").unlink()
     calls()
-    ek.evaluate(ROWS, [logged.function], "run")
+    ek.evaluate(ROWS, [logged.function], "run", resume=True)
     assert calls() == ["r4"]
 
 

@@ -19,13 +19,13 @@ from evalkit.chat.model import OPENAI, PUBLIC, ChatJudge, default_credential
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
 from evalkit.chat.truncation import is_at_a_usual_limit, is_surely_cut
 from evalkit.dataset.conversation import read, spoken
+from evalkit.display.wording import Finding, sentences
 from evalkit.errors import ServiceError
 from evalkit.privacy import HIDDEN, describe, is_secret, redacted, secret_values, without_folders
 from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
 CONNECT_SECONDS = 15
-CUT_SHORT = "The reply was cut short at the model's token limit."
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
@@ -78,7 +78,6 @@ class Client:
     def __init__(self, judge: ChatJudge, spend: Callable[[Usage], None]) -> None:
         self.judge, self.spend, self.host = judge, spend, urlsplit(judge.url).netloc
         self._secret, self._expires, self._credential = judge.key(), 0.0, judge.credential
-        self.models: set[str] = set()  # those that the replies have named
         self._signing_in = asyncio.Lock()
         self._reached = self._served = False
         self._headers = judge.headers()
@@ -133,10 +132,7 @@ class Client:
                 raise self._failure(status, headers, content)
             is_cut = self._read(content, 0).tokens.get("prompt_tokens", 0) < tokens_read + 16
         if is_cut:
-            raise Failure(
-                f"The server read only {tokens_read:,} tokens of a longer prompt. Give the model a larger context "
-                "(in Ollama, OLLAMA_CONTEXT_LENGTH), or shorten the row."
-            )
+            raise Failure(Finding("prompt_cut", tokens=tokens_read))
 
     def _read(self, content: str, seconds: float) -> Reply:
         for secret in self._secrets():
@@ -150,16 +146,15 @@ class Client:
             ending, message = choice.get("finish_reason"), choice.get("message") or {}
             text, refusal, calls = message.get("content"), message.get("refusal"), list(message.get("tool_calls") or ())
         except (ValueError, LookupError, TypeError, AttributeError):
-            raise Malformed("The server's reply is not a chat completion. Check the URL.") from None
+            raise Malformed(Finding("not_a_completion")) from None
         self._served = True
         if ending == "content_filter":
-            raise Failure("The model's content filter blocked this row.")
+            raise Failure(Finding("filtered"))
         if isinstance(text, list):
             text = spoken(read([{"role": "assistant", "content": text}]))
         if not (isinstance(text, str) or refusal or calls or ending == "length"):
-            raise Malformed("The reply holds no text.")
+            raise Malformed(Finding("reply_without_text"))
         model = without_folders(str(reply.get("model") or ""))  # a local server may name its model by a path
-        self.models.add(model)
         counted = tokens if any(tokens.values()) else {}
         return Reply(str(text or ""), model, seconds, counted, calls, str(refusal or ""), ending == "length")
 
@@ -180,7 +175,7 @@ class Client:
                 self._reached = True
                 return error.status_code, error.response.headers, error.response.text, 0
             except TimeoutError:
-                raise TimedOut(f"No reply came within the timeout of {self.judge.timeout:g} s.") from None
+                raise TimedOut(Finding("timed_out", seconds=self.judge.timeout)) from None
             except (openai.APIConnectionError, aiohttp.ClientError, UnicodeError) as error:
                 cause = _aiohttp_cause(error)
                 if self._reached or not isinstance(
@@ -240,9 +235,9 @@ class Client:
             fix = "the role of your Entra ID identity" if self._credential else f"{self.judge.key_setting} or api_key"
             return ServiceError(f"{self.host} refused access. {said} Check {fix}.")
         if status < 500 and FILTERED.search(content):
-            return Failure("The model's content filter blocked this row.")
+            return Failure(Finding("filtered"))
         if status == 413 or (status != 404 and TOO_LONG.search(content) and status < 500):
-            return Failure(f"The row is too long for the model. {said}")
+            return Failure(sentences(Finding("row_too_long"), said))
         if status in (429, 529) or (status == 503 and retry_after(headers)):
             return Busy(said, retry_after(headers))
         if status >= 500 or status in (408, 409):

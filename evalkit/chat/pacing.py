@@ -8,11 +8,11 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence, Set
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 
-from evalkit.display.wording import counted
+from evalkit.display.wording import Finding, counted, sentences
 from evalkit.errors import ServiceError
 
 FIRST_CALLS = 8  # all that a wrong key or model can cost
@@ -126,9 +126,10 @@ class Pacer:
     _too_large: list[tuple[str, str]] = field(default_factory=list)  # keys, each with its reason
     _fatal: BaseException | None = None
 
-    async def run(self, keys: Iterable[str]) -> BaseException | None:
+    async def run(self, keys: Sequence[str]) -> BaseException | None:
         """Returns what ended the work early, for the caller's thread to raise."""
-        self._fresh.extend(keys)
+        # Keys are hashes, so sorting shuffles them. A block of failing rows in a sorted file would look like an outage.
+        self._fresh.extend(sorted(keys) if len(keys) > LOSSES_IN_A_ROW else keys)
         try:
             while (self._fresh or self._refused or self._running) and not self._ending():
                 if self._start_call():
@@ -150,25 +151,6 @@ class Pacer:
         while self._too_large and not self._ending():  # had the quota simply run out, the work would have ended early
             self.lose(*self._too_large.pop())
         return self._fatal
-
-    async def run_reusing(
-        self, keys: Sequence[str], held: Mapping[str, str], serving: Set[str], reuse: Callable[[list[str]], None]
-    ) -> BaseException | None:
-        """As `run`, where `held` gives the model behind each item's cached result.
-
-        A model can be replaced behind its name. So the other items go first, or else one of the held ones, and fill
-        `serving` with the models that reply. Only those models' results are reused.
-        """
-        if len(keys) > LOSSES_IN_A_ROW:
-            # Keys are hashes, so this shuffles. A block of failing rows in a sorted file would look like an outage.
-            keys = sorted(keys)
-        await self.run(key for key in keys if key not in held)
-        waiting = [key for key in keys if key in held]
-        if waiting and not serving:
-            await self.run([waiting.pop(0)])
-        if not self._ending():
-            reuse([key for key in waiting if held[key] in serving])
-        return await self.run(key for key in waiting if held[key] not in serving)
 
     def _ending(self) -> bool:
         return self.stop.is_set() or self._fatal is not None
@@ -218,7 +200,8 @@ class Pacer:
                 if attempt >= failure.attempts:
                     if isinstance(failure, Transient) or (isinstance(failure, Rejected) and not self.proven):
                         self._losses.append(str(failure))
-                    return self.lose(key, str(failure) + (f" Tried {attempt} times." if attempt > 1 else ""))
+                    tried = Finding("tried", attempts=attempt) if attempt > 1 else ""
+                    return self.lose(key, sentences(failure.args[0], tried))
                 # It keeps its place while it waits, so an outage does not burn through the other items.
                 wait = min(failure.wait or _backoff(attempt - 1), PATIENCE) if isinstance(failure, Transient) else 0
                 due = time.monotonic() + wait

@@ -3,8 +3,9 @@
 import sys
 import threading
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass, field
+from typing import Any
 
 
 @dataclass
@@ -15,9 +16,9 @@ class Progress:
     label: str = "Scoring"
     outcomes: dict[str, Counter[str]] = field(default_factory=lambda: defaultdict(Counter))  # by evaluator
 
-    def add(self, outcomes: Iterable[tuple[str, str]]) -> None:
-        for evaluator, outcome in outcomes:
-            self.outcomes[evaluator][outcome] += 1
+    def add(self, results: Iterable[Any]) -> None:
+        for result in results:
+            self.outcomes[result.evaluator][result.outcome] += 1
             self.done += 1
 
 
@@ -47,11 +48,14 @@ class Watcher:
         self._bar = tqdm(**counts, desc=progress.label, unit="", mininterval=pause, disable=hidden)
         self._progress, self._watch, self._lock = progress, watch, threading.Lock()
 
-    def advance(self, outcomes: Iterable[tuple[str, str]] = (), answers: int = 0) -> None:
+    def advance(self, results: Collection[Any] = (), count: int = 0) -> None:
+        """By these results, or by a bare count, which is negative for work that turned out not to stand."""
+        if not (results or count):
+            return
         with self._lock:
             before = self._progress.done
-            self._progress.add(outcomes)
-            self._progress.done += answers
+            self._progress.add(results)
+            self._progress.done += count
             self._bar.update(self._progress.done - before)
             self._tell()
 

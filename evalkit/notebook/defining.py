@@ -10,19 +10,20 @@ from evalkit.display.wording import listed
 from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
 from evalkit.notebook.options import SHARED_KERNEL, DefineOptions
-from evalkit.planning.check import ANSWERS_TO_COME, Check, check_body
+from evalkit.pipeline.check import Check
+from evalkit.pipeline.define import ANSWERS_TO_COME, checked_without_backend
 
 
 def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block:
     """Check the definition against the data alone, before a backend is chosen."""
     if SHARED_KERNEL in os.environ:
         return card(notes=["The next notebook checks every row, together with the judge."])
-    check = check_body(definition.to_dict(), definition.functions, data, backend=None)
+    check = checked_without_backend(data, definition)
     used = {*check.roles.values(), *(found for step in check.steps for found in step.fields.values())}
     used |= {found for several in data.candidates.values() for found in several}
     spare = [column for column in data.columns if column not in used and not is_named_like_a_category(column)]
     is_settled = "response_column" in definition.metadata or "messages" in check.roles
-    if spare and ANSWERS_TO_COME in check.review.notes and not is_settled:
+    if spare and ANSWERS_TO_COME in check.advice and not is_settled:
         advice = "Choose it as the response, or choose none if a model or a function is to give the answers."
         return card(f"Which column holds the answers: {listed(spare)}? {advice}", outcome="waiting")
     return check

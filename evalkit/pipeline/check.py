@@ -1,25 +1,202 @@
-"""The check: every problem of a run, before any work."""
+"""The check: find every problem of a run before any work, or say what it will do and cost."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Mapping
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple
 
-from evalkit.files import AnyPath
-from evalkit.pipeline.define import Evaluators
-from evalkit.pipeline.foresee import foresee
-from evalkit.pipeline.plan import RunPlan
-from evalkit.pipeline.variant import Variant
-from evalkit.planning.plan import Backend
+from evalkit.answers.questions import Questions
+from evalkit.answers.sources import Question
+from evalkit.answers.variant import Variant
+from evalkit.dataset import Dataset
+from evalkit.dataset.repeats import first_questions, questions_of, repeated
+from evalkit.dataset.turns import arranged
+from evalkit.display import blocks
+from evalkit.display.wording import counted
+from evalkit.errors import InputError
+from evalkit.pipeline import reuse
+from evalkit.pipeline.answer import source_of
+from evalkit.pipeline.score import one_for_each_key
+from evalkit.pipeline.stand_ins import on_stand_ins
+from evalkit.planning.check import Drafted, Work, check_body, columns_in, on_real_answers
+from evalkit.planning.plan import Backend, Task
+from evalkit.store.cache import Cache
+from evalkit.store.records import Answer, Usage, added_up
+from evalkit.store.state import RunState
+
+NOTHING_TO_REPEAT = "repeats needs a model or a function to answer. A file's answers do not vary."
+Draft = Callable[[Dataset, bool], Drafted]  # the definition for some data, and whether that must have its answers
 
 
-def plan_run(
-    data: Any,
-    definition: Evaluators,
-    out: AnyPath | None,
-    backend: Backend,
-    variant: Variant | None = None,
-    repeats: int = 1,
-    sample: int | None = None,
-    mapping: Mapping[str, str] | None = None,
-    thresholds: Mapping[str, float] | None = None,
-) -> RunPlan:
-    return RunPlan(foresee(data, definition, backend, variant, repeats, sample, mapping, thresholds), out)
+@dataclass(repr=False, kw_only=True)
+class Check(Work):
+    """What a run would do. Where a variant answers, `data` has empty answers and `tasks` are on stand-ins."""
+
+    backend: Backend | None  # None where only the data was checked
+    questions: Questions | None = None
+    sample: list[str] | None = None  # the ids to try, if not all
+    keys: set[str] = field(default_factory=set)  # of the answers and scores that it is known to lack
+    estimate: list[Usage] = field(default_factory=list)  # the calls and tokens of each model, to answer or to judge
+    advice: list[str] = field(default_factory=list)  # shown by the check only
+    savings: list[str] = field(default_factory=list)  # likewise: how much the cache will supply
+
+    @property
+    def variant(self) -> dict[str, Any]:
+        """What answers, as the run records it."""
+        described = self.data.generation.variant if self.data.generation else {}
+        return described | {"identity": self.questions.identity} if self.questions else described
+
+    @property
+    def unversioned(self) -> set[str]:
+        """The names of its functions that have no version."""
+        source = self.questions and self.questions.source
+        return reuse.unversioned(self.steps) | ({source.name} if source and not source.is_versioned else set())
+
+    def first_rows(self, size: int | None) -> list[str] | None:
+        """The ids of a sample of that many questions. None if that is all of them."""
+        if size is not None and (not isinstance(size, int) or size < 1):
+            raise InputError(f"sample must be a number of rows, 1 or more; found {size!r}.")
+        questions = questions_of(self.data, self.ids)
+        if not size or size >= len(set(questions)):
+            return None
+        first = first_questions(questions, size)
+        return sorted(row_id for row_id, question in zip(self.ids, questions, strict=True) if question in first)
+
+    def on_answers(self, answers: Mapping[str, Answer]) -> Work:
+        """The scoring of the rows that have these answers."""
+        assert self.questions
+        if not answers:
+            return replace(self, tasks=[], decided=[])
+        return on_real_answers(
+            self, self.questions.with_answers({key: answers[key] for key in self.ids if key in answers})
+        )
+
+    def answer_cache(self, cache: Cache) -> Cache:
+        """A function with no version has its answers in its run's folder alone."""
+        return cache if self.questions and self.questions.source.is_versioned else Cache(enabled=False)
+
+    def remarks(self) -> list[str]:
+        """What a user should know first, apart from the estimate."""
+        judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
+        return [*self.advice, *self.savings, *self.notes, *judges]
+
+    def _table(self) -> list[dict[str, Any]]:
+        tried = set(self.sample or self.ids)
+        to_score = Counter(task.step.measure.name for task in self.tasks if task.row_id in tried)
+        decided = Counter((result.evaluator, result.outcome) for result in self.decided if result.row_id in tried)
+        lines = []
+        for step in self.steps:
+            name = step.measure.name
+            reads = [role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()]
+            counts = {"to score": to_score[name], "skipped": decided[name, "skipped"], "empty": decided[name, "fail"]}
+            lines.append({"evaluator": name, **counts, "judge": step.measure.judge, "reads": ", ".join(reads)})
+        return lines
+
+    def _headline(self) -> str:
+        rows = counted(len(self.data), "row")
+        sampled = "" if self.sample is None else f"{len(self.sample):,} of "
+        return f"Ready: {sampled}{rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
+
+    def _lines(self) -> list[str]:
+        return [*map(estimated, self.estimate), *self.remarks()]
+
+    def __repr__(self) -> str:
+        line = (
+            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {empty:,} empty; judge: {judge}; reads {reads}"
+        )
+        return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._lines()])
+
+    def _repr_html_(self) -> str:
+        return blocks.card(self._headline(), [blocks.table(self._table())], map(blocks.private, self._lines())).html
+
+
+def check_run(
+    data: Dataset, draft: Draft, backend: Backend, variant: Variant | None, repeats: int, sample: int | None
+) -> Check:
+    """Raises InputError with every problem."""
+    if not isinstance(variant, Variant | None):
+        raise InputError(f'A variant is like ek.Variant("gpt-4.1-mini", "Be brief."); found {variant!r:.80}.')
+    if variant and backend.variant:
+        raise InputError("The backend has a target, so it takes no variant. Name the target in ek.Variant instead.")
+    if variant := variant or backend.variant:
+        check = _with_a_variant(data, draft, backend, variant, repeats)
+    elif repeats != 1:
+        raise InputError(NOTHING_TO_REPEAT)
+    else:
+        check = Check(**vars(check_body(draft(data, True), data, backend)), backend=backend)
+    check.sample = check.first_rows(sample)
+
+    with closing(Cache(backend.cache)) as cache:
+        left = unpaid(check, RunState(), cache)
+    review = backend.review(left.all_tasks, left.tasks)
+    if problems := list(dict.fromkeys(check.problems + review.problems)):
+        raise InputError(*problems)
+    check.keys = {question.key for question in left.questions} | {task.key for task in left.tasks}
+    check.advice, check.savings, check.estimate = review.notes, left.savings, estimate_of(check, left, set())
+    return check
+
+
+def _with_a_variant(data: Dataset, draft: Draft, backend: Backend, variant: Variant, repeats: int) -> Check:
+    columns = columns_in(draft(data, False))
+    data = repeated(arranged(data, columns), columns, repeats)
+    questions = Questions(replace(data, ids=data.row_ids(columns)), columns, variant, source_of(variant, backend))
+
+    def check(answered: Dataset) -> Work:
+        return check_body(draft(answered, True), answered, backend, has_stand_ins=True)
+
+    mark = str(int(questions.identity[:8], 16))
+    work = on_stand_ins(questions.data, questions.roles, questions.source.kind, mark, check)
+    read = [column for step in work.steps for column in step.fields.values() if column in work.data.answer_columns]
+    questions.expect([column for column in read if column not in questions.data.answer_columns])
+    return Check(**vars(replace(work, data=questions.data)), backend=backend, questions=questions)
+
+
+class Unpaid(NamedTuple):
+    """What a run has yet to pay for."""
+
+    questions: list[Question]
+    tasks: list[Task]
+    all_tasks: list[Task]  # the paid ones too
+    to_confirm: list[Task]  # a cached one for each chat judge that has nothing new, to see which model replies
+    savings: list[str]
+
+
+def unpaid(check: Check, state: RunState, cache: Cache) -> Unpaid:
+    ids = check.sample or check.ids
+    tried, questions, savings = set(ids), [], []
+    tasks = [task for task in check.tasks if task.row_id in tried]
+    if check.questions:
+        answers = reuse.needed_answers(check.questions, ids, state, check.answer_cache(cache))
+        questions = [need.subject for need in answers.values() if not need.stored]
+        known = {row_id: need.stored[0] for row_id, need in answers.items() if need.stored}
+        if known and not check.problems:  # these show which scores are stored too
+            real = check.on_answers(known)
+            steps = dict(zip(check.steps, real.steps, strict=True))
+            tasks = real.tasks + [replace(task, step=steps[task.step]) for task in tasks if task.row_id not in known]
+            savings.append(f"{counted(len(known), 'answer')} will come from the cache, at no cost.")
+
+    stored = {pair: need for pair, need in reuse.needed_scores(tasks, state, cache).items() if need.stored}
+    if stored:
+        savings.append(f"{counted(len(stored), 'score')} will come from the cache, at no cost.")
+    new = [task for task in tasks if task.pair not in stored]
+    asked_anyway = {reuse.asked_of(step) for step in {task.step for task in new}}
+    cached = [need for pair, need in stored.items() if pair not in state.results and need.stored[0].model]
+    to_confirm = {need.asked_of: need.subject for need in cached if need.asked_of not in asked_anyway}
+    return Unpaid(questions, new, tasks, [task for task in to_confirm.values() if task.step.evaluator], savings)
+
+
+def estimate_of(check: Check, left: Unpaid, counted_keys: set[str]) -> list[Usage]:
+    """`counted_keys` are the scores that other variants pay for, and it gains this one's."""
+    assert check.backend
+    new = one_for_each_key((task for task in left.tasks if task.key and task.key not in counted_keys), check.backend)
+    if check.backend.cache:
+        counted_keys.update(task.key for task in new)
+    answering = [check.questions.source.estimate(left.questions).at(check.variant["prices"])] if check.questions else []
+    return added_up([*answering, *check.backend.estimate([*new, *left.to_confirm])])
+
+
+def estimated(usage: Usage) -> str:
+    tokens = f", about {usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} reply tokens"
+    cost = "" if usage.cost is None else f", costing about {usage.cost:,.4g} at the prices given"
+    return f"Estimate for {usage.model}: {counted(usage.calls, 'call')}{tokens if usage.prompt_tokens else ''}{cost}."

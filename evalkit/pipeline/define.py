@@ -2,19 +2,24 @@
 
 import copy
 import json
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
+from evalkit.answers.variant import Variant
 from evalkit.backends.local.backend import Local
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.slots import references_in
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
 from evalkit.errors import InputError
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.files import AnyPath, read_text, user_path, write_text
-from evalkit.planning.check import Check, check_body, mapping_in
+from evalkit.pipeline.check import Check, check_run
+from evalkit.pipeline.stand_ins import on_stand_ins
+from evalkit.planning.check import Drafted, check_body, columns_in, mapping_in
 from evalkit.planning.columns import recorded
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.infer import Draft, Wanted, adjust
@@ -23,6 +28,7 @@ from evalkit.planning.schema import edit_schema
 
 FORMAT_VERSION = 1
 BODY = ("name", "data_source_config", "testing_criteria")
+ANSWERS_TO_COME = "The data has no answers yet: when you run it, choose a model or a function to give them."
 
 
 @dataclass(repr=False)
@@ -50,7 +56,7 @@ class Definition(blocks.Shown):
 
     def check(self, data: Any, backend: Backend | None = None, *, sample: int | None = None) -> Check:
         """Raise InputError listing every problem, or say what a run would do. Nothing is spent."""
-        return checked(data, self, backend_or_default(backend), sample)
+        return checked(load(data), self, backend, sample=sample)
 
     def adjusted(
         self, mapping: Mapping[str, str] | None = None, thresholds: Mapping[str, float] | None = None
@@ -128,25 +134,40 @@ def backend_or_default(backend: Any) -> Backend:
 
 
 def checked(
-    data: Any,
+    data: Dataset,
     definition: Evaluators,
-    backend: Backend,
+    backend: Backend | None,
+    variant: Variant | None = None,
+    repeats: int = 1,
     sample: int | None = None,
     mapping: Mapping[str, str] | None = None,
     thresholds: Mapping[str, float] | None = None,
-    made: Collection[str] = (),
 ) -> Check:
     """Define, if given evaluators, and check, with the problems of both steps in one error."""
-    data = load(data)
-    drafted, problems = _drafted(data, definition, mapping, thresholds, needs_answers=backend.target is None)
-    return check_body(drafted.to_dict(), drafted.functions, data, backend, sample, problems, made)
+    draft = partial(_drafted, reusable(definition), mapping, thresholds)
+    return check_run(data, draft, backend_or_default(backend), variant, repeats, sample)
+
+
+def checked_without_backend(data: Dataset, definition: Definition) -> Check:
+    """Answers that the data lacks are taken to come from a function, which can hand back anything."""
+    drafted = _drafted(definition, None, None, data, False)
+    reads_answers = any(found.startswith("sample.") for found in references_in(definition.testing_criteria))
+    lacks_answers = "response" not in data.candidates or mapping_in(drafted.body).get("response") == ""
+    if reads_answers and lacks_answers:
+        columns = columns_in(drafted)
+        data = arranged(data, columns)
+        check = partial(check_body, drafted, backend=None, has_stand_ins=True)
+        work, advice = on_stand_ins(data, data.roles_with(columns), "function", "", check), [ANSWERS_TO_COME]
+    else:
+        work, advice = check_body(drafted, data, None), []
+    if work.problems:
+        raise InputError(*dict.fromkeys(work.problems))
+    return Check(**vars(work), backend=None, advice=advice)
 
 
 def columns_read(data: Dataset, definition: Evaluators, mapping: Mapping[str, str] | None) -> dict[str, str]:
     """The column for each input, as far as that can be told before there are answers."""
-    drafted, _ = _drafted(data, definition, mapping, None, needs_answers=False)
-    read = {role: name for role, name in mapping_in(drafted.to_dict()).items() if not name.startswith("sample.")}
-    return {role: name for role, name in (read | dict(mapping or {})).items() if name or role != "response"}
+    return columns_in(_drafted(definition, mapping, None, data, False))
 
 
 def reusable(definition: Evaluators) -> Evaluators:
@@ -155,17 +176,20 @@ def reusable(definition: Evaluators) -> Evaluators:
 
 
 def _drafted(
-    data: Dataset,
     definition: Evaluators,
     mapping: Mapping[str, str] | None,
     thresholds: Mapping[str, float] | None,
+    data: Dataset,
     needs_answers: bool,
-) -> tuple[Definition, list[str]]:
+) -> Drafted:
+    problems: list[str] = []
     if isinstance(definition, Mapping):
         definition = _from_body(definition, "The dict")
     if not isinstance(definition, Definition):
-        return _draft(data, definition, mapping, None, thresholds, None, needs_answers)
-    return definition.adjusted(mapping, thresholds) if mapping or thresholds else definition, []
+        definition, problems = _draft(data, definition, mapping, None, thresholds, None, needs_answers)
+    elif mapping or thresholds:
+        definition = definition.adjusted(mapping, thresholds)
+    return Drafted(definition.to_dict(), definition.functions, problems, mapping or {})
 
 
 def _draft(

@@ -3,13 +3,15 @@
 import sys
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from threading import Event
 from typing import Any
 
+from evalkit.answers.sources import FunctionSource
+from evalkit.answers.variant import Variant
 from evalkit.chat.model import ChatJudge
 from evalkit.comparison.ranking import Ranking, Standard, looks
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
@@ -23,25 +25,15 @@ from evalkit.errors import InputError
 from evalkit.evaluators.fingerprint import running
 from evalkit.files import AnyPath, user_path
 from evalkit.pipeline.answer_files import answers_to
-from evalkit.pipeline.answering import Answering
-from evalkit.pipeline.define import Evaluators, backend_or_default, reusable
-from evalkit.pipeline.evaluate import (
-    default_folder,
-    forget_unversioned,
-    go_on,
-    manifest_of,
-    open_run,
-    refuse_other_run,
-    slug,
-)
-from evalkit.pipeline.foresee import NOTHING_TO_REPEAT, foresee
-from evalkit.pipeline.manner import Manner
-from evalkit.pipeline.plan import RunPlan
+from evalkit.pipeline.call import Call, calling
+from evalkit.pipeline.check import NOTHING_TO_REPEAT, Check, estimate_of, estimated, unpaid
+from evalkit.pipeline.define import Evaluators, backend_or_default, checked, reusable
+from evalkit.pipeline.folders import default_folder, fingerprint, holds_another_run, manifest_of, refuse_other_run, slug
+from evalkit.pipeline.open_run import OpenRun, standing_work
 from evalkit.pipeline.preflight import refuse_unusable
-from evalkit.pipeline.variant import Variant
-from evalkit.planning.check import Check, estimated
 from evalkit.planning.plan import Backend
 from evalkit.results.run import load_run
+from evalkit.store.cache import Cache
 from evalkit.store.experiment import Members, members_of
 from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
 from evalkit.store.records import Usage, added_up
@@ -72,7 +64,7 @@ class Experiment(blocks.Shown):
         evaluators, self.checks = reusable(evaluators), dict[str, Check]()
         questions = None if questions is None else load(questions)
         adjusted: dict[str, Any] = {"sample": sample, "mapping": mapping, "thresholds": thresholds}
-        check_of = partial(foresee, definition=evaluators, backend=self.backend, **adjusted)
+        check_of = partial(checked, definition=evaluators, backend=self.backend, **adjusted)
         problems: dict[str, list[str]] = {}
         for name, variant in variants.items():
             try:
@@ -86,7 +78,7 @@ class Experiment(blocks.Shown):
         if problems:
             raise InputError(*(p if len(of) == len(variants) else f"{listed(of)}: {p}" for p, of in problems.items()))
         refuse_unusable(self.checks, self.standard)
-        self.path, self._is_named = user_path(out) if out else self._default_path(), bool(out)
+        self.path = user_path(out) if out else self._default_path()
         # Under a name of the user's, a changed variant is refused. Otherwise it gets a folder of its own.
         folders = {name: self.path / slug(name) for name in self.checks}
         folders = folders if out else {name: default_folder(check, self.path) for name, check in self.checks.items()}
@@ -99,7 +91,7 @@ class Experiment(blocks.Shown):
     @property
     def estimate(self) -> list[Usage]:
         """The calls and tokens that each model would be asked for, if no variant stops early."""
-        return self._estimate_of(self._unfinished())
+        return added_up(usage for usages in self._estimates().values() for usage in usages)
 
     def holds_another_run(self) -> bool:
         """Whether running it would replace, or be refused by, the results of other inputs in its folder."""
@@ -107,7 +99,7 @@ class Experiment(blocks.Shown):
         ranked = (held.folders if held else self.checks).keys()
         # Variants may be added to a ranking, though not by a trial.
         is_kept = ranked == self.checks.keys() or (ranked < self.checks.keys() and not self.sample)
-        others = (RunPlan(check, self.folders[name].path).holds_another_run() for name, check in self.checks.items())
+        others = (holds_another_run(check, self.folders[name]) for name, check in self.checks.items())
         return (self.path / MANIFEST).exists() or not is_kept or any(others)
 
     def run(
@@ -119,71 +111,71 @@ class Experiment(blocks.Shown):
         resume: bool = False,
     ) -> Ranking:
         """Run every variant, and rank them. The arguments are as for `evaluate`."""
-        manner = Manner(overwrite, wait, progress, stop or Event())
-        self._refuse_other_runs(manner)
-        for name, folder in self.folders.items():
-            if (earlier := self._paid_for(name)) is not folder:
-                folder.copy_from(earlier)
-        functions = [
-            check.source for check in self.checks.values() if isinstance(check, Answering) and callable(check.source)
-        ]
-        with ExitStack() as held, running(functions):
+        self._refuse_misplaced(overwrite, wait, resume)
+        sources = [check.questions.source for check in self.checks.values() if check.questions]
+        functions = [source.function for source in sources if isinstance(source, FunctionSource)]
+        unversioned = {name for check in self.checks.values() for name in check.unversioned}
+        with ExitStack() as stack, running(functions):
             for folder in [RunFolder(self.path), *self.folders.values()]:
-                held.enter_context(folder.locked())
-            self._begin(overwrite)
-            ranking = self._race(manner, barred=set())
+                stack.enter_context(folder.locked())
+            call = stack.enter_context(calling(self.backend.cache, overwrite, progress, stop, wait, unversioned))
+            runs = self._open(overwrite, resume)
+            ranking, stops = self._race(runs, call, barred=set())
             barred: set[str] = set()
             # A variant that lost to one which then may not ship is back in the race.
-            while not manner.stop.is_set() and (doubted := still_in_doubt(self._stops, ranking) - barred):
+            while not call.stop.is_set() and (doubted := still_in_doubt(stops, ranking) - barred):
                 barred |= doubted
-                ranking = self._race(replace(manner, overwrite=False), barred)
-            self._members(finished=wait and not manner.stop.is_set()).save(self.path)
+                ranking, stops = self._race(runs, call, barred)
+            self._members(finished=wait and not call.stop.is_set()).save(self.path)
         return ranking
 
-    def _begin(self, overwrite: bool) -> None:
-        held = members_of(self.path)
-        is_resumed = held == self._members(finished=False)
-        if not held or list(held.folders.items()) != list(self._members(finished=False).folders.items()):
+    def _open(self, overwrite: bool, resume: bool) -> dict[str, OpenRun]:
+        held, members = members_of(self.path), self._members(finished=False)
+        if not held or list(held.folders.items()) != list(members.folders.items()) or held.standard != members.standard:
             RunFolder(self.path).drop_outputs()  # otherwise they go once a score changes
-        for name, check in self.checks.items():
-            first = check.sampled(self._looks[0]) if self._looks else check
-            tried = open_run(first, self.folders[name], overwrite)
-            if not is_resumed:
-                forget_unversioned(check, self.folders[name], tried, with_errors=True)
-        self._members(finished=False).save(self.path)
+        members.save(self.path)
+        size = next(iter(self._looks), self.sample)
+        return {
+            name: OpenRun(check, self.folders[name], check.first_rows(size), overwrite, resume)
+            for name, check in self.checks.items()
+        }
 
-    def _race(self, manner: Manner, barred: Collection[str]) -> Ranking:
+    def _race(
+        self, runs: Mapping[str, OpenRun], call: Call, barred: Collection[str]
+    ) -> tuple[Ranking, dict[str, Stop]]:
         """Score more and more rows of the variants that have not lost. None is stopped for losing to one `barred`."""
-        self._stops: dict[str, Stop] = {}
-        for size in self._looks:
-            left = {name: check.sampled(size) for name, check in self.checks.items() if name not in self._stops}
-            self._advance(left, manner)
-            manner = replace(manner, overwrite=False)  # the models behind the names are confirmed once
-            if manner.stop.is_set():
+        stops: dict[str, Stop] = {}
+        first, looks = next(iter(self.checks.values())), self._looks
+        for size in [*looks, self.sample]:
+            left = {name: run for name, run in runs.items() if name not in stops}
+            self._advance(left, size, call)
+            if call.stop.is_set() or size == self.sample:
                 break
-            runs = {name: load_run(self.folders[name].path) for name in left}
-            first = next(iter(left.values()))
-            questions = first_questions(questions_of(first.data, first.ids), size)
-            self._stops |= losers(runs, questions, self.standard, len(self._looks) * (len(self.checks) - 1), barred)
-        if not manner.stop.is_set():
-            self._advance({name: check for name, check in self.checks.items() if name not in self._stops}, manner)
-        for name, stop in self._stops.items():
+            so_far = {name: load_run(run.folder.path) for name, run in left.items()}
+            questions = first_questions(questions_of(first.data, first.ids), size or 0)
+            stops |= losers(so_far, questions, self.standard, len(looks) * (len(runs) - 1), barred)
+        for name, stop in stops.items():
             manifest = self.folders[name].existing_manifest()
-            seen = {row_id for row_id, _ in self.folders[name].results()}
+            seen = {row_id for row_id, _ in runs[name].state.results}
             if len(seen) < manifest.row_count:  # one that an earlier call finished has seen every row
                 self.folders[name].save_manifest(replace(manifest, sample=sorted(seen), stopped=stop.why))
-        return Ranking({name: load_run(folder.path) for name, folder in self.folders.items()}, self.standard, self.path)
+        ranked = {name: load_run(folder.path) for name, folder in self.folders.items()}
+        return Ranking(ranked, self.standard, self.path), stops
 
-    def _advance(self, checks: Mapping[str, Check], manner: Manner) -> None:
-        for name, check in checks.items():
-            open_run(check, self.folders[name], overwrite=False)
-        passes = [manner]
-        if self.backend.name == "Foundry" and manner.wait:  # start every cloud run before waiting for any
-            passes = [replace(manner, wait=False, comes_back=True), replace(manner, overwrite=False)]
-        for how in passes:
-            for name, check in checks.items():
-                if not manner.stop.is_set():
-                    go_on(check, self.folders[name], replace(how, label=name))
+    def _advance(self, runs: Mapping[str, OpenRun], size: int | None, call: Call) -> None:
+        """Answer and score that many questions of each variant."""
+        for run in runs.values():
+            run.grow(run.check.first_rows(size))
+        passes = [(call, call)]  # how to answer, and how to score
+        if self.backend.name == "Foundry" and call.wait:  # start every cloud run of a stage before waiting for any
+            starting = replace(call, wait=False, comes_back=True)
+            passes = [(starting, starting), (call, starting), (call, call)]
+        for answering, scoring in passes:
+            for name, run in runs.items():
+                if not call.stop.is_set():
+                    run.score(run.answer(replace(answering, label=name)), replace(scoring, label=name))
+        if not call.models.checks_finished_work:
+            _refuse_two_models(runs)
 
     @property
     def _looks(self) -> list[int]:
@@ -196,45 +188,27 @@ class Experiment(blocks.Shown):
     def _default_path(self) -> Path:
         """Other variants get another folder, so that no ranking and its report are replaced."""
         first = next(iter(self.checks.values()))
-        variants = [(name, manifest_of(check).fingerprint) for name, check in self.checks.items()]
+        variants = [(name, fingerprint(check)) for name, check in self.checks.items()]
         return Path("runs", f"{slug(Path(first.data.name).stem)}-variants-{digest(variants)[:8]}")
 
-    def _paid_for(self, name: str) -> RunFolder:
-        """The variant's folder or, if evalkit names the folders, its copy in the experiment that got furthest."""
-        own = self.folders[name]
-        if self._is_named or own.path.exists() or not getattr(self.checks[name], "is_repeatable", True):
-            return own
-        copies = self.path.parent.glob(f"*-variants-*/*-{manifest_of(self.checks[name]).fingerprint[:8]}")
-        return max(map(RunFolder, copies), key=lambda copy: len(copy.results()), default=own)
-
-    def _refuse_other_runs(self, manner: Manner) -> None:
-        if self.stop_early and not manner.wait:
+    def _refuse_misplaced(self, overwrite: bool, wait: bool, resume: bool) -> None:
+        if self.stop_early and not wait:
             raise InputError("Stopping early needs each look's results, so it cannot go without waiting.")
         if self.path.is_file() or (self.path / MANIFEST).exists():
             raise InputError(f"{self.path} is a file or holds a single run. Give the experiment a folder of its own.")
         if not members_of(self.path) and (taken := [name for name in OUTPUTS if (self.path / name).exists()]):
             raise InputError(f"{self.path} is not an experiment's folder and has its own {taken[0]}. Choose another.")
         for name, check in self.checks.items():
-            refuse_other_run(check, self.folders[name], manner.overwrite)
+            refuse_other_run(check, self.folders[name], overwrite, resume)
 
-    def _unfinished(self) -> list[str]:
-        """The variants for which there may be something to pay."""
-
-        def is_finished(check: Check, folder: RunFolder) -> bool:
-            held = folder.manifest()
-            if (
-                not held
-                or held.fingerprint != manifest_of(check).fingerprint
-                or not getattr(check, "is_repeatable", True)
-            ):
-                return False
-            done = folder.done()
-            return all((task.row_id, task.step.measure.name) in done for task in check.tasks)
-
-        return [name for name, check in self.checks.items() if not is_finished(check, self._paid_for(name))]
-
-    def _estimate_of(self, names: Iterable[str]) -> list[Usage]:
-        return added_up(usage for name in names for usage in self.checks[name].estimate)
+    def _estimates(self) -> dict[str, list[Usage]]:
+        """Each variant's, without what its folder holds or an earlier variant pays for."""
+        counted_keys: set[str] = set()
+        with closing(Cache(self.backend.cache)) as cache:
+            return {
+                name: estimate_of(check, unpaid(check, standing_work(check, self.folders[name]), cache), counted_keys)
+                for name, check in self.checks.items()
+            }
 
     def _remarks(self) -> Iterator[str]:
         """Each once. One that counts for some variants, or for each by itself, names them."""
@@ -243,18 +217,16 @@ class Experiment(blocks.Shown):
             for note in dict.fromkeys(check.remarks()):
                 holders[note].append(name)
         for note, names in holders.items():
-            is_of_all = len(names) == len(self.checks) and note not in self.checks[names[0]].review.savings
+            is_of_all = len(names) == len(self.checks) and note not in self.checks[names[0]].savings
             yield note if is_of_all else f"{'Each of ' if names[1:] else ''}{listed(names)}: {note}"
 
     def _view(self) -> blocks.Block:
-        unfinished, lines = self._unfinished(), []
+        estimates, lines = self._estimates(), []
         for name, check in self.checks.items():
-            calls = sum(usage.calls for usage in check.estimate) if name in unfinished else 0
-            source = manifest_of(check).made_by or check.data.name
-            lines.append(
-                {"variant": name, "answers from": source, "rows": len(check.sample or check.ids), "calls": calls}
-            )
-        estimate = self._estimate_of(unfinished)
+            source, rows = manifest_of(check).made_by or check.data.name, len(check.sample or check.ids)
+            calls = sum(usage.calls for usage in estimates[name])
+            lines.append({"variant": name, "answers from": source, "rows": rows, "calls": calls})
+        estimate = added_up(usage for usages in estimates.values() for usage in usages)
         notes = list(map(estimated, estimate))
         if len(costs := [usage.cost for usage in estimate if usage.cost is not None]) > 1:
             notes.append(f"In all, about {sum(costs):,.4g} for the models that have prices.")
@@ -275,6 +247,7 @@ def experiment(
     stop_early: bool = False,
     *,
     overwrite: bool = False,
+    resume: bool = False,
     progress: Watch = True,
     stop: Event | None = None,
     **options: Any,
@@ -289,7 +262,23 @@ def experiment(
     planned = Experiment(questions, variants, evaluators, out, backend, repeats, stop_early, **options)
     if progress is True:
         print(planned, file=sys.stderr)
-    return planned.run(overwrite, progress, stop)
+    return planned.run(overwrite, progress, stop, resume=resume)
+
+
+def _refuse_two_models(runs: Mapping[str, OpenRun]) -> None:
+    """A finished variant is not asked again, so a newer model may have answered for the others under the same name."""
+    first_of: dict[str, tuple[str, set[str]]] = {}
+    for name, run in runs.items():
+        models = {answer.model for answer in run.state.answers.values()} - {""}
+        if run.check.questions and run.check.questions.source.kind == "model" and models:
+            asked = run.check.questions.source.name
+            other, theirs = first_of.setdefault(asked, (name, models))
+            if models.isdisjoint(theirs):
+                raise InputError(
+                    f"{asked} was {listed(sorted(theirs))} for {other} and {listed(sorted(models))} for {name}, so a "
+                    "difference could be the model's. Repeat the call with overwrite=True (--overwrite), which asks "
+                    "today's model for all."
+                )
 
 
 def _refuse_misuse(questions: Any, variants: Any, repeats: int) -> None:

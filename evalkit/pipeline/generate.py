@@ -1,33 +1,32 @@
-"""`generate`: fill in the answers, from a Python function or from a chat model and a prompt."""
+"""`generate`: the answering stage alone."""
 
 import sys
-import threading
-import uuid
-from collections.abc import Mapping
-from contextlib import closing
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalkit.answers.questions import Questions
+from evalkit.answers.variant import Variant
+from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.dataset import Generation
 from evalkit.dataset.repeats import repeated
-from evalkit.dataset.strict import digest
+from evalkit.dataset.roles import has_values
 from evalkit.dataset.turns import arranged
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import Finding, counted, listed, sentences
 from evalkit.errors import InputError, ServiceError
-from evalkit.evaluators.fingerprint import fingerprint
 from evalkit.files import AnyPath, user_path
-from evalkit.pipeline.asking import Asking, Given, keys_for, requests_for
-from evalkit.pipeline.variant import Source, Variant
-from evalkit.planning.answers import as_asked, with_answers
-from evalkit.store.cache import Cache
-from evalkit.store.records import Usage, added_up
+from evalkit.pipeline.answer import answer, source_of
+from evalkit.pipeline.call import calling
+from evalkit.pipeline.reuse import stamp_for_one_call
+from evalkit.store.records import added_up
+from evalkit.store.state import RunState
 
 
 def generate(
     data: Any,
-    source: Source,
+    source: ChatJudge | Callable[..., Any] | str,
     prompt: str | Path | None = None,
     out: AnyPath | None = None,
     *,
@@ -50,74 +49,53 @@ def generate(
     A chat model's answers are reused while the same model answers. A function may have changed in ways that its code
     does not show, so it is asked every row again, unless it has a `version` or `resume` goes on from its last call.
     """
-    source = ChatJudge(source) if isinstance(source, str) else source
-    variant = Variant(source, prompt, version=version)
-    _refuse_misuse(out, max_concurrency)
-    data, described, version = arranged(load(data), mapping), variant.described(), variant.declared_version
+    variant, data = Variant(source, prompt, version=version), arranged(load(data), mapping)
+    target = user_path(out).resolve() if out else None
+    _refuse_misuse(data, target, max_concurrency)
     mapping = {role: data.field(name) for role, name in (mapping or {}).items()}
-    data = repeated(data, mapping, repeats)
-    roles = data.roles_with(mapping)
-    requests = requests_for(source, data, roles, described["prompt"])
-    is_resumable = isinstance(source, ChatJudge) or version is not None
-    again = "Repeat the same call" if is_resumable or resume else "Repeat the call with resume=True"
-    given: dict[str, Given] = {}
-    usage: list[Usage] = []
+    answerer, state = source_of(variant, Local(), max_concurrency), RunState()
 
-    with closing(Cache(cache)) as store:
-        keys = keys_for(requests, stamp_of(source, version) if is_resumable else _attempt(store, source, out, resume))
-        asking = Asking(source, dict(zip(keys, requests, strict=True)), store, given.update, usage.append)
-        try:
-            asking.run(threading.Event(), progress, most=max_concurrency)
-        except ServiceError as error:
-            raise ServiceError(f"{error} {again} to keep the answers so far.") from None
-        except KeyboardInterrupt:
-            print(f"{again} to keep the answers so far.", file=sys.stderr)
-            raise
-    failed = [f"{data.where(at)} ({asking.failures[key]})" for at, key in enumerate(keys) if key in asking.failures]
-    lacking = f"Generation failed for {counted(len(failed), 'row')}: {listed(failed, 5)}."
-    if failed and not allow_failures:
-        raise ServiceError(
-            f"{lacking} {again} to ask for only these, "
-            "or pass allow_failures=True to leave their answers empty, which fails them."
-        )
-    data = as_asked(data, roles, requests, add=False) if described["prompt"] else data
-    answered = with_answers(data, roles, [given[key]["answer"] if key in given else None for key in keys])
-    answered.generation = Generation(described, [given[key]["spent"] if key in given else None for key in keys])
+    with calling(cache, False, progress, None, True, [] if answerer.is_versioned else [answerer.name]) as call:
+        if not answerer.is_versioned:
+            answerer.stamp = stamp_for_one_call(answerer, str(target), call.cache, resume)
+        questions = Questions(replace(repeated(data, mapping, repeats), ids=None), mapping, variant, answerer)
+        failures = answer(questions, list(questions.by_id), state, call, call.cache)
+        failed = [f"{questions.data.where(int(at))} ({why})" for at, why in failures.items()]
+        lacking = Finding("generation_failed", rows=len(failed), failures=listed(failed, 5))
+        if failed and not allow_failures:
+            raise ServiceError(
+                f"{lacking} Repeat the same call to ask for only these, "
+                "or pass allow_failures=True to leave their answers empty, which fails them."
+            )
+
+    answered = questions.with_answers({at: state.answers.get(at) for at in questions.by_id})
     if failed:
-        answered.notes.append(f"{lacking} Their answers are empty.")
-    if out:
-        answered.source = answered.to_jsonl(out).resolve()
-        answered.name = answered.source.name
-    if models := asking.serving - {""}:
-        answered.notes.append(f"Answered by {listed(sorted(models))}.")
-    for remark in filter(None, [progress and _summary(len(given), asking.reused, usage), failed and lacking]):
+        answered.notes.append(sentences(lacking, Finding("answers_left_empty")))
+    if target:
+        answered.source, answered.name = answered.to_jsonl(target), target.name
+    if models := {each.model for each in state.answers.values()} - {""}:
+        answered.notes.append(Finding("answered_by", models=listed(sorted(models))))
+    for remark in filter(None, [progress and _summary(state), failed and lacking]):
         print(remark, file=sys.stderr)
     return answered
 
 
-def stamp_of(source: Source, version: object) -> str:
-    """Equal for sources that are known to answer alike."""
-    return digest(source.name if isinstance(source, ChatJudge) else fingerprint(source), str(version))
-
-
-def _summary(answers: int, reused: int, usage: list[Usage]) -> str:
-    said = f"{counted(answers - reused, 'new answer')}, {reused:,} kept from before"
-    for total in added_up(usage):
+def _summary(state: RunState) -> str:
+    said = f"{counted(state.new_answers, 'new answer')}, {len(state.answers) - state.new_answers:,} kept from before"
+    for total in added_up(state.spent):
         said += f"; {total.prompt_tokens + total.completion_tokens:,} tokens"
         said += f", costing {total.cost:,.4g}" if total.cost else ""
     return f"{said}."
 
 
-def _attempt(store: Cache, function: Any, out: AnyPath | None, resume: bool) -> str:
-    """What the answers of a function with no version are filed under: a name for this call, which `resume` finds."""
-    key = digest("attempt", fingerprint(function), str(out and user_path(out).resolve()))
-    attempt = (resume and store.get([key]).get(key)) or uuid.uuid4().hex
-    store.put({key: attempt})
-    return attempt
-
-
-def _refuse_misuse(out: Any, most: Any) -> None:
-    if out and Path(out).suffix != ".jsonl":
-        raise InputError(f"out must name a .jsonl file; found {str(out)!r}.")
+def _refuse_misuse(data: Dataset, out: Path | None, most: Any) -> None:
+    if out and out.suffix != ".jsonl":
+        raise InputError(f"out must name a .jsonl file; found {out.name!r}.")
+    if (
+        out
+        and out == data.source
+        and any(has_values(data.rows, column) for column in data.candidates.get("response", ()))
+    ):
+        raise InputError(f"The answers would replace {out.name}, which holds the old ones. Give out another name.")
     if most is not None and (not isinstance(most, int) or most < 1):
         raise InputError(f"max_concurrency must be 1 or more; found {most!r}.")

@@ -5,12 +5,12 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalkit.answers.variant import Variant
 from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.comparison.ranking import distinct
 from evalkit.dataset import Dataset
 from evalkit.errors import InputError
 from evalkit.evaluators.function import import_function
-from evalkit.pipeline.variant import Variant
 from evalkit.planning.plan import Backend
 
 FUNCTION = re.compile(r"(?!agent:)[^\W\d][\w.]*:[^\W\d][\w.]*")

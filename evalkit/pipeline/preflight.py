@@ -10,7 +10,7 @@ from evalkit.comparison.ranking import Standard
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
-from evalkit.planning.check import Check
+from evalkit.pipeline.check import Check
 from evalkit.results.gate import Rule, parse_rules, unreachable
 from evalkit.results.run import load_run, with_thresholds
 from evalkit.results.summary import measure_named

@@ -1,31 +1,31 @@
 """Bind one criterion to the data's fields, and sort its rows into those to score and those already decided."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+from evalkit.answers.rows import GENERATED, REFERENCES
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
-from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, field_value
+from evalkit.dataset.fields import CUT, field_value
 from evalkit.dataset.inputs import as_dict, is_no_answer, references, words
 from evalkit.dataset.passages import passages
+from evalkit.dataset.roles import has_values
 from evalkit.dataset.shapes import messages_in
-from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import with_history
 from evalkit.dataset.values import is_blank, structured
-from evalkit.display.wording import listed
+from evalkit.display.wording import Finding, listed
 from evalkit.errors import InputError, gathered
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.ranking import has_none_relevant
-from evalkit.planning.columns import REFERENCES, RETRIEVED, TEXT_ROLES, answers_hold_tool_results, no_column
+from evalkit.planning.columns import TEXT_ROLES, answers_hold_tool_results, no_column, unmapped
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Step, Task
 from evalkit.store.records import Measure, Result
 
 ANSWER = "sample.output_text"
 TURN = ("query", "response")
-ROLE_OF_SAMPLE = {ANSWER: "response", "sample.output_items": "response"}
-Target = Mapping[str, Any] | None  # what generates the answers; see Backend.target
+WHOLE_OUTPUT = "output_items"  # the column for all that an agent did, beside its response
 
 
 @dataclass
@@ -39,30 +39,33 @@ class Binding:
     def task_or_result(self, data: Dataset, index: int, row_id: str) -> Task | Result:
         step, spec = self.step, self.step.criterion.spec
         values = {name: data.value(index, found) for name, found in step.fields.items()}
-        inputs = {name: value for name, value in values.items() if self._is_given(name, value)}
-        if spec.reads_whole_exchange and "query" in inputs and not step.generated:
+        inputs = {name: value for name, value in values.items() if self._is_given(name, value, data)}
+        if spec.reads_whole_exchange and "query" in inputs:
             inputs |= _whole_exchange(data.rows[index], inputs, self.roles)
-        lacking = [name for name in self.required if name not in inputs and name not in self.answers]
+        may_lack = [*self.answers, *spec.may_be_blank]
+        if spec.tool_results_are_context and step.fields.get("context") in data.answer_columns:
+            may_lack.append("context")  # an app may hand back either that or tool results
+        lacking = [name for name in self.required if name not in inputs and name not in may_lack]
         unanswered = any(self._is_unanswered(name, inputs) for name in self.answers)
         unanswered = unanswered and not structured(inputs.get("tool_calls"))
         # A system that failed may leave its context blank too, and skipping such a row would hide the failure.
         if unanswered and not any(self._is_reference(name) for name in lacking):
-            return step.no_answer(row_id)
+            return step.failed(row_id, Finding("no_answer"))
         reader = step.evaluator
         if reader and any(reader.wants(name) == "dict" and as_dict(inputs.get(name)) is None for name in self.answers):
-            return step.result(row_id, "fail", step.measure.worst, reason="The answer is no object.", own_verdict=True)
+            return step.failed(row_id, Finding("no_object"))
         if lacking:
-            return step.result(row_id, "skipped", reason=f"The row has no {step.fields[lacking[0]]}.")
+            return step.result(row_id, "skipped", reason=Finding("row_lacks", column=step.fields[lacking[0]]))
         if spec.empty_context_fails and "context" in inputs and not passages(inputs["context"]):
-            return step.result(row_id, "fail", step.measure.worst, reason="Nothing was retrieved.", own_verdict=True)
-        relies_on_tools = spec.tool_results_are_context and "context" not in inputs and not step.generated
+            return step.failed(row_id, Finding("nothing_retrieved"))
+        relies_on_tools = spec.tool_results_are_context and "context" not in inputs
         # Whether a whole conversation keeps to what was said in it can be judged without either.
         if (
             relies_on_tools
             and not step.criterion.on_conversations
             and not has_tool_results(inputs.get("response") or inputs.get("messages"))
         ):
-            return step.no_evidence(row_id)
+            return step.result(row_id, "skipped", reason=Finding("no_evidence"))
         return Task(row_id, data.where(index), step, inputs)
 
     def _is_reference(self, name: str) -> bool:
@@ -73,11 +76,14 @@ class Binding:
             return name not in inputs
         return is_no_answer(inputs.get(name))
 
-    def _is_given(self, name: str, value: Any) -> bool:
+    def _is_given(self, name: str, value: Any, data: Dataset) -> bool:
         spec, parsed = self.step.criterion.spec, structured(value)
         if not isinstance(parsed, list | dict):
             return not is_blank(value)
         if name == "context" or name in spec.may_be_empty:  # an empty list of passages: nothing was retrieved
+            return True
+        is_of_tools = name in self.required and name.endswith(("tool_calls", "tool_definitions"))
+        if is_of_tools and self.step.fields[name] in data.answer_columns:  # an agent may have none, or call none
             return True
         is_code = spec.kind == "function" or spec.reads_source or spec.reads_the_row
         if is_code and name.removeprefix("item.") not in TEXT_ROLES:  # no tool calls, say, is something to judge
@@ -88,60 +94,40 @@ class Binding:
 
 
 def bind(
-    criterion: Criterion,
-    data: Dataset,
-    assign: Callable[[Criterion], Assignment] | None,
-    target: Target,
-    roles: Mapping[str, str],
-    made: Collection[str] = (),
+    criterion: Criterion, data: Dataset, assign: Callable[[Criterion], Assignment] | None, roles: Mapping[str, str]
 ) -> Binding:
-    """Raises InputError with every problem of this criterion. `roles` gives the field of the query and the response.
-
-    `assign` is the backend's, once one is chosen. `made` names the columns that are filled in during the run.
-    """
+    """Raises InputError with every problem of this criterion. `assign` is the backend's, once one is chosen."""
     problems, notes = list[str](), list[str]()
     assigned = Assignment("chosen at the run", "")
     with gathered(problems):
         assigned = assign(criterion) if assign else assigned
-    references = _references(criterion, assigned.spec or criterion.spec, data, target, roles)
+    references = _references(criterion, assigned.spec or criterion.spec, data, roles)
     criterion = replace(criterion, spec=assigned.spec or criterion.spec)
     is_in_the_cloud = assign is not None and assigned.evaluator is None
-    if is_in_the_cloud and not target and (whole := _as_conversation(criterion, references, data, roles)):
+    if is_in_the_cloud and (whole := _as_conversation(criterion, references, data, roles)):
         references, criterion = whole, replace(criterion, on_conversations=True)
-    spec, answer = criterion.spec, roles.get("response")
+    spec = criterion.spec
 
-    fields, generated, answers = {}, {}, []
+    fields, answers = {}, []
     for name, reference in references.items():
-        asked = reference.removeprefix("item.")
-        sampled = (
-            ROLE_OF_SAMPLE.get(reference, reference.removeprefix("sample.")) if asked.startswith("sample.") else ""
-        )
-        found = data.find_field(asked) or roles.get(sampled)
-        comes_from_target = sampled not in RETRIEVED or assign is None  # none of Foundry's hands back a context
-        is_answer = (
-            name in ("response", "item.response")
-            or (name == "retrieved_ids" and name in spec.may_be_empty)
-            or reference == ANSWER
-            or (name not in TEXT_ROLES and found is not None and found == answer)
-        )
-        if target and ((is_answer and name != "retrieved_ids") or (sampled and comes_from_target)):
-            generated[name] = reference if sampled else ANSWER
-        elif found:
-            fields[name] = found
-            if is_answer:
-                answers.append(name)
-            if found.strip() != asked and not sampled:
-                notes.append(f"Column {found!r} is used for {asked!r}.")
-        else:
-            role = "response" if is_answer and name != "retrieved_ids" else name.removeprefix("item.")
-            problems.append(no_column(data, criterion.name, role, None if sampled else asked))
+        asked, is_sampled = reference.removeprefix("item."), reference.startswith("sample.")
+        found = data.find_field(asked) or (_sampled_field(reference, data, roles) if is_sampled else None)
+        is_response = name in ("response", "item.response") or reference == ANSWER
+        if not found:
+            role = "response" if is_response else name.removeprefix("item.").removeprefix("sample.")
+            problems.append(no_column(data, criterion.name, role, None if is_sampled else asked))
+            continue
+        fields[name] = found
+        is_ranking = name == "retrieved_ids" and name in spec.may_be_empty
+        if is_response or is_ranking or (name not in TEXT_ROLES and found == roles.get("response")):
+            answers.append(name)
+        if found.strip() != asked and not is_sampled:
+            notes.append(Finding("column_used_for", column=found, name=asked))
 
-    if target and assign:
-        problems += _old_answers(criterion, fields, data, roles, target)
+    problems += _older_columns(criterion, fields, data, roles)
     needed = next((names for names in spec.needs if set(names) <= set(references)), None)
-    if spec.tool_results_are_context and needed is None and "response" in references:
-        has_evidence = _is_agent(target) or answers_hold_tool_results(data, fields.get("response"))
-        needed = ["response"] if has_evidence else None
+    if spec.tool_results_are_context and needed is None and answers_hold_tool_results(data, fields.get("response")):
+        needed = ["response"]
     if not references and not spec.needs and criterion.body["type"] == "azure_ai_evaluator" and assign:
         problems.append(f"Evaluator {criterion.name!r} would read no column. Give it a data_mapping.")
     if needed is None and spec.needs:
@@ -154,16 +140,30 @@ def bind(
     if problems:
         raise InputError(*problems)
     if "context" in fields and fields["context"] == roles.get("ground_truth"):
-        notes.append(f"{criterion.name} reads the reference answer, {fields['context']!r}, as its context.")
+        notes.append(Finding("reference_as_context", evaluator=criterion.name, column=fields["context"]))
 
-    # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's, the target's) are all needed.
+    # Inputs that the catalogue says nothing about (a grader's, a custom evaluator's) are all needed.
     is_known = spec.needs or spec.optional
     required = [name for name in fields if name in (needed or ()) or not is_known or name.startswith("item.")]
-    required = [name for name in required if name not in spec.may_be_blank]
-    if spec.tool_results_are_context and fields.get("context") in made:  # the app may hand back either
-        required = [name for name in required if name != "context"]
-    step = Step(criterion, measure_of(criterion, assigned), fields, generated, assigned.evaluator)
+    step = Step(criterion, measure_of(criterion, assigned), fields, assigned.evaluator, assigned.project)
     return Binding(step, required, answers, notes, roles)
+
+
+def columns_not_brought(binding: Binding, data: Dataset) -> Iterator[str]:
+    """A problem for each column that the evaluator needs from the generated answers, and that none of them has."""
+    step = binding.step
+    for name in binding.required:
+        column = step.fields[name]
+        if column not in data.answer_columns or column == binding.roles.get("response"):
+            continue
+        takes_tool_results = name == "context" and step.criterion.spec.tool_results_are_context
+        has_evidence = takes_tool_results and answers_hold_tool_results(data, step.fields.get("response"))
+        if not has_evidence and all(value in (None, "") for value in data.values(column)):
+            problem = (
+                f"The evaluators need {column!r}, which does not come with the answers of {_answerer(data)}. "
+                f'Leave out {step.measure.name}, or have a function return it: {{"response": ..., "{column}": ...}}.'
+            )
+            yield unmapped(problem, name, column)
 
 
 def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
@@ -187,49 +187,44 @@ def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
     )
 
 
-def _references(
-    criterion: Criterion, spec: Spec, data: Dataset, target: Target, roles: Mapping[str, str]
-) -> dict[str, str]:
-    """The criterion's references, with what only the backend could add: a live evaluator's inputs, and a target's."""
+def _references(criterion: Criterion, spec: Spec, data: Dataset, roles: Mapping[str, str]) -> dict[str, str]:
+    """The criterion's references, with those that depend on the backend's knowledge of it or on the data."""
     references = dict(criterion.references)
     is_unmapped = criterion.body["type"] == "azure_ai_evaluator" and not references
     if is_unmapped or (criterion.spec.kind == "unknown" and "messages" not in references):
-        references = inferred_references(spec, data, roles, generates=target is not None) | references
+        references = _inferred_references(spec, data, roles) | references
     if data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
         del references["messages"]
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
     if spec.needs_recorded_calls and "tool_calls" in roles:  # a definition may come from data that had none
         references.setdefault("tool_calls", f"item.{roles['tool_calls']}")
-    if (
-        spec.tool_results_are_context
-        and _is_agent(target)
-        and references.get("context") == "sample.context"
-        and "context" not in roles
-    ):
-        del references["context"]
-    for found in references_in((target or {}).get("input_messages")):
-        references[found] = f"item.{roles.get('query', 'query')}" if found == "item.query" else found
-    # An agent's text alone shows neither its tool calls nor their results.
-    reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and "context" not in references)
-    takes_messages = "response" in spec.takes_lists or not spec.on_foundry
-    if _is_agent(target) and spec.reads_the_row and "tool_calls" in spec.inputs:
-        references["tool_calls"] = "sample.tool_calls"
-    elif _is_agent(target) and reads_tools and "response" in references and takes_messages:
-        references["response"] = "sample.output_items"
-    if target and "tool_calls" in references:  # those in the file belong to some other answer
-        references["tool_calls"] = "sample.tool_calls"
+    if data.is_older(references.get("tool_calls", "").removeprefix("item.")):
+        del references["tool_calls"]  # those serve as a reference, and the new ones are in the response
+    if WHOLE_OUTPUT in data.answer_columns and "response" in references:
+        # An agent's text alone shows neither its tool calls nor their results.
+        has_context = "context" in references and has_values(data.rows, roles.get("context", ""))
+        reads_tools = spec.reads_tool_calls or (spec.tool_results_are_context and not has_context)
+        if reads_tools and ("response" in spec.takes_lists or not spec.on_foundry):
+            references["response"] = f"item.{WHOLE_OUTPUT}"
     return references
 
 
-def inferred_references(spec: Spec, data: Dataset, roles: Mapping[str, str], generates: bool) -> dict[str, str]:
+def _inferred_references(spec: Spec, data: Dataset, roles: Mapping[str, str]) -> dict[str, str]:
     """Those of an evaluator's inputs that the data has under their usual names."""
     found = {name: f"item.{field}" for name in spec.inputs if (field := roles.get(name) or data.find_field(name))}
-    found |= {"response": ANSWER} if generates and "response" in spec.inputs else {}
-    if spec.reads_the_row and not generates:  # code gets every column that it names
+    if spec.reads_the_row:  # code gets every column that it names
         return found
     needed = next((names for names in spec.needs if set(names) <= found.keys()), next(iter(spec.needs), ()))
     rivals = TURN if "messages" in needed else ["messages"]  # Foundry takes one form or the other
     return {name: found[name] for name in (*needed, *spec.optional) if name in found and name not in rivals}
+
+
+def _sampled_field(reference: str, data: Dataset, roles: Mapping[str, str]) -> str | None:
+    """The column that holds a part of the answer, which Foundry's criteria call `sample.NAME`."""
+    name = reference.removeprefix("sample.")
+    if name in data.answer_columns:
+        return name
+    return roles.get("response" if reference == ANSWER or name == WHOLE_OUTPUT else name)
 
 
 def _as_conversation(
@@ -250,29 +245,29 @@ def _as_conversation(
     return dict(references) if level else None
 
 
-def _old_answers(
-    criterion: Criterion, fields: Mapping[str, str], data: Dataset, roles: Mapping[str, str], target: Mapping[str, Any]
+def _older_columns(
+    criterion: Criterion, fields: Mapping[str, str], data: Dataset, roles: Mapping[str, str]
 ) -> Iterator[str]:
-    """A problem for each column that holds, or is about, an answer that the file came with."""
-    conversations = (*CONVERSATION_COLUMNS, roles.get("messages"))
+    """A problem for each column from before the generated answers that would be, or could be, taken for theirs."""
     for name, found in fields.items():
-        if name in references_in(target.get("input_messages")) or name.removeprefix("item.") in ("query", *REFERENCES):
+        if found in data.answer_columns or not data.is_older(found):
             continue
+        newer = GENERATED + found if GENERATED + found.partition(".")[0] in data.answer_columns else None
         if name in criterion.spec.may_be_blank:
-            yield f"The scores in {found!r} are not about the target's answers. Use a judge."
-        elif (
-            name == "messages"
-            or found == roles.get("tool_calls")
-            or (found in conversations and any(data.values(roles.get("response", ""))))
-        ):
+            advice = f"Theirs are in {newer!r}." if newer else "Use a judge."
+            problem = f"The scores in {found!r} are not about the answers of {_answerer(data)}. {advice}"
+            yield unmapped(problem, name, found)
+        elif name == "retrieved_ids":
+            yield f"The ids in {found!r} were not retrieved by {_answerer(data)}. Give the reference another name."
+        elif newer and found not in roles.values():
             yield (
-                f"Evaluator {criterion.name!r} would score the file's {found!r}, not the target's answer. "
-                "Have it read query and response instead."
+                f"Evaluator {criterion.name!r} reads {found!r}, which both the questions and {_answerer(data)} give. "
+                "Rename one of the two, or take the column out of the questions."
             )
 
 
-def _is_agent(target: Target) -> bool:
-    return target is not None and target.get("type") == "azure_ai_agent"
+def _answerer(data: Dataset) -> str:
+    return (data.generation and data.generation.variant.get("model")) or "the app"
 
 
 def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:

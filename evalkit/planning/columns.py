@@ -8,10 +8,8 @@ from evalkit.dataset.turns import unanswered
 from evalkit.display.wording import did_you_mean, listed
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
-REFERENCES = ("ground_truth", "relevant_ids", "expected_tool_calls")  # what an answer is held against
 # These can matter where no criterion names them: to row ids, targets, empty answers and whole conversations.
 RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls")
-RETRIEVED = ("context", "retrieved_ids")  # what an app may hand back with its answer
 NO_ANSWERS = (
     " If the file has only questions, name a model or a function to answer them: "
     "variant=ek.Variant(...) (command line: --target), or ek.generate(data, ...)."
@@ -19,11 +17,17 @@ NO_ANSWERS = (
 
 
 class UnmappedInput(str):
-    """A problem that choosing a column would mend. `fault` is its text without the advice on what to type."""
+    """A problem that a column would mend, such as one that a function hands back with its answer."""
 
-    fault: str
+    fault: str  # without the advice on what to type
     role: str
     column: str  # the one that was looked for
+
+
+def unmapped(problem: str, role: str, column: str) -> UnmappedInput:
+    found = UnmappedInput(problem)
+    found.role, found.column = role, column
+    return found
 
 
 def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> UnmappedInput:
@@ -42,8 +46,8 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     fault = f"Evaluator {evaluator!r} {fault}"
     if role == "response" and (not candidates or (asked is None and len(candidates) == 1)):
         fault += NO_ANSWERS + "".join(f" {problem}" for problem in unanswered(data, "response"))
-    problem = UnmappedInput(f"{fault} Map one with {how}.")
-    problem.fault, problem.role, problem.column = fault, role, asked or role
+    problem = unmapped(f"{fault} Map one with {how}.", role, asked or role)
+    problem.fault = fault
     return problem
 
 

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from evalkit.answers.rows import RETRIEVED
 from evalkit.dataset import Dataset
 from evalkit.dataset.slots import repointed, slot
 from evalkit.display.wording import did_you_mean
@@ -14,7 +15,6 @@ from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.function import FunctionEvaluator, evaluator, import_evaluator
 from evalkit.planning.columns import (
     RECORDED_ROLES,
-    RETRIEVED,
     TEXT_ROLES,
     answers_hold_tool_results,
     no_column,

@@ -35,7 +35,7 @@ def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator
             yield from unanswered(data, field, roles.get("query", "query"))
     if spec.may_be_blank and data.uncut and data.turns == "each":
         yield f'Evaluator {step.measure.name!r} has one score for each conversation. Use turns="whole" or "last".'
-    has_calls = "tool_calls" in step.fields or step.generated or not spec.needs_recorded_calls
+    has_calls = "tool_calls" in step.fields or not spec.needs_recorded_calls
     if not has_calls and not any(read(v) or tool_calls(v) for v in data.values(step.fields.get("response", ""))):
         yield (
             f"Evaluator {step.measure.name!r} needs the calls that were made, but the answers are plain text. "

@@ -14,7 +14,7 @@ from evalkit.store.folder import RESULT_FIELDS
 from evalkit.store.records import SCORED, Result
 
 # A result's fields, without those that only the store needs.
-COLUMNS = [name for name in RESULT_FIELDS if name not in ("own_verdict", "other_metrics")]
+COLUMNS = [name for name in RESULT_FIELDS if name not in ("own_verdict", "key", "other_metrics")]
 NO_ANSWER = "(no answer)"
 
 

@@ -53,7 +53,7 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
 
 def _is_unedited(target: Path) -> bool:
     with closing(Cache()) as cache:
-        return bool(cache.get([_content_key(target)]))
+        return bool(cache.get(_content_key(target)))
 
 
 def _content_key(path: Path) -> str:

@@ -5,7 +5,7 @@ import json
 import sqlite3
 import sys
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import platformdirs
@@ -28,15 +28,13 @@ class Cache:
             with self._guarded():
                 self._open()
 
-    def get(self, keys: Iterable[str]) -> dict[str, Any]:
-        found = {}
-        with self._guarded():
-            if self._database:
-                for key in keys:
-                    if entry := self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone():
-                        with contextlib.suppress(ValueError):  # a damaged entry is bought again, and replaced
-                            found[key] = json.loads(entry[0])
-        return found
+    def get(self, key: str) -> Any:
+        """None if there is no such entry. A damaged one is bought again, and replaced."""
+        if self._database:
+            with self._guarded(), contextlib.suppress(ValueError):
+                entry = self._database.execute("SELECT value FROM entries WHERE key = ?", [key]).fetchone()
+                return entry and json.loads(entry[0])
+        return None
 
     def put(self, entries: Mapping[str, Any]) -> None:
         rows = [(key, json.dumps(value)) for key, value in entries.items()]

@@ -5,8 +5,6 @@ import dataclasses
 import json
 import os
 import re
-import shutil
-import tempfile
 import threading
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from pathlib import Path
@@ -17,7 +15,7 @@ import filelock
 from evalkit.display.wording import Finding, packed, say, unpacked
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
-from evalkit.store.records import LOST, Answer, Measure, Result, Usage
+from evalkit.store.records import Answer, Measure, Result, Usage
 
 FORMAT_VERSION = 3
 # Format 1 did not mark the safety checks, which were these of Foundry's. All that later formats add has a default.
@@ -56,6 +54,7 @@ class Manifest:
     variant: dict[str, Any] = dataclasses.field(default_factory=dict)  # what answered: model, prompt and prices
     stopped: str = ""  # why an experiment scored no more of its rows
     older_columns: list[str] | None = None  # see Dataset; None where the format did not record them
+    has_unversioned: bool = False  # a function with no version answers or scores
 
     @property
     def made_by(self) -> str:
@@ -149,30 +148,12 @@ class RunFolder:
         finally:
             lock.release()
 
-    def begin(self, wanted: Manifest, rows: Iterable[tuple[str, dict[str, Any]]], overwrite: bool = False) -> None:
-        """Start the run, or leave what the same run has done. `rows` are (id, row). Call it while locked."""
-        self.refuse_other_run(wanted, overwrite)
-        held = self.manifest()
-        if held and held.fingerprint == wanted.fingerprint:
-            both_samples = held.sample is not None and wanted.sample is not None
-            sample = sorted({*(held.sample or ()), *(wanted.sample or ())}) if both_samples else None
-            wanted = dataclasses.replace(held, sample=sample, variant=wanted.variant, stopped="")
-        else:
-            self.drop_outputs()
-            self.drop(CONTENTS)
-        if wanted != held:
-            self.save_manifest(wanted)
+    def begin(self, manifest: Manifest, rows: Iterable[tuple[str, dict[str, Any]]]) -> None:
+        """Write what the run is of. `rows` are (id, row). Call it while locked."""
+        if manifest != self.manifest():
+            self.save_manifest(manifest)
         # Written afresh each time, which also mends a copy that was cut short.
         self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
-
-    def copy_from(self, other: "RunFolder") -> None:
-        """Begin as a copy of another run's folder, which appears whole or not at all."""
-        with self._disk_errors():
-            self.path.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(dir=self.path.parent) as scratch:
-                draft = Path(scratch, "copy")
-                shutil.copytree(other.path, draft, ignore=shutil.ignore_patterns(".*", "*.ipynb", *OUTPUTS))
-                draft.rename(self.path)
 
     def save_manifest(self, manifest: Manifest) -> None:
         self.drop_outputs()
@@ -201,19 +182,9 @@ class RunFolder:
             kept = (entry for entry in self.read(SCORES) if (entry["row_id"], entry["evaluator"]) not in keys)
             self.write(SCORES, map(_line, kept))
 
-    def forget_scoring(self, ids: Collection[str]) -> None:
-        """Remove these rows' results, and any claim on those that a cloud run has yet to give."""
-        if cloud_runs := (state := self.state()).get("cloud_runs"):
-            for run in cloud_runs:
-                run["rows"] = [row_id for row_id in run["rows"] if row_id not in ids]
-            self.save_state(state)
-        self.forget({key for key in self.results() if key[0] in ids})
-
     def forget_answers(self, ids: Collection[str]) -> None:
-        """Remove these rows' generated answers, after their scores, which must never outlast them."""
-        if ids:
-            self.forget_scoring(ids)
-            self.write(GENERATED, (_line(entry) for entry in self.read(GENERATED) if entry["id"] not in ids))
+        """Remove these rows' generated answers. Forget their results first, which must never outlast them."""
+        self.write(GENERATED, (_line(entry) for entry in self.read(GENERATED) if entry["id"] not in ids))
 
     def rows(self, expected: int) -> dict[str, dict[str, Any]]:
         """Every row by id. Losing one would shrink the denominators, so damage here is an error."""
@@ -228,10 +199,6 @@ class RunFolder:
     def results(self) -> dict[tuple[str, str], Result]:
         """The latest result by (row id, evaluator)."""
         return {(entry["row_id"], entry["evaluator"]): _result(entry) for entry in self.read(SCORES)}
-
-    def done(self) -> set[tuple[str, str]]:
-        """The rows and evaluators whose results need no retry."""
-        return {key for key, result in self.results().items() if result.outcome not in LOST}
 
     def record(self, results: Iterable[Result]) -> None:
         self.append(SCORES, map(_entry, results))
@@ -255,6 +222,11 @@ class RunFolder:
         """The backend's own durable state. Its "service" entry is shown as `Run.service`."""
         return json.loads((self.path / STATE).read_bytes()) if (self.path / STATE).exists() else {}
 
+    def in_flight(self) -> set[tuple[str, str]]:
+        """Each row id and evaluator that a cloud run has yet to give. For an answer, the evaluator is empty."""
+        runs = [run for run in self.state().get("cloud_runs", []) if not run["settled"]]
+        return {(row_id, name) for run in runs for row_id in run["rows"] for name in run["evaluators"]}
+
     def save_state(self, state: dict[str, Any]) -> None:
         self.write(STATE, [json.dumps(state, ensure_ascii=False, indent=2)])
 
@@ -262,8 +234,10 @@ class RunFolder:
         """The entries of a log. A line torn by a crash is passed over, so its work counts as not done."""
         with contextlib.suppress(FileNotFoundError), (self.path / name).open("rb") as lines:
             for line in lines:
-                with contextlib.suppress(ValueError):
-                    yield json.loads(line)
+                try:
+                    yield json.loads(line.decode())
+                except ValueError:
+                    continue
 
     def append(self, name: str, entries: Iterable[dict[str, Any]]) -> None:
         content = "".join(map(_line, entries)).encode(errors="replace")
@@ -304,7 +278,7 @@ def _entry(result: Result) -> dict[str, Any]:
 
 def _result(entry: dict[str, Any]) -> Result:
     if "finding" in entry:
-        finding = {name: entry.pop(name) for name in ("finding", "facts")}
+        finding = {"finding": entry.pop("finding"), "facts": entry.pop("facts")}
         entry["reason"] = unpacked(finding, english=entry["reason"])
     return Result(**entry)
 

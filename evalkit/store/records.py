@@ -26,6 +26,7 @@ class Result:
     own_verdict: bool = False  # pass or fail was stated outright, so no threshold moves it
     reused: bool = False  # taken from the cache, at no cost
     model: str = ""  # what stood behind the judge's name, where the judge said
+    key: str = ""  # a hash of all that it depends on; empty for what costs nothing to score
     # An evaluator's further metrics, each with metric, outcome, score, threshold and reason. No total counts them.
     other_metrics: list[dict[str, Any]] = field(default_factory=list)
 
@@ -35,6 +36,11 @@ class Answer(NamedTuple):
 
     columns: dict[str, Any]  # the response, and whatever came with it
     spent: dict[str, Any]  # those that are known of latency, prompt_tokens, completion_tokens, cost and model
+
+    @property
+    def model(self) -> str:
+        """The one that replied, if it was named."""
+        return self.spent.get("model") or ""
 
 
 @dataclass(frozen=True)

@@ -71,7 +71,8 @@ class FakeFoundry:
         self.lenient = False  # score a run that would not pass validation
         self.run_error = None  # new runs fail with this
         self.catalogue = scoring.catalogue()
-        self.model_version = "1"  # behind the deployment
+        self.model_version = "1"  # behind every deployment
+        self.versions = {}  # but for these
         self.publishers = {"judge": "OpenAI"}  # by deployment
         self.agents = {}  # name to newest version
         self.blobs, self.datasets, self.evals, self.runs, self.items = {}, {}, {}, {}, {}
@@ -179,8 +180,11 @@ class FakeFoundry:
         return 201, self.catalogue[0]
 
     def _list_deployments(self, _):
-        model = {"type": "ModelDeployment", "modelName": "gpt-4.1-mini", "modelVersion": self.model_version}
-        return 200, {"value": [model | {"name": name, "modelPublisher": by} for name, by in self.publishers.items()]}
+        def deployment(name, publisher):
+            model = {"modelName": "gpt-4.1-mini", "modelVersion": self.versions.get(name, self.model_version)}
+            return {"type": "ModelDeployment", "name": name, "modelPublisher": publisher, **model}
+
+        return 200, {"value": [deployment(*named) for named in self.publishers.items()]}
 
     def _get_agent(self, _, name):
         return 200, {"name": name, "versions": {"latest": {"name": name, "version": self.agents[name]}}}

@@ -32,4 +32,4 @@ def outcomes(run, evaluator="relevance"):
 
 def paid(fake):
     """How often each (row, evaluator) was scored."""
-    return Counter((row_id, name) for row_id, name, _ in fake.judged)
+    return Counter((row_id, name) for row_id, name, _ in fake.judged if name != "answered")

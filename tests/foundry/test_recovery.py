@@ -1,6 +1,5 @@
 """Whatever is cut short, no result is lost and nothing is bought twice."""
 
-import json
 import os
 import signal
 import subprocess
@@ -15,7 +14,7 @@ from hypothesis import strategies as st
 
 import evalkit as ek
 from evalkit.backends.foundry import session
-from evalkit.backends.foundry.batches import plan
+from evalkit.backends.foundry.batches import plan, rows_of
 from tests.foundry import access
 from tests.foundry.access import TOKEN
 from tests.foundry.fake import SIGNATURE, FakeFoundry, refusal
@@ -67,8 +66,8 @@ def test_any_gaps_are_planned_so_that_each_pair_is_sent_once_with_its_inputs(gap
     tasks = [task for at, task in enumerate(tasks) if not gaps[at % len(gaps)][3]]
 
     sent = []
-    for batch in plan(tasks, None, {}, {}):
-        for row in map(json.loads, batch.lines()):
+    for batch in plan(tasks, {}):
+        for row in rows_of(batch.columns):
             for step, sources in zip(batch.steps, batch.sources, strict=True):
                 inputs = {name: row[source.removeprefix("item.")] for name, source in sources.items()}
                 sent.append((row["row_id"], step.measure.name, inputs))
@@ -294,7 +293,7 @@ def test_killed_at_any_stage_and_rerun_it_makes_one_cloud_run_and_writes_no_secr
     assert b"evalrun_" in written and TOKEN.encode() not in written and SIGNATURE.encode() not in written
 
 
-@pytest.mark.parametrize("step", ["record_generated", "spend"])
+@pytest.mark.parametrize("step", ["spend"])
 def test_a_crash_while_results_are_saved_loses_none(fake, evaluate, monkeypatch, step):
     with monkeypatch.context() as patch, pytest.raises(ZeroDivisionError):
         patch.setattr(f"evalkit.store.folder.RunFolder.{step}", lambda *_: 1 / 0)

@@ -27,11 +27,11 @@ def test_a_failed_target_is_an_error_and_an_empty_answer_fails(fake, foundry, ev
 
     run = evaluate(questions(3), [NO_APOLOGY], backend=foundry(target="small"))
 
-    assert run.result_counts["passed"] == 3
     assert outcomes(run, "string_check") == ["pass", "error", "fail"]
     assert "A tool broke" in results(run, "string_check")["r1"].reason
-    imported = foundry().import_run(run.service["eval_id"], run.service["run_id"])
-    assert outcomes(imported, "string_check") == ["pass", "error", "fail"]
+    answering = run.service["runs"][0]
+    imported = foundry().import_run(answering["eval_id"], answering["run_id"])
+    assert outcomes(imported, "answered") == ["pass", "error", "fail"]
     assert imported.rows["r0"]["response"] == "Fine."
 
 
@@ -114,7 +114,6 @@ def test_an_agents_tool_results_stand_in_for_context(fake, foundry, evaluate):
 
 
 def test_a_new_version_of_an_agent_is_a_different_run(fake, foundry, evaluate):
-    assert "version" not in foundry(target="agent:shop").target
     fake.agents["shop"] = "1"
     evaluate(questions(1), backend=foundry(target="agent:shop"))
     assert next(iter(fake.runs.values()))["data_source"]["target"]["version"] == "1"
@@ -155,35 +154,40 @@ def test_what_the_file_says_of_an_older_answer_is_never_scored_as_the_targets(fa
 
     run = evaluate(data, ["tool_call_accuracy", "relevance"], backend=backend)
 
-    assert fake.judged[0][2]["tool_calls"] == CONVERSATION[0]["content"]
+    assert fake.judged[1][2]["tool_calls"] == CONVERSATION[0]["content"]
     assert [result.outcome for result in run.results] == ["pass", "fail"]
     whole = {"evaluator_name": "builtin.coherence", "data_mapping": {"messages": "{{item.log}}"}}
-    with pytest.raises(ek.InputError, match="not the target's answer"):
-        evaluate(data, [whole], "other", backend)
+    fake.answer = lambda *_: "Newer."
+    evaluate([{"log": CHAT}], [whole], "other", foundry(target="small"))
+    assert "Newer." in str(fake.judged[-1]) and "Gladly." not in str(fake.judged[-1])
 
 
 def polite(conversation):
-    return "idiot" not in str(conversation)
+    return "Gladly" in str(conversation)
 
 
 def reading(column):
-    return {"type": "python", "source": f"def grade(sample, item):\n    return float('x' in str(item['{column}']))"}
+    return {
+        "type": "python",
+        "source": f"def grade(sample, item):\n    return float('Glad' in str(item['{column}']))",
+    }
 
 
 CHAT = [{"role": "user", "content": "Q?"}, {"role": "assistant", "content": "Gladly."}]
 
 
 @pytest.mark.parametrize(
-    ("row", "evaluator"),
-    [
-        ({"query": "Q?", "response": "Gladly.", "rating": 5}, ek.recorded("rating", scale=(1, 5), threshold=3)),
-        ({"conversation": {"messages": CHAT}}, polite),
-        ({"messages": CHAT}, reading("messages")),
-        ({"query": "Q?", "response": "Gladly.", "tool_calls": [{"name": "old"}]}, reading("tool_calls")),
-    ],
+    ("row", "evaluator"), [({"conversation": {"messages": CHAT}}, polite), ({"messages": CHAT}, reading("messages"))]
 )
-def test_no_kind_of_evaluator_grades_the_files_answer_in_place_of_the_targets(fake, foundry, evaluate, row, evaluator):
-    with pytest.raises(ek.InputError, match="the target's answer"):
+def test_code_that_reads_the_conversation_finds_the_targets_answer_there(foundry, evaluate, row, evaluator):
+    assert evaluate([row], [evaluator], "old").results[0].outcome == "pass"
+    assert evaluate([row], [evaluator], backend=foundry(target="small")).results[0].outcome == "fail"
+
+
+@pytest.mark.parametrize("evaluator", [ek.recorded("rating", scale=(1, 5)), reading("tool_calls")])
+def test_what_only_the_files_answer_came_with_is_refused_unpaid(fake, foundry, evaluate, evaluator):
+    row = {"query": "Q?", "response": "Gladly.", "rating": 5, "tool_calls": [{"name": "old"}]}
+    with pytest.raises(ek.InputError, match="the answers of small"):
         evaluate([row], [evaluator], backend=foundry(target="small"))
     assert not fake.runs
 
@@ -302,7 +306,7 @@ def test_variants_in_the_cloud_start_together_and_record_latency_and_cost(fake, 
     assert ranking.summary().loc["New.", ["cost", "latency_p50"]].tolist() == [0.025, 0.849]
     assert (ranking.best, ranking.summary().loc["app", "decision"]) == ("New.", "hold")
     ek.experiment(questions(100), variants | {"more": ek.Variant("large")}, ["relevance"], "trial", foundry())
-    assert (len(fake.answered), len(fake.judged)) == (300, 400)
+    assert (len(fake.answered), paid(fake).total()) == (300, 200)  # the three targets' answers are the same
 
 
 def test_tools_are_never_dropped_on_the_way_to_a_model_target(foundry, evaluate):
@@ -311,7 +315,10 @@ def test_tools_are_never_dropped_on_the_way_to_a_model_target(foundry, evaluate)
 
 
 def test_an_agent_supplies_its_own_tool_definitions(fake, foundry, evaluate):
-    evaluate(questions(1), ["tool_call_accuracy"], backend=foundry(target="agent:shop:1"))
+    tools = [{"name": "stock", "description": "In stock?", "parameters": {"type": "object"}}]
+    fake.answer = lambda *_: {"output_text": "Some.", "output_items": CONVERSATION, "tool_definitions": tools}
 
-    [stored] = fake.evals.values()
-    assert stored["testing_criteria"][0]["data_mapping"]["tool_definitions"] == "{{sample.tool_definitions}}"
+    run = evaluate(questions(1), ["tool_call_accuracy"], backend=foundry(target="agent:shop:1"))
+
+    assert [tool["name"] for tool in fake.judged[-1][2]["tool_definitions"]] == ["stock"]
+    assert outcomes(run, "tool_call_accuracy") == ["pass"]

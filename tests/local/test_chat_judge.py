@@ -152,7 +152,7 @@ def test_a_model_replaced_behind_its_name_is_neither_reused_nor_compared():
             ek.compare(old, new)
         assert judge(rows(10), server, out="old").models("relevance") == {"judge"}  # a record, until overwritten
         redone = judge(rows(10), server, out="old", overwrite=True)
-    assert ek.compare(redone, new).summary().loc["relevance", "change"] == 0 and len(server.requests) == 22
+    assert ek.compare(redone, new).summary().loc["relevance", "change"] == 0 and len(server.requests) == 21
 
 
 def test_a_run_that_is_resumed_under_another_model_is_not_a_mixture():

@@ -62,10 +62,9 @@ def test_an_edited_prompt_is_refused_under_its_name_and_otherwise_gets_its_own_f
         paid = len(server.paid)
         with pytest.raises(ek.InputError, match="another prompt"):
             ek.experiment(questions(5), edited, [is_good], "trial")
-        uncached = ek.Local(cache=False)
-        assert ek.Experiment(questions(5), edited, [is_good], None, uncached).estimate[0].calls == 5
-        second = ek.experiment(questions(5), edited, [is_good], None, uncached)
-    assert len(server.paid) == paid + 5
+        assert ek.Experiment(questions(5), edited, [is_good]).estimate[0].calls == 5
+        second = ek.experiment(questions(5), edited, [is_good])
+    assert len(server.paid) == paid + 1 + 5  # one call shows that the same model answers
     assert second.path != first.path and (first.path / "results.json").exists()
     assert second.runs["a"].rows == first.runs["a"].rows
 
@@ -76,7 +75,7 @@ def test_an_interrupted_experiment_resumes_and_is_not_ranked_until_then():
     ek.experiment(*arguments, stop=stop, progress=lambda progress: "1:" in progress.label and stop.set())
     with pytest.raises(ek.InputError, match="not finished"):
         ek.rank("trial")
-    assert ek.experiment(*arguments).summary()["incomplete"].sum() == 0 and len(calls) == 300
+    assert ek.experiment(*arguments, resume=True).summary()["incomplete"].sum() == 0 and len(calls) == 300
 
 
 def test_losers_stop_and_are_marked_everywhere_and_what_ships_has_seen_every_row():

@@ -1,45 +1,41 @@
 """`Foundry`: the backend, and the project chores that go with it."""
 
 import contextlib
-import copy
 import functools
 import re
 import time
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evalkit.answers.variant import Variant
 from evalkit.backends.foundry import importing, session
-from evalkit.backends.foundry.batches import MAY_REASON, plan
-from evalkit.backends.foundry.failures import RequestError, explained
-from evalkit.backends.foundry.items import on_answer
+from evalkit.backends.foundry.batches import plan
+from evalkit.backends.foundry.failures import RequestError
 from evalkit.backends.foundry.ledger import status_of
 from evalkit.backends.foundry.project import Json, Project, absent_is_fine
-from evalkit.backends.foundry.reuse import Reuse, deployed, model_of, serving
-from evalkit.backends.foundry.review import review
+from evalkit.backends.foundry.review import estimate, review
+from evalkit.backends.foundry.scoring import Scoring
+from evalkit.backends.foundry.target import Target, target_of
 from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_date, live_spec, prompt_evaluator
 from evalkit.backends.local.backend import Local
-from evalkit.dataset.shapes import MENTIONS_REASONING
+from evalkit.chat.model import ChatJudge
 from evalkit.dataset.slots import SLOT, references_in
-from evalkit.dataset.strict import strict_json
-from evalkit.display.wording import counted, did_you_mean
+from evalkit.display.wording import Finding, did_you_mean
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec
 from evalkit.files import AnyPath
-from evalkit.planning.binding import ANSWER
 from evalkit.planning.criteria import DEPLOYMENT_KEYS, Criterion, threshold_problems
-from evalkit.planning.plan import Assignment, Job, Review, Task
-from evalkit.planning.prompts import prompt_text
+from evalkit.planning.plan import Assignment, Review, ScoreJob, Step, Task
 from evalkit.results.run import Run, load_run
 from evalkit.settings import setting
-from evalkit.store.cache import Cache
 from evalkit.store.experiment import run_folders
 from evalkit.store.folder import RunFolder
+from evalkit.store.records import Usage
 
 COMPUTED_KEY = re.compile(r"\bitem(?:(?:\[|\.get\()\s*[^\W\d].{0,30}?[\])]|\.(?:items|keys|values)\(\))")
 
@@ -56,6 +52,7 @@ class Foundry:
     """
 
     name = "Foundry"
+    judge: ChatJudge | None = None  # its judge is a deployment
 
     def __init__(
         self,
@@ -78,76 +75,57 @@ class Foundry:
             raise InputError(f"max_concurrency must be 1 or more; found {max_concurrency!r}.")
         self.deployment, self.timeout, self.cache, self.max_concurrency = deployment, timeout, cache, max_concurrency
         self._default_deployment = setting("AZURE_AI_MODEL_DEPLOYMENT_NAME", "FOUNDRY_MODEL_NAME", "MODEL_NAME")
-        self._target = _target_of(target, prompt_text(prompt)) if target else None
+        self.variant = Variant(target_of(target), prompt) if target else None
         self._project = Project(endpoint, client, credential)
 
-    @functools.cached_property
-    def target(self) -> Json | None:
-        """An agent is pinned to its newest version, or a changed agent would be handed the old one's results."""
-        target = self._target
-        if target and target["type"] == "azure_ai_agent" and not target.get("version"):
-            with absent_is_fine(), explained("read the agent"):
-                return target | {"version": self._project.sdk.agents.get(target["name"]).versions.latest.version}
-        return target
-
-    def answering(self, model: str | Mapping[str, Any], prompt: str) -> "Foundry":
-        """The same project and judge, with that target."""
-        other = copy.copy(self)
-        other._target = _target_of(model, prompt)
-        vars(other).pop("target", None)
-        return other
+    def source(self, model: str | Mapping[str, Any]) -> Target:
+        """The project's deployment or agent of that name."""
+        return Target(self._project, target_of(model), self.timeout, self.max_concurrency)
 
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion, in the project or here. Raises InputError if nothing can."""
         if not criterion.spec.on_foundry:
-            return Local(cache=self.cache).assign(criterion)
+            return Local().assign(criterion)
         assigned = self._assignment(criterion, strict=True)
         criterion = replace(criterion, spec=assigned.spec or criterion.spec)
         deployment = self._deployment_of(criterion)
         if problems := list(_problems(criterion, deployment)):
             raise faulty(criterion.name, problems)
         overruled = deployment and criterion.deployment not in (None, deployment)
-        note = f"Judged by {deployment}, not by {criterion.deployment} as the definition has it." if overruled else ""
-        return replace(assigned, judge=self._judge(deployment), note=note)
+        note = Finding("deployment_overruled", deployment=deployment, defined=criterion.deployment) if overruled else ""
+        return replace(assigned, judge=self._judge(deployment), note=note, project=self._project.identity)
 
-    def review(self, tasks: Sequence[Task]) -> Review:
-        """Rows that the service would refuse, and the cost."""
-        with self._reuse(tasks) as reuse:
-            held = reuse.results()
-        unsent = [task for task in tasks if (task.row_id, task.step.measure.name) not in held]
-        found = review(plan(unsent, self.target, {}, {}), self._deployment_of)
-        here = Local(cache=self.cache).review(
-            [task for task in tasks if task.step.evaluator and not task.step.generated]
-        )
-        found.problems += here.problems
-        found.notes += here.notes
-        found.savings += here.savings
-        if held:
-            found.savings.append(f"{counted(len(held), 'score')} will come from the cache, if the judge is unchanged.")
+    def review(self, tasks: Sequence[Task], unpaid: Sequence[Task]) -> Review:
+        """Rows that the service, or an evaluator on this machine, would refuse."""
+        there, here = review(plan(_in_the_cloud(unpaid), {})), Local().review(tasks, _on_this_machine(unpaid))
+        return Review(there.problems + here.problems, there.notes + here.notes)
+
+    def estimate(self, tasks: Sequence[Task]) -> list[Usage]:
+        """The judges' calls and tokens."""
+        return estimate(_in_the_cloud(tasks), self._deployment_of)
+
+    def listed_models(self, steps: Sequence[Step], folder: RunFolder) -> dict[str, str]:
+        """The deployment's model and the version of Foundry's own evaluator, if the project gives both."""
+        session.open_ledger(self._project, folder)  # refuses another project before it is asked anything
+        steps = [step for step in steps if not step.evaluator]
+        if not steps:
+            return {}
+        models, builtins, found = self._project.deployed_models(), self._builtin_entries(), {}
+        for step in steps:
+            criterion, parts = step.criterion, []
+            if deployment := self._deployment_of(criterion):
+                parts.append(models.get(deployment, ""))
+            if criterion.spec.kind not in ("grader", "rubric") and step.measure.version == LATEST:
+                entry = builtins.get(criterion.body["evaluator_name"])
+                parts.append(f"version {entry.get('version')}" if entry else "")
+            found[step.measure.name] = ", ".join(parts or ["Foundry"]) if all(parts) else ""
         return found
 
-    def score(self, job: Job) -> None:
-        """Start the cloud runs that the job lacks, and collect their results."""
-        session.open_ledger(self._project, job.folder)  # refuses another project before it is asked anything
-        is_needed = any(not task.step.evaluator for task in [*job.tasks, *job.witnesses])
-        deployments = deployed(self._project) if is_needed or (self.target and (job.tasks or job.witnesses)) else {}
-        models = serving(self._project, deployments, job.steps, self._deployment_of) if is_needed else {}
-        answerer = deployments.get((self.target or {}).get("model", ""), {})
-        models |= {ANSWER: model_of(answerer)} if answerer else {}
-        target = self.target and self.target | {MAY_REASON: _may_reason(self.target, answerer)}
-        job.serving.update({name: {model} for name, model in models.items()})
-        local = [task for task in job.tasks if task.step.evaluator]
-        if not self.target:
-            Local(cache=self.cache).score(replace(job, tasks=local, witnesses=()))
-        with self._reuse(job.tasks) as reuse:
-            work = session.Session(self._project, job, self.timeout, self.max_concurrency, reuse, models)
-            work.score(target, self._deployment_of, self._live_builtins() if is_needed else {})
-        if self.target:
-            answers = job.folder.generated()
-            answered = [on_answer(task, answers[task.row_id]) for task in local if task.row_id in answers]
-            job.record([decided for decided in answered if not isinstance(decided, Task)])
-            tasks = [task for task in answered if isinstance(task, Task)]
-            Local(cache=self.cache).score(replace(job, tasks=tasks, witnesses=()))
+    def score(self, job: ScoreJob) -> None:
+        """Score what this machine can, then start the cloud runs that the job lacks and collect their results."""
+        Local().score(replace(job, tasks=_on_this_machine(job.tasks)))
+        job = replace(job, tasks=_in_the_cloud(job.tasks))
+        Scoring(self._project, job, self.timeout, self._deployment_of, self._live_builtins() if job.tasks else {}).run()
 
     def cancel(self, run: Run | AnyPath) -> list[str]:
         """Cancel the cloud runs that a run, its folder or an experiment's is waiting for, and return their ids."""
@@ -217,13 +195,6 @@ class Foundry:
                 time.sleep(session.FIRST_PAUSE)
         return name
 
-    @contextlib.contextmanager
-    def _reuse(self, tasks: Sequence[Task]) -> Iterator[Reuse]:
-        # A target's answers are new each time, so no cached score is about them.
-        with closing(Cache(self.cache)) as cache:
-            in_the_cloud = [task for task in tasks if not task.step.evaluator]
-            yield Reuse(cache, self._project, in_the_cloud if self.cache and not self.target else [])
-
     def _deployment_of(self, criterion: Criterion) -> str | None:
         if criterion.spec.asks_a_model or criterion.spec.kind == "unknown":
             return self.deployment or criterion.deployment or self._default_deployment
@@ -253,10 +224,12 @@ class Foundry:
         return Assignment(self._judge(criterion.deployment if judged else None), str(version or LATEST), spec=spec)
 
     def _live_builtins(self) -> dict[str, Spec]:
+        return {name.removeprefix("builtin."): live_spec(entry, {}) for name, entry in self._builtin_entries().items()}
+
+    def _builtin_entries(self) -> dict[str, Json]:
         """Empty if the user may not list them."""
         with contextlib.suppress(RequestError):
-            entries = self._project.evaluators("builtin")
-            return {name.removeprefix("builtin."): live_spec(entry, {}) for name, entry in entries.items()}
+            return self._project.evaluators("builtin")
         return {}
 
     def _judge(self, deployment: str | None) -> str:
@@ -280,21 +253,9 @@ def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
             yield f"needs the parameter {key!r}."
 
 
-def _may_reason(target: Json, deployment: Mapping[str, Any]) -> bool:
-    """OpenAI's models keep their reasoning out of the reply unless they are asked for it; any other may not."""
-    return deployment.get("modelPublisher", "OpenAI") != "OpenAI" or bool(MENTIONS_REASONING.search(str(target)))
+def _in_the_cloud(tasks: Sequence[Task]) -> list[Task]:
+    return [task for task in tasks if not task.step.evaluator]
 
 
-def _target_of(target: str | Mapping[str, Any], prompt: str) -> Json:
-    if isinstance(target, str) and target.startswith("agent:"):
-        name, _, version = target.removeprefix("agent:").partition(":")
-        target = {"type": "azure_ai_agent", "name": name} | ({"version": version} if version else {})
-    elif isinstance(target, str):
-        target = {"type": "azure_ai_model", "model": target}
-    if not isinstance(target, Mapping) or not target.get("type") or not (target.get("name") or target.get("model")):
-        raise InputError(f'A target is a deployment, "agent:NAME[:VERSION]" or a target dict; found {target!r:.80}.')
-    if "input_messages" not in target:
-        return strict_json({**target, "prompt": prompt})
-    if prompt:
-        raise InputError("The target has its own input_messages, so it takes no prompt. Give one or the other.")
-    return strict_json(target)
+def _on_this_machine(tasks: Sequence[Task]) -> list[Task]:
+    return [task for task in tasks if task.step.evaluator]

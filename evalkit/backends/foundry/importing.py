@@ -6,12 +6,13 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from evalkit.backends.foundry.items import ROW_ID, Harvest, answer_column
+from evalkit.backends.foundry.items import ROW_ID, answer_column, failure_in, reply_in, results_in
 from evalkit.backends.foundry.ledger import CloudRun, Ledger
 from evalkit.backends.foundry.project import Json, Project
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.strict import digest
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.catalogue import Spec
 from evalkit.files import AnyPath
@@ -19,7 +20,7 @@ from evalkit.planning.binding import ANSWER, Binding, measure_of
 from evalkit.planning.criteria import Criterion, parse_criterion
 from evalkit.planning.plan import Assignment, Step
 from evalkit.store.folder import Manifest, RunFolder
-from evalkit.store.records import Result
+from evalkit.store.records import Answer, Result
 
 
 def import_run(
@@ -35,9 +36,12 @@ def import_run(
         raise ServiceError(f"Run {run_id} has completed but lists no results. Try again shortly.")
     items.sort(key=lambda item: item.get("datasource_item_id") or 0)
     generates = (reply.get("data_source") or {}).get("type") == "azure_ai_target_completions"
-    data = load([_row(item, generates) for item in items])
+    failures = [failure_in(item) if generates else "" for item in items]
+    replies = [reply_in(item, "", False) if generates and not failure_in(item) else None for item in items]
+    answers = [reply["answer"] if reply else {"response": ""} if generates else {} for reply in replies]
+    data = load([_row(item, generates) | answer for item, answer in zip(items, answers, strict=True)])
     is_whole = reply.get("evaluation_level") == "conversation"
-    bindings = [_bind(body, data, generates, is_whole, assignment_of) for body in stored["testing_criteria"]]
+    bindings = [_bind(body, data, is_whole, assignment_of) for body in stored["testing_criteria"]]
     steps = [binding.step for binding in bindings]
     roles = data.roles | {role: found for step in steps for role, found in step.fields.items() if "." not in role}
     try:
@@ -45,13 +49,15 @@ def import_run(
     except InputError:  # the service accepts blank and repeated ids
         ids = [str(item["id"]) for item in items]
 
-    harvest = Harvest(steps, generates)
-    for index, (row_id, item) in enumerate(zip(ids, items, strict=True)):
-        harvest.add(row_id, item)
-        for binding in bindings:  # a score given without its input is no score
-            is_mapped = binding.step.criterion.references  # or else the service found its inputs by itself
-            if is_mapped and isinstance(decided := binding.task_or_result(data, index, row_id), Result):
-                harvest.results[row_id, decided.evaluator] = decided
+    results = results_in(zip(ids, items, strict=True), steps)
+    for index, row_id in enumerate(ids):
+        for binding in bindings:
+            step = binding.step
+            is_mapped = step.criterion.references  # or else the service found its inputs by itself
+            if failures[index]:
+                results[row_id, step.measure.name] = step.result(row_id, "error", reason=failures[index])
+            elif is_mapped and isinstance(decided := binding.task_or_result(data, index, row_id), Result):
+                results[row_id, step.measure.name] = decided  # a score given without its input is no score
     rows = dict(zip(ids, data.rows, strict=True))
     total = (reply.get("result_counts") or {}).get("total") or 0
     rows |= {f"not-returned-{n}": {} for n in range(1, total - len(rows) + 1)}
@@ -68,14 +74,14 @@ def import_run(
         data_hash=data.fingerprint,
         backend="Foundry",
         row_count=len(rows),
-        notes=["Imported from Foundry. The rows are as the service returned them."],
+        notes=[Finding("imported")],
     )
     folder = RunFolder(out or Path("runs", re.sub(r"[^\w-]+", "-", run_id)))
     folder.refuse_other_run(manifest, overwrite=False)
     with folder.locked():
         folder.begin(manifest, rows.items())
-        folder.record_generated(harvest.answers)
-        folder.record(harvest.results.values())
+        folder.record_generated({key: Answer({}, one["spent"]) for key, one in zip(ids, replies, strict=True) if one})
+        folder.record(results.values())
         ledger = Ledger(folder)
         ledger.runs = [CloudRun(project.identity, eval_id, "", [s.measure.name for s in steps], ids, generates)]
         ledger.update(ledger.runs[0], reply)
@@ -89,9 +95,7 @@ def _row(item: Json, generates: bool) -> Json:
     return kept or {ROW_ID: item["id"]}
 
 
-def _bind(
-    body: Json, data: Dataset, generates: bool, is_whole: bool, assignment_of: Callable[[Criterion], Assignment]
-) -> Binding:
+def _bind(body: Json, data: Dataset, is_whole: bool, assignment_of: Callable[[Criterion], Assignment]) -> Binding:
     try:
         criterion = parse_criterion({k: v for k, v in body.items() if v is not None}, {})
     except InputError:  # the service ran it, so its verdicts stand
@@ -102,14 +106,12 @@ def _bind(
     spec = assigned.spec or criterion.spec
     criterion = replace(criterion, spec=spec, body=body, on_conversations=is_whole)
     columns = {name: answer_column(ref).removeprefix("item.") for name, ref in criterion.references.items()}
-    generated = {  # by a target, or read from a trace that the rows do not repeat
-        name: reference
-        for name, reference in criterion.references.items()
-        if reference.startswith("sample.") and (generates or not data.find_field(columns[name]))
-    }
-    fields = {name: data.find_field(column) or column for name, column in columns.items() if name not in generated}
+    # A part of the answer that the rows lack was read from a trace, which they do not repeat.
+    in_a_trace = [name for name, found in criterion.references.items() if found.startswith("sample.")]
+    fields = {name: data.find_field(column) or column for name, column in columns.items()}
+    fields = {name: field for name, field in fields.items() if name not in in_a_trace or data.find_field(field)}
     needed = next((names for names in spec.needs if set(names) <= set(columns)), ())
     answers = [name for name in fields if name in ("response", ANSWER) and data.find_field(fields[name])]
-    required = [name for name in needed if name in fields and name != "response"]
-    step = Step(criterion, measure_of(criterion, assigned), fields, generated)
+    required = [name for name in needed if name in fields and name not in ("response", *in_a_trace)]
+    step = Step(criterion, measure_of(criterion, assigned), fields)
     return Binding(step, required, answers, roles=fields)

@@ -1,111 +1,68 @@
-"""From the service's output items to results."""
+"""From the service's output items to results, and to a target's answers."""
 
-from collections.abc import Sequence
-from dataclasses import replace
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
 from typing import Any
 
+from evalkit.answers.sources import Reply
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
-from evalkit.dataset.conversation import has_tool_results, tool_calls
-from evalkit.dataset.inputs import is_no_answer
+from evalkit.dataset.conversation import azure_block, tool_calls
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.values import is_blank
-from evalkit.display.wording import listed
-from evalkit.planning.binding import ANSWER
-from evalkit.planning.plan import Step, Task
-from evalkit.store.records import SCORED, Answer, Outcome, Result
+from evalkit.display.wording import Finding, listed, sentences
+from evalkit.planning.binding import ANSWER, WHOLE_OUTPUT
+from evalkit.planning.plan import Step
+from evalkit.store.records import SCORED, Outcome, Result
 
 ROW_ID = "row_id"
 WORST_FIRST = ("fail", "error", "pass", "skipped")
-TWO_SCORES = "Foundry returned this row twice, with different scores."
 
 
 def answer_column(reference: str) -> str:
     return "response" if reference == ANSWER else reference.removeprefix("sample.")
 
 
-def holds_reasoning(answer: Answer) -> bool:
-    """The run that gave such an answer graded its reasoning too, so another has to grade the answer alone."""
-    return "reasoning" in answer.spent
+def results_in(items: Iterable[tuple[str, Json]], steps: Sequence[Step]) -> dict[tuple[str, str], Result]:
+    """By row id and evaluator. The service may return a row more than once."""
+    found: dict[tuple[str, Step], list[Result]] = defaultdict(list)
+    for row_id, item in items:
+        for step in steps:
+            if result := _result(step, row_id, item):
+                found[row_id, step].append(result)
+    results = {}
+    for (row_id, step), returned in found.items():
+        scored = [result for result in returned if result.outcome in SCORED]
+        if len({(result.outcome, result.score) for result in scored}) > 1:
+            scored = [step.result(row_id, "error", reason=Finding("two_scores"))]
+        results[row_id, step.measure.name] = scored[0] if scored else returned[-1]
+    return results
 
 
-class Harvest:
-    """The results and generated answers of one cloud run."""
-
-    def __init__(self, steps: Sequence[Step], generates: bool, answerer: str | None = None) -> None:
-        self.steps, self.generates, self.answerer = steps, generates, answerer
-        self.results: dict[tuple[str, str], Result] = {}
-        self.answers: dict[str, Answer] = {}
-        self.failures: dict[str, str] = {}  # why a row has no answer
-        self._disputed: set[tuple[str, str]] = set()  # given two different scores, which no third can settle
-
-    def add(self, row_id: str, item: Json) -> None:
-        if row_id in self.answers:  # a second answer's scores would not describe the first
-            return
-        row, failure = item.get("datasource_item") or {}, (item.get("sample") or {}).get("error")
-        # Without a target, `sample` can be a copy of one grader's, and says nothing about the others.
-        if self.generates and (is_error(failure) or ANSWER not in row):
-            reason = self.failures[row_id] = explain(failure, "The target gave no answer.")
-            results = [step.result(row_id, "error", reason=reason) for step in self.steps]
-        else:
-            if self.generates:
-                self.answers[row_id] = _answer(row, item.get("sample") or {}, self.answerer)
-            answer = self.answers.get(row_id)
-            steps = () if answer and holds_reasoning(answer) else self.steps
-            found = (unjudgeable(step, row_id, answer) or _result(step, row_id, item) for step in steps)
-            results = [result for result in found if result]
-        for result in results:
-            self._keep(result)
-
-    def _keep(self, result: Result) -> None:
-        key = result.row_id, result.evaluator
-        held = self.results.setdefault(key, result)
-        if held.outcome not in SCORED and key not in self._disputed:
-            self.results[key] = result
-        elif result.outcome in SCORED and (held.outcome, held.score) != (result.outcome, result.score):
-            step = next(step for step in self.steps if step.measure.name == result.evaluator)
-            self.results[key] = step.result(result.row_id, "error", reason=TWO_SCORES)
-            self._disputed.add(key)
+def failure_in(item: Json) -> str:
+    """Why the target gave no answer, if it gave none."""
+    failure = (item.get("sample") or {}).get("error")
+    has_failed = is_error(failure) or ANSWER not in (item.get("datasource_item") or {})
+    return explain(failure, "The target gave no answer.") if has_failed else ""
 
 
-def unjudgeable(step: Step, row_id: str, answer: Answer | None) -> Result | None:
-    """The check's rules for empty answers and missing evidence, applied once the answer has been generated."""
-    if not answer or not step.generated:
-        return None
-    read = [answer.columns.get(answer_column(reference)) for reference in step.generated.values()]
-    if is_no_answer(answer.columns["response"]) and not any(map(tool_calls, read)):
-        return step.no_answer(row_id)
-    relies_on_tools = step.criterion.spec.tool_results_are_context and "context" not in step.fields
-    if relies_on_tools and not any(map(has_tool_results, read)):
-        return step.no_evidence(row_id)
-    return None
-
-
-def on_answer(task: Task, answer: Answer) -> Task | Result:
-    """A task for an evaluator on this machine, with the answer that the target gave."""
-    if decided := unjudgeable(task.step, task.row_id, answer):
-        return decided
-    given = {name: answer.columns.get(answer_column(source)) for name, source in task.step.generated.items()}
-    return replace(task, inputs=task.inputs | {name: [] if value is None else value for name, value in given.items()})
-
-
-def _answer(row: Json, sample: Json, model: str | None) -> Answer:
-    """With its reasoning set aside, as for a model that is asked from this machine."""
+def reply_in(item: Json, model: str, is_agent: bool) -> Reply:
+    """The target's answer, with its reasoning set aside as for a model that is asked from this machine."""
+    row, sample = item["datasource_item"], item.get("sample") or {}
     given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
-    columns = strict_json({"response": ""} | {answer_column(key): value for key, value in given.items()})
-    spent = _spent(sample) | ({"model": model} if model else {})
-    if isinstance(reply := columns["response"], str):
-        reasoning, columns["response"] = split_reasoning(reply)
-        spent |= {"reasoning": reasoning} if columns["response"] != reply else {}
-    return Answer(columns, spent)
-
-
-def _spent(sample: Json) -> Json:
-    """The target's latency and tokens, where the service gives them."""
+    answer = strict_json({"response": ""} | {answer_column(key): value for key, value in given.items()})
     milliseconds, usage = _number(sample.get("latency_ms")), sample.get("usage") or {}
+    spent: Json = {"latency": milliseconds and milliseconds / 1000, "model": model}
+    if isinstance(answer["response"], str):
+        spent["reasoning"], answer["response"] = split_reasoning(answer["response"])
+    spent = {name: value for name, value in spent.items() if value}
     tokens = {kind: usage.get(kind) or 0 for kind in ("prompt_tokens", "completion_tokens")}
-    return ({"latency": milliseconds / 1000} if milliseconds else {}) | (tokens if any(tokens.values()) else {})
+    if is_agent:
+        answer.setdefault(WHOLE_OUTPUT, [{"role": "assistant", "content": answer["response"]}])
+        answer.setdefault("tool_calls", list(map(azure_block, tool_calls(answer[WHOLE_OUTPUT]))))
+        answer.setdefault("tool_definitions", [])
+    return {"answer": answer, "spent": spent | (tokens if any(tokens.values()) else {})}
 
 
 def _result(step: Step, row_id: str, item: Json) -> Result | None:
@@ -121,10 +78,10 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
         primary = min(counted, key=lambda entry: WORST_FIRST.index(_read(entry)["outcome"]), default=None)
         if not primary or (len(counted) < len(spec.verdict_metrics) and _read(primary)["outcome"] != "fail"):
             return step.result(
-                row_id, "error", reason=f"Foundry did not return both of {listed(spec.verdict_metrics)}."
+                row_id, "error", reason=Finding("not_both_metrics", metrics=listed(spec.verdict_metrics))
             )
     if primary is None and len(entries) > 1 and spec.kind != "unknown":
-        return step.result(row_id, "error", reason=f"Foundry returned other metrics, but not {measure.metric!r}.")
+        return step.result(row_id, "error", reason=Finding("other_metrics_only", metric=measure.metric))
     primary = primary or entries[0]
     read = _read(primary)
     outcome, score, details = read["outcome"], read["score"], primary.get("properties") or {}
@@ -134,7 +91,7 @@ def _result(step: Step, row_id: str, item: Json) -> Result | None:
         if yes_or_no and (score is None or spec.kind == "safety" or spec.verdict_metrics):
             score = measure.best if outcome == "pass" else measure.worst
         if score is None:
-            return step.result(row_id, "error", reason=f"Foundry gave a verdict but no score. {read['reason']}".strip())
+            return step.result(row_id, "error", reason=sentences(Finding("verdict_without_score"), read["reason"]))
     return step.result(
         row_id,
         outcome,

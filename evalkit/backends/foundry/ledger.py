@@ -18,9 +18,11 @@ class CloudRun:
     project: str
     eval_id: str
     tag: str
-    evaluators: list[str]
+    evaluators: list[str]  # a run that answers has one with no name
     rows: list[str]
-    generates: bool
+    generates: bool  # it answers; otherwise it scores
+    keys: dict[str, list[str]] = field(default_factory=dict)  # by evaluator, each row's; see Result.key
+    thresholds: dict[str, float | None] = field(default_factory=dict)  # by evaluator
     sent_at: float = 0  # and once the service is known to have it, when that became known
     run_id: str | None = None  # None until the service is known to have it
     status: str = "unconfirmed"
@@ -30,6 +32,14 @@ class CloudRun:
     report_url: str | None = None
     result_counts: Json | None = None
     per_testing_criteria_results: list[Json] = field(default_factory=list)
+
+    def key_by_pair(self) -> dict[tuple[str, str], str]:
+        """The key of each row and evaluator. It is empty in a ledger of format 2, which has none."""
+        return {
+            (row_id, name): key
+            for name in self.evaluators
+            for row_id, key in zip(self.rows, self.keys.get(name) or [""] * len(self.rows), strict=True)
+        }
 
 
 class Ledger:
@@ -70,22 +80,22 @@ class Ledger:
         self.folder.save_state({"service": self._service(), "cloud_runs": [vars(run) for run in self.runs]})
 
     def _service(self) -> Json:
-        """The ids and link of the largest run, and the service's counts added up over the completed ones."""
+        """The ids and link of the largest run that scores, and the service's counts over the completed ones."""
         started = [run for run in self.runs if run.run_id]
         if not started:
             return {}
         totals: dict[str | None, Counter[str]] = defaultdict(Counter)
-        for run in [run for run in started if run.status == "completed"]:
+        for run in [run for run in started if run.status == "completed" and any(run.evaluators)]:
             for counts in [run.result_counts or {}, *run.per_testing_criteria_results]:
                 totals[counts.get("testing_criteria")].update({k: n for k, n in counts.items() if isinstance(n, int)})
         shown = {run: {key: getattr(run, key) for key in SHOWN} for run in started}
-        main = max(reversed(started), key=lambda run: (run.status == "completed" or not run.settled, len(run.rows)))
+        alive = [run for run in started if run.status == "completed" or not run.settled] or started
+        main = max(reversed(alive), key=lambda run: (any(run.evaluators), len(run.rows)))
         return shown[main] | {
             "status": next((run.status for run in started if run.status not in ENDED), main.status),
             "result_counts": dict(totals.pop(None, {})) or None,
             "per_testing_criteria_results": [{"testing_criteria": name, **n} for name, n in totals.items()],
             "runs": list(shown.values()),
-            "uncollected": [f"{run.eval_id} {run.run_id}" for run in started if not run.settled],
         }
 
 

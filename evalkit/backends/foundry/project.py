@@ -139,6 +139,12 @@ class Project:
         with explained("list the deployments"):
             return list(self.sdk.deployments.list())
 
+    def deployed_models(self) -> dict[str, str]:
+        """The model and its version behind each deployment. Empty if the user may not list them."""
+        with contextlib.suppress(RequestError):
+            return {one["name"]: f"{one.get('modelName')} {one.get('modelVersion')}" for one in self.deployments()}
+        return {}
+
     def _send(self, doing: str, method: str, address: str, body: Json | None = None) -> Json:
         """A plain request, since the SDK's methods for evaluators have moved between its versions."""
         from azure.core.rest import HttpRequest

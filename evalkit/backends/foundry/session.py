@@ -5,23 +5,17 @@ import shlex
 import sys
 import time
 import uuid
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
 
-from evalkit.backends.foundry.batches import Batch, plan
+from evalkit.answers.sources import Job
+from evalkit.backends.foundry.batches import Upload
 from evalkit.backends.foundry.failures import RequestError, explain
-from evalkit.backends.foundry.items import ROW_ID, Harvest, holds_reasoning, unjudgeable
+from evalkit.backends.foundry.items import ROW_ID
 from evalkit.backends.foundry.ledger import ENDED, CloudRun, Ledger, status_of
 from evalkit.backends.foundry.project import LONGEST_REQUEST, Json, Project, absent_is_fine
-from evalkit.backends.foundry.reuse import Reuse
 from evalkit.display.wording import counted
 from evalkit.errors import InputError, ServiceError
-from evalkit.evaluators.catalogue import Spec
-from evalkit.planning.binding import ANSWER
-from evalkit.planning.criteria import Criterion
-from evalkit.planning.plan import Job, Task
 from evalkit.store.folder import RunFolder
-from evalkit.store.records import LOST, Answer
 
 FIRST_PAUSE, LONGEST_PAUSE = 0.5, 15.0  # seconds between polls
 SETTLING = 20.0  # seconds after which a run that no listing shows is taken not to exist
@@ -34,88 +28,69 @@ class Stopped(Exception):
 
 
 class Session:
-    """One call's work on one folder."""
+    """One call's cloud runs of one kind, for one folder. A subclass says what to send, and takes the results."""
 
-    def __init__(
-        self, project: Project, job: Job, timeout: float, target_calls: int, reuse: Reuse, models: dict[str, str]
-    ) -> None:
-        self.project, self.job, self.timeout, self.target_calls = project, job, timeout, target_calls
-        self.reuse, self.models = reuse, models
+    generates: bool  # whether its runs answer or score
+
+    def __init__(self, project: Project, job: Job, timeout: float) -> None:
+        assert job.folder
+        self.project, self.job, self.folder, self.timeout = project, job, job.folder, timeout
         self.ledger = open_ledger(project, job.folder)
         self.failures: list[str] = []
         self.linked: set[str] = set()
 
-    def score(
-        self, target: Json | None, deployment_of: Callable[[Criterion], str | None], live: Mapping[str, Spec]
-    ) -> None:
+    def uploads(self, under_way: Sequence[CloudRun]) -> Iterator[Upload]:
+        """The runs to start, for what is neither taken nor under way."""
+        raise NotImplementedError
+
+    def take(self, run: CloudRun, items: Sequence[tuple[str, Json]]) -> None:
+        """Hand on a completed run's output items, each of which comes with its row's id."""
+        raise NotImplementedError
+
+    def run(self) -> None:
         try:
-            for run in self.ledger.unsettled:
-                # Nobody saw its request end, so the service may still be working on it.
-                if not run.run_id and not self._confirm(run, min(run.sent_at, time.time()) + LONGEST_REQUEST):
-                    self.ledger.forget(run)
-            earlier = self.ledger.unsettled
-            sent = _pairs(earlier)
-            for run in [run for run in self.ledger.runs if run.short]:  # look once more before paying again
-                with absent_is_fine():
-                    sent |= self._collect(run, tries=1)
-                run.short = False
-                self.ledger.save()
-            cached = {pair: result for pair, result in self.reuse.results(self.models).items() if pair not in sent}
-            self.job.record(list(cached.values()))
-            sent |= cached.keys()
-            tasks = [task for task in self.job.tasks if (task.row_id, task.step.measure.name) not in sent]
-            being_answered = {row_id for run in earlier if run.generates for row_id in run.rows}
-            ready = [task for task in tasks if task.row_id not in being_answered]
-            answered = self.job.folder.generated()
-            for batch in plan(self._undecided(ready, answered), target, answered, live):
-                self._start(batch, deployment_of)
+            self._catch_up()
+            earlier = self._unsettled
+            for upload in self.uploads(earlier):
+                self._start(upload)
             if self.job.wait:
                 self._wait()
             else:
                 for run in earlier:
                     self._poll(run)
-            answers = self.job.folder.generated()
-            just_answered = answers.keys() - answered.keys()
-            judged = _pairs(run for run in self.ledger.runs if run.generates and run.status == "completed")
-            left = [
-                task
-                for task in self.job.tasks
-                if task.row_id in just_answered
-                and ((task.row_id, task.step.measure.name) not in judged or holds_reasoning(answers[task.row_id]))
-            ]
-            for batch in plan(self._undecided(left, answers), target, answers, live):
-                self._start(batch, deployment_of)
-            if self.job.wait and left:
-                self._wait()
         except Stopped:
             pass
         finally:
-            if self.ledger.unsettled and not self.job.comes_back:
+            if self._unsettled and not self.job.comes_back:
                 _say(self._goes_on())
         if self.failures:
             raise ServiceError("\n".join(self.failures))
 
-    def _undecided(self, tasks: Sequence[Task], answers: Mapping[str, Answer]) -> list[Task]:
-        """The tasks to send. Those that the target's answer settles without a judge are recorded."""
-        in_the_cloud = [task for task in tasks if not (task.step.evaluator and task.row_id in answers)]
-        decided = [unjudgeable(task.step, task.row_id, answers.get(task.row_id)) for task in in_the_cloud]
-        self.job.record([result for result in decided if result])
-        return [task for task, result in zip(in_the_cloud, decided, strict=True) if not result]
+    @property
+    def _unsettled(self) -> list[CloudRun]:
+        return [run for run in self.ledger.unsettled if run.generates == self.generates]
 
-    def _start(self, batch: Batch, deployment_of: Callable[[Criterion], str | None]) -> None:
+    def _catch_up(self) -> None:
+        """Find out what became of earlier calls' runs, before paying for their rows again."""
+        for run in self._unsettled:
+            # Nobody saw its request end, so the service may still be working on it.
+            if not run.run_id and not self._confirm(run, min(run.sent_at, time.time()) + LONGEST_REQUEST):
+                self.ledger.forget(run)
+        for run in self.ledger.runs:
+            if run.short and run.generates == self.generates:
+                with absent_is_fine():
+                    self._collect(run, tries=1)
+                run.short = False
+                self.ledger.save()
+
+    def _start(self, upload: Upload) -> None:
         self._pause(0)
-        self.job.status(f"uploading {counted(len(batch.ids), 'row')}")
-        names = [step.measure.name for step in batch.steps]
-        title = (
-            self.job.name
-            if len(names) == len(self.job.steps)
-            else f"{self.job.name} ({', '.join(names) or 'answers'})"[:200]
-        )
-        body = {"name": self.job.folder.path.resolve().name}
-        body |= batch.run_body(self.project.upload(batch.lines()), self.target_calls)
-        eval_id = self.project.ensure_eval(batch.eval_body(title, deployment_of))
-        run = CloudRun(self.project.identity, eval_id, uuid.uuid4().hex, names, batch.ids, bool(batch.target))
-        run.models = self.models
+        rows = upload.columns[ROW_ID]
+        self.job.status(f"uploading {counted(len(rows), 'row')}")
+        body = {"name": self.folder.path.resolve().name, **upload.run_body(self.project.upload(upload.lines()))}
+        eval_id, tag = self.project.ensure_eval(upload.eval_body()), uuid.uuid4().hex
+        run = CloudRun(self.project.identity, eval_id, tag, list(upload.keys), rows, self.generates, upload.keys)
+        run.models, run.thresholds = upload.models, upload.thresholds
         for tried in range(1, TRIES + 1):
             self._pause(0)
             self.job.status("starting")
@@ -150,14 +125,14 @@ class Session:
         began, failed_polls = time.monotonic(), 0
         for pause in _pauses():
             try:
-                for run in self.ledger.unsettled:
+                for run in self._unsettled:
                     self._poll(run)
                 failed_polls = 0
             except RequestError as error:
                 failed_polls += 1
                 if failed_polls == TRIES or not (error.in_doubt or error.status == 429):
                     raise
-            if not (waiting := self.ledger.unsettled):
+            if not (waiting := self._unsettled):
                 return
             waited = time.monotonic() - began
             if waited >= self.timeout:
@@ -184,42 +159,24 @@ class Session:
         if run.status in ENDED:
             self.ledger.settle(run, reply)
 
-    def _collect(self, run: CloudRun, tries: int = TRIES) -> set[tuple[str, str]]:
-        """Record the run's results, and return the rows and evaluators that need no retry."""
+    def _collect(self, run: CloudRun, tries: int = TRIES) -> None:
         assert run.run_id
-        steps, sent = [step for step in self.job.steps if step.measure.name in run.evaluators], set(run.rows)
         for tried in range(1, tries + 1):
-            harvest, seen, strangers = Harvest(steps, run.generates, run.models.get(ANSWER)), 0, 0
-            for seen, item in enumerate(self.project.items(run.eval_id, run.run_id), 1):
-                if (row_id := str((item.get("datasource_item") or {}).get(ROW_ID))) in sent:
-                    harvest.add(row_id, item)
-                else:
-                    strangers += 1
-                if seen % 100 == 0:
+            items = []
+            for item in self.project.items(run.eval_id, run.run_id):
+                items.append((str((item.get("datasource_item") or {}).get(ROW_ID)), item))
+                if len(items) % 100 == 0:
                     self._pause(0)
-                    self.job.status(f"fetched {seen:,} of {len(sent):,} rows")
-            run.short = seen < ((run.result_counts or {}).get("total") or 1)
+                    self.job.status(f"fetched {len(items):,} of {len(run.rows):,} rows")
+            run.short = len(items) < ((run.result_counts or {}).get("total") or 1)
             if tried == tries or not run.short:
                 break
             self._pause(FIRST_PAUSE * tried)  # the listing is behind the run's own count
-        if strangers:
+        sent = set(run.rows)
+        ours = [(row_id, item) for row_id, item in items if row_id in sent]
+        if strangers := len(items) - len(ours):
             _say(f"Left out {counted(strangers, 'result')} of run {run.run_id}: their rows were not sent, or changed.")
-        self.job.folder.drop_outputs()
-        self.job.folder.record_generated(harvest.answers)
-        for task in self.job.tasks:  # those of evaluators that were not in the run have no answer to score either
-            if task.row_id in harvest.failures:
-                harvest.results[task.row_id, task.step.measure.name] = task.error(harvest.failures[task.row_id])
-        held = self.job.folder.results()
-        fresh = {
-            key: replace(result, model=run.models.get(result.evaluator, "") if result.outcome not in LOST else "")
-            for key, result in harvest.results.items()
-            if key not in held or held[key].outcome in LOST
-        }
-        # The run may hold more than this call asks for, as when a sample follows a full run.
-        asked = {(task.row_id, task.step.measure.name) for task in self.job.tasks}
-        self.job.folder.record(result for key, result in fresh.items() if key not in asked)
-        self.job.record(self.reuse.keep(result for key, result in fresh.items() if key in asked))
-        return {key for key, result in harvest.results.items() if result.outcome not in LOST}
+        self.take(run, ours)
 
     def _update(self, run: CloudRun, reply: Json) -> None:
         self.ledger.update(run, reply)
@@ -232,7 +189,7 @@ class Session:
             raise Stopped
 
     def _goes_on(self) -> str:
-        command = f"evalkit cancel {shlex.quote(str(self.job.folder.path))}"
+        command = f"evalkit cancel {shlex.quote(str(self.folder.path))}"
         return f"The cloud run goes on. Repeat the same call to collect its results, or end it with: {command}"
 
 
@@ -277,10 +234,6 @@ def open_ledger(project: Project, folder: RunFolder) -> Ledger:
             f"{folder.path} is waiting for a run in another Foundry project. Use that endpoint, or another folder."
         )
     return ledger
-
-
-def _pairs(runs: Iterable[CloudRun]) -> set[tuple[str, str]]:
-    return {(row_id, name) for run in runs for row_id in run.rows for name in run.evaluators}
 
 
 def _pauses() -> Iterator[float]:

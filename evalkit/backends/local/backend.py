@@ -3,28 +3,26 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from contextlib import closing
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import dataclass, field
 from typing import Any, cast
 
-from evalkit.backends.local.workers import Call, Save, pooled_calls, quick_calls, run_here, run_on, save
+from evalkit.answers.variant import Variant
+from evalkit.backends.local.workers import Answer, Call, Save, calls_for, result_of, run_here, run_on
 from evalkit.chat.client import Client
 from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Pacer
 from evalkit.dataset.strict import characters
-from evalkit.display.wording import MOST_LISTED, counted, listed
+from evalkit.display.wording import MOST_LISTED, Finding, listed, sentences
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
 from evalkit.evaluators.registry import USE_FOUNDRY, evaluator_for
 from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
 from evalkit.planning.criteria import Criterion
-from evalkit.planning.plan import Assignment, Job, Review, Task
-from evalkit.store.cache import Cache
-from evalkit.store.folder import SCORES
-from evalkit.store.records import SCORED
+from evalkit.planning.plan import Assignment, Review, ScoreJob, Step, Task
+from evalkit.store.folder import RunFolder
+from evalkit.store.records import Usage
 
 
 @dataclass
@@ -38,7 +36,7 @@ class Local:
     executor: Executor | None = None
     cache: bool = True
     name = "local"
-    target = None
+    variant: Variant | None = field(default=None, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.judge, ChatJudge | None):
@@ -46,7 +44,7 @@ class Local:
         if not isinstance(self.executor, Executor | None):
             raise InputError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
 
-    def answering(self, model: str | Mapping[str, Any], prompt: str) -> ChatJudge:
+    def source(self, model: str | Mapping[str, Any]) -> ChatJudge:
         """The model of that name at the judge's server, so that rows go to no server that the user has not named."""
         if not isinstance(model, str) or model.startswith("agent:"):
             raise InputError(f"The target {model!r:.80} is in a Foundry project. Use {USE_FOUNDRY}.")
@@ -60,59 +58,63 @@ class Local:
             raise faulty(criterion.name, error.problems) from None
         note, asked_for = evaluator.note, criterion.deployment
         if asked_for and criterion.spec.asks_a_model and asked_for != getattr(self.judge, "model", None):
-            note = f"{note} The criterion's deployment_name, {asked_for!r}, was not used.".strip()
+            note = sentences(note, Finding("deployment_unused", deployment=asked_for))
         return Assignment(evaluator.judge, evaluator.version, note, evaluator.spec, evaluator)
 
-    def review(self, tasks: Sequence[Task]) -> Review:
-        """Rows that an evaluator would refuse, models to download, and the chat judge's cost."""
-        with closing(Cache(self.cache)) as cache:
-            calls, known = pooled_calls(tasks, cache)
-        review = _refusals([*calls, *quick_calls([task for task in tasks if _can_refuse(task)])], tasks)
-        held = [call for call in calls if call.held]
-        if reused := sum(result.reused for result in known) + sum(len(call.tasks) for call in held):
-            review.savings.append(f"{counted(reused, 'score')} will come from the cache, at no cost.")
+    def review(self, tasks: Sequence[Task], unpaid: Sequence[Task]) -> Review:
+        """Rows that an evaluator would refuse, models to download, and a chat judge's missing key."""
+        calls = list(calls_for(task for task in unpaid if not _is_quick(task) or _can_refuse(task)))
+        review = _refusals(calls, tasks)
         downloads = {}
         for evaluator, rows in _rows_by_evaluator(calls).items():
             for model, size in evaluator.downloads(rows).items():
                 downloads[model] = f"The {evaluator.judge} will download {model} ({size:,} MB), once."
         review.notes += downloads.values()
         if self.judge and any(isinstance(task.step.evaluator, Rubric) for task in tasks):
-            # With nothing new to ask, one cached call is repeated to see which model answers.
-            asked = [call for call in calls if call.evaluator.remote and not call.held] or held[:1]
-            sizes = [cast(Rubric, call.evaluator).prompt_tokens(call.inputs) for call in asked]
-            review.estimate.append(self.judge.usage(len(sizes), sum(sizes), REPLY_TOKENS * len(sizes)))
             with gathered(review.problems):
-                if sizes:
-                    self.judge.key()
+                self.judge.key()
         return review
 
-    def score(self, job: Job) -> None:
-        """Score the job's tasks: what the cache holds first, then what is free, and paid chat calls last."""
-        functions = [step.criterion.function.function for step in job.steps if step.criterion.function]
-        with closing(Cache(self.cache)) as cache, running(functions):
-            calls, known = pooled_calls(job.tasks, cache)
-            if known:
-                job.record(known)
-            keep = partial(save, job, cache)
-            self._run(quick_calls(job.tasks), keep, job, batch=500, threads=1)
-            to_compute = [call for call in calls if not call.evaluator.remote]
-            if not self.executor and not job.stop.is_set():  # a worker fetches what it needs by itself
-                for evaluator, rows in _rows_by_evaluator(to_compute).items():
-                    evaluator.prepare(rows)
-            batch = min(1 + len(calls) // 100, 50)  # small enough to keep workers busy, large enough to repay the trip
+    def estimate(self, tasks: Sequence[Task]) -> list[Usage]:
+        """The chat judge's calls and tokens."""
+        calls = calls_for(task for task in tasks if isinstance(task.step.evaluator, Rubric))
+        sizes = [cast(Rubric, call.evaluator).prompt_tokens(call.inputs) for call in calls if not _is_unanswered(call)]
+        return [self.judge.usage(len(sizes), sum(sizes), REPLY_TOKENS * len(sizes))] if self.judge and sizes else []
+
+    def listed_models(self, steps: Sequence[Step], folder: RunFolder) -> dict[str, str]:
+        """None are: only a chat judge's replies say which model stands behind its name."""
+        return {}
+
+    def score(self, job: ScoreJob) -> None:
+        """Score the job's tasks: what is free first, and paid chat calls last."""
+
+        def save(answers: Sequence[tuple[Call, Answer]]) -> None:
+            job.record([result_of(call, answer) for call, answer in answers])
+
+        self._run(calls_for(filter(_is_quick, job.tasks)), save, job, batch=500, threads=1)
+        calls = list(calls_for(task for task in job.tasks if not _is_quick(task)))
+        unanswered = [call.task for call in calls if _is_unanswered(call)]
+        job.record([task.step.failed(task.row_id, Finding("no_answer")) for task in unanswered])
+        calls = [call for call in calls if not _is_unanswered(call)]
+
+        to_compute = [call for call in calls if not call.evaluator.remote]
+        if not self.executor and not job.stop.is_set():  # a worker fetches what it needs by itself
+            for evaluator, rows in _rows_by_evaluator(to_compute).items():
+                evaluator.prepare(rows)
+        batch = min(1 + len(calls) // 100, 50)  # small enough to keep workers busy, large enough to repay the trip
+        with running([step.criterion.function.function for step in job.steps if step.criterion.function]):
             for threads in sorted({call.evaluator.concurrency for call in to_compute}):
                 alike = [call for call in to_compute if call.evaluator.concurrency == threads]
-                self._run(alike, keep, job, batch, threads)
-            to_ask = [call for call in calls if call.evaluator.remote]
-            if not to_ask:
-                witnesses = [call for call in pooled_calls(job.witnesses, cache)[0] if call.evaluator.remote]
-                to_ask = [replace(call, tasks=[], held=None) for call in witnesses[:1]]  # only its model is wanted
-            if self.judge and to_ask and (error := finish(_ask(self.judge, to_ask, keep, job), job.stop)):
-                if isinstance(error, ServiceError):
-                    raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.")
-                raise error
+                self._run(alike, save, job, batch, threads)
 
-    def _run(self, calls: Iterable[Call], keep: Save, job: Job, batch: int, threads: int) -> None:
+        to_ask = [call for call in calls if call.evaluator.remote]
+        error = finish(_ask(self.judge, to_ask, job), job.stop) if self.judge and to_ask else None
+        if isinstance(error, ServiceError):
+            raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.")
+        if error:
+            raise error
+
+    def _run(self, calls: Iterable[Call], keep: Save, job: ScoreJob, batch: int, threads: int) -> None:
         if self.executor:
             return run_on(self.executor, calls, keep, job.stop, batch, ahead=256)
         if threads == 1:
@@ -124,39 +126,24 @@ class Local:
             pool.shutdown(wait=False)
 
 
-async def _ask(judge: ChatJudge, calls: list[Call], keep: Save, job: Job) -> BaseException | None:
-    by_key = {call.key: call for call in calls}
+async def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> BaseException | None:
+    by_key = {call.task.key: call for call in calls}
 
     async def ask(key: str) -> None:
-        call = by_key[key]
-        verdict = await call.evaluator.score(**call.inputs)
-        if call.held and call.held.model == verdict.model:  # runs keep one score for one answer
-            reuse([key])
-        elif call.tasks:
-            keep([(call, verdict)])
-
-    def reuse(keys: list[str]) -> None:
-        held = [(call, call.held) for call in map(by_key.__getitem__, keys) if call.held]
-        job.record([result for call, verdict in held for result in call.results(verdict, reused=True)])
+        task, evaluator, inputs = by_key[key]
+        job.record([task.judged(await evaluator.score(**inputs))])
 
     def lose(key: str, reason: str) -> None:
-        keep([(by_key[key], reason)])
+        job.record([by_key[key].task.error(reason)])
 
     def size(key: str) -> int:
         return characters(by_key[key].inputs)
 
-    proven = any(
-        entry["judge"] == judge.name and entry["outcome"] in SCORED and not entry["own_verdict"]
-        for entry in job.folder.read(SCORES)
-    )
     async with Client(judge, job.folder.spend) as client:
         for step in job.steps:
             if isinstance(step.evaluator, Rubric):
                 step.evaluator.client = client
-                job.serving[step.measure.name] = client.models
-        pacer = Pacer(ask, lose, size, judge.limit(), job.stop, job.status, proven)
-        held = {call.key: call.held.model for call in calls if call.held}
-        return await pacer.run_reusing(list(by_key), held, client.models, reuse)
+        return await Pacer(ask, lose, size, judge.limit(), job.stop, job.status, job.has_worked).run(list(by_key))
 
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
@@ -166,8 +153,8 @@ def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
     for call in calls:
         sure = call.evaluator.refusal(call.inputs)
         why = sure or call.evaluator.unserved(call.inputs)
-        for task in call.tasks if why else ():
-            (refused if sure else unserved)[task.step.measure.name, why].append(task.where)
+        if why and not _is_unanswered(call):
+            (refused if sure else unserved)[call.task.step.measure.name, why].append(call.task.where)
     rows = Counter(task.step.measure.name for task in tasks)
     doubted = Counter(name for (name, _), places in unserved.items() for _ in places)
     review = Review()
@@ -175,6 +162,15 @@ def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
         stops_the_run = (name, why) in refused or 2 * doubted[name] > rows[name]
         (review.problems if stops_the_run else review.notes).append(f"{name!r} cannot score {listed(places)}: {why}")
     return review
+
+
+def _is_quick(task: Task) -> bool:
+    return bool(task.step.evaluator and task.step.evaluator.quick)
+
+
+def _is_unanswered(call: Call) -> bool:
+    """Whether a judge would be shown no response, as in a conversation that ends with the user."""
+    return call.evaluator.spec.asks_a_model and call.inputs.get("response") in ("", [])
 
 
 def _can_refuse(task: Task) -> bool:

@@ -1,41 +1,34 @@
-"""Tasks as the calls still to make, and the ways to make them: in this thread, or in batches on an executor."""
+"""Tasks as calls, and the ways to make them: in this thread, or in batches on an executor."""
 
 import itertools
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
-from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
-from evalkit.dataset.strict import digest
+from evalkit.display.wording import Finding
 from evalkit.errors import ServiceError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.planning.plan import Job, Task
+from evalkit.planning.plan import Task
 from evalkit.privacy import describe
-from evalkit.store.cache import Cache
 from evalkit.store.records import Result
 
 Answer = Verdict | str  # text is the reason for an error
 
 
-@dataclass(slots=True)
-class Call:
-    """One scoring, for all the tasks that have the same inputs."""
-
+class Call(NamedTuple):
+    task: Task
     evaluator: Evaluator
-    inputs: Inputs
-    tasks: list[Task]
-    key: str = ""  # in the cache; empty for what is quicker to compute than to look up
-    held: Verdict | None = None  # a chat judge's cached verdict, until its model is confirmed
+    inputs: Inputs  # as the evaluator takes them
 
-    def results(self, answer: Answer, reused: bool = False) -> list[Result]:
-        if isinstance(answer, str):
-            return [task.error(answer) for task in self.tasks]
-        if self.held and self.held.model and self.held.model != answer.model:
-            answer = replace(answer, details={"replaced": {"model": self.held.model, "score": self.held.score}})
-        return [task.judged(answer, reused) for task in self.tasks]
+
+def calls_for(tasks: Iterable[Task]) -> Iterator[Call]:
+    """Made as they are needed, since there may be hundreds of thousands."""
+    for task in tasks:
+        assert task.step.evaluator
+        yield Call(task, task.step.evaluator, task.step.evaluator.read(task.inputs))
 
 
 Save = Callable[[Sequence[tuple[Call, Answer]]], None]
@@ -85,7 +78,7 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
                 if attempt < attempts:  # Dask does not redo a batch whose worker dies while handing it back
                     submit(batch, attempt + 1)
                     continue
-                answers = [f"The executor lost this row's batch ({type(error).__name__})."] * len(batch)
+                answers = [Finding("batch_lost", error=type(error).__name__)] * len(batch)
             save(list(zip(batch, answers, strict=True)))
 
     try:
@@ -114,45 +107,5 @@ def _answer(score: Any, inputs: Inputs) -> Answer:
         return describe(error)
 
 
-def pooled_calls(tasks: Sequence[Task], cache: Cache) -> tuple[list[Call], list[Result]]:
-    """For the evaluators that are not quick: the calls to make, and the results that need none."""
-    calls: dict[str, Call] = {}
-    known = []
-    measures = {task.step: task.step.measure for task in tasks}
-    stamps = {step: digest(measure.signature, measure.judge, measure.version) for step, measure in measures.items()}
-    # Every installation shares the cache, so entries that name a model have keys apart from those that do not.
-    stamps |= {step: f"{stamps[step]} and model" for step in stamps if step.evaluator and step.evaluator.remote}
-    for task in tasks:
-        evaluator = task.step.evaluator
-        if evaluator is None or evaluator.quick:
-            continue
-        inputs = evaluator.read(task.inputs)
-        if evaluator.spec.asks_a_model and inputs.get("response") in ("", []):  # a conversation that ends unanswered
-            known.append(task.step.no_answer(task.row_id))
-            continue
-        key = digest(stamps[task.step], inputs)
-        calls.setdefault(key, Call(evaluator, inputs, [], key)).tasks.append(task)
-    for key, stored in cache.get(key for key, call in calls.items() if call.evaluator.cached).items():
-        if calls[key].evaluator.remote:
-            calls[key].held = Verdict(**stored)
-        else:
-            known += calls.pop(key).results(Verdict(**stored), reused=True)
-    return list(calls.values()), known
-
-
-def quick_calls(tasks: Sequence[Task]) -> Iterator[Call]:
-    """Made as they are needed, since there may be hundreds of thousands."""
-    for task in tasks:
-        if (evaluator := task.step.evaluator) and evaluator.quick:
-            yield Call(evaluator, evaluator.read(task.inputs), [task])
-
-
-def save(job: Job, cache: Cache, answers: Iterable[tuple[Call, Answer]]) -> None:
-    results, worth_keeping = [], {}
-    for call, answer in answers:
-        results += call.results(answer)
-        if call.evaluator.cached and call.tasks and results[-1].outcome != "error":
-            worth_keeping[call.key] = {name: held for name, held in vars(answer).items() if held != ""}
-    cache.put(worth_keeping)
-    if results:
-        job.record(results)
+def result_of(call: Call, answer: Answer) -> Result:
+    return call.task.error(answer) if isinstance(answer, str) else call.task.judged(answer)

@@ -6,11 +6,9 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
+from evalkit.answers.prompts import name_of, prompt_text
 from evalkit.chat.model import ChatJudge, refuse_bad_prices
 from evalkit.errors import InputError
-from evalkit.planning.prompts import name_of, prompt_text
-
-Source = ChatJudge | Callable[..., Any]  # one that is asked from this machine
 
 
 @dataclass(frozen=True)
@@ -21,7 +19,7 @@ class Variant:
     `version`, here or as its attribute. `prices` are as for ChatJudge.
     """
 
-    source: Source | str | Mapping[str, Any]
+    source: ChatJudge | Callable[..., Any] | str | Mapping[str, Any]
     prompt: str | Path | None = None
     _: KW_ONLY
     version: int | str | None = None

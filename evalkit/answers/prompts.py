@@ -1,10 +1,11 @@
 """What a model or a function is asked for each row. A prompt means the same here and on Foundry."""
 
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
+from evalkit.answers.rows import Roles
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_chat, read
 from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, from_conversation
@@ -21,7 +22,6 @@ from evalkit.evaluators.function import parameters_of
 from evalkit.files import read_text
 
 Request = dict[str, Any]
-Roles = Mapping[str, str]
 
 
 def prompt_text(prompt: Any) -> str:
@@ -42,6 +42,10 @@ def name_of(prompt: str) -> str:
     return "-".join(re.findall(r"\w+", prompt.lower())[:4])[:24].strip("-")
 
 
+def slots_in(prompt: str) -> list[str]:
+    return list(dict.fromkeys(name.removeprefix("item.") for name in SLOT.findall(prompt)))
+
+
 def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     """For each row, the `messages` to send and any `tools`.
 
@@ -53,7 +57,7 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
         # Beside real slots, single braces may be meant as they stand, unless they name the question or its context.
         if name in ("query", "context") if SLOT.search(prompt) else name in roles or data.find_field(name):
             raise InputError(f"The prompt holds {{{name}}}. A slot takes two braces: {slot(name)}.")
-    names = list(dict.fromkeys(name.removeprefix("item.") for name in SLOT.findall(prompt)))
+    names = slots_in(prompt)
     fields = _fields(data, roles, names)
     has_question = "query" in roles or len(data.candidates.get("query", ())) > 1 or not names
     question_fields = (
@@ -64,8 +68,8 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     role_of_field = {field: role for role, field in roles.items()} | dict.fromkeys(question_fields, "query")
     is_the_question = not has_question or any(field in question_fields for field in fields.values())
 
-    asked = _values(data, _fields(data, roles, ["query"])) if "query" in roles or not is_the_question else None
-    slots = _values(data, fields, may_be_blank=not is_the_question)
+    asked = cells(data, roles, ["query"]) if "query" in roles or not is_the_question else None
+    slots = cells(data, roles, names, may_be_blank=not is_the_question)
     requests = []
     for at, (row, values) in enumerate(zip(data.rows, slots, strict=True)):
         texts = {name: as_text(role_of_field.get(fields[name], name), values[name], verbatim=True) for name in names}
@@ -88,7 +92,7 @@ def arguments(data: Dataset, roles: Roles, function: Callable[..., Any]) -> list
     wanted = [p for p in parameters if p.default is p.empty or p.name in roles or data.find_field(p.name)]
     if not wanted:
         raise InputError("The function takes no column. Name its parameters after those it reads, such as query.")
-    rows = _values(data, _fields(data, roles, [parameter.name for parameter in wanted]))
+    rows = cells(data, roles, [parameter.name for parameter in wanted])
     for parameter in wanted:
         name, convert = parameter.name, {"list": as_list, "dict": as_dict}.get(wanted_as(parameter.annotation))
         for row in rows:
@@ -106,7 +110,9 @@ def _fields(data: Dataset, roles: Roles, names: Iterable[str]) -> dict[str, str]
     }
 
 
-def _values(data: Dataset, fields: Mapping[str, str], may_be_blank: bool = False) -> list[dict[str, Any]]:
+def cells(data: Dataset, roles: Roles, names: Iterable[str], may_be_blank: bool = False) -> list[dict[str, Any]]:
+    """For each row, the values of these roles or columns."""
+    fields = _fields(data, roles, names)
     rows = [{name: data.value(at, found) for name, found in fields.items()} for at in range(len(data))]
     for row, source in zip(rows, data.rows, strict=True):
         derived = from_conversation(source)

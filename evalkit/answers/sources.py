@@ -1,0 +1,198 @@
+"""The sources that are asked from this machine: a chat model and a function. Foundry's is its `Target`."""
+
+import asyncio
+import copy
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+from evalkit.answers.prompts import Request, arguments, chats, slots_in
+from evalkit.answers.rows import Roles
+from evalkit.chat.client import Client
+from evalkit.chat.loop import finish
+from evalkit.chat.model import ANSWER_TOKENS, ChatJudge, rough_tokens
+from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
+from evalkit.dataset import Dataset
+from evalkit.dataset.shapes import split_reasoning
+from evalkit.dataset.strict import characters, digest, strict_json
+from evalkit.dataset.values import first, text
+from evalkit.display.wording import Finding, sentences
+from evalkit.evaluators.fingerprint import fingerprint, running
+from evalkit.evaluators.function import parameters_of
+from evalkit.privacy import describe
+from evalkit.store.folder import RunFolder
+from evalkit.store.records import Usage
+
+FUNCTION_THREADS = 16
+# Where a function's `usage` may hold each figure, as the vendors' SDKs name them.
+USAGE = {
+    "prompt_tokens": ("usage.prompt_tokens", "usage.input_tokens"),
+    "completion_tokens": ("usage.completion_tokens", "usage.output_tokens"),
+    "cost": ("usage.cost",),
+}
+Reply = dict[str, Any]  # the `answer`, and what was `spent` on it, which names the model that replied
+
+
+class Question(NamedTuple):
+    row_id: str
+    key: str  # a hash of the source and the request
+    request: Request
+
+
+@dataclass(frozen=True)
+class Job:
+    """The terms on which a source is to answer, or a backend to score."""
+
+    folder: RunFolder | None  # for a backend's state and usage; `generate` has none
+    status: Callable[[str], None]  # a few words beside the progress bar
+    stop: threading.Event  # once set, start nothing new and return soon
+    wait: bool  # False: return as soon as a cloud run is started
+    comes_back: bool  # the caller will soon wait, so the user need not be told of a run that goes on
+    has_worked: bool  # the model has done some of this run's work before
+
+
+@dataclass(frozen=True)
+class AnswerJob(Job):
+    questions: Sequence[Question]
+    keep: Callable[[str, Reply], None]  # takes a question's key and its reply, and saves it at once
+    fail: Callable[[str, str], None]  # takes a question's key and why it has no answer
+    spend: Callable[[Usage], None]
+    model: str  # as `listed_model` gave it
+
+
+class Source:
+    """What gives answers. As it stands here, it is a model that is sent a prompt."""
+
+    kind: Literal["model", "agent", "function"] = "model"
+    name: str  # for people
+    stamp: str  # equal for sources that are known to answer alike
+    is_versioned = True  # False if it may have changed while its stamp has not
+
+    def reads(self, prompt: str) -> list[str]:
+        """The names of the columns that it is asked with, besides the question itself."""
+        return slots_in(prompt)
+
+    def requests(self, data: Dataset, roles: Roles, prompt: str) -> list[Request]:
+        """What to ask for each row. Raises InputError if some row cannot be asked."""
+        return chats(data, roles, prompt)
+
+    def estimate(self, questions: Sequence[Question]) -> Usage:
+        prompt_tokens = sum(rough_tokens(text(question.request)) for question in questions)
+        return Usage(self.name, len(questions), prompt_tokens, ANSWER_TOKENS * len(questions))
+
+    def listed_model(self) -> str | None:
+        """The model behind its name today, if a service lists it: empty if it will not say. None if only replies do."""
+        return None
+
+    def ask(self, job: AnswerJob) -> None:
+        """Hand over replies as they arrive. A question that is neither kept nor failed counts as missing."""
+        raise NotImplementedError
+
+
+class ChatSource(Source):
+    def __init__(self, model: ChatJudge, version: object = None, concurrency: int | None = None) -> None:
+        self.model, self.name, self.concurrency = model, model.name, concurrency
+        self.stamp = digest(model.name, str(version))
+
+    def requests(self, data: Dataset, roles: Roles, prompt: str) -> list[Request]:
+        requests = chats(data, roles, prompt)
+        self.model.key()  # raises if one is needed and there is none
+        return requests
+
+    def ask(self, job: AnswerJob) -> None:
+        async def ask_all() -> BaseException | None:
+            limit = Limit(self.concurrency) if self.concurrency else self.model.limit()
+            async with Client(self.model, job.spend) as client:
+                return await _paced(job, partial(_chat, client), limit)
+
+        if job.questions and (error := finish(ask_all(), job.stop)):
+            raise error
+
+
+class FunctionSource(Source):
+    kind = "function"
+
+    def __init__(self, function: Callable[..., Any], name: str, version: object, concurrency: int | None) -> None:
+        self.function, self.name, self.concurrency = function, name, concurrency or FUNCTION_THREADS
+        self.stamp, self.is_versioned = digest(fingerprint(function), str(version)), version is not None
+
+    def reads(self, prompt: str) -> list[str]:
+        return [parameter.name for parameter in parameters_of(self.function)]
+
+    def requests(self, data: Dataset, roles: Roles, prompt: str) -> list[Request]:
+        return arguments(data, roles, self.function)
+
+    def estimate(self, questions: Sequence[Question]) -> Usage:
+        return Usage(self.name, len(questions))
+
+    def ask(self, job: AnswerJob) -> None:
+        threads = ThreadPoolExecutor(self.concurrency)
+        try:
+            with running([self.function]):
+                error = finish(_paced(job, partial(_call, self.function, threads), Limit(self.concurrency)), job.stop)
+        finally:
+            threads.shutdown(wait=False)
+        if error:
+            raise error
+
+
+async def _paced(job: AnswerJob, ask: Callable[[Request], Awaitable[Reply]], limit: Limit) -> BaseException | None:
+    by_key = {question.key: question for question in job.questions}
+
+    async def answer(key: str) -> None:
+        job.keep(key, await ask(by_key[key].request))
+
+    def size(key: str) -> int:
+        return characters(by_key[key].request)
+
+    return await Pacer(answer, job.fail, size, limit, job.stop, job.status, job.has_worked).run(list(by_key))
+
+
+async def _chat(client: Client, request: Request) -> Reply:
+    reply = await client.complete(request)
+    if reply.is_cut:  # asking again would buy the same
+        raise Failure(sentences(Finding("cut_short"), Finding("raise_token_limit")))
+    reasoning, said = split_reasoning(reply.text or reply.refusal)
+    calls = [{"role": "assistant", "content": said or None, "tool_calls": reply.tool_calls}]
+    spent = {"latency": round(reply.seconds, 4), **reply.tokens, "model": reply.model}
+    if reasoning:
+        spent["reasoning"] = reasoning
+    return strict_json({"answer": calls if reply.tool_calls else said, "spent": spent})
+
+
+async def _call(function: Callable[..., Any], threads: ThreadPoolExecutor, request: Request) -> Reply:
+    def timed() -> tuple[Any, float]:
+        own = copy.deepcopy(request)
+        started = time.perf_counter()
+        return function(**own), time.perf_counter() - started
+
+    try:
+        answer, seconds = await asyncio.wrap_future(threads.submit(timed))
+        if inspect.isawaitable(answer):
+            started = time.perf_counter()
+            answer = await answer
+            seconds += time.perf_counter() - started
+    except (Exception, SystemExit) as error:
+        # The errors of the usual HTTP clients and SDKs carry the response.
+        response = getattr(error, "response", None)
+        status = getattr(error, "status_code", None) or getattr(response, "status_code", None)
+        if status in (429, 500, 502, 503, 504):
+            kind = Busy if status == 429 else Transient
+            raise kind(describe(error), retry_after(getattr(response, "headers", {}))) from None
+        raise Rejected(describe(error)) from None
+    if not isinstance(answer.get("response") if isinstance(answer, dict) else answer, str | int | float | list):
+        raise Rejected(
+            f'The function gave {type(answer).__name__}; return text, messages, or a dict with them as "response".'
+        )
+    try:
+        answer = strict_json(answer)
+    except ValueError as problem:
+        raise Failure(f"The answer {problem}") from None
+    figures = {name: first(answer, paths) for name, paths in USAGE.items()} if isinstance(answer, dict) else {}
+    known = {name: figure for name, figure in figures.items() if isinstance(figure, int | float)}
+    return {"answer": answer, "spent": {"latency": round(seconds, 4), **known}}
