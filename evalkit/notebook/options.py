@@ -20,12 +20,12 @@ from evalkit.display.wording import did_you_mean
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.notebook.secrets import refuse_secrets
-from evalkit.planning.plan import Backend
 from evalkit.store.experiment import members_of
 
 if TYPE_CHECKING:
     from evalkit.comparison.ranking import Standard
-    from evalkit.pipeline.check import RunPlan
+    from evalkit.pipeline.evaluate import RunPlan
+    from evalkit.planning.plan import Backend
 
 Plan: TypeAlias = "RunPlan | ek.Experiment"
 NEWER_COPY = "`evalkit init NEW_FOLDER` makes up-to-date copies of the notebooks."
@@ -126,7 +126,7 @@ class RunOptions(DataOptions):
     planned_gates: list[str] = option([], "checked here, so that a typo costs nothing; 03_analyze.ipynb applies them")
     planned_baseline: str = option("", "likewise")
 
-    def make_backend(self) -> Backend:
+    def make_backend(self) -> "Backend":
         """The backend and judge that these options name."""
         if self.backend not in BACKENDS:
             near = did_you_mean(self.backend, BACKENDS)
@@ -182,7 +182,8 @@ class RunOptions(DataOptions):
         return plan.run(overwrite=self.overwrite, wait=self.wait, resume=self.resume)
 
     def _plan(self, dataset: "ek.Dataset", definition: "ek.Definition", standard: "Standard") -> Plan:
-        from evalkit.pipeline.check import plan_run
+        from evalkit.pipeline.define import checked
+        from evalkit.pipeline.evaluate import RunPlan
         from evalkit.pipeline.grid import files_by_name, variants_by_name
 
         backend, sample = self.make_backend(), self.sample or None
@@ -195,7 +196,7 @@ class RunOptions(DataOptions):
             if self.stop_early:
                 raise InputError("Stopping early is for several variants: give more files, targets or prompts.")
             variant = next(iter(variants.values()), None)
-            return plan_run(dataset, definition, self.out, backend, variant, self.repeats, sample)
+            return RunPlan(checked(dataset, definition, backend, variant, self.repeats, sample), self.out)
         others = [load_data(path, self.encoding, self.sheet, self.turns) for path in self.more_data]
         files = files_by_name([dataset, *others] if others else [])
         if shared := files.keys() & variants.keys():

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows
 from evalkit.dataset import Dataset
 from evalkit.dataset.turns import arranged
-from evalkit.display.wording import counted
+from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.pipeline.define import Evaluators, columns_read
 
@@ -29,7 +29,7 @@ def answers_to(
     kept = sorted({rows.baseline[key] for key in rows.shared})
     if left_out := len(given.data) - len(kept):
         answers = given.data.only(kept)
-        answers.notes.append(f"Left out {counted(left_out, 'row')} of {answers.name}, for other questions.")
+        answers.notes.append(Finding("other_questions", rows=left_out, name=answers.name))
     return answers
 
 
