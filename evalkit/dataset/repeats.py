@@ -1,5 +1,6 @@
 """Several answers to each question, as rows that know which question they repeat."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
@@ -37,4 +38,7 @@ def questions_of(data: Dataset, ids: list[str]) -> list[str]:
 
 def first_questions(questions: Iterable[str], count: int) -> set[str]:
     """By a hash of the id, so two prompts are tried on the same rows and a larger sample holds a smaller one."""
-    return set(sorted(set(questions), key=digest)[:count])
+    return set(sorted(set(questions), key=_place_in_line)[:count])
+
+
+_place_in_line = functools.lru_cache(maxsize=100_000)(digest)  # an experiment asks again at each look

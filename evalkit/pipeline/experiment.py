@@ -32,7 +32,6 @@ from evalkit.pipeline.folders import default_folder, fingerprint, holds_another_
 from evalkit.pipeline.open_run import OpenRun, standing_work
 from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.planning.plan import Backend
-from evalkit.results.run import load_run
 from evalkit.store.cache import Cache
 from evalkit.store.experiment import Members, members_of
 from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
@@ -151,7 +150,7 @@ class Experiment(blocks.Shown):
             self._advance(left, size, call)
             if call.stop.is_set() or size == self.sample:
                 break
-            so_far = {name: load_run(run.folder.path) for name, run in left.items()}
+            so_far = {name: run.opened() for name, run in left.items()}
             questions = first_questions(questions_of(first.data, first.ids), size or 0)
             stops |= losers(so_far, questions, self.standard, len(looks) * (len(runs) - 1), barred)
         for name, stop in stops.items():
@@ -159,7 +158,7 @@ class Experiment(blocks.Shown):
             seen = {row_id for row_id, _ in runs[name].state.results}
             if len(seen) < manifest.row_count:  # one that an earlier call finished has seen every row
                 self.folders[name].save_manifest(replace(manifest, sample=sorted(seen), stopped=stop.why))
-        ranked = {name: load_run(folder.path) for name, folder in self.folders.items()}
+        ranked = {name: run.opened() for name, run in runs.items()}
         return Ranking(ranked, self.standard, self.path), stops
 
     def _advance(self, runs: Mapping[str, OpenRun], size: int | None, call: Call) -> None:

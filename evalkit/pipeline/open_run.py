@@ -14,6 +14,7 @@ from evalkit.pipeline.check import Check
 from evalkit.pipeline.folders import is_same_run, manifest_of, refuse_other_run
 from evalkit.pipeline.score import score
 from evalkit.planning.check import Work
+from evalkit.results.run import Run
 from evalkit.store.folder import GENERATED, ROWS, SCORES, STATE, USAGE, Manifest, RunFolder
 from evalkit.store.records import LOST, Answer
 from evalkit.store.state import Pair, RunState
@@ -92,6 +93,11 @@ class OpenRun:
             decided = [r for r in work.decided if r.row_id in tried or (r.row_id, r.evaluator) in self._begun]
             work = replace(work, tasks=tasks, decided=decided)
         score(work, self.check.backend, self.state, call)
+
+    def opened(self) -> Run:
+        """The run as it stands."""
+        rows = dict(zip(self.check.ids, self.check.data.rows, strict=True))
+        return Run(self.folder, self.folder.existing_manifest(), rows)
 
     def _awaits_columns(self) -> bool:
         """Whether a function's answers could turn out not to suit the evaluators."""

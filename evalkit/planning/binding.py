@@ -66,7 +66,7 @@ class Binding:
             and not has_tool_results(inputs.get("response") or inputs.get("messages"))
         ):
             return step.result(row_id, "skipped", reason=Finding("no_evidence"))
-        return Task(row_id, data.where(index), step, inputs)
+        return Task(row_id, data, index, step, inputs)
 
     def _is_reference(self, name: str) -> bool:
         return name in REFERENCES or self.step.fields[name] == self.roles.get("ground_truth")

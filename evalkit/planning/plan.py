@@ -7,6 +7,7 @@ from typing import Any, Protocol
 from evalkit.answers.sources import Job, Source
 from evalkit.answers.variant import Variant
 from evalkit.chat.model import ChatJudge
+from evalkit.dataset import Dataset
 from evalkit.display.wording import Finding
 from evalkit.evaluators.base import Evaluator, Verdict
 from evalkit.evaluators.catalogue import Spec
@@ -74,10 +75,15 @@ class Task:
     """One row to score on one criterion."""
 
     row_id: str
-    where: str  # "line 4"
+    data: Dataset
+    index: int  # of its row there
     step: Step
     inputs: dict[str, Any]  # values as in the data; a blank optional input is left out
     key: str = ""  # see Result.key; set once it is looked up
+
+    @property
+    def where(self) -> str:
+        return self.data.where(self.index)
 
     @property
     def pair(self) -> tuple[str, str]:

@@ -158,7 +158,8 @@ class Run(blocks.Shown):
                 results.append(apply_to_spending(rule, self.spending[rule.evaluator], on_sample))
                 continue
             scores, measure = self.by_evaluator[rule.evaluator], self.measures[rule.evaluator]
-            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped, on_sample))
+            unversioned = self.manifest.has_unversioned
+            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped, on_sample, unversioned))
         return Gate(results)
 
     def slices(self, by: str | Iterable[str] | None = None, cluster: str | None = None) -> pd.DataFrame:

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
@@ -66,14 +66,6 @@ def summarize(
         lines.append([name, *(int(outcomes.get(outcome, 0)) for outcome in COUNTS.values()), *rate, *mean])
     columns = ["evaluator", *COUNTS, "pass_rate", "low", "high", "mean", "mean_low", "mean_high"]
     return pd.DataFrame(lines, columns=columns).set_index("evaluator")
-
-
-def all_pass(results: Sequence[pd.DataFrame]) -> pd.DataFrame:
-    """Several evaluators' results as one. A row passes if it passed each that applied, and fails if it failed any."""
-    outcomes = pd.concat([frame["outcome"] for frame in results], axis="columns").fillna("missing")
-    order = ["fail", "error", "missing", "pass"]
-    outcome = np.select([(outcomes == each).any(axis="columns") for each in order], order, "skipped")
-    return pd.DataFrame({"outcome": outcome}, index=outcomes.index)
 
 
 def lost_rows(results: pd.DataFrame) -> str:

@@ -12,6 +12,7 @@ from typing import Any
 
 import filelock
 
+from evalkit.dataset.fields import CUT
 from evalkit.display.wording import Finding, packed, say, unpacked
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
@@ -153,7 +154,7 @@ class RunFolder:
         if manifest != self.manifest():
             self.save_manifest(manifest)
         # Written afresh each time, which also mends a copy that was cut short.
-        self.write(ROWS, (_line({"id": row_id, "row": row}) for row_id, row in rows))
+        self.write(ROWS, map(_line, _row_entries(rows)))
 
     def save_manifest(self, manifest: Manifest) -> None:
         self.drop_outputs()
@@ -188,7 +189,12 @@ class RunFolder:
 
     def rows(self, expected: int) -> dict[str, dict[str, Any]]:
         """Every row by id. Losing one would shrink the denominators, so damage here is an error."""
-        rows = {entry["id"]: entry["row"] for entry in self.read(ROWS)}
+        rows: dict[str, dict[str, Any]] = {}
+        with contextlib.suppress(KeyError):  # the row that a turn goes on from is lost
+            for entry in self.read(ROWS):
+                goes_on = entry.get("goes_on_from", {})
+                earlier = {column: rows[row_id][column] + entry["row"][column] for column, row_id in goes_on.items()}
+                rows[entry["id"]] = entry["row"] | earlier
         if len(rows) != expected:
             raise InputError(
                 f"{self.path / ROWS} is damaged: it has {len(rows):,} of {expected:,} rows. "
@@ -267,6 +273,17 @@ class RunFolder:
 def is_evalkits(path: Path) -> bool:
     """Whether it is a run's or an experiment's folder. In any other, files of our names are the user's."""
     return (path / MANIFEST).is_file() or (path / EXPERIMENT).is_file()
+
+
+def _row_entries(rows: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[dict[str, Any]]:
+    """Each turn of a conversation holds all the turns before it, so only what it adds to the last row is written."""
+    last_id, last = "", dict[str, Any]()
+    for row_id, row in rows:
+        lists = {column: cell for column, cell in last.items() if cell and type(cell) is type(row.get(column)) is list}
+        added = {column: row[column][len(cell) :] for column, cell in lists.items() if row[column][: len(cell)] == cell}
+        goes_on = {"goes_on_from": dict.fromkeys(added, last_id)} if added else {}
+        yield {"id": row_id, "row": row | added, **goes_on}
+        last_id, last = row_id, row if row.get(CUT) == "each" else {}
 
 
 def _entry(result: Result) -> dict[str, Any]:

@@ -223,7 +223,7 @@ def test_a_run_ended_in_the_portal_raises_before_another_is_bought(fake, evaluat
 def test_overwriting_names_the_run_it_leaves_behind_and_takes_nothing_from_it(fake, evaluate, capsys):
     old = evaluate(rows(2), wait=False).service
 
-    run = evaluate(rows(2, r0={"response": "wrong"}), overwrite=True)
+    run = evaluate(rows(2, r0={"response": "wrong"}, r1={"response": "New."}), overwrite=True)
 
     assert outcomes(run) == ["fail", "pass"]
     assert f"evalkit import {old['eval_id']} {old['run_id']}" in capsys.readouterr().err

@@ -171,7 +171,8 @@ class Form(BaseForm):
         for folder, manifest in _manifests(path).items():
             is_trial = manifest.sample is not None and not manifest.stopped and not self.p.sample
             rows = manifest.row_count if manifest.sample is None else len(manifest.sample)
-            if is_trial or len(folder.done()) < rows * len(manifest.measures):
+            done = sum(result.outcome not in LOST for result in folder.results().values())
+            if is_trial or done < rows * len(manifest.measures):
                 return True
         return False
 
