@@ -1,6 +1,7 @@
 """The sources that are asked from this machine: a chat model and a function. Foundry's is its `Target`."""
 
 import asyncio
+import contextlib
 import copy
 import inspect
 import threading
@@ -14,12 +15,11 @@ from typing import Any, Literal, NamedTuple
 from evalkit.answers.prompts import Request, arguments, chats, slots_in
 from evalkit.answers.rows import Roles
 from evalkit.chat.client import Client
-from evalkit.chat.loop import finish
 from evalkit.chat.model import ANSWER_TOKENS, ChatJudge, rough_tokens
 from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
 from evalkit.dataset import Dataset
 from evalkit.dataset.shapes import split_reasoning
-from evalkit.dataset.strict import characters, digest, strict_json
+from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import first, text
 from evalkit.display.wording import Finding, sentences
 from evalkit.evaluators.fingerprint import fingerprint, running
@@ -105,13 +105,10 @@ class ChatSource(Source):
         return requests
 
     def ask(self, job: AnswerJob) -> None:
-        async def ask_all() -> BaseException | None:
+        if job.questions:
             limit = Limit(self.concurrency) if self.concurrency else self.model.limit()
-            async with Client(self.model, job.spend) as client:
-                return await _paced(job, partial(_chat, client), limit)
-
-        if job.questions and (error := finish(ask_all(), job.stop)):
-            raise error
+            with contextlib.closing(Client(self.model, job.spend)) as client:
+                _pace(job, partial(_chat, client), limit)
 
 
 class FunctionSource(Source):
@@ -134,23 +131,18 @@ class FunctionSource(Source):
         threads = ThreadPoolExecutor(self.concurrency)
         try:
             with running([self.function]):
-                error = finish(_paced(job, partial(_call, self.function, threads), Limit(self.concurrency)), job.stop)
+                _pace(job, partial(_call, self.function, threads), Limit(self.concurrency))
         finally:
             threads.shutdown(wait=False)
-        if error:
-            raise error
 
 
-async def _paced(job: AnswerJob, ask: Callable[[Request], Awaitable[Reply]], limit: Limit) -> BaseException | None:
-    by_key = {question.key: question for question in job.questions}
+def _pace(job: AnswerJob, ask: Callable[[Request], Awaitable[Reply]], limit: Limit) -> None:
+    requests = {question.key: question.request for question in job.questions}
 
     async def answer(key: str) -> None:
-        job.keep(key, await ask(by_key[key].request))
+        job.keep(key, await ask(requests[key]))
 
-    def size(key: str) -> int:
-        return characters(by_key[key].request)
-
-    return await Pacer(answer, job.fail, size, limit, job.stop, job.status, job.has_worked).run(list(by_key))
+    Pacer(requests, answer, job.fail, limit, job.stop, job.status, job.has_worked).run()
 
 
 async def _chat(client: Client, request: Request) -> Reply:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import math
 import re
 import ssl
 import time
@@ -10,16 +11,17 @@ import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
 from dataclasses import dataclass
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any, Self
+from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
+import regex
 
+from evalkit.chat.loop import finish
 from evalkit.chat.model import OPENAI, PUBLIC, ChatJudge, default_credential
 from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
-from evalkit.chat.truncation import is_at_a_usual_limit, is_surely_cut
 from evalkit.dataset.conversation import read, spoken
-from evalkit.display.wording import Finding, sentences
+from evalkit.display.wording import UNSPACED, Finding, sentences
 from evalkit.errors import ServiceError
 from evalkit.privacy import HIDDEN, describe, is_secret, redacted, secret_values, without_folders
 from evalkit.settings import exported, setting
@@ -29,6 +31,11 @@ CONNECT_SECONDS = 15
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
+# No tokenizer in use joins two of these: a word, three digits, a run of marks, or three characters without spaces.
+PIECE = regex.compile(
+    rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
+)
+SMALLEST_CONTEXT = 500  # tokens; a smaller count is a server that does not really count
 
 
 def isolated(client: Any, user_agent: str) -> Any:
@@ -83,13 +90,10 @@ class Client:
         self._headers = judge.headers()
         self._refused: set[str] = set()  # what we would add to a request, but the server does not take
         self._waiting: dict[asyncio.Timeout, float] = {}  # each call in flight, and when it began
+        self._sdk = chat_client(judge)
 
-    async def __aenter__(self) -> Self:
-        self._sdk = chat_client(self.judge)
-        return self
-
-    async def __aexit__(self, *_: object) -> None:
-        await self._sdk.close()
+    def close(self) -> None:
+        finish(self._sdk.close())
 
     async def complete(self, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None) -> Reply:
         """`request` holds the messages and any tools. `extras` join it unless the user sets them or the server objects.
@@ -119,11 +123,12 @@ class Client:
         return reply
 
     async def _refuse_if_cut(self, body: dict[str, Any], tokens_read: int) -> None:
+        """A server may cut a prompt to fit its context, as Ollama does without a word."""
         if self.judge.cloud or self.judge.url == OPENAI:  # these refuse a prompt that is too long
             return
         messages = body["messages"]
-        is_cut = is_surely_cut("\n".join(message["content"] or "" for message in messages), tokens_read)
-        if not is_cut and is_at_a_usual_limit(tokens_read):
+        is_cut = _is_surely_cut("\n".join(message["content"] or "" for message in messages), tokens_read)
+        if not is_cut and _is_at_a_usual_limit(tokens_read):
             # It may be chance. If a longer prompt is counted as no longer, it is not.
             longer = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}{' 1 2 3 4' * 8}"}]
             limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
@@ -261,6 +266,17 @@ class Client:
         words = redacted(words, self._secret, *self._secrets(), self.host, *re.findall(r"https?://\S+", words))
         words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
+
+
+def _is_surely_cut(prompt: str, tokens_read: int) -> bool:
+    return SMALLEST_CONTEXT <= tokens_read < 0.9 * len(prompt) and tokens_read < 0.9 * len(PIECE.findall(prompt))
+
+
+def _is_at_a_usual_limit(tokens_read: int) -> bool:
+    """Contexts, and the halves that some servers keep of them, are powers of two or round thousands."""
+    if tokens_read <= 1010:
+        return False
+    return abs(tokens_read - 2 ** round(math.log2(tokens_read))) <= 6 or abs(tokens_read - round(tokens_read, -3)) <= 2
 
 
 def _aiohttp_cause(error: BaseException) -> BaseException:

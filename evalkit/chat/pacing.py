@@ -8,10 +8,13 @@ import random
 import threading
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
+from typing import Any
 
+from evalkit.chat.loop import finish
+from evalkit.dataset.strict import characters
 from evalkit.display.wording import Finding, counted, sentences
 from evalkit.errors import ServiceError
 
@@ -105,9 +108,9 @@ class Limit:
 
 @dataclass
 class Pacer:
+    requests: Mapping[str, Any]  # what each item sends, by its key
     call: Callable[[str], Awaitable[None]]  # does the item of that key and saves it, or raises a Failure
     lose: Callable[[str, str], None]  # takes the key and the reason
-    size: Callable[[str], int]  # of the item's request
     limit: Limit
     stop: threading.Event
     status: Callable[[str], None]
@@ -115,7 +118,7 @@ class Pacer:
 
     _fresh: deque[str] = field(default_factory=deque)
     _refused: list[tuple[float, str, int]] = field(default_factory=list)  # a heap of when, key and refusals
-    _running: set[asyncio.Task[None]] = field(default_factory=set)
+    _running: int = 0
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _paused_until: float = 0
     _has_quota: bool = False
@@ -126,13 +129,18 @@ class Pacer:
     _too_large: list[tuple[str, str]] = field(default_factory=list)  # keys, each with its reason
     _fatal: BaseException | None = None
 
-    async def run(self, keys: Sequence[str]) -> BaseException | None:
-        """Returns what ended the work early, for the caller's thread to raise."""
+    def run(self) -> None:
+        """Do all the items. What ends the work early is raised here, in the caller's thread."""
         # Keys are hashes, so sorting shuffles them. A block of failing rows in a sorted file would look like an outage.
-        self._fresh.extend(sorted(keys) if len(keys) > LOSSES_IN_A_ROW else keys)
-        try:
+        self._fresh.extend(sorted(self.requests) if len(self.requests) > LOSSES_IN_A_ROW else self.requests)
+        finish(self._work(), self.stop)
+        if self._fatal:
+            raise self._fatal
+
+    async def _work(self) -> None:
+        async with asyncio.TaskGroup() as calls:
             while (self._fresh or self._refused or self._running) and not self._ending():
-                if self._start_call():
+                if self._start_call(calls):
                     # Replies are read between starts. In a burst they would wait for us, and seem slower than they are.
                     for _ in range(TURNS_BETWEEN_STARTS):
                         await asyncio.sleep(0)
@@ -142,20 +150,17 @@ class Pacer:
                     async with asyncio.timeout(0.05):
                         await self._changed.wait()
             if self._running:
-                self.status(f"waiting for {counted(len(self._running), 'call')} in flight; interrupt again to abandon")
-                await asyncio.wait(self._running)
-        finally:
-            for task in self._running:
-                task.cancel()
-            await asyncio.gather(*self._running, return_exceptions=True)
+                self.status(f"waiting for {counted(self._running, 'call')} in flight; interrupt again to abandon")
         while self._too_large and not self._ending():  # had the quota simply run out, the work would have ended early
             self.lose(*self._too_large.pop())
-        return self._fatal
+
+    def _size(self, key: str) -> int:
+        return characters(self.requests[key])
 
     def _ending(self) -> bool:
         return self.stop.is_set() or self._fatal is not None
 
-    def _start_call(self) -> bool:
+    def _start_call(self, calls: asyncio.TaskGroup) -> bool:
         """Start the next call, if there is one and there is room for it."""
         now = time.monotonic()
         if len(self._losses) >= LOSSES_IN_A_ROW and self._fresh:
@@ -164,7 +169,7 @@ class Pacer:
                     f"Stopped after {len(self._losses)} failures in a row. The last: {self._losses[-1]}"
                 )
             return False
-        if len(self._running) >= int(self.limit) or now < self._paused_until:
+        if self._running >= int(self.limit) or now < self._paused_until:
             return False
         is_due = self._refused and self._refused[0][0] <= now
         # An item that is refused again and again may never fit, so it must not keep the others waiting.
@@ -174,7 +179,8 @@ class Pacer:
             key, refusals = self._fresh.popleft(), 0
         else:
             return False
-        self._running.add(asyncio.create_task(self._guarded(key, refusals)))
+        self._running += 1
+        calls.create_task(self._guarded(key, refusals))
         return True
 
     async def _guarded(self, key: str, refusals: int) -> None:
@@ -185,7 +191,7 @@ class Pacer:
         except BaseException as error:
             self._fatal = self._fatal or error
         finally:
-            self._running.discard(asyncio.current_task())
+            self._running -= 1
             self._changed.set()
 
     async def _attempts(self, key: str, refusals: int) -> None:
@@ -210,7 +216,7 @@ class Pacer:
             else:
                 self.limit.on_reply(time.monotonic() - started, len(self._fresh))
                 self._losses, self._refused_since = [], math.inf
-                self._largest_served = max(self._largest_served, self.size(key))
+                self._largest_served = max(self._largest_served, self._size(key))
                 if 0 < self._paused_until < started:
                     self._paused_until = 0
                     self.status("")
@@ -220,12 +226,12 @@ class Pacer:
         now, wait = time.monotonic(), refusal.wait or _backoff(refusals)
         self._refused_since = min(self._refused_since, now)
         hopeless = now + wait - self._refused_since > PATIENCE
-        uses_up_quota = wait > SHORT_WAIT or len(self._running) == 1
-        stands_out = now - self._refused_since > QUOTA_WINDOW and self.size(key) > 2 * self._largest_served > 0
+        uses_up_quota = wait > SHORT_WAIT or self._running == 1
+        stands_out = now - self._refused_since > QUOTA_WINDOW and self._size(key) > 2 * self._largest_served > 0
         if stands_out or (hopeless and self._may_be_too_large(key)):
             if not stands_out:  # the smaller items get their own time to be served
                 self._refused_since = math.inf
-            self._fresh = deque(sorted(self._fresh, key=self.size))  # if the quota is gone, the smallest will show it
+            self._fresh = deque(sorted(self._fresh, key=self._size))  # if the quota is gone, the smallest will show it
             return self._too_large.append((key, f"The row seems too large for the quota. {refusal}"))
         if hopeless:
             raise ServiceError(
@@ -243,11 +249,11 @@ class Pacer:
     def _may_be_too_large(self, key: str) -> bool:
         """Whether the item's size, and not an empty quota, could be why it is refused."""
         if self._largest_served:
-            return self.size(key) > self._largest_served
+            return self._size(key) > self._largest_served
         others = [*self._fresh, *(waiting for _, waiting, _ in self._refused)]
         if not others:
-            return self.proven or len(self._running) > 1
-        return self.size(key) > 1.2 * min(map(self.size, others))
+            return self.proven or self._running > 1
+        return self._size(key) > 1.2 * min(map(self._size, others))
 
 
 def _backoff(failures: int) -> float:

@@ -65,7 +65,6 @@ class Rubric(Evaluator):
 
     quick = False
     cached = remote = verbatim = takes_text = True
-    client: Client  # lent by the backend while it scores, so that one limit paces all rubrics
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any], model: ChatJudge) -> None:
         super().__init__(spec, parameters)
@@ -85,10 +84,10 @@ class Rubric(Evaluator):
     def read(self, inputs: Inputs) -> Inputs:
         return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
 
-    async def score(self, /, **inputs: Any) -> Verdict:
+    async def score(self, client: Client, inputs: Inputs) -> Verdict:
         messages = self.messages(inputs)
         extras = {"temperature": 0, "response_format": self.reply_format}
-        reply = await self.client.complete({"messages": messages}, extras)
+        reply = await client.complete({"messages": messages}, extras)
         if reply.refusal:
             raise Failure(Finding("judge_declined"))
         if reply.is_cut:

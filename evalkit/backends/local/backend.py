@@ -1,5 +1,6 @@
 """The local backend."""
 
+import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -7,12 +8,10 @@ from dataclasses import dataclass, field
 from typing import Any, cast
 
 from evalkit.answers.variant import Variant
-from evalkit.backends.local.workers import Answer, Call, Save, calls_for, result_of, run_here, run_on
+from evalkit.backends.local.workers import Call, calls_for, run_here, run_on
 from evalkit.chat.client import Client
-from evalkit.chat.loop import finish
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Pacer
-from evalkit.dataset.strict import characters
 from evalkit.display.wording import MOST_LISTED, Finding, listed, sentences
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
@@ -87,11 +86,7 @@ class Local:
 
     def score(self, job: ScoreJob) -> None:
         """Score the job's tasks: what is free first, and paid chat calls last."""
-
-        def save(answers: Sequence[tuple[Call, Answer]]) -> None:
-            job.record([result_of(call, answer) for call, answer in answers])
-
-        self._run(calls_for(filter(_is_quick, job.tasks)), save, job, batch=500, threads=1)
+        self._run(calls_for(filter(_is_quick, job.tasks)), job, batch=500, threads=1)
         calls = list(calls_for(task for task in job.tasks if not _is_quick(task)))
         unanswered = [call.task for call in calls if _is_unanswered(call)]
         job.record([task.step.failed(task.row_id, Finding("no_answer")) for task in unanswered])
@@ -105,45 +100,40 @@ class Local:
         with running([step.criterion.function.function for step in job.steps if step.criterion.function]):
             for threads in sorted({call.evaluator.concurrency for call in to_compute}):
                 alike = [call for call in to_compute if call.evaluator.concurrency == threads]
-                self._run(alike, save, job, batch, threads)
+                self._run(alike, job, batch, threads)
 
         to_ask = [call for call in calls if call.evaluator.remote]
-        error = finish(_ask(self.judge, to_ask, job), job.stop) if self.judge and to_ask else None
-        if isinstance(error, ServiceError):
-            raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.")
-        if error:
-            raise error
+        if self.judge and to_ask:
+            _ask(self.judge, to_ask, job)
 
-    def _run(self, calls: Iterable[Call], keep: Save, job: ScoreJob, batch: int, threads: int) -> None:
+    def _run(self, calls: Iterable[Call], job: ScoreJob, batch: int, threads: int) -> None:
         if self.executor:
-            return run_on(self.executor, calls, keep, job.stop, batch, ahead=256)
+            return run_on(self.executor, calls, job, batch, ahead=256)
         if threads == 1:
-            return run_here(calls, keep, job.stop)
+            return run_here(calls, job)
         pool = ThreadPoolExecutor(threads)
         try:
-            run_on(pool, calls, keep, job.stop, size=1, ahead=2 * threads)
+            run_on(pool, calls, job, size=1, ahead=2 * threads)
         finally:
             pool.shutdown(wait=False)
 
 
-async def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> BaseException | None:
+def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> None:
     by_key = {call.task.key: call for call in calls}
 
     async def ask(key: str) -> None:
         task, evaluator, inputs = by_key[key]
-        job.record([task.judged(await evaluator.score(**inputs))])
+        job.record([task.judged(await evaluator.score(client, inputs))])
 
     def lose(key: str, reason: str) -> None:
         job.record([by_key[key].task.error(reason)])
 
-    def size(key: str) -> int:
-        return characters(by_key[key].inputs)
-
-    async with Client(judge, job.folder.spend) as client:
-        for step in job.steps:
-            if isinstance(step.evaluator, Rubric):
-                step.evaluator.client = client
-        return await Pacer(ask, lose, size, judge.limit(), job.stop, job.status, job.has_worked).run(list(by_key))
+    requests = {key: call.inputs for key, call in by_key.items()}
+    with contextlib.closing(Client(judge, job.folder.spend)) as client:
+        try:
+            Pacer(requests, ask, lose, judge.limit(), job.stop, job.status, job.has_worked).run()
+        except ServiceError as error:
+            raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.") from None
 
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:

@@ -1,9 +1,8 @@
 """Tasks as calls, and the ways to make them: in this thread, or in batches on an executor."""
 
 import itertools
-import threading
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, as_completed, wait
 from functools import partial
 from typing import Any, NamedTuple
@@ -11,17 +10,22 @@ from typing import Any, NamedTuple
 from evalkit.display.wording import Finding
 from evalkit.errors import ServiceError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.planning.plan import Task
+from evalkit.planning.plan import ScoreJob, Task
 from evalkit.privacy import describe
 from evalkit.store.records import Result
 
 Answer = Verdict | str  # text is the reason for an error
+BATCH_ATTEMPTS = 3
+SAVE_EVERY = 0.05  # seconds: the most work that a crash loses, beyond the call at hand
 
 
 class Call(NamedTuple):
     task: Task
     evaluator: Evaluator
     inputs: Inputs  # as the evaluator takes them
+
+    def result(self, answer: Answer) -> Result:
+        return self.task.error(answer) if isinstance(answer, str) else self.task.judged(answer)
 
 
 def calls_for(tasks: Iterable[Task]) -> Iterator[Call]:
@@ -31,30 +35,25 @@ def calls_for(tasks: Iterable[Task]) -> Iterator[Call]:
         yield Call(task, task.step.evaluator, task.step.evaluator.read(task.inputs))
 
 
-Save = Callable[[Sequence[tuple[Call, Answer]]], None]
-BATCH_ATTEMPTS = 3
-SAVE_EVERY = 0.05  # seconds: the most work that a crash loses, beyond the call at hand
-
-
-def run_here(calls: Iterable[Call], save: Save, stop: threading.Event) -> None:
+def run_here(calls: Iterable[Call], job: ScoreJob) -> None:
     """One at a time in the caller's thread, so a user's function need not be thread-safe."""
-    done: list[tuple[Call, Answer]] = []
+    done: list[Result] = []
     due = 0.0
     try:
         for call in calls:
-            if stop.is_set():
+            if job.stop.is_set():
                 break
             started = time.monotonic()
-            done.append((call, _answer(call.evaluator.grade, call.inputs)))
+            done.append(call.result(_answer(call.evaluator.grade, call.inputs)))
             # Quick calls are saved in batches. A slow one may have been paid for, so it is saved at once.
             if (now := time.monotonic()) > due or now - started > SAVE_EVERY / 10:
                 batch, done, due = done, [], now + SAVE_EVERY
-                save(batch)
+                job.record(batch)
     finally:
-        save(done)
+        job.record(done)
 
 
-def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threading.Event, size: int, ahead: int) -> None:
+def run_on(executor: Executor, calls: Iterable[Call], job: ScoreJob, size: int, ahead: int) -> None:
     """In batches of `size`, with at most `ahead` of them handed over at a time."""
     left = iter(calls)
     pending: dict[Future[list[Answer]], tuple[list[Call], int]] = {}
@@ -79,10 +78,10 @@ def run_on(executor: Executor, calls: Iterable[Call], save: Save, stop: threadin
                     submit(batch, attempt + 1)
                     continue
                 answers = [Finding("batch_lost", error=type(error).__name__)] * len(batch)
-            save(list(zip(batch, answers, strict=True)))
+            job.record([call.result(answer) for call, answer in zip(batch, answers, strict=True)])
 
     try:
-        while not stop.is_set():
+        while not job.stop.is_set():
             while len(pending) < ahead and (batch := list(itertools.islice(left, size))):
                 submit(batch)
             if not pending:
@@ -105,7 +104,3 @@ def _answer(score: Any, inputs: Inputs) -> Answer:
         raise
     except (Exception, SystemExit) as error:
         return describe(error)
-
-
-def result_of(call: Call, answer: Answer) -> Result:
-    return call.task.error(answer) if isinstance(answer, str) else call.task.judged(answer)
