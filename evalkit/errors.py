@@ -31,7 +31,7 @@ class InputError(EvalkitError, ValueError):
 
     def __str__(self) -> str:
         if len(self.problems) == 1:
-            return self.problems[0]
+            return str(self.problems[0])
         return "\n".join([f"{len(self.problems)} problems:", *(f"- {problem}" for problem in self.problems)])
 
 

@@ -10,10 +10,12 @@ from bs4 import BeautifulSoup
 
 import evalkit as ek
 from evalkit.cli.chores import init
+from evalkit.display.wording import ADVICE, SENTENCES
 from evalkit.notebook.forms import base
 from evalkit.notebook.options import RunOptions
 from evalkit.store.folder import RunFolder
 from evalkit.store.labels import save_label, saved_labels
+from tests.catalogue import calls_of, sources, spelt_out
 from tests.dataset.shapes import written
 from tests.forms import Notebook, add_cell, save_answers
 from tests.foundry import access
@@ -77,6 +79,27 @@ def test_a_like_file_keeps_the_choice_of_columns():
     save_answers("like it.csv", 7, ground_truth="what we expect")
     first.enter("File", '"like it.csv"')
     first.shows("Ready: 7 rows of like it.csv")
+
+
+def test_advice_names_the_forms_fields_and_leaves_the_users_words_alone():
+    name = "pass overwrite=True (--overwrite).jsonl"
+    shutil.copy("a.jsonl", name)
+    ek.define(name, ["violence"]).save("definition.json")
+    first, second = Notebook(1), Notebook(2)
+    second.shows("Evaluator 'violence' runs only on Foundry. Use Microsoft Foundry, under Score on.")
+    first.enter("File", name)
+    first.enter("Sheet", "x")
+    first.shows(f"{name}: Sheet is set to 'x', but this is not an xlsx workbook.")
+    with pytest.raises(ek.InputError, match="sheet='x' was given"):
+        ek.load(name, sheet="x")
+
+
+def test_all_advice_is_given_somewhere_with_its_facts():
+    calls = [call for nodes in sources() for call in calls_of("advised", nodes)]
+    given = {kind: {fact.arg: "x" for fact in call.keywords} for call in calls for kind in spelt_out(call)}
+    assert given.keys() == ADVICE.keys() - SENTENCES.keys()
+    for kind, facts in given.items():
+        assert ADVICE[kind]["code"].format_map(facts) != ADVICE[kind]["form"].format_map(facts)
 
 
 def test_turns_are_chosen_in_the_form():

@@ -15,7 +15,7 @@ from evalkit.dataset.slots import SLOT, fill, slot
 from evalkit.dataset.tools import as_chat_tools
 from evalkit.dataset.turns import with_history
 from evalkit.dataset.values import is_blank
-from evalkit.display.wording import listed
+from evalkit.display.wording import advised, listed, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.base import wanted_as
 from evalkit.evaluators.function import parameters_of
@@ -52,7 +52,8 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     A prompt that has a slot for the question takes the place of the user's last turn. Any other is the system message.
     """
     if "whole" in data.values(CUT):
-        raise InputError('A model answers one turn, and not a whole conversation. Use turns="last" or "each".')
+        fault = "A model answers one turn, and not a whole conversation."
+        raise InputError(sentences(fault, advised("use_turns", one="last", other="each")))
     for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", prompt):
         # Beside real slots, single braces may be meant as they stand, unless they name the question or its context.
         if name in ("query", "context") if SLOT.search(prompt) else name in roles or data.find_field(name):
@@ -104,10 +105,7 @@ def arguments(data: Dataset, roles: Roles, function: Callable[..., Any]) -> list
 
 
 def _fields(data: Dataset, roles: Roles, names: Iterable[str]) -> dict[str, str]:
-    return {
-        name: data.field(roles.get(name, name), "Mend the name, or give its column with mapping= (--map).")
-        for name in names
-    }
+    return {name: data.field(roles.get(name, name), advised("map_the_slot")) for name in names}
 
 
 def cells(data: Dataset, roles: Roles, names: Iterable[str], may_be_blank: bool = False) -> list[dict[str, Any]]:

@@ -13,7 +13,7 @@ from evalkit.dataset.fields import folded
 from evalkit.dataset.ids import id_text
 from evalkit.dataset.inputs import GRADED, is_no_answer, reads_as_written
 from evalkit.dataset.values import structured
-from evalkit.display.wording import Finding, listed
+from evalkit.display.wording import Finding, advised, listed, sentences
 from evalkit.errors import InputError
 from evalkit.results.frames import cluster_codes
 from evalkit.results.run import Run
@@ -132,7 +132,7 @@ class PairedRuns:
         if not self._paired:
             old, new = self.runs
             advice = OTHER_IDS if rows.shared else HOW_ROWS_PAIR
-            raise InputError(f"Runs {old.name!r} and {new.name!r} share no row. {advice}")
+            raise InputError(sentences(f"Runs {old.name!r} and {new.name!r} share no row.", advice))
         if rows.changed:
             self.notes.append(Finding("questions_differ", rows=len(rows.changed), ids=sorted(rows.changed)))
         for run in self.runs:
@@ -142,11 +142,11 @@ class PairedRuns:
     def _check_scoring(self, evaluator: str) -> None:
         before, after = (run.models(evaluator) for run in self.runs)
         if before and after and before != after:
-            raise InputError(
+            fault = (
                 f"{evaluator} was judged by {listed(sorted(before))} in the baseline and by {listed(sorted(after))} "
-                "in the candidate: the model behind the name has changed. Repeat the older run with overwrite=True "
-                "(--overwrite), which scores it with today's model."
+                "in the candidate: the model behind the name has changed."
             )
+            raise InputError(sentences(fault, advised("score_the_older_again")))
         if bool(before) != bool(after) or len(before) > 1:
             self.notes.append(Finding("several_models" if len(before) > 1 else "unknown_model", evaluator=evaluator))
         old, new = (run.measures[evaluator].threshold for run in self.runs)
@@ -192,15 +192,15 @@ def shared_measures(baseline: Mapping[str, Measure], candidate: Mapping[str, Mea
             f"The runs share no evaluator: the baseline has {listed(list(baseline))}, "
             f"the candidate {listed(list(candidate))}."
         )
-    problems = []
+    problems: list[str] = []
     for name, new in shared.items():
         old = baseline[name]
         if (old.judge, old.version) != (new.judge, new.version):
-            problems.append(
+            fault = (
                 f"{name} was scored by {old.judge} (version {old.version}) in the baseline and by {new.judge} (version "
-                f"{new.version}) in the candidate, so a difference could be the judge's. Score both with one judge. "
-                "To compare the judges themselves, use ek.calibrate."
+                f"{new.version}) in the candidate, so a difference could be the judge's."
             )
+            problems.append(sentences(fault, advised("use_one_judge")))
         elif old.signature != new.signature:
             problems.append(
                 f"{name} has other parameters in the baseline than in the candidate. Score both with one definition."

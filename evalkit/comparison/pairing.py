@@ -12,12 +12,13 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.fields import categorical_fields, folded, sure_role_of
 from evalkit.dataset.ids import comparable, positions
 from evalkit.dataset.repeats import has_repeats, questions_of
+from evalkit.display.wording import advised, sentences
 from evalkit.results.frames import groups_frame
 
 HOW_ROWS_PAIR = "Rows pair by id, or else by question and reference answer, which must be the same in both runs."
-OTHER_IDS = (
-    "The same ids stand for other questions or reference answers, as when a file is sorted and numbered again. "
-    "To pair rows by their questions, map id to none (--map id=)."
+OTHER_IDS = sentences(
+    "The same ids stand for other questions or reference answers, as when a file is sorted and numbered again.",
+    advised("pair_by_question"),
 )
 HASHED_ID = re.compile(r"([0-9a-f]{12})-\d+")  # with no id column: a hash of the question, then the row's number
 DOCUMENT_NAME = re.compile(r"doc|file|url|path|source|article|ticket|image|text|passage|文書|本文")

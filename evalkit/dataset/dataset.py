@@ -20,7 +20,7 @@ from evalkit.dataset.roles import candidates, has_values
 from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import JsonCell, text
 from evalkit.display import blocks
-from evalkit.display.wording import MOST_LISTED, Finding, counted, did_you_mean, listed
+from evalkit.display.wording import MOST_LISTED, Finding, advised, counted, did_you_mean, listed, sentences
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 
@@ -39,7 +39,7 @@ def refusal(name: str, problems: Sequence[str]) -> InputError:
     """One error for a file: its first problems, each of which starts with its place, then a count of the rest."""
     rest = len(problems) - MOST_LISTED
     counts = [f"{name} has {counted(rest, 'more problem')}."] if rest > 0 else []
-    return InputError(*(f"{name}: {problem}" for problem in problems[:MOST_LISTED]), *counts)
+    return InputError(*(sentences(f"{name}:", problem) for problem in problems[:MOST_LISTED]), *counts)
 
 
 @dataclass(repr=False, eq=False)
@@ -123,7 +123,7 @@ class Dataset:
         """As `find_field`, but raises InputError, ending in `advice`, if there is none."""
         if found := self.find_field(name):
             return found
-        raise InputError(f"{self.lacks(name)} {advice}".strip())
+        raise InputError(sentences(self.lacks(name), advice))
 
     def lacks(self, name: str) -> str:
         """The sentences that say that there is no such field."""
@@ -262,7 +262,7 @@ class Dataset:
                 found = f"the same {field!r}, {row_id[:80]!r}" if row_id else f"no {field!r}"
                 places = listed([self.where(index) for index in indexes])
                 verb = "have" if len(indexes) > 1 else "has"
-                problems.append(f"{places} {verb} {found}. Give each row its own id, or map id to none (--map id=).")
+                problems.append(sentences(f"{places} {verb} {found}.", advised("give_ids")))
         if problems:
             raise refusal(self.name, problems)
         return ids

@@ -22,7 +22,7 @@ from evalkit.dataset.passages import passages
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured
-from evalkit.display.wording import Finding, counted, listed
+from evalkit.display.wording import Finding, counted, listed, sentences
 from evalkit.errors import InputError
 
 TURNS = ("last", "each", "whole")
@@ -95,7 +95,7 @@ def unanswered(data: Dataset, field: str, query_field: str = "query") -> list[st
 
     places = [] if CUT in data.columns else [data.where(at) for at, row in enumerate(data.rows) if goes_on(row)]
     found = f"The user speaks again after the answer in {counted(len(places), 'conversation')} ({listed(places, 3)})."
-    return [f"{found} {CHOICES}"] if places else []
+    return [sentences(found, CHOICES)] if places else []
 
 
 def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:

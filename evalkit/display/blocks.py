@@ -12,7 +12,7 @@ from typing import Any
 import jinja2
 
 from evalkit.display.language import LANGUAGE
-from evalkit.display.wording import Finding, Names, say
+from evalkit.display.wording import Finding, Names, restated, say
 
 TEMPLATES = Path(__file__).with_name("templates")
 ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
@@ -122,6 +122,7 @@ def absent(why: str) -> Block:
 
 def private(text: str) -> Block:
     """A note that may quote row text."""
+    text = restated(text)
     return Block(escape(text), text, private=True)
 
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from evalkit.errors import InputError
 
 LANGUAGES = {"en": "English", "ja": "Japanese"}
+IN_A_FORM = "en-x-form"  # English whose advice names the fields of a form, and not arguments or flags
 LANGUAGE = ContextVar("language", default="en")
 
 
@@ -33,7 +34,7 @@ def translated(message: str) -> str:
 
 @functools.cache
 def catalogue(language: str) -> dict[str, str]:
-    if language == "en":
+    if language in ("en", IN_A_FORM):
         return {}
     from babel.messages.pofile import read_po
 

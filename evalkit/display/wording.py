@@ -6,9 +6,9 @@ import string
 import tomllib
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
-from evalkit.display.language import speaking, translated
+from evalkit.display.language import IN_A_FORM, LANGUAGE, speaking, translated
 
 MOST_LISTED = 20
 # The scripts that are written without spaces, for a character class of the regex package.
@@ -18,6 +18,7 @@ NOUNS = {"row", "answer", "variant", "question", "score", "label", "conversation
 NOUNS |= {"empty row", "empty column", "duplicate row"}
 SCALARS = {str, int, float, bool, type(None)}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+ADVICE = tomllib.loads(Path(__file__).with_name("advice.toml").read_text(encoding="utf-8"))
 # Our own formats are words, such as `points`. A sentence that has none is filled far faster by str.format.
 PLAIN = {kind for kind, sentence in SENTENCES.items() if not re.search(r"\{[\w.]+:[a-z]{2}", sentence)}
 
@@ -45,23 +46,34 @@ class Finding(str):
     kind: str
     facts: dict[str, Any]
 
-    def __new__(cls, kind: str, /, **facts: Any) -> "Finding":
+    def __new__(cls, kind: str, /, **facts: Any) -> Self:
         if kind in PLAIN:
-            return _finding(SENTENCES[kind].format_map(facts), kind, facts)
+            return _finding(SENTENCES[kind].format_map(facts), kind, facts, cls)
         with speaking("en"):
-            return _finding(_Formatter(Names()).format(SENTENCES[kind], **facts), kind, facts)
+            return _finding(_Formatter(Names()).format(SENTENCES[kind], **facts), kind, facts, cls)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _finding, (str(self), self.kind, self.facts)
 
     def words(self, names: Names | None = None) -> str:
-        return _Formatter(names or Names()).format(translated(SENTENCES[self.kind]), **self.facts)
+        return _Formatter(names or Names()).format(_sentence(self.kind), **self.facts)
 
 
-def _finding(english: str, kind: str, facts: dict[str, Any]) -> Finding:
-    finding = str.__new__(Finding, english)
+def _sentence(kind: str) -> str:
+    if kind in ADVICE and LANGUAGE.get() == IN_A_FORM:
+        return ADVICE[kind]["form"]
+    return translated(SENTENCES[kind]) if kind in SENTENCES else ADVICE[kind]["code"]
+
+
+def _finding(english: str, kind: str, facts: dict[str, Any], cls: Any = Finding) -> Any:
+    finding = str.__new__(cls, english)
     finding.kind, finding.facts = kind, facts
     return finding
+
+
+def advised(kind: str, /, **facts: Any) -> Finding:
+    """What to do about an error, from advice.toml. Join it to the fault with `sentences`, for a form to word."""
+    return _finding(ADVICE[kind]["code"].format_map(facts), kind, facts)
 
 
 def sentences(*parts: str) -> Finding:

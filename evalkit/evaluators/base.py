@@ -9,6 +9,7 @@ from typing import Any
 
 from evalkit.dataset.fields import role_of
 from evalkit.dataset.inputs import as_dict, as_list, as_text, references, with_spellings
+from evalkit.display.wording import sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec
 
@@ -125,7 +126,7 @@ class Evaluator:
 
 def faulty(name: str, clauses: Iterable[str]) -> InputError:
     """One error for an evaluator, from clauses such as "needs a rubric."."""
-    return InputError(*(f"Evaluator {name!r} {clause}" for clause in clauses))
+    return InputError(*(sentences(f"Evaluator {name!r}", clause) for clause in clauses))
 
 
 def wanted_as(annotation: Any) -> str:

@@ -20,7 +20,7 @@ from evalkit.dataset.repeats import first_questions, questions_of
 from evalkit.dataset.strict import digest
 from evalkit.display import blocks
 from evalkit.display.progress import Watch
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import advised, counted, listed, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.fingerprint import running
 from evalkit.files import AnyPath, user_path
@@ -75,7 +75,8 @@ class Experiment(blocks.Shown):
                 for problem in error.problems:
                     problems.setdefault(problem, []).append(name)
         if problems:
-            raise InputError(*(p if len(of) == len(variants) else f"{listed(of)}: {p}" for p, of in problems.items()))
+            whose = {problem: f"{listed(of)}:" for problem, of in problems.items() if len(of) < len(variants)}
+            raise InputError(*(sentences(whose.get(problem, ""), problem) for problem in problems))
         refuse_unusable(self.checks, self.standard)
         self.path = user_path(out) if out else self._default_path()
         # Under a name of the user's, a changed variant is refused. Otherwise it gets a folder of its own.
@@ -217,7 +218,7 @@ class Experiment(blocks.Shown):
                 holders[note].append(name)
         for note, names in holders.items():
             is_of_all = len(names) == len(self.checks) and note not in self.checks[names[0]].savings
-            yield note if is_of_all else f"{'Each of ' if names[1:] else ''}{listed(names)}: {note}"
+            yield note if is_of_all else sentences(f"{'Each of ' if names[1:] else ''}{listed(names)}:", note)
 
     def _view(self) -> blocks.Block:
         estimates, lines = self._estimates(), []
@@ -273,11 +274,8 @@ def _refuse_two_models(runs: Mapping[str, OpenRun]) -> None:
             asked = run.check.questions.source.name
             other, theirs = first_of.setdefault(asked, (name, models))
             if models.isdisjoint(theirs):
-                raise InputError(
-                    f"{asked} was {listed(sorted(theirs))} for {other} and {listed(sorted(models))} for {name}, so a "
-                    "difference could be the model's. Repeat the call with overwrite=True (--overwrite), which asks "
-                    "today's model for all."
-                )
+                found = f"{asked} was {listed(sorted(theirs))} for {other} and {listed(sorted(models))} for {name},"
+                raise InputError(sentences(found, "so a difference could be the model's.", advised("ask_all_again")))
 
 
 def _refuse_misuse(questions: Any, variants: Any, repeats: int) -> None:

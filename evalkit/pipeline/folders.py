@@ -7,6 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from evalkit.dataset.strict import digest
+from evalkit.display.wording import advised, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator
 from evalkit.pipeline.check import Check
@@ -43,10 +44,8 @@ def refuse_other_run(check: Check, folder: RunFolder, overwrite: bool, resume: b
     folder.refuse_other_run(manifest_of(check), overwrite or is_same_run(check, held), check.data.source)
     is_asked_again = check.questions and not trusts_answers(check.questions.source, resume)
     if is_asked_again and check.sample and held and held.sample is None and not overwrite:
-        raise InputError(
-            f"{folder.path} holds a whole run of {check.variant['model']}, which has no version, so a sample would "
-            "replace its answers. Choose another folder, or pass overwrite=True (--overwrite)."
-        )
+        held_run = f"{folder.path} holds a whole run of {check.variant['model']}, which has no version,"
+        raise InputError(sentences(held_run, "so a sample would replace its answers.", advised("replace_the_answers")))
 
 
 def default_folder(check: Check, root: Path = Path("runs")) -> Path:

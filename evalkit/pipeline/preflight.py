@@ -7,7 +7,7 @@ from evalkit.comparison.decision import margins_of
 from evalkit.comparison.paired_runs import shared_measures
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, Rows, pair_rows
 from evalkit.comparison.ranking import Standard
-from evalkit.display.wording import counted
+from evalkit.display.wording import advised, counted, sentences
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
 from evalkit.pipeline.check import Check
@@ -71,7 +71,7 @@ def _unpaired(other_name: str, other: Rows, check: Check) -> Iterator[str]:
     if not shared:
         yield f"{name} shares no row with {other_name}. {HOW_ROWS_PAIR}"
     elif changed > shared / 2:
-        yield f"Of {counted(shared, 'row')} of {name}, {changed:,} differ in {other_name}. {OTHER_IDS}"
+        yield sentences(f"Of {counted(shared, 'row')} of {name}, {changed:,} differ in {other_name}.", OTHER_IDS)
 
 
 def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]:
@@ -83,4 +83,4 @@ def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]
         if not generated:
             yield f"Gate rule '{rule}' is about generating the answers, of which the file has no record."
         elif rule.evaluator == "cost" and not may_cost:
-            yield f"Gate rule '{rule}' needs the prices of the model that answers: prices= (--target-prices IN,OUT)."
+            yield advised("give_prices", rule=rule)

@@ -11,7 +11,7 @@ from evalkit.dataset.fields import role_of
 from evalkit.dataset.repeats import REPEAT, has_repeats
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import arranged, cluster_column, unscored_turns
-from evalkit.display.wording import Finding, listed
+from evalkit.display.wording import Finding, advised, listed, sentences
 from evalkit.errors import gathered
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.planning.binding import Binding, bind, columns_not_brought
@@ -53,7 +53,7 @@ def check_body(drafted: Drafted, data: Dataset, backend: Backend | None, has_sta
     """`backend` is None until one is chosen. With `has_stand_ins` the answers are made up, and are not validated."""
     body, problems = drafted.body, list(drafted.problems)
     if not body["testing_criteria"] and not problems:
-        problems.append("There are no evaluators. Name at least one; ek.catalogue() lists them.")
+        problems.append(sentences("There are no evaluators.", advised("name_an_evaluator")))
 
     data = arranged(data, mapping_in(body))
     roles, bindings = _roles(body, data, problems), []
@@ -141,10 +141,8 @@ def _roles(body: Mapping[str, Any], data: Dataset, problems: list[str]) -> dict[
         and newer.startswith("outputs.")
         and "response_column" not in body.get("metadata", {})
     ):
-        problems.append(
-            f"The definition reads {ours!r}, but the app's answers in {data.name} are in {newer!r}. "
-            f'Choose with mapping={{"response": "{newer}"}} (command line: --map response={newer}).'
-        )
+        fault = f"The definition reads {ours!r}, but the app's answers in {data.name} are in {newer!r}."
+        problems.append(sentences(fault, advised("choose_the_response", column=newer)))
     if has_repeats(data):
         roles["repeat"] = REPEAT
     return roles | ({"cluster": column} if (column := cluster_column(data) or "") else {})

@@ -5,18 +5,14 @@ from collections.abc import Collection, Mapping
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import has_tool_results
 from evalkit.dataset.turns import unanswered
-from evalkit.display.wording import did_you_mean, listed
+from evalkit.display.wording import Finding, advised, did_you_mean, listed, sentences
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
 # These can matter where no criterion names them: to row ids, targets, empty answers and whole conversations.
 RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls")
-NO_ANSWERS = (
-    " If the file has only questions, name a model or a function to answer them: "
-    "variant=ek.Variant(...) (command line: --target), or ek.generate(data, ...)."
-)
 
 
-class UnmappedInput(str):
+class UnmappedInput(Finding):
     """A problem that a column would mend, such as one that a function hands back with its answer."""
 
     fault: str  # without the advice on what to type
@@ -25,7 +21,7 @@ class UnmappedInput(str):
 
 
 def unmapped(problem: str, role: str, column: str) -> UnmappedInput:
-    found = UnmappedInput(problem)
+    found = UnmappedInput("sentences", parts=[problem])
     found.role, found.column = role, column
     return found
 
@@ -34,7 +30,6 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
     """Explain why `role` has no field. `asked` is the name that the user gave for it."""
     candidates = data.candidates.get(role, [])
     example = candidates[0] if candidates else "COLUMN"
-    how = f'mapping={{"{role}": "{example}"}} (command line: --map {role}={example})'
     if asked is None and len(candidates) == 1:
         fault = f"needs a {role}, and none is chosen."
     elif asked is not None:
@@ -45,8 +40,8 @@ def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None
         fault = f"needs a {role}, but {data.lacks(role)}"
     fault = f"Evaluator {evaluator!r} {fault}"
     if role == "response" and (not candidates or (asked is None and len(candidates) == 1)):
-        fault += NO_ANSWERS + "".join(f" {problem}" for problem in unanswered(data, "response"))
-    problem = unmapped(f"{fault} Map one with {how}.", role, asked or role)
+        fault = sentences(fault, advised("generate_answers"), *unanswered(data, "response"))
+    problem = unmapped(sentences(fault, advised("map_a_column", role=role, column=example)), role, asked or role)
     problem.fault = fault
     return problem
 

@@ -9,7 +9,7 @@ from evalkit.dataset.fields import field_value, nested_fields, role_of
 from evalkit.dataset.inputs import as_list, is_understood
 from evalkit.dataset.turns import unanswered
 from evalkit.dataset.values import is_blank, structured
-from evalkit.display.wording import listed
+from evalkit.display.wording import advised, listed, sentences
 from evalkit.planning.plan import Step
 
 SPOKEN = ("query", "response", "ground_truth")
@@ -34,13 +34,12 @@ def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator
         ):
             yield from unanswered(data, field, roles.get("query", "query"))
     if spec.may_be_blank and data.uncut and data.turns == "each":
-        yield f'Evaluator {step.measure.name!r} has one score for each conversation. Use turns="whole" or "last".'
+        fault = f"Evaluator {step.measure.name!r} has one score for each conversation."
+        yield sentences(fault, advised("use_turns", one="whole", other="last"))
     has_calls = "tool_calls" in step.fields or not spec.needs_recorded_calls
     if not has_calls and not any(read(v) or tool_calls(v) for v in data.values(step.fields.get("response", ""))):
-        yield (
-            f"Evaluator {step.measure.name!r} needs the calls that were made, but the answers are plain text. "
-            'Give them as messages, or map a column with mapping={"tool_calls": "COLUMN"}.'
-        )
+        fault = f"Evaluator {step.measure.name!r} needs the calls that were made, but the answers are plain text."
+        yield sentences(fault, advised("map_the_calls"))
 
 
 def _structures(data: Dataset, field: str, role: str, verbatim: bool, may_be_calls: bool = False) -> Iterator[str]:
@@ -55,10 +54,10 @@ def _structures(data: Dataset, field: str, role: str, verbatim: bool, may_be_cal
         rows = [{field: opened[at]} for at in unread[:20]]
         inside = [path for path in nested_fields(rows) if any(_is_text(field_value(row, path)) for row in rows)]
         example = next((path for path in inside if role_of(path.rpartition(".")[2]) == role), "".join(inside[:1]))
-        yield (
+        yield sentences(
             f"Column {field!r} holds a structure that is neither text nor messages "
-            f"({listed([data.where(at) for at in unread], 3)}). Inside it are: {listed(inside) or _keys(rows, field)}. "
-            f'Name the text to read, as in mapping={{"{role}": "{example or "FIELD"}"}}, or compare it with json_match.'
+            f"({listed([data.where(at) for at in unread], 3)}). Inside it are: {listed(inside) or _keys(rows, field)}.",
+            advised("map_the_text", role=role, field=example or "FIELD"),
         )
 
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from evalkit.display.blocks import Block, absent, badge, card, private, range_bar, replaceable, table
 from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, seconds, with_interval
-from evalkit.display.wording import Finding, Names, restated, say, sentences
+from evalkit.display.wording import Finding, Names, say, sentences
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.results.spending import headline_figures
@@ -99,7 +99,7 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
     if portal_link and run.report_url:
         link = f'<a href="{escape(run.report_url)}">{say("This run in the Foundry portal")}</a>'
         notes.append(Block(link, run.report_url))
-    notes += [private(restated(note)) for note in run.manifest.notes]
+    notes += [private(note) for note in run.manifest.notes]
     parts = [table(evaluators), table(sources)]
     if prompt := run.manifest.variant.get("prompt"):
         folded = f"<summary>{say('The prompt')}</summary><code>{escape(prompt)}</code>"

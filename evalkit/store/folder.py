@@ -13,7 +13,7 @@ from typing import Any
 import filelock
 
 from evalkit.dataset.fields import CUT
-from evalkit.display.wording import Finding, packed, say, unpacked
+from evalkit.display.wording import Finding, advised, packed, say, sentences, unpacked
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 from evalkit.store.records import Answer, Measure, Result, Usage
@@ -93,7 +93,7 @@ class RunFolder:
             raise InputError(
                 f"{self.path} holds several runs. Name one of its folders. In Python, ek.rank opens them all."
             )
-        raise InputError(f"{self.path} is not a run folder: it has no {MANIFEST}. ek.runs() lists the runs.")
+        raise InputError(advised("not_a_run_folder", folder=self.path, file=MANIFEST))
 
     def holds_work(self) -> bool:
         """Whether anything was judged, answered, paid for or started in the cloud."""
@@ -127,10 +127,7 @@ class RunFolder:
                 other = "other data"
             elif held.variant.get("identity") != wanted.variant.get("identity"):
                 other = "a model with other settings, or a function that has changed"
-            raise InputError(
-                f"{self.path} holds a different run ({other}). "
-                "Choose another folder, or replace it with overwrite=True (--overwrite)."
-            )
+            raise InputError(sentences(f"{self.path} holds a different run ({other}).", advised("replace_the_run")))
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

@@ -24,7 +24,7 @@ from evalkit.backends.foundry.wire import LATEST, THRESHOLD_KEYS, brought_up_to_
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset.slots import SLOT, references_in
-from evalkit.display.wording import Finding, did_you_mean
+from evalkit.display.wording import Finding, advised, did_you_mean, sentences
 from evalkit.errors import InputError, ServiceError
 from evalkit.evaluators.base import faulty
 from evalkit.evaluators.catalogue import Spec
@@ -240,7 +240,7 @@ class Foundry:
 def _problems(criterion: Criterion, deployment: str | None) -> Iterator[str]:
     spec, mapped = criterion.spec, set(criterion.references)
     if spec.asks_a_model and not deployment:
-        yield "needs a judge deployment. Pass deployment= (--judge), or set AZURE_AI_MODEL_DEPLOYMENT_NAME."
+        yield sentences("needs a judge deployment.", advised("name_a_deployment"))
     if "messages" in mapped and mapped & {"query", "response"}:
         yield "maps messages together with query or response, which Foundry refuses. Keep one or the other."
     if spec.reads_source and not mapped:

@@ -15,6 +15,7 @@ from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, expla
 from evalkit.chat.client import isolated
 from evalkit.chat.model import cloud_of, default_credential
 from evalkit.dataset.strict import digest
+from evalkit.display.wording import advised, sentences
 from evalkit.errors import InputError, ServiceError
 from evalkit.settings import exported, setting
 
@@ -33,10 +34,8 @@ class Project:
         self._evals: dict[str, str] = {}
         if client is None and not re.fullmatch(r"https://[^/\s]+/api/projects/[^/\s?]+", self._endpoint):
             found = f"{self._endpoint.partition('?')[0]!r} is not one" if self._endpoint else "none is set"
-            raise InputError(
-                f"Foundry needs a project endpoint, and {found}. Copy it from the project's overview page "
-                f"({ENDPOINT_FORM}) into AZURE_AI_PROJECT_ENDPOINT, or pass endpoint=."
-            )
+            advice = advised("copy_the_endpoint", example=ENDPOINT_FORM)
+            raise InputError(sentences(f"Foundry needs a project endpoint, and {found}.", advice))
 
     @functools.cached_property
     def sdk(self) -> Any:

@@ -18,7 +18,7 @@ from evalkit.dataset.conversation import as_azure, read
 from evalkit.dataset.inputs import as_text
 from evalkit.dataset.slots import references_in, repointed, slot
 from evalkit.dataset.strict import digest, strict_json
-from evalkit.display.wording import listed
+from evalkit.display.wording import advised, listed, sentences
 from evalkit.errors import InputError
 from evalkit.planning.binding import ANSWER
 
@@ -92,10 +92,8 @@ class Target(Source):
     def _problems(self, requests: Mapping[str, Request]) -> Iterator[str]:
         yield from too_large(requests)
         if self.kind == "model" and (tooled := [place for place, request in requests.items() if "tools" in request]):
-            yield (
-                f"A model target in Foundry takes no tools, which {listed(tooled, 3)} would need. Ask it from here: "
-                "ek.Variant(ek.ChatJudge(DEPLOYMENT, ENDPOINT)) (command line: --target-url ENDPOINT)."
-            )
+            fault = f"A model target in Foundry takes no tools, which {listed(tooled, 3)} would need."
+            yield sentences(fault, advised("ask_from_here"))
         speakers = {place: {part.role for part in read(request.get("query"))} for place, request in requests.items()}
         if with_history := [place for place in requests if "assistant" in speakers[place]]:
             yield (

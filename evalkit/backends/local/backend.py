@@ -12,11 +12,11 @@ from evalkit.backends.local.workers import Call, calls_for, run_here, run_on
 from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Pacer
-from evalkit.display.wording import MOST_LISTED, Finding, listed, sentences
+from evalkit.display.wording import MOST_LISTED, Finding, advised, listed, sentences
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
-from evalkit.evaluators.registry import USE_FOUNDRY, evaluator_for
+from evalkit.evaluators.registry import evaluator_for
 from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Review, ScoreJob, Step, Task
@@ -46,7 +46,7 @@ class Local:
     def source(self, model: str | Mapping[str, Any]) -> ChatJudge:
         """The model of that name at the judge's server, so that rows go to no server that the user has not named."""
         if not isinstance(model, str) or model.startswith("agent:"):
-            raise InputError(f"The target {model!r:.80} is in a Foundry project. Use {USE_FOUNDRY}.")
+            raise InputError(sentences(f"The target {model!r:.80} is in a Foundry project.", advised("use_foundry")))
         return self.judge.beside(model) if self.judge else ChatJudge(model)
 
     def assign(self, criterion: Criterion) -> Assignment:
@@ -138,8 +138,8 @@ def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> None:
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
     """What is only likely, such as a row's language, is a note unless it holds for most rows."""
-    refused: dict[tuple[str, str | None], list[str]] = defaultdict(list)
-    unserved: dict[tuple[str, str | None], list[str]] = defaultdict(list)
+    refused: dict[tuple[str, str], list[str]] = defaultdict(list)
+    unserved: dict[tuple[str, str], list[str]] = defaultdict(list)
     for call in calls:
         sure = call.evaluator.refusal(call.inputs)
         why = sure or call.evaluator.unserved(call.inputs)
@@ -150,7 +150,8 @@ def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
     review = Review()
     for (name, why), places in [*refused.items(), *unserved.items()][:MOST_LISTED]:
         stops_the_run = (name, why) in refused or 2 * doubted[name] > rows[name]
-        (review.problems if stops_the_run else review.notes).append(f"{name!r} cannot score {listed(places)}: {why}")
+        said = sentences(f"{name!r} cannot score {listed(places)}:", why)
+        (review.problems if stops_the_run else review.notes).append(said)
     return review
 
 

@@ -9,7 +9,7 @@ from evalkit.dataset.fields import Row, names_an_exchange
 from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
 from evalkit.dataset.values import follow, json_cells, parse
-from evalkit.display.wording import Finding, listed
+from evalkit.display.wording import Finding, listed, sentences
 from evalkit.errors import InputError
 
 
@@ -25,7 +25,7 @@ class Reading:
         self._changes: defaultdict[str, list[int]] = defaultdict(list)
 
     def error(self, problem: str) -> InputError:
-        return InputError(f"{self.name}: {problem}")
+        return InputError(sentences(f"{self.name}:", problem))
 
     def refuse(self, place: int, problem: str) -> None:
         self._problems.append(f"{self.unit} {place} {problem}")

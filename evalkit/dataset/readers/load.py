@@ -17,7 +17,7 @@ from evalkit.dataset.readers.json_text import is_json, read_json
 from evalkit.dataset.readers.xlsx import read_workbook
 from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.turns import CHOICES, TURNS, arranged
-from evalkit.display.wording import Finding, did_you_mean
+from evalkit.display.wording import Finding, advised, did_you_mean, sentences
 from evalkit.errors import InputError
 from evalkit.files import decode, user_path
 
@@ -33,7 +33,7 @@ def load(
     `turns` says what to score of a conversation: the "last" answered turn, "each" as a row, or the "whole" of it.
     """
     if turns not in (None, *TURNS):
-        raise InputError(f"turns cannot be {turns!r}. {CHOICES}")
+        raise InputError(sentences(f"turns cannot be {turns!r}.", CHOICES))
     if isinstance(source, Dataset) and turns in (None, source.turns):
         return source
     data = (source.uncut or source) if isinstance(source, Dataset) else _read(source, encoding, sheet)
@@ -64,7 +64,7 @@ def _read_file(path: Path, encoding: str | None, sheet: str | int | None, readin
     elif content.startswith(b"\xd0\xcf\x11\xe0"):
         raise reading.error("it is an old (.xls) or password-protected workbook. Save it as plain xlsx or CSV.")
     elif sheet is not None:
-        raise reading.error(f"sheet={sheet!r} was given, but this is not an xlsx workbook.")
+        raise reading.error(advised("sheet_of_no_workbook", sheet=sheet))
     elif content.startswith(b"PAR1\x15"):
         _read_parquet(content, reading)
     else:
@@ -104,7 +104,7 @@ def _decode(content: bytes, encoding: str | None, reading: Reading) -> str:
     except LookupError:
         raise reading.error(f"{encoding!r} is not an encoding. Try 'utf-8', 'cp932' or 'cp1252'.") from None
     except ValueError as problem:
-        raise reading.error(f"{problem}. Save it as UTF-8, or pass encoding= (--encoding).") from None
+        raise reading.error(sentences(f"{problem}.", advised("name_the_encoding"))) from None
     name = codecs.lookup(encoding).name
     if name.startswith(("utf-16", "utf-32")):
         reading.notes.append(Finding("read_as", encoding=name))

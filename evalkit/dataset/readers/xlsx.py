@@ -16,7 +16,7 @@ from evalkit.dataset.fields import names_an_exchange
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.readers.grid import Grid, read_grid, top_rows
 from evalkit.dataset.strict import MAX_FILE_BYTES, strict_json
-from evalkit.display.wording import Finding, did_you_mean, listed
+from evalkit.display.wording import Finding, advised, did_you_mean, listed, sentences
 from evalkit.errors import InputError
 
 MAX_CELLS = 20_000_000
@@ -114,9 +114,7 @@ def _choose(book: Workbook, wanted: str | int | None, reading: Reading) -> str:
     tables = [title for title in tables if names_an_exchange(tops[title][0][1])] or tables or titles[:1]
     if len(tables) > 1:
         found = listed(list(map(repr, tables)))
-        raise reading.error(
-            f"sheets {found} each hold a table. Choose one with load(..., sheet={tables[0]!r}) (--sheet)."
-        )
+        raise reading.error(sentences(f"sheets {found} each hold a table.", advised("choose_a_sheet", sheet=tables[0])))
     return tables[0]
 
 

@@ -8,14 +8,13 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.dataset.strict import digest
-from evalkit.display.wording import Finding
+from evalkit.display.wording import Finding, advised, sentences
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
 from evalkit.evaluators.embedded.reading import plain_inputs
-from evalkit.evaluators.registry import USE_CHAT, USE_FOUNDRY
 
-ADVICE = f"That is beyond the embedded judge. Use {USE_CHAT}, or {USE_FOUNDRY}."
+ADVICE = sentences("That is beyond the embedded judge.", advised("use_chat_or_foundry"))
 METHOD = 9  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
 
@@ -54,14 +53,16 @@ class Embedded(Evaluator):
     def refusal(self, inputs: Inputs) -> str | None:
         for role, text in _texts(inputs).items():
             if len(text) > LONGEST[role]:
-                return f"the {role} has {len(text):,} characters, over the limit of {LONGEST[role]:,}. {ADVICE}"
+                return sentences(
+                    f"the {role} has {len(text):,} characters, over the limit of {LONGEST[role]:,}.", ADVICE
+                )
         return None
 
     def unserved(self, inputs: Inputs) -> str | None:
         from babel import Locale
 
         code = next((code for code in _languages(inputs) if code not in language.SERVED), None)
-        return code and f"the text's language seems to be {Locale('en').languages.get(code, code)}. {ADVICE}"
+        return code and sentences(f"the text's language seems to be {Locale('en').languages.get(code, code)}.", ADVICE)
 
     def downloads(self, rows: Iterable[Inputs]) -> dict[str, int]:
         return {model.name: model.megabytes for model in self._models(map(team, rows)) if not models.on_disk(model)}

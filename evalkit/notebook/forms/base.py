@@ -11,9 +11,10 @@ import ipywidgets as w
 from IPython.display import display
 
 from evalkit.display import blocks
-from evalkit.errors import InputError
+from evalkit.display.language import IN_A_FORM, speaking
+from evalkit.display.wording import restated
+from evalkit.errors import EvalkitError, InputError
 from evalkit.notebook.edits import Parameters
-from evalkit.notebook.forms.messages import error_card
 
 LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
 LABEL = {"description_width": "110px"}
@@ -210,6 +211,21 @@ class BaseForm:
     def _discard_edits(self) -> None:
         self.p.reset(*self.p.edited)
         self._show()
+
+
+@speaking(IN_A_FORM)
+def html_of(shown: Any) -> str:
+    """Its usual display, with advice that names the forms' fields."""
+    return shown._repr_html_()
+
+
+@speaking(IN_A_FORM)
+def error_card(error: Exception) -> str:
+    problems = getattr(error, "problems", [str(error) if isinstance(error, EvalkitError) else repr(error)])
+    problems = list(map(restated, problems))
+    if len(problems) == 1:
+        return blocks.card(problems[0], outcome="fail").html
+    return blocks.card(f"{len(problems)} problems", notes=problems, outcome="fail").html
 
 
 def stamp_of(paths: Iterable[Path]) -> tuple[object, ...]:

@@ -17,8 +17,18 @@ from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.files import user_path
 from evalkit.notebook.defining import check_data, save_definition
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, heading, row, stamp_of, text_field, visible
-from evalkit.notebook.forms.messages import error_card, in_form_words
+from evalkit.notebook.forms.base import (
+    BaseForm,
+    checkbox,
+    dropdown,
+    error_card,
+    heading,
+    html_of,
+    row,
+    stamp_of,
+    text_field,
+    visible,
+)
 from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import SAMPLES, DefineOptions, load_data
 from evalkit.planning.columns import TEXT_ROLES
@@ -80,7 +90,7 @@ class Form(BaseForm):
             self._columns.children = self._schema.children = []
             self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
             return
-        self._preview.value = in_form_words(dataset._repr_html_())
+        self._preview.value = html_of(dataset)
         if dataset.columns != self._last_columns:
             self._last_columns, self._schema.children = dataset.columns, []
         self._show_columns(arranged(dataset, self.p.mapping))
@@ -89,7 +99,7 @@ class Form(BaseForm):
         self._python.value = f"<pre>{escape(self._as_python())}</pre>"
         self._json.value = f"<pre>{escape(json.dumps(definition.to_dict(), ensure_ascii=False, indent=2))}</pre>"
         checked = check_data(definition, dataset)
-        self._checked.value = in_form_words(checked._repr_html_())
+        self._checked.value = html_of(checked)
         self._save.disabled = isinstance(checked, Block)  # a question to the user, in place of the check
 
     def _dataset(self, options: DefineOptions) -> Dataset:

@@ -18,8 +18,7 @@ from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.notebook.edits import remember, remembered
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, row, text_field, visible
-from evalkit.notebook.forms.messages import in_form_words
+from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, html_of, row, text_field, visible
 from evalkit.notebook.forms.outcomes import TRIAL_ROWS, outcome, so_far
 from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, Plan, RunOptions
 from evalkit.notebook.parameters import convert
@@ -164,7 +163,7 @@ class Form(BaseForm):
         elif is_finished:
             where += " It holds this run already. Replacing it keeps the work of each model that has not changed."
         visible(self._replace, is_moved or is_finished)
-        self._estimate.value = in_form_words(plan._repr_html_()) + blocks.card(notes=[where]).html
+        self._estimate.value = html_of(plan) + blocks.card(notes=[where]).html
 
     def _can_resume(self, path: Path) -> bool:
         """Whether the folder holds a trial, or a run with rows that are missing or errored."""
