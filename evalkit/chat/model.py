@@ -76,8 +76,7 @@ class ChatJudge:
         self._headers = dict(headers or {})
         self._takes_openai_key = self.url in (OPENAI, _endpoint(default))
         self._api_key, self._limit = api_key, Limit(max_concurrency)
-        if problems := self._problems():
-            raise InputError(*problems)
+        self._refuse_bad_options()
 
     def __repr__(self) -> str:
         return f"ChatJudge({self.name!r})"
@@ -127,15 +126,10 @@ class ChatJudge:
 
     def beside(self, model: str, parameters: Mapping[str, Any] | None = None) -> "ChatJudge":
         """Another model at this server."""
-        other = ChatJudge(
-            model,
-            self.url,
-            api_key=self._api_key,
-            credential=self.credential,
-            headers=self._headers,
-            parameters=parameters,
-        )
-        other.max_concurrency, other.timeout = self.max_concurrency, self.timeout
+        other = copy.copy(self)
+        other.model, other.parameters = model, dict(parameters or {})
+        other.prices, other._limit = None, Limit(self.max_concurrency)  # each model has its own
+        other._refuse_bad_options()
         return other
 
     def apart_from(self, judge: "ChatJudge | None") -> "ChatJudge":
@@ -153,7 +147,7 @@ class ChatJudge:
         self._limit.most, self._limit.fastest = self.max_concurrency, math.inf  # these requests may be longer
         return self._limit
 
-    def _problems(self) -> list[str]:
+    def _refuse_bad_options(self) -> None:
         problems: list[str] = []
         if not isinstance(self.model, str) or not self.model.strip():
             problems.append(f"ChatJudge needs the name of a model or deployment; found {self.model!r}.")
@@ -173,7 +167,8 @@ class ChatJudge:
             problems.append(f"parameters must be plain JSON values ({error}).")
         if taken := {"model", "messages", "stream"} & set(self.parameters):
             problems.append(f"parameters cannot set {', '.join(sorted(taken))}.")
-        return problems
+        if problems:
+            raise InputError(*problems)
 
 
 def rough_tokens(prompt: str) -> int:

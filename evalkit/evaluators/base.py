@@ -39,10 +39,7 @@ class Verdict:
 
 
 class Evaluator:
-    """Scores one row at a time. A subclass gives `score`, whose parameters name the inputs that it reads.
-
-    If the criterion's `parameters` cannot work, `__init__` raises InputError with a clause that says why.
-    """
+    """Scores one row at a time. A subclass gives `score`, whose parameters name the inputs that it reads."""
 
     judge = "code"  # who gives the score, as reports name it
     note = ""  # what a reader should know about that judge
@@ -55,6 +52,10 @@ class Evaluator:
 
     def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
         self.spec, self.parameters = spec, parameters
+        self.configure()
+
+    def configure(self) -> None:
+        """Read the criterion's `parameters`. If they cannot work, raise InputError with a clause that says why."""
 
     @property
     def version(self) -> str:

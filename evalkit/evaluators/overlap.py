@@ -2,15 +2,13 @@
 
 import math
 from collections import Counter
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Sequence
 from itertools import takewhile
-from typing import Any
 
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators import tokens
 from evalkit.evaluators.base import Evaluator, Verdict
-from evalkit.evaluators.catalogue import Spec
 
 Words = Sequence[str]
 ARTICLES = {"a", "an", "the"}
@@ -19,19 +17,23 @@ ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 
 class Overlap(Evaluator):
     version = "2"
+    split: tokens.Splitter = staticmethod(tokens.bleu_words)
 
     def score(self, response: str, ground_truth: str) -> Verdict:
         if response.split() == ground_truth.split():  # the formulas give less to a short text, even against itself
             return Verdict(1.0, reason=Finding("same_as_reference"), details={"precision": 1.0, "recall": 1.0})
-        return self.overlap(response, ground_truth)
+        in_other_script = tokens.in_other_script(response) or tokens.in_other_script(ground_truth)
+        split = tokens.segments if in_other_script else self.split
+        return self.overlap(split(response), split(ground_truth))
 
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         raise NotImplementedError
 
 
 class F1(Overlap):
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
-        answer, reference = _split(response, ground_truth, tokens.f1_words)
+    split = staticmethod(tokens.f1_words)
+
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         if set(answer) - ARTICLES and set(reference) - ARTICLES:  # otherwise "A" is no article, but the answer
             answer, reference = ([word for word in words if word not in ARTICLES] for words in (answer, reference))
         shared = _shared(answer, reference, 1)
@@ -42,12 +44,12 @@ class F1(Overlap):
 
 
 class Rouge(Overlap):
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
+    split = staticmethod(tokens.rouge_words)
+
+    def configure(self) -> None:
         self.rouge_type = self._one_of("rouge_type", ROUGE_TYPES)
 
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
-        answer, reference = _split(response, ground_truth, tokens.rouge_words)
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         if self.rouge_type == "rougeL":
             n, shared = 1, _longest_common_subsequence(answer, reference)
         else:
@@ -60,8 +62,7 @@ class Rouge(Overlap):
 
 
 class Bleu(Overlap):
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
-        answer, reference = _split(response, ground_truth, tokens.bleu_words)
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         logs, misses = [], 0
         for n in range(1, 5):
             shared: float = 0 if misses else _shared(answer, reference, n)
@@ -77,35 +78,27 @@ class Bleu(Overlap):
 
 
 class Gleu(Overlap):
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
-        answer, reference = _split(response, ground_truth, tokens.bleu_words)
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         shared = sum(takewhile(bool, (_shared(answer, reference, n) for n in range(1, 5))))
         pool = sum(_runs(max(answer, reference, key=len), n) for n in range(1, 5))
         return Verdict(shared / pool if shared else 0.0)
 
 
 class Meteor(Overlap):
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
+    def configure(self) -> None:
         from nltk.corpus import wordnet
 
-        super().__init__(spec, {key: parameters[key] for key in ("alpha", "beta", "gamma") if key in parameters})
+        self.weights = {key: self.parameters[key] for key in ("alpha", "beta", "gamma") if key in self.parameters}
         try:
             wordnet.ensure_loaded()
         except LookupError:
             advice = "Run `python -m nltk.downloader wordnet`, or score it on Foundry."
             raise InputError(f"needs WordNet. {advice}") from None
 
-    def overlap(self, response: str, ground_truth: str) -> Verdict:
+    def overlap(self, answer: Words, reference: Words) -> Verdict:
         from nltk.translate.meteor_score import single_meteor_score
 
-        answer, reference = _split(response, ground_truth, tokens.bleu_words)
-        return Verdict(single_meteor_score(reference, answer, **self.parameters))
-
-
-def _split(response: str, ground_truth: str, splitter: tokens.Splitter) -> tuple[Words, Words]:
-    if tokens.in_other_script(response) or tokens.in_other_script(ground_truth):
-        splitter = tokens.segments
-    return splitter(response), splitter(ground_truth)
+        return Verdict(single_meteor_score(reference, answer, **self.weights))
 
 
 def _runs(words: Words, n: int) -> int:

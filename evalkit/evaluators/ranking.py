@@ -1,7 +1,7 @@
 """How well the retrieved documents were ranked, as trec_eval's recall_k and ndcg_cut_k measure it."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from typing import Any
 
 from evalkit.dataset.ids import id_text
@@ -10,16 +10,14 @@ from evalkit.dataset.values import first, is_blank, structured
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.catalogue import Spec
 
 ID_KEYS = ("id", "doc_id", "document_id", "doc_uri", "chunk_id")
 GRADE_KEYS = ("grade", "relevance", "relevance_score", "rel", "query_relevance_label", "label", "score")
 
 
 class Ranking(Evaluator):
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
-        self.k = parameters.get("k", spec.defaults["k"])
+    def configure(self) -> None:
+        self.k = self.parameters.get("k", self.spec.defaults["k"])
         if type(self.k) is not int or self.k < 1:
             raise InputError(f"has k={self.k!r}. Give the number of documents that count, 1 or more.")
 

@@ -1,14 +1,13 @@
 """Scores that the data already holds, so that any tool's results can be gated, compared and reported."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
 from evalkit.dataset.slots import slot
 from evalkit.dataset.values import is_blank, structured, text
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.catalogue import Spec
 
 # Besides words, Inspect's letters: correct, incorrect and no answer. Its P, partly correct, is half the scale.
 VERDICTS = dict.fromkeys(["pass", "passed", "true", "yes", "correct", "c"], True)
@@ -45,9 +44,9 @@ def recorded(
 class Recorded(Evaluator):
     judge = "recorded in the data"
 
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(replace(spec, higher_is_better=bool(parameters.get("higher_is_better", True))), parameters)
-        self.low, self.high = spec.scale or ()
+    def configure(self) -> None:
+        self.spec = replace(self.spec, higher_is_better=bool(self.parameters.get("higher_is_better", True)))
+        self.low, self.high = self.spec.scale or ()
 
     def refusal(self, inputs: Inputs) -> str | None:
         try:

@@ -12,12 +12,8 @@ from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.evaluators.rubric import Rubric
 
 
-def evaluator_for(
-    spec: Spec, parameters: Mapping[str, Any], judge: ChatJudge | None = None, own: Evaluator | None = None
-) -> Evaluator:
-    """`own` is the user's function, if it is one. Raises InputError with a clause that says what to use instead."""
-    if own:
-        return own
+def evaluator_for(spec: Spec, parameters: Mapping[str, Any], judge: ChatJudge | None = None) -> Evaluator:
+    """Raises InputError with a clause that says what to use instead."""
     if judge and "chat" in spec.local_judges:
         return Rubric(spec, parameters, judge)
     if spec.code or "embedded" in spec.local_judges:

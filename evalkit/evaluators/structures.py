@@ -1,7 +1,6 @@
 """Checks that compare structures and not their text: `json_match` and `tool_calls_match`."""
 
 import json
-from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -14,17 +13,15 @@ from evalkit.dataset.values import structured
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.catalogue import Spec
 
 MOST_FAULTS = 5  # that a reason names
 
 
 class JsonMatch(Evaluator):
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
-        self.schema = parameters.get("schema")
+    def configure(self) -> None:
+        self.schema = self.parameters.get("schema")
         if self.schema is None:
-            self.spec = replace(spec, needs=[["response", "ground_truth"]])
+            self.spec = replace(self.spec, needs=[["response", "ground_truth"]])
             return
         try:
             jsonschema_rs.meta.validate(self.schema)
@@ -65,9 +62,8 @@ class JsonMatch(Evaluator):
 
 
 class ToolCallsMatch(Evaluator):
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
-        given = {**spec.defaults, **parameters}
+    def configure(self) -> None:
+        given = {**self.spec.defaults, **self.parameters}
         self.order, self.arguments, only = given["order"], given["arguments"], given.get("only") or []
         self.only = [only] if isinstance(only, str) else only
         if not isinstance(self.order, bool) or not isinstance(self.arguments, bool):

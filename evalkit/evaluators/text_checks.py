@@ -3,16 +3,14 @@
 import itertools
 import operator
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
 
 from evalkit.dataset.inputs import as_text, label, references, with_spellings
 from evalkit.dataset.slots import fill, references_in
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.catalogue import Spec
 
 REFERENCE = "{{ground_truth}}"
 # Each operation's test, and the kinds of reason for a pass and for a failure.
@@ -27,8 +25,7 @@ OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
 class StringCheck(Evaluator):
     verbatim = takes_text = True
 
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
+    def configure(self) -> None:
         self.operation = self._one_of("operation", OPERATIONS)
 
     def read(self, inputs: Inputs) -> Inputs:
@@ -54,9 +51,8 @@ class StringCheck(Evaluator):
 class RegexMatch(Evaluator):
     verbatim = True
 
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
-        given = parameters["patterns"]
+    def configure(self) -> None:
+        given = self.parameters["patterns"]
         self.patterns = patterns = [given] if isinstance(given, str) else given
         if not isinstance(patterns, list) or not patterns or not all(isinstance(p, str) and p for p in patterns):
             raise InputError(f"has the patterns {patterns!r}. Give a list of regular expressions, none of them empty.")
@@ -66,7 +62,7 @@ class RegexMatch(Evaluator):
             except re.error as error:
                 raise InputError(f"has the pattern {pattern!r}, which is not a regular expression: {error}.") from None
             if REFERENCE in pattern:
-                self.spec = replace(spec, needs=[["response", "ground_truth"]])
+                self.spec = replace(self.spec, needs=[["response", "ground_truth"]])
 
     def score(self, response: str, ground_truth: str = "") -> Verdict:
         for pattern in self.patterns:

@@ -40,22 +40,14 @@ def corrected_pass_rate(table: pd.DataFrame, judge_passed: int, judged: int) -> 
 
     Each of the judge's two verdicts contributes its labelled pass rate, weighted by its share of all judged rows.
     """
-    share = _rate(judge_passed, judged)
-    if_passed, if_failed = (_rate(int(counts[0]), int(counts.sum())) for counts in table.to_numpy())
-    value = share.value * if_passed.value + (1 - share.value) * if_failed.value
-    gap = if_passed.value - if_failed.value
-
-    def distance(passed_limit: float, failed_limit: float, share_limit: float) -> float:
-        return math.hypot(
-            share.value * (passed_limit - if_passed.value),
-            (1 - share.value) * (failed_limit - if_failed.value),
-            gap * (share_limit - share.value),
-        )
-
-    # A larger share of passes raises the result, unless the labels favour the rows that the judge failed.
-    lowering, raising = (share.low, share.high) if gap >= 0 else (share.high, share.low)
-    low = value - distance(if_passed.low, if_failed.low, lowering)
-    high = value + distance(if_passed.high, if_failed.high, raising)
+    counts = [*((int(row[0]), int(row.sum())) for row in table.to_numpy()), (judge_passed, judged)]
+    if_passed, if_failed, share = rates = [passed / total if total else 0.5 for passed, total in counts]
+    value = share * if_passed + (1 - share) * if_failed
+    # How far the result moves when each of the three rates goes to either of its own limits.
+    slopes = np.array([share, 1 - share, if_passed - if_failed])
+    limits = np.array([exact_interval(passed, total) for passed, total in counts])
+    moves = slopes * (limits.T - rates)
+    low, high = value - math.hypot(*moves.min(axis=0)), value + math.hypot(*moves.max(axis=0))
     return value, max(0.0, low), min(1.0, high)
 
 
@@ -92,13 +84,3 @@ def _best_mark(scores: NDArray, labels: NDArray) -> float:
     low, high = values[below.argmax() :][:2]
     marks = (round(float(low + high) / 2, digits) for digits in range(12))
     return next((mark for mark in marks if low < mark < high), float(high))
-
-
-class _Rate(NamedTuple):
-    value: float
-    low: float
-    high: float
-
-
-def _rate(passed: int, total: int) -> _Rate:
-    return _Rate(passed / total if total else 0.5, *exact_interval(passed, total))

@@ -52,7 +52,7 @@ class Local:
     def assign(self, criterion: Criterion) -> Assignment:
         """Who scores the criterion here. Raises InputError if nothing can."""
         try:
-            evaluator = evaluator_for(criterion.spec, criterion.parameters, self.judge, criterion.function)
+            evaluator = criterion.function or evaluator_for(criterion.spec, criterion.parameters, self.judge)
         except InputError as error:
             raise faulty(criterion.name, error.problems) from None
         note, asked_for = evaluator.note, criterion.deployment

@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,6 @@ from typing import Any
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import Finding, advised, sentences
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.catalogue import Spec
 from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
 from evalkit.evaluators.embedded.reading import plain_inputs
 
@@ -31,9 +30,11 @@ class Embedded(Evaluator):
     quick, cached, takes_text = False, True, True
     concurrency = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
-    def __init__(self, spec: Spec, parameters: Mapping[str, Any]) -> None:
-        super().__init__(spec, parameters)
-        self.note = _agreement(spec.name)
+    def configure(self) -> None:
+        """The note gives what benchmarks/embedded_agreement.py measured."""
+        sets = json.loads(Path(__file__).with_name("agreement.json").read_bytes())[self.spec.name]
+        figures = [Finding("agreement_on", data=on["set"], judge=on["judge"], overlap=on["overlap"]) for on in sets]
+        self.note = Finding("agreement", figures=figures)
 
     @property
     def version(self) -> str:
@@ -85,13 +86,6 @@ def _languages(inputs: Inputs) -> list[str]:
     """Of each text. A list of acceptable answers, which often has a name in many languages, does not count."""
     texts = _texts(inputs) | ({"ground_truth": ""} if " | " in str(inputs.get("ground_truth")) else {})
     return list(map(language.identify, texts.values()))
-
-
-def _agreement(evaluator: str) -> Finding:
-    """What benchmarks/embedded_agreement.py measured."""
-    measured = json.loads(Path(__file__).with_name("agreement.json").read_bytes())[evaluator]
-    figures = [Finding("agreement_on", data=on["set"], judge=on["judge"], overlap=on["overlap"]) for on in measured]
-    return Finding("agreement", figures=figures)
 
 
 def _texts(inputs: Inputs) -> dict[str, str]:
