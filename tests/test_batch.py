@@ -223,7 +223,7 @@ def test_an_edited_notebook_cannot_disturb_the_next_and_a_cell_that_fails_leaves
     Path("team/02_run.ipynb").unlink()
     meddling = "nb.save_definition(definition, p.definition_file); dataset.rows.clear(); import os; os.chdir('team')"
     edited("team", "01_define.ipynb", "nb.save_definition(definition, p.definition_file)", meddling)
-    edited("team", "03_analyze.ipynb", "report.sections(p.portal_link)", "1 / 0")
+    edited("team", "03_analyze.ipynb", "report.pass_rates()", "1 / 0")
     flags = ["--evaluators", "f1_score", "--gate", "pass_rate >= 0", "--notebooks", "team"]
     code, printed = evalkit("run", "sample:v1", *flags, "--out", "run")
     assert code == 3 and "ZeroDivisionError" in printed and len(ek.load_run("run").rows) == 500
