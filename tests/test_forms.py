@@ -310,7 +310,7 @@ def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working(
 
 def test_a_cloud_run_can_be_left_cancelled_and_reattached(tmp_path_factory, monkeypatch):
     monkeypatch.setattr("azure.identity.DefaultAzureCredential", access.Credential)
-    ek.define("a.jsonl", ["fluency"]).save("definition.json")
+    ek.define("a.jsonl", ["coherence"]).save("definition.json")
     with FakeFoundry(tls_in=tmp_path_factory.mktemp("access")) as fake:
         for name, value in fake.environment().items():
             monkeypatch.setenv(name, value)
