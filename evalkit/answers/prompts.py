@@ -9,10 +9,9 @@ from evalkit.answers.rows import Roles
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_chat, read
 from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, from_conversation
-from evalkit.dataset.inputs import as_dict, as_list, as_text
+from evalkit.dataset.inputs import as_chat_tools, as_dict, as_list, as_text
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.slots import SLOT, fill, slot
-from evalkit.dataset.tools import as_chat_tools
 from evalkit.dataset.turns import with_history
 from evalkit.dataset.values import is_blank
 from evalkit.display.wording import advised, listed, sentences

@@ -7,9 +7,15 @@ from typing import Any
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import read
-from evalkit.dataset.fields import Row, conversation_column, field_value, spelling, with_answer_in_conversation
+from evalkit.dataset.fields import (
+    Row,
+    conversation_column,
+    field_value,
+    has_values,
+    spelling,
+    with_answer_in_conversation,
+)
 from evalkit.dataset.groups import is_named_like_a_category, slice_fields, with_objects_opened
-from evalkit.dataset.roles import has_values
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.turns import with_history
 

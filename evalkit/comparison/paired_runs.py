@@ -10,9 +10,8 @@ import pandas as pd
 from evalkit.comparison.changes import Pairs
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, PairedRows, Rows, pair_rows
 from evalkit.dataset.fields import folded
-from evalkit.dataset.ids import id_text
 from evalkit.dataset.inputs import GRADED, is_no_answer, reads_as_written
-from evalkit.dataset.values import structured
+from evalkit.dataset.values import id_text, structured
 from evalkit.display.wording import Finding, advised, listed, sentences
 from evalkit.errors import InputError
 from evalkit.results.frames import cluster_codes

@@ -1,6 +1,5 @@
 """A conversation's question, answer and tool use, and the shapes in which it is sent on."""
 
-import json
 import re
 from collections.abc import Iterable, Iterator
 from itertools import dropwhile, groupby, takewhile
@@ -165,8 +164,7 @@ def azure_block(part: Part) -> Json:
 
 
 def _chat_call(call: Part) -> Json:
-    arguments = call.content if isinstance(call.content, str) else json.dumps(call.content, ensure_ascii=False)
-    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": arguments}}
+    return {"id": call.call_id, "type": "function", "function": {"name": call.name, "arguments": text(call.content)}}
 
 
 def _by_message(parts: list[Part]) -> list[tuple[str, list[Part]]]:

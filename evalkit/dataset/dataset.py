@@ -13,12 +13,11 @@ from typing import Any
 
 from evalkit.dataset import fields as names
 from evalkit.dataset.conversation import read
-from evalkit.dataset.fields import Row, categorical_fields, field_value, folded, lies_in, role_of, sure_role_of
+from evalkit.dataset.fields import Row, field_value, folded, has_values, lies_in, role_of, sure_role_of
 from evalkit.dataset.groups import with_objects_opened
-from evalkit.dataset.ids import hashed_ids, id_text, positions
-from evalkit.dataset.roles import candidates, has_values
+from evalkit.dataset.ids import hashed_ids, positions
 from evalkit.dataset.strict import digest, strict_json
-from evalkit.dataset.values import JsonCell, text
+from evalkit.dataset.values import JsonCell, id_text, text
 from evalkit.display import blocks
 from evalkit.display.wording import MOST_LISTED, Finding, advised, counted, did_you_mean, listed, sentences
 from evalkit.errors import InputError, ServiceError
@@ -106,10 +105,7 @@ class Dataset:
     @cached_property
     def fingerprint(self) -> str:
         """A hash of the rows, in order."""
-        hashed = hashlib.sha256()
-        for row in self.rows:
-            hashed.update(digest(row).encode())
-        return hashed.hexdigest()
+        return hashlib.sha256("".join(map(digest, self.rows)).encode()).hexdigest()
 
     def find_field(self, name: str) -> str | None:
         """The field of that name, else the only one that differs from it by case or spaces."""
@@ -137,7 +133,7 @@ class Dataset:
     @cached_property
     def candidates(self) -> dict[str, list[str]]:
         """For each role that was found, the fields that could play it."""
-        return candidates(self.rows, self.columns, self.fields)
+        return names.candidates(self.rows, self.columns, self.fields)
 
     @cached_property
     def roles(self) -> dict[str, str]:
@@ -166,7 +162,7 @@ class Dataset:
         # Rows that ask the same are numbered by what a new answer is least likely to change.
         categories = [column for column in others if folded(column) in names.CATEGORY_NAMES]
         contexts = [roles["context"]] if "context" in roles else []
-        labels = sorted(categorical_fields(self.rows, with_outputs), key=folded)
+        labels = sorted(names.categorical_fields(self.rows, with_outputs), key=folded)
         return hashed_ids(self.rows, identity, [*categories, *contexts, *labels, *others, *answers])
 
     def remarks(self, mapping: Mapping[str, str] | None = None) -> list[str]:
@@ -179,7 +175,7 @@ class Dataset:
         ]
         said: list[str] = [Finding("duplicates", rows=len(copies), copies=listed(copies, 5))] if copies else []
         inputs = [*roles.values(), *(field for found in self.candidates.values() for field in found)]
-        for column in categorical_fields(self.rows, inputs)[:5]:
+        for column in names.categorical_fields(self.rows, inputs)[:5]:
             counts = Counter(text(field_value(row, column)).strip() or "(blank)" for row in self.rows)
             mix = [f"{value} ({count:,})" for value, count in counts.most_common()]
             said.append(Finding("mix", column=column, values=listed(mix, 10)))
@@ -210,6 +206,12 @@ class Dataset:
         made = self.generation and Generation(self.generation.variant, chosen(self.generation.spent))
         kept: dict[str, Any] = {"rows": chosen(self.rows), "places": chosen(self.places), "notes": list(self.notes)}
         return replace(self, **kept, turns=None, uncut=None, ids=self.ids and chosen(self.ids), generation=made)
+
+    def expanded(self, made: Sequence[Sequence[Row]], note: str) -> "Dataset":
+        """A copy in which each row gives way to those that were `made` of it, which may be none or several."""
+        rows = list(itertools.chain.from_iterable(made))
+        places = [place for place, new in zip(self.places, made, strict=True) for _ in new]
+        return replace(self, rows=rows, places=places, notes=[*self.notes, note], ids=None, generation=None)
 
     def to_frame(self) -> Any:
         """The rows as an object-typed DataFrame, so that pandas retypes nothing."""

@@ -10,16 +10,9 @@ from evalkit.dataset.conversation import questions, read, spoken
 from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.shapes import Message, Part, messages_in, parts_of
 from evalkit.dataset.strict import digest
-from evalkit.dataset.values import is_blank, structured, text
+from evalkit.dataset.values import id_text, structured
 
 RETYPED = re.compile(r"(?i)true|false|-?\d+\.0")  # as pandas or Excel rewrites a value
-
-
-def id_text(value: Any) -> str:
-    """7, 7.0 and "7" are one id; "007" is another."""
-    if isinstance(value, float) and value.is_integer():
-        return str(int(value))
-    return "" if is_blank(value) else text(value).strip()
 
 
 def positions(keys: Iterable[Hashable]) -> dict[Any, list[int]]:

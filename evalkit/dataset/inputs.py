@@ -1,15 +1,14 @@
-"""A cell as an evaluator reads it: as words, as acceptable answers, as a list or as JSON."""
+"""A cell as an evaluator reads it: as words, as acceptable answers, as passages, as tools, as a list or as JSON."""
 
 import json
 import re
 import unicodedata
 from typing import Any
 
-from evalkit.dataset.conversation import answer_parts, answer_start, last_question, read, spoken, tool_calls
+from evalkit.dataset.conversation import Json, answer_parts, answer_start, last_question, read, spoken, tool_calls
 from evalkit.dataset.fields import role_of
-from evalkit.dataset.passages import passages
-from evalkit.dataset.shapes import is_messages, messages_in, split_reasoning
-from evalkit.dataset.values import is_blank, parse, structured, text
+from evalkit.dataset.shapes import PATHS, is_messages, messages_in, split_reasoning
+from evalkit.dataset.values import first, is_blank, parse, structured, text
 
 GRADED = ("response", "ground_truth")
 WRAPPER_KEYS = ("text", "content", "result")  # besides the names of the role itself
@@ -17,6 +16,10 @@ FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
 NOT_JSON: Any = object()
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
 LISTED_IN_TEXT = re.compile(r"[,;|\n、]|^\s*[\[({]")
+ABOUT_A_PASSAGE = re.compile(
+    r"(?i)^(lc|type|title|source|file|path|page|chunk|start|end|rank|distance|similarity)|(id|index|score|ur[il])$"
+)
+NOTHING_RETRIEVED = "(Nothing was retrieved.)"
 
 
 def words(value: Any, role: str = "response", verbatim: bool = False) -> str:
@@ -39,7 +42,8 @@ def as_text(name: str, value: Any, verbatim: bool = False) -> str:
     if role in ("context", "reference_contexts"):
         return "\n\n".join(passages(value))
     if role == "ground_truth":
-        return any_of(references(value, verbatim))
+        acceptable = references(value, verbatim)
+        return "\n- ".join(["Any one of these is right:", *acceptable]) if len(acceptable) > 1 else "".join(acceptable)
     is_other_structure = role not in ("query", "response") and isinstance(value, dict | list) and not messages_in(value)
     return text(value) if is_other_structure else words(value, "query" if role == "query" else "response", verbatim)
 
@@ -50,11 +54,21 @@ def references(value: Any, verbatim: bool = False) -> list[str]:
     return [text(value)] if None in found else list(dict.fromkeys(each for each in found if each.strip()))
 
 
-def any_of(acceptable: list[str]) -> str:
-    """The acceptable answers as one text, for a judge or a person."""
-    if len(acceptable) < 2:
-        return "".join(acceptable)
-    return "\n- ".join(["Any one of these is right:", *acceptable])
+def passages(value: Any) -> list[str]:
+    """The passages of a context, as any retriever saved them. Text is one passage, whatever separators it holds."""
+    parsed = structured(value)
+    if isinstance(parsed, list):
+        if isinstance(value, str) and not all(isinstance(item, str | dict | list | None) for item in parsed):
+            return [value]  # "[1]" is a citation, not a list of passages
+        return [passage for item in parsed for passage in passages(item)]
+    if isinstance(parsed, dict):
+        if isinstance(inner := first(parsed, PATHS["passage"]), str):
+            facts = [f"{key}: {held}" for key, held in parsed.items() if _is_fact(key, held) and held != inner]
+            return ["\n".join([inner, *facts])] if inner.strip() or facts else []
+        lists = [inner for key, inner in parsed.items() if role_of(key) == "context" or key == "retrievalResults"]
+        if len(lists) == 1:
+            return passages(lists[0])
+    return [] if is_blank(value) else [text(value)]  # a record, such as a product's, is evidence as it is
 
 
 def with_spellings(acceptable: list[str]) -> list[str]:
@@ -95,6 +109,33 @@ def as_dict(value: Any) -> dict[str, Any] | None:
     """The object that a cell holds, or that the assistant wrote in it."""
     written = as_json(words(value, verbatim=True) if messages_in(value) else value)
     return next((found for found in (written, parse(value)) if isinstance(found, dict)), None)
+
+
+def definitions(value: Any) -> list[Json]:
+    """Tools as Foundry's evaluators take them: `name`, `description` and `parameters`. Empty if the cell holds none."""
+    found = structured(value)
+    if isinstance(found, list):
+        return [tool for item in found for tool in definitions(item)]
+    if not isinstance(found, dict):
+        return []
+    if isinstance(inner := first(found, PATHS["tools_inside"]), dict | list):
+        return definitions(inner)
+    if not isinstance(name := found.get("name") or found.get("type"), str):  # a hosted tool has only a type
+        return []
+    parameters = structured(first(found, PATHS["tool_parameters"])) or {"type": "object", "properties": {}}
+    others = {key: held for key, held in found.items() if key not in PATHS["tool_parameters"]}
+    return [others | {"name": name, "description": found.get("description") or "", "parameters": parameters}]
+
+
+def as_chat_tools(value: Any) -> list[Json]:
+    """Tools as Chat Completions takes them. It has no hosted tools."""
+    kept = ("name", "description", "parameters", "strict")
+    functions = [
+        {key: tool[key] for key in kept if key in tool}
+        for tool in definitions(value)
+        if tool["name"] != tool.get("type")
+    ]
+    return [{"type": "function", "function": function} for function in functions]
 
 
 def is_no_answer(answer: Any) -> bool:
@@ -180,3 +221,8 @@ def _references(value: Any, verbatim: bool = False) -> list[Any]:
         if not stays_text and (inner := _unwrapped(held, "ground_truth")) is not held:
             return _references(inner, verbatim)
     return [_words(value, "ground_truth", verbatim)]
+
+
+def _is_fact(key: str, value: Any) -> bool:
+    """Whether a passage's other field could be evidence, such as a price, and is not about the passage itself."""
+    return isinstance(value, str | int | float) and value != "" and not ABOUT_A_PASSAGE.search(key)

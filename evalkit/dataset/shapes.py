@@ -10,24 +10,17 @@ from evalkit.dataset.values import first, follow, is_blank, structured, text
 
 Message = Any  # as the file has it: a message, or a bare block
 
-_SHAPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-PATHS = _SHAPES["paths"]
+SHAPES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+PATHS = SHAPES["paths"]
 SPEAKERS, TYPES, BLOCK_KEYS = (
-    {name: meaning for meaning, names in _SHAPES[table].items() for name in names}
+    {name: meaning for meaning, names in SHAPES[table].items() for name in names}
     for table in ("speakers", "types", "block_keys")
 )
 MESSAGE_KEYS = {*PATHS["content"], *PATHS["calls_in_message"], *PATHS["reasoning_in_message"], "refusal"}
 TEXT_BLOCK_KEYS = {"text", "thought", "thoughtSignature", "thought_signature"}
 
 _TAG = "think|thinking|reasoning|thought|scratchpad|seed:think"
-MARKS = {  # that open and close reasoning, besides those tags
-    r"\[THINK\]": r"\[/THINK\]",
-    "◁think▷": "◁/think▷",
-    r"<\|begin_of_thought\|>": r"<\|end_of_thought\|>",
-    r"<\|START_THINKING\|>": r"<\|END_THINKING\|>",
-    '<details type="reasoning"[^>]*>': "</details>",
-    r"(?:<\|start\|>assistant)?<\|channel\|>analysis": r"<\|channel\|>final<\|message\|>",
-}
+MARKS = SHAPES["reasoning_marks"]
 MENTIONS_REASONING = re.compile("|".join([f"</?(?:{_TAG})>", *MARKS]), re.I)
 REASONING = re.compile(
     r"```.*?```|`[^`\n]*`"  # code, in which a tag is the answer's subject

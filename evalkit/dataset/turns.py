@@ -17,8 +17,7 @@ from evalkit.dataset.conversation import (
 )
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, role_of
-from evalkit.dataset.inputs import words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, words
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured
@@ -55,13 +54,10 @@ def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset
         return source
     ids = source.row_ids(mapping) if source.turns == "each" else [""] * len(source)
     cut = [
-        (new, place)
-        for row, place, messages, row_id in zip(source.rows, source.places, conversations, ids, strict=True)
-        for new in (_rows(row, messages, roles, source.turns, row_id) if messages else [row])
+        list(_rows(row, messages, roles, source.turns, row_id)) if messages else [row]
+        for row, messages, row_id in zip(source.rows, conversations, ids, strict=True)
     ]
-    notes = [*source.notes, Finding("turns_scored", turns=source.turns)]
-    rows, places = [row for row, _ in cut], [place for _, place in cut]
-    return replace(source, rows=rows, places=places, notes=notes, uncut=data.uncut or data, ids=None, generation=None)
+    return replace(source.expanded(cut, Finding("turns_scored", turns=source.turns)), uncut=data.uncut or data)
 
 
 def cluster_column(data: Dataset) -> str | None:

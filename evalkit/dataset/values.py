@@ -78,6 +78,13 @@ def text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
 
 
+def id_text(value: Any) -> str:
+    """7, 7.0 and "7" are one id; "007" is another."""
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return "" if is_blank(value) else text(value).strip()
+
+
 def follow(value: Any, path: str) -> Any:
     """What a dotted path leads to, or None. It leads into JSON text too, as a CSV file holds objects."""
     if not isinstance(value, dict):

@@ -4,9 +4,8 @@ import math
 from collections.abc import Iterable
 from typing import Any
 
-from evalkit.dataset.ids import id_text
 from evalkit.dataset.inputs import as_list
-from evalkit.dataset.values import first, is_blank, structured
+from evalkit.dataset.values import first, id_text, is_blank, structured
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict

@@ -13,8 +13,7 @@ from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge, rough_tokens
 from evalkit.chat.pacing import Failure, Malformed
 from evalkit.dataset.conversation import as_turns, input_parts, read, tool_calls
-from evalkit.dataset.inputs import as_text, with_messages_split
-from evalkit.dataset.passages import NOTHING_RETRIEVED, passages
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_messages_split
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text

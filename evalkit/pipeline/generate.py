@@ -11,8 +11,8 @@ from evalkit.answers.variant import Variant
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.fields import has_values
 from evalkit.dataset.repeats import repeated
-from evalkit.dataset.roles import has_values
 from evalkit.dataset.turns import arranged
 from evalkit.display.wording import Finding, counted, listed, sentences
 from evalkit.errors import InputError, ServiceError

@@ -7,10 +7,8 @@ from typing import Any
 from evalkit.answers.rows import GENERATED, REFERENCES
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
-from evalkit.dataset.fields import CUT, field_value
-from evalkit.dataset.inputs import as_dict, is_no_answer, references, words
-from evalkit.dataset.passages import passages
-from evalkit.dataset.roles import has_values
+from evalkit.dataset.fields import CUT, field_value, has_values
+from evalkit.dataset.inputs import as_dict, is_no_answer, passages, references, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.turns import with_history
 from evalkit.dataset.values import is_blank, structured

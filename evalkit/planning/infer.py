@@ -161,11 +161,10 @@ def adjust(
     if not mapping and not thresholds:
         return body
     parsed = [parse_criterion(entry, functions) for entry in body["testing_criteria"]]
-    criteria = {criterion.name: criterion for criterion in parsed}
     inputs = set(RECORDED_ROLES)
     for criterion in parsed:
         inputs |= {name.removeprefix("item.") for name in (*criterion.spec.inputs, *criterion.references)}
-    problems = _strangers(thresholds, criteria)
+    problems = _strangers(thresholds, [criterion.name for criterion in parsed])
     problems += [unknown_input(role, inputs) for role in mapping if role not in inputs]
     if problems:
         raise InputError(*problems)
@@ -176,7 +175,7 @@ def adjust(
             criterion.body.get("data_mapping", {}).pop(role, None)
     mapping = {role: column for role, column in mapping.items() if column}
     renamed = dict(mapping)  # old column to new
-    for criterion in criteria.values():
+    for criterion in parsed:
         entry = criterion.body
         if criterion.name in thresholds:
             set_threshold(entry, criterion.spec, thresholds[criterion.name])

@@ -54,19 +54,17 @@ def _structures(data: Dataset, field: str, role: str, verbatim: bool, may_be_cal
         rows = [{field: opened[at]} for at in unread[:20]]
         inside = [path for path in nested_fields(rows) if any(_is_text(field_value(row, path)) for row in rows)]
         example = next((path for path in inside if role_of(path.rpartition(".")[2]) == role), "".join(inside[:1]))
+        unknown = [part.content for row in rows for part in read(row[field]) if part.kind == "unknown"]
+        shown = listed(inside) or f"{unknown[:1]!r:.200}"
         yield sentences(
             f"Column {field!r} holds a structure that is neither text nor messages "
-            f"({listed([data.where(at) for at in unread], 3)}). Inside it are: {listed(inside) or _keys(rows, field)}.",
+            f"({listed([data.where(at) for at in unread], 3)}). Inside it are: {shown}.",
             advised("map_the_text", role=role, field=example or "FIELD"),
         )
 
 
 def _is_text(value: Any) -> bool:
     return value is not None and not isinstance(value, dict | list)
-
-
-def _keys(rows: list[dict[str, Any]], field: str) -> str:
-    return f"{[part.content for row in rows for part in read(row[field]) if part.kind == 'unknown'][:1]!r:.200}"
 
 
 def _other_than(wanted: str, data: Dataset, name: str, field: str, evaluator: str) -> Iterator[str]:

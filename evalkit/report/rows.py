@@ -9,8 +9,7 @@ from html import escape
 from typing import Any, TypeVar
 
 from evalkit.dataset.conversation import answer_parts, read, tool_calls
-from evalkit.dataset.inputs import as_text, words
-from evalkit.dataset.passages import NOTHING_RETRIEVED
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, words
 from evalkit.dataset.shapes import Part, split_reasoning
 from evalkit.dataset.values import structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table

@@ -12,8 +12,7 @@ from hypothesis import strategies as st
 
 import evalkit as ek
 from evalkit.dataset.conversation import as_azure, as_chat, read
-from evalkit.dataset.inputs import references, words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, references, words
 from evalkit.evaluators.embedded.reading import plain_inputs
 from tests.dataset.shapes import WRITERS, written
 from tests.local.fake_judge import FakeJudge, completion

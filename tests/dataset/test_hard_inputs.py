@@ -5,8 +5,7 @@ import pytest
 
 from evalkit.dataset import load, values
 from evalkit.dataset.conversation import as_turns, read
-from evalkit.dataset.inputs import words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, words
 from tests.dataset.files import INPUTS, refused
 
 CASES = json.loads((INPUTS / "cases.json").read_text(encoding="utf-8"))["cases"]

@@ -1,6 +1,7 @@
 import pytest
 
-from evalkit.dataset import categorical_fields, load
+from evalkit.dataset import load
+from evalkit.dataset.fields import categorical_fields
 from evalkit.errors import InputError
 from tests.dataset.files import jsonl, saved, table
 

@@ -1,8 +1,7 @@
 import pytest
 
 from evalkit.dataset.conversation import as_turns, read, tool_calls
-from evalkit.dataset.inputs import words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, words
 from evalkit.dataset.values import is_blank, structured, text
 
 

@@ -16,9 +16,7 @@ from evalkit.backends.foundry.items import ROW_ID
 from evalkit.backends.foundry.project import Json
 from evalkit.backends.foundry.wire import wire_criterion
 from evalkit.dataset.conversation import as_azure, azure_block, input_parts, read, tool_calls, with_calls_matched
-from evalkit.dataset.inputs import as_text
-from evalkit.dataset.passages import NOTHING_RETRIEVED
-from evalkit.dataset.tools import definitions
+from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, definitions
 from evalkit.dataset.values import structured
 from evalkit.display.wording import listed
 from evalkit.evaluators.catalogue import Spec

@@ -8,7 +8,7 @@ from evalkit.dataset.dataset import GENERATION, Dataset, Generation, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
 from evalkit.dataset.readers import exports, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
-from evalkit.dataset.values import follow, json_cells, parse
+from evalkit.dataset.values import json_cells, parse
 from evalkit.display.wording import Finding, listed, sentences
 from evalkit.errors import InputError
 
@@ -88,23 +88,15 @@ class Reading:
         columns = set(data.columns)
         if "response" in columns:
             return data
-        placed = list(zip(data.places, data.rows, strict=True))
         if {"epoch", "input", "output", "messages"} <= columns:
-            note, placed = Finding("read_inspect_log"), exports.from_inspect(placed)
-        elif "conversationTurns" in columns and "messages" not in columns:
-            note, placed = Finding("read_bedrock_rag"), exports.from_bedrock_turns(placed)
-        elif "modelResponses" in columns and any(follow(row, "modelResponses.1") for row in data.rows):
-            note, placed = Finding("read_bedrock_models"), exports.by_model(placed)
-        elif spans.could_be_spans(columns) and any(map(spans.attributes, data.rows)):
-            try:
-                placed = spans.from_spans(placed)
-            except ValueError as problem:
-                raise self.error(str(problem)) from None
-            note = Finding("read_spans", spans=len(data), rows=len(placed))
-        else:
-            return data
-        places, rows = [place for place, _ in placed], [row for _, row in placed]
-        return Dataset(rows, self.name, [*self.notes, note], places, self.unit)
+            has_epochs = len(set(map(str, data.values("id")))) < len(data)
+            made = [[exports.from_inspect(row, has_epochs)] for row in data.rows]
+            return data.expanded(made, Finding("read_inspect_log"))
+        if "conversationTurns" in columns and "messages" not in columns:
+            return data.expanded([[exports.from_bedrock_turns(row)] for row in data.rows], Finding("read_bedrock_rag"))
+        if "modelResponses" in columns and any(data.values("modelResponses.1")):
+            return data.expanded(list(map(exports.by_model, data.rows)), Finding("read_bedrock_models"))
+        return spans.from_spans(data) if spans.holds_spans(data) else data
 
 
 def _generation(rows: list[Row]) -> dict[str, Any]:

@@ -7,13 +7,11 @@ from typing import Any
 
 from evalkit.dataset.conversation import answer_start, read, spoken
 from evalkit.dataset.fields import Row
-from evalkit.dataset.inputs import words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.strict import MAX_FILE_BYTES
 from evalkit.dataset.values import first, follow
 
-Placed = list[tuple[int, Row]]  # each row with its place in the source
 INSPECT_LOGGING = ("events", "events_data", "attachments", "store", "timelines")  # copies of the messages
 
 
@@ -30,49 +28,39 @@ def inspect_samples(archive: bytes) -> list[Any]:
     return [json.loads(log.read(entry)) for entry in samples.values()]
 
 
-def from_inspect(rows: Placed) -> Placed:
+def from_inspect(row: Row, has_epochs: bool) -> Row:
     """Each epoch is a row. Its answer is the end of its messages, which show the tools, unless the output differs."""
-    has_epochs = len({str(row.get("id")) for _, row in rows}) < len(rows)
-    made = []
-    for place, row in rows:
-        messages = messages_in(row.get("messages"))
-        answer = messages[answer_start(messages) :]
-        output = words(follow(row, "output.completion") or messages_in(row.get("output")))
-        is_same = answer and not row.get("error") and spoken(read(answer)).strip().endswith(output.strip())
-        new: Row = {"response": answer if is_same else output}
-        if has_epochs:
-            new |= {"id": f"{row.get('id')}/{row.get('epoch')}", "sample_id": row.get("id")}
-        made.append((place, row | new))
-    return made
+    messages = messages_in(row.get("messages"))
+    answer = messages[answer_start(messages) :]
+    output = words(follow(row, "output.completion") or messages_in(row.get("output")))
+    is_same = answer and not row.get("error") and spoken(read(answer)).strip().endswith(output.strip())
+    new: Row = {"response": answer if is_same else output}
+    if has_epochs:
+        new |= {"id": f"{row.get('id')}/{row.get('epoch')}", "sample_id": row.get("id")}
+    return row | new
 
 
-def from_bedrock_turns(rows: Placed) -> Placed:
+def from_bedrock_turns(row: Row) -> Row:
     """A RAG job keeps each turn's question, answer, passages and references together."""
-    made = []
-    for place, row in rows:
-        messages: list[Row] = []
-        last: Row = {}
-        for turn in row.get("conversationTurns") or []:
-            given = follow(turn, "inputRecord") or turn
-            found = first(turn, ["output.retrievedPassages", "output.retrievedResults"])
-            last = {
-                "ground_truth": [words(each) for each in follow(given, "referenceResponses") or []],
-                "context": None if found is None else passages(found),
-                "reference_contexts": passages(follow(given, "referenceContexts")),
-            }
-            messages.append({"role": "user", "content": words(follow(given, "prompt"), "query")})
-            if (answer := follow(turn, "output.text")) is not None:
-                messages.append({"role": "assistant", "content": answer, **last})
-            elif turn is not row["conversationTurns"][-1]:  # the next question follows on from the reference
-                messages.append({"role": "assistant", "content": "".join(last["ground_truth"][:1])})
-        made.append((place, row | {"messages": messages} | {key: held for key, held in last.items() if held}))
-    return made
+    messages: list[Row] = []
+    last: Row = {}
+    for turn in row.get("conversationTurns") or []:
+        given = follow(turn, "inputRecord") or turn
+        found = first(turn, ["output.retrievedPassages", "output.retrievedResults"])
+        last = {
+            "ground_truth": [words(each) for each in follow(given, "referenceResponses") or []],
+            "context": None if found is None else passages(found),
+            "reference_contexts": passages(follow(given, "referenceContexts")),
+        }
+        messages.append({"role": "user", "content": words(follow(given, "prompt"), "query")})
+        if (answer := follow(turn, "output.text")) is not None:
+            messages.append({"role": "assistant", "content": answer, **last})
+        elif turn is not row["conversationTurns"][-1]:  # the next question follows on from the reference
+            messages.append({"role": "assistant", "content": "".join(last["ground_truth"][:1])})
+    return row | {"messages": messages} | {key: held for key, held in last.items() if held}
 
 
-def by_model(rows: Placed) -> Placed:
+def by_model(row: Row) -> list[Row]:
     """A Bedrock record with the answers of several models is a row for each."""
-    return [
-        (place, row | {"modelResponses": [answer], "model": follow(answer, "modelIdentifier")})
-        for place, row in rows
-        for answer in row.get("modelResponses") or [{}]
-    ]
+    answers = row.get("modelResponses") or [{}]
+    return [row | {"modelResponses": [answer], "model": follow(answer, "modelIdentifier")} for answer in answers]

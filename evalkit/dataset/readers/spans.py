@@ -6,27 +6,16 @@ from itertools import count, takewhile
 from typing import Any
 
 from evalkit.dataset.conversation import answer_start, read, spoken
+from evalkit.dataset.dataset import Dataset, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
-from evalkit.dataset.passages import passages
-from evalkit.dataset.readers.exports import Placed
-from evalkit.dataset.shapes import Message, messages_in, system_message
+from evalkit.dataset.inputs import passages
+from evalkit.dataset.shapes import PATHS, SHAPES, Message, messages_in, system_message
 from evalkit.dataset.values import first, is_blank, structured
+from evalkit.display.wording import Finding
 
 INPUT, OUTPUT, SYSTEM = "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions"
 TOOLS = "gen_ai.tool.definitions"
-HOLDERS = ("attributes", "customDimensions", "Properties")  # of the attributes, where they are not columns
-# The columns of Application Insights' AppGenAIContent table.
-COLUMNS = {
-    "InputMessages": INPUT,
-    "OutputMessages": OUTPUT,
-    "SystemInstructions": SYSTEM,
-    "ToolDefinitions": TOOLS,
-    "AgentName": "gen_ai.agent.name",
-    "ModelName": "gen_ai.response.model",
-}
-TRACE = ("context.trace_id", "trace_id", "traceId", "TraceId", "operation_Id", "OperationId")
-SPAN = ("context.span_id", "span_id", "spanId", "SpanId", "id", "Id")
-PARENT = ("parent_id", "parent_span_id", "parentSpanId", "ParentSpanId", "operation_ParentId", "ParentId")
+COLUMNS = SHAPES["span_columns"]
 
 
 def otlp_spans(record: Any) -> list[Any]:
@@ -36,13 +25,14 @@ def otlp_spans(record: Any) -> list[Any]:
     return [span for scope in scopes for span in first(scope, ["spans"]) or []]
 
 
-def could_be_spans(columns: set[str]) -> bool:
-    marks = (*HOLDERS, *COLUMNS, "gen_ai.")
-    return not names_an_exchange(columns) and any(column.startswith(marks) for column in columns)
+def holds_spans(data: Dataset) -> bool:
+    marks = (*PATHS["span_attributes"], *COLUMNS, "gen_ai.")
+    is_marked = any(column.startswith(marks) for column in data.columns)
+    return is_marked and not names_an_exchange(data.columns) and any(map(_attributes, data.rows))
 
 
-def attributes(span: Row) -> Row:
-    held = structured(first(span, HOLDERS))
+def _attributes(span: Row) -> Row:
+    held = structured(first(span, PATHS["span_attributes"]))
     if isinstance(held, list):
         held = _otlp_value({"kvlistValue": {"values": held}})
     flat = {COLUMNS.get(key, key.removeprefix("attributes.")): value for key, value in span.items()}
@@ -50,12 +40,12 @@ def attributes(span: Row) -> Row:
     return {key: value for key, value in found.items() if key.startswith("gen_ai.") and not is_blank(value)}
 
 
-def from_spans(rows: Placed) -> Placed:
+def from_spans(data: Dataset) -> Dataset:
     """A row for each outermost span that has messages. The spans inside it supply its tool calls and passages."""
-    spans = [(place, _Span(row)) for place, row in rows]
-    by_id = {span.key: span for _, span in spans if span.key[1]}
+    spans = list(map(_Span, data.rows))
+    by_id = {span.key: span for span in spans if span.key[1]}
     inside, by_trace = defaultdict(list), defaultdict(list)
-    for _, span in spans:
+    for span in spans:
         by_trace[span.key[0]].append(span)
         outermost, above = span, span
         for _ in range(len(by_id)):  # bounded, since ids may loop
@@ -64,30 +54,31 @@ def from_spans(rows: Placed) -> Placed:
             above = by_id[above.parent]
             outermost = above if above.messages else outermost
         inside[outermost].append(span)
-    made = []
-    for place, span in spans:
+    made = {}
+    for span in spans:
         if span.messages and span in inside:
             trace = by_trace[span.key[0]] if span.key[0] else []
             answers = [other for other in trace if other.messages and other in inside]
             if not any(other.continues(span) for other in answers):
-                made.append((place, span.row(trace if len(answers) == 1 else inside[span])))
-    if not made and (pointers := [span.said[INPUT] for _, span in spans if INPUT in span.said]):
-        raise ValueError(
+                made[span] = [span.row(trace if len(answers) == 1 else inside[span])]
+    if made:
+        note = Finding("read_spans", spans=len(spans), rows=len(made))
+        return data.expanded([made.get(span, []) for span in spans], note)
+    problem = "no span has messages. Record them with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true."
+    if pointers := [span.said[INPUT] for span in spans if INPUT in span.said]:
+        problem = (
             f"its spans hold {pointers[0]!r:.80} in place of messages. Application Insights keeps the text in the "
             "AppGenAIContent table: export that."
         )
-    if not made:
-        raise ValueError(
-            "no span has messages. Record them with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true."
-        )
-    return made
+    raise refusal(data.name, [problem])
 
 
 class _Span:
     def __init__(self, record: Row) -> None:
-        self.said = attributes(record)
-        trace = str(first(record, TRACE) or "")
-        self.key, self.parent = (trace, str(first(record, SPAN) or "")), (trace, str(first(record, PARENT)))
+        self.said = _attributes(record)
+        trace, span, parent = (first(record, PATHS[name]) for name in ("trace_id", "span_id", "parent_id"))
+        self.key = str(trace or ""), str(span or "")
+        self.parent = self.key[0], str(parent)
         self.asked = messages_in(self.said.get(INPUT)) or list(self._numbered("gen_ai.prompt"))
         self.answer = messages_in(self.said.get(OUTPUT)) or list(self._numbered("gen_ai.completion"))
         self.messages = [*self.asked, *self.answer]

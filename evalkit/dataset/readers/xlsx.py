@@ -32,8 +32,8 @@ def read_workbook(content: bytes, wanted: str | int | None, reading: Reading) ->
     reading.unit = "row"
     try:
         book = Workbook(content, reading)
-        title = _choose(book, wanted, reading)
-        grid, markup = book.grid(title), book.markup(title)
+        title, grid = _choose(book, wanted, reading)
+        markup = book.markup(title)
         merged = [(_place(column), int(first), int(last)) for column, first, last in MERGED.findall(markup)]
         _fill_merged(grid, merged, reading)
     except InputError:
@@ -57,7 +57,7 @@ class Workbook:
             raise reading.error(f"it unpacks to more than {MAX_FILE_BYTES:,} bytes, which is the limit. Split it.")
         self._values = python_calamine.load_workbook(io.BytesIO(content))
         links = {link.get("Id"): link.attrib["Target"] for link in self._elements("xl/_rels/workbook.xml.rels", "*")}
-        self._parts, self.is_visible, self._grids = {}, {}, dict[str, Grid]()
+        self._parts, self.is_visible = {}, {}
         for sheet in self._elements("xl/workbook.xml", "sheets/{*}sheet"):
             part = next(links[link] for name, link in sheet.items() if name.endswith("}id"))
             if "chartsheets/" not in part:
@@ -68,11 +68,6 @@ class Workbook:
         return self._archive.read(self._parts[title])
 
     def grid(self, title: str) -> Grid:
-        if title not in self._grids:
-            self._grids[title] = self._read(title)
-        return self._grids[title]
-
-    def _read(self, title: str) -> Grid:
         markup = self.markup(title)
         filled = FILLED.findall(markup)
         width = max(map(_place, {column for column, _ in filled}), default=0)
@@ -103,19 +98,21 @@ class Workbook:
         return ElementTree.fromstring(self._archive.read(part)).findall(f"{{*}}{path}")
 
 
-def _choose(book: Workbook, wanted: str | int | None, reading: Reading) -> str:
+def _choose(book: Workbook, wanted: str | int | None, reading: Reading) -> tuple[str, Grid]:
     titles = list(book.is_visible)
     if wanted is not None:
         if wanted not in titles and wanted not in range(len(titles)):
             raise reading.error(f"no sheet {wanted!r} among {listed(titles)}.{did_you_mean(str(wanted), titles)}")
-        return wanted if isinstance(wanted, str) else titles[wanted]
-    tops = {title: top_rows(book.grid(title)) for title in titles if book.is_visible[title]}
+        title = wanted if isinstance(wanted, str) else titles[wanted]
+        return title, book.grid(title)
+    grids = {title: book.grid(title) for title in titles if book.is_visible[title]}
+    tops = {title: top_rows(grid) for title, grid in grids.items()}
     tables = [title for title, top in tops.items() if len(top) > 1]
     tables = [title for title in tables if names_an_exchange(tops[title][0][1])] or tables or titles[:1]
     if len(tables) > 1:
         found = listed(list(map(repr, tables)))
         raise reading.error(sentences(f"sheets {found} each hold a table.", advised("choose_a_sheet", sheet=tables[0])))
-    return tables[0]
+    return tables[0], grids.get(tables[0]) or book.grid(tables[0])
 
 
 def _place(column: bytes) -> int:

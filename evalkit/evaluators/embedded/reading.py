@@ -3,8 +3,7 @@
 from typing import Any
 
 from evalkit.dataset.conversation import questions, read, with_calls_matched
-from evalkit.dataset.inputs import with_messages_split, words
-from evalkit.dataset.passages import passages
+from evalkit.dataset.inputs import passages, with_messages_split, words
 from evalkit.dataset.values import text
 
 
