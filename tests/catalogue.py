@@ -18,7 +18,7 @@ WORDS = """pass|fail|error|missing|skipped|ship|hold|inconclusive|better|worse|n
 |baseline|code|function|local|embedded judge|recorded in the data|the labels|judge alone
 |labels alone|judge corrected by labels
 |(baseline)|(no answer)|before this|reasoning|called|last said|call|result|user|assistant|media|system prompt
-|Reasons alike|; | | and |, """
+|Answers that got worse|All failing answers|Reasons alike|; | | and |, """
 
 
 @functools.cache
@@ -67,7 +67,8 @@ def messages():
     found = [*notebook_prose(), *wording.SENTENCES.values(), *WORDS.replace("\n", "").split("|")]
     found += [f"{{count:,}} {noun}{ending}" for noun in wording.NOUNS for ending in ("", "s")]
     found += [message for nodes in sources() for call in calls_of("say", nodes) for message in spelt_out(call)]
-    found += re.findall(r'say\("([^"]+)"\)', (ROOT / "evalkit/display/templates/report.js").read_text(encoding="utf-8"))
+    for template in sorted((ROOT / "evalkit/display/templates").iterdir()):
+        found += re.findall(r'say\("([^"]+)"\)', template.read_text(encoding="utf-8"))
     found += [*tables.COUNTS, *tables.SPENDING.values(), *rows.LABELS.values(), *variants.AXES]
     found += [*(fault["theme"] for fault in themes.FAULTS.values()), *complaints.WRITTEN["kinds"], *complaints.BROAD]
     found += [themes.BY_ANSWERS, themes.OTHER]

@@ -8,8 +8,7 @@ import pytest
 from bs4 import BeautifulSoup
 
 import evalkit as ek
-from evalkit.display.language import catalogue, speaking
-from evalkit.display.wording import SENTENCES, Finding, listed, packed, restated, sentences
+from evalkit.display.wording import SENTENCES, Finding, catalogue, listed, packed, restated, sentences, speaking
 from evalkit.results.themes import FAULTS
 from tests.catalogue import calls_of, kinds_used, messages, sources, spelt_out
 from tests.local.fake_judge import FakeJudge

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from evalkit.chat.pacing import Limit
 from evalkit.dataset.strict import digest
-from evalkit.display.language import refuse_unknown_language
+from evalkit.display.wording import refuse_unknown_language
 from evalkit.errors import InputError, gathered
 from evalkit.privacy import SECRET_HEADER, header_pairs
 from evalkit.settings import exported, setting

@@ -9,11 +9,11 @@ from typer import Argument, Context, Exit, Option
 
 from evalkit.cli.chores import RowText
 from evalkit.cli.flags import typed, with_flags
+from evalkit.display.wording import OUTCOME_COUNTS
 from evalkit.errors import EvalkitError, GateError, InputError
 from evalkit.files import user_path
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import SAMPLES, AnalyzeOptions, DefineOptions, RunOptions
-from evalkit.report.ci import COUNTS
 
 Data = Annotated[
     list[str],
@@ -95,7 +95,7 @@ def _analyze(notebooks: Notebooks, out: Path, analysis: dict[str, Any], row_text
     for name, line in results.get("variants", {}).items():
         print(f"{name}: {_standing(line)}")
     for name, line in () if "variants" in results else results["evaluators"].items():
-        print(f"{name}: {COUNTS.format_map(line)}")
+        print(f"{name}: {OUTCOME_COUNTS.format_map(line)}")
     for rule in results["gates"]:
         print("{rule}: {outcome}. {reason}".format_map(rule))
     print(f"Report: {(out / 'report.html').resolve()}\n{results['verdict']}")

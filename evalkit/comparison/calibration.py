@@ -1,7 +1,7 @@
 """Can this judge be trusted? Set it against people's labels, or against another judge."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
@@ -13,7 +13,7 @@ from evalkit.dataset.inputs import words
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
-from evalkit.display.wording import listed, say
+from evalkit.display.wording import Finding, listed, restated, say
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.results.run import Run
@@ -131,18 +131,38 @@ class Agreement(blocks.Shown):
         ]
         if better := self._better:
             call = f'run.with_thresholds({{"{self.measure.name}": {better.value}}})'
-            advice = say(
-                "A threshold of {better.value} agrees better: balanced accuracy {better.after:.0%}, cross-validated, "
-                "against {better.before:.0%}. {call} applies it at no cost.",
-                better=better,
-                call=call,
-            )
-            notes.insert(0, advice)
+            notes.insert(0, Finding("better_threshold", better=better, call=call).words())
         if picked := self.rows - len(self._drawn):
             notes.append(say("The pass rates leave out {rows:row} labelled outside the random sample.", rows=picked))
         if self.unjudged:
             notes.append(say("Left out: {rows:label} on rows that the judge did not score.", rows=self.unjudged))
-        return tables.agreement(title, notes, self.confusion, self.pass_rates(), self.disagreements().head(5))
+        return blocks.card(title, self._tables(), notes)
+
+    def _tables(self) -> Iterator[blocks.Block]:
+        """The verdicts against each other, the pass rates, and the worst disagreements."""
+        counts = self.confusion.rename(
+            index=lambda verdict: f"{say('judge')}: {say(verdict)}",
+            columns=lambda verdict: f"{say('reference')}: {say(verdict)}",
+        )
+        yield blocks.table(counts.reset_index(names="").to_dict("records"), kind="ek-narrow")
+        rates = []
+        for name, line in self.pass_rates().to_dict("index").items():
+            rate = {say("pass rate (95% interval)"): tables.with_interval(line, "pass_rate")}
+            rates.append({say("source"): say(str(name)), **rate, say("rows"): f"{line['rows']:,}"})
+        yield blocks.table(rates, kind="ek-narrow")
+        differing = [
+            {say("row"): line["row_id"], say("question"): line["query"], say("answer"): line["response"]}
+            | {say(side): _side(line[f"{side}_passed"], line[f"{side}_score"]) for side in ("judge", "reference")}
+            | {say("the judge's reason"): restated(line["reason"])}
+            for line in self.disagreements().head(5).to_dict("records")
+        ]
+        quoting = [say("row"), say("question"), say("answer"), say("the judge's reason")]
+        yield blocks.table(differing, private=quoting, kind="ek-peek")
+
+
+def _side(passed: bool, score: float) -> blocks.Block:
+    outcome = "pass" if passed else "fail"
+    return blocks.badge(outcome, "" if math.isnan(score) else f"{say(outcome)} {score:.3g}")
 
 
 def sample_to_label(run: Run, rows: int = 50, seed: int = 0) -> pd.DataFrame:

@@ -14,7 +14,7 @@ from evalkit.comparison.paired_runs import PairedRuns, shared_measures
 from evalkit.dataset.groups import is_named_like_a_category
 from evalkit.dataset.inputs import words
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, listed
+from evalkit.display.wording import Finding, Names, listed
 from evalkit.errors import GateError
 from evalkit.files import AnyPath
 from evalkit.results.gate import refuse_bad_options
@@ -49,7 +49,7 @@ class Comparison(blocks.Shown):
         self.margins = {name: margins[name] for name in self.measures}
         self.paired = PairedRuns(baseline, candidate, self.measures, cluster)
         self.baseline, self.candidate = self.paired.runs
-        self._as_given, self.margin, self._tried = (baseline, candidate), margin, tried
+        self._as_given, self._tried = (baseline, candidate), tried
         self._groups, watched, one_sided = self._slicing(by, cluster)
         rates = {name: self.paired.pass_rates([name]) for name in self.measures}
         self._scores = {name: self.paired.scores(measure) for name, measure in self.measures.items()}
@@ -74,14 +74,9 @@ class Comparison(blocks.Shown):
         """The decision, in one sentence."""
         return Finding(self.decision, clauses=self.decided.findings)
 
-    @property
+    @functools.cached_property
     def notes(self) -> list[Finding]:
         """What else a reader should know, such as rows that could not be paired."""
-        return [Finding("note", caution=caution) for caution in self.cautions]
-
-    @functools.cached_property
-    def cautions(self) -> list[Finding]:
-        """The findings behind the notes."""
         cautions = [*self._unseen(), *self.paired.notes, *self.answerer_changed()]
         for change in self._overall:
             name = change.subject.evaluator
@@ -91,7 +86,9 @@ class Comparison(blocks.Shown):
                 cautions.append(Finding("mean_fell", evaluator=name, change=mean["change"]))
             if change.detectable > 0.1:
                 cautions.append(Finding("low_power", evaluator=name))
-        return [*cautions, Finding("widened")] if self._tried > 1 else cautions
+        if self._tried > 1:
+            cautions.append(Finding("widened"))
+        return [Finding("note", caution=caution) for caution in cautions]
 
     def answerer_changed(self) -> Iterator[Finding]:
         """A caution, if both runs asked for one model by name and other models replied."""
@@ -121,10 +118,18 @@ class Comparison(blocks.Shown):
             return ""
         return "\n".join(difflib.unified_diff(old.splitlines(), new.splitlines(), "baseline", "candidate", lineterm=""))
 
-    def how_made(self) -> list[blocks.Block]:
-        """The change in latency and cost, and in the model and the prompt, where the runs know them."""
-        variants = [run.manifest.variant for run in self._as_given]
-        return [tables.spending_change(self.spending()), tables.variant_change(*variants)]
+    def card(self, unnamed: Names, *first_notes: Finding, title: str | blocks.Block = "") -> blocks.Block:
+        """The change in each evaluator and, where the runs know them, in latency, cost, model and prompt."""
+        summary, notes = self.summary(), [*first_notes, *self.notes]
+        if sizes := [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]:
+            notes.insert(0, Finding("detectable", sizes=sizes))
+        parts = [
+            blocks.table(tables.change_lines(summary)),
+            blocks.table(tables.spending_lines(self.spending()), kind="ek-narrow"),
+            tables.variant_change(*(run.manifest.variant for run in self._as_given)),
+        ]
+        outcome = self.decision if title else ""
+        return blocks.card(title, parts, [blocks.worded(note, unnamed) for note in notes], outcome)
 
     def regressions(self) -> pd.DataFrame:
         """Rows that passed in the baseline and fail in the candidate, those of a worse slice first."""
@@ -228,8 +233,7 @@ class Comparison(blocks.Shown):
         return self.passed
 
     def _view(self) -> blocks.Block:
-        title, *notes = (blocks.worded(finding, self._unnamed) for finding in [self.reason, *self.notes])
-        return tables.changes(self.summary(), notes, title, self.decision, self.how_made())
+        return self.card(self._unnamed, title=blocks.worded(self.reason, self._unnamed))
 
 
 def compare(

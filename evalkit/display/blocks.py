@@ -11,8 +11,7 @@ from typing import Any
 
 import jinja2
 
-from evalkit.display.language import LANGUAGE
-from evalkit.display.wording import Finding, Names, restated, say
+from evalkit.display.wording import LANGUAGE, Finding, Names, restated, say
 
 TEMPLATES = Path(__file__).with_name("templates")
 ENVIRONMENT = jinja2.Environment(loader=jinja2.FileSystemLoader(TEMPLATES), autoescape=True)
@@ -78,8 +77,7 @@ def table(lines: Sequence[Mapping[Any, Any]], private: Collection[str] = (), kin
     columns = list(lines[0])
     rows = [[_cell(line[column]) for column in columns] for line in lines]
     longest = [max(len(str(row[at])) for row in rows) for at in range(len(columns))]
-    widths = list(map(_width_class, longest))
-    page = render("table.html", columns=columns, rows=rows, widths=widths, private=private, kind=kind)
+    page = render("table.html", columns=columns, rows=rows, longest=longest, private=private, kind=kind)
     printed = [[_one_line(cell) for cell in row] for row in [columns, *rows[:30]]]
     sizes = [max(len(row[at]) for row in printed) for at in range(len(columns))]
     text = ["  ".join(cell.ljust(size) for cell, size in zip(row, sizes, strict=True)).rstrip() for row in printed]
@@ -138,13 +136,7 @@ def worded(finding: Finding, unnamed: Names) -> Block:
 
 
 def render(template: str, **values: Any) -> str:
-    return ENVIRONMENT.get_template(template).render(language=LANGUAGE.get(), **values)
-
-
-def _width_class(characters: int) -> str:
-    if characters > 40:
-        return "ek-long"
-    return "ek-short" if characters <= 24 else ""
+    return ENVIRONMENT.get_template(template).render(language=LANGUAGE.get(), say=say, **values)
 
 
 def _cell(value: Any) -> str | Block:

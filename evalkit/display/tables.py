@@ -1,15 +1,16 @@
 """Totals and changes as people read them, from frames and plain values."""
 
+import difflib
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from html import escape
 from typing import Any
 
 import pandas as pd
+import regex
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, table
-from evalkit.display.diff import word_diff
-from evalkit.display.wording import restated, say
+from evalkit.display.wording import UNSPACED, say
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
 SPENDING = {
@@ -18,6 +19,7 @@ SPENDING = {
     "tokens.mean": "tokens",
     "cost.mean": "cost",
 }
+WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 Lines = list[dict[str, Any]]
 
 
@@ -82,22 +84,6 @@ def pass_rates(lines: Lines, judges: Mapping[str, str], lost: Mapping[str, str],
     return card(title, [table(lines)], [*notes, *judge_notes(judges)])
 
 
-def changes(
-    summary: pd.DataFrame,
-    notes: Sequence[str | Block],
-    title: str | Block = "",
-    decision: str = "",
-    more: Sequence[Block] = (),
-) -> Block:
-    sizes = [f"{name} {size * 100:.1f}" for name, size in summary["detectable"].dropna().items()]
-    if sizes:
-        power = say(
-            "The smallest change that this many rows would usually detect, in points: {sizes:first 99}.", sizes=sizes
-        )
-        notes = [power, *notes]
-    return card(title, [table(change_lines(summary)), *more], notes, decision)
-
-
 def amount(value: float) -> str:
     """Three figures, and never an exponent: the cost of one answer can be tiny."""
     if math.isnan(value):
@@ -118,10 +104,6 @@ def spending_lines(change: pd.DataFrame) -> Lines:
         difference = "–" if math.isnan(line["change"]) else f"{line['change']:+.0%}"
         lines.append({say("for one answer"): say(SPENDING[str(name)]), **sides, say("change"): difference})
     return lines
-
-
-def spending_change(change: pd.DataFrame) -> Block:
-    return table(spending_lines(change), kind="ek-narrow")
 
 
 def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
@@ -161,37 +143,6 @@ def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
     return lines
 
 
-def agreement(
-    title: str, notes: Sequence[str], confusion: pd.DataFrame, rates: pd.DataFrame, worst: pd.DataFrame
-) -> Block:
-    counts = [
-        {"": f"{say('judge')}: {say(str(ours))}", **{f"{say('reference')}: {say(str(k))}": v for k, v in line.items()}}
-        for ours, line in confusion.to_dict("index").items()
-    ]
-    lines = [
-        {
-            say("source"): say(str(name)),
-            say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
-            say("rows"): f"{line['rows']:,}",
-        }
-        for name, line in rates.to_dict("index").items()
-    ]
-    differing = [
-        {say("row"): line["row_id"], say("question"): line["query"], say("answer"): line["response"]}
-        | {say(side): _side(line[f"{side}_passed"], line[f"{side}_score"]) for side in ("judge", "reference")}
-        | {say("the judge's reason"): restated(line["reason"])}
-        for line in worst.to_dict("records")
-    ]
-    quoting = [say("row"), say("question"), say("answer"), say("the judge's reason")]
-    disagreements = table(differing, private=quoting, kind="ek-peek")
-    return card(title, [table(counts, kind="ek-narrow"), table(lines, kind="ek-narrow"), disagreements], notes)
-
-
-def _side(passed: bool, score: float) -> Block:
-    outcome = "pass" if passed else "fail"
-    return badge(outcome, "" if math.isnan(score) else f"{say(outcome)} {score:.3g}")
-
-
 def change_cells(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]:
     reach = max(0.1, *among["low"].abs(), *among["high"].abs())  # one track for the table, so that bars compare
     return {
@@ -208,3 +159,15 @@ def change_cells(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]
 def row_count(line: Mapping[Any, Any]) -> str:
     lost = say(" ({rows:,} with no result)", rows=line["incomplete"]) if line["incomplete"] else ""
     return f"{line['rows']:,}{lost}"
+
+
+def word_diff(old: str, new: str) -> tuple[str, str]:
+    """Both texts as HTML, with the words that only one has marked. Japanese is compared by character."""
+    old_words, new_words = WORD.findall(old), WORD.findall(new)
+    old_page = new_page = ""
+    matcher = difflib.SequenceMatcher(None, old_words, new_words, autojunk=len(new_words) > 2000)
+    for change, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        removed, added = escape("".join(old_words[old_start:old_end])), escape("".join(new_words[new_start:new_end]))
+        old_page += f"<del>{removed}</del>" if removed and change != "equal" else removed
+        new_page += f"<ins>{added}</ins>" if added and change != "equal" else added
+    return old_page, new_page

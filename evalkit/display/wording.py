@@ -1,15 +1,22 @@
-"""Findings are computed as records, and put into words here."""
+"""Findings are computed as records, and put into words here, in the language that displays are in."""
 
+import contextlib
 import difflib
+import functools
 import re
 import string
 import tomllib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, Self
 
-from evalkit.display.language import IN_A_FORM, LANGUAGE, speaking, translated
+from evalkit.errors import InputError
 
+LANGUAGES = {"en": "English", "ja": "Japanese"}
+IN_A_FORM = "en-x-form"  # English whose advice names the fields of a form, and not arguments or flags
+LANGUAGE = ContextVar("language", default="en")
+OUTCOME_COUNTS = "{passed} passed, {failed} failed, {errored} errored, {skipped} skipped, {missing} missing"
 MOST_LISTED = 20
 # The scripts that are written without spaces, for a character class of the regex package.
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
@@ -21,6 +28,30 @@ SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding
 ADVICE = tomllib.loads(Path(__file__).with_name("advice.toml").read_text(encoding="utf-8"))
 # Our own formats are words, such as `points`. A sentence that has none is filled far faster by str.format.
 PLAIN = {kind for kind, sentence in SENTENCES.items() if not re.search(r"\{[\w.]+:[a-z]{2}", sentence)}
+
+
+def refuse_unknown_language(language: str) -> None:
+    if language not in list(LANGUAGES):
+        raise InputError(f"The language is {' or '.join(LANGUAGES)}; found {language!r:.40}.")
+
+
+@contextlib.contextmanager
+def speaking(language: str) -> Iterator[None]:
+    before = LANGUAGE.set(language)
+    try:
+        yield
+    finally:
+        LANGUAGE.reset(before)
+
+
+@functools.cache
+def catalogue(language: str) -> dict[str, str]:
+    if language in ("en", IN_A_FORM):
+        return {}
+    from babel.messages.pofile import read_po
+
+    with Path(__file__).with_name(f"{language}.po").open("rb") as file:
+        return {str(message.id): str(message.string) for message in read_po(file) if message.id}
 
 
 class Names:
@@ -62,7 +93,7 @@ class Finding(str):
 def _sentence(kind: str) -> str:
     if kind in ADVICE and LANGUAGE.get() == IN_A_FORM:
         return ADVICE[kind]["form"]
-    return translated(SENTENCES[kind]) if kind in SENTENCES else ADVICE[kind]["code"]
+    return say(SENTENCES[kind]) if kind in SENTENCES else ADVICE[kind]["code"]
 
 
 def _finding(english: str, kind: str, facts: dict[str, Any], cls: Any = Finding) -> Any:
@@ -123,10 +154,10 @@ class _Formatter(string.Formatter):
         if format_spec in NOUNS:
             return say(f"{{count:,}} {format_spec}{'' if value == 1 else 's'}", count=value)
         if format_spec in JOINERS:
-            return translated(JOINERS[format_spec]).join(self.format_field(each, "") for each in value)
+            return say(JOINERS[format_spec]).join(self.format_field(each, "") for each in value)
         match format_spec.split():
             case ["translated"]:
-                return translated(value)
+                return say(value)
             case ["points"]:
                 return say("{points:g} points", points=value * 100)
             case ["ids", most]:
@@ -141,8 +172,9 @@ class _Formatter(string.Formatter):
 
 
 def say(message: str, /, **facts: Any) -> str:
-    """The message in the present language, with its slots filled as those of wording.toml are."""
-    return _Formatter(Names()).format(translated(message), **facts) if facts else translated(message)
+    """The message in the present language, if the catalogue has it, with its slots filled as in wording.toml."""
+    translated = catalogue(LANGUAGE.get()).get(message, message)
+    return _Formatter(Names()).format(translated, **facts) if facts else translated
 
 
 def did_you_mean(name: str, known: Iterable[str]) -> str:

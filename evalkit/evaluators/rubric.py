@@ -17,8 +17,7 @@ from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_me
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import text
-from evalkit.display.language import LANGUAGES
-from evalkit.display.wording import Finding
+from evalkit.display.wording import LANGUAGES, Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict, faulty
 from evalkit.evaluators.catalogue import Spec

@@ -18,8 +18,7 @@ from jupyter_core.utils import ensure_event_loop, run_sync
 from evalkit.errors import EvalkitError, GateError, InputError, ServiceError
 from evalkit.notebook.options import NEWER_COPY, OPTION_TYPES, PLANNED_ANALYSIS, SHARED_KERNEL, AnalyzeOptions, bundled
 from evalkit.notebook.parameters import assignments, convert, undeclared
-from evalkit.report.ci import NO_ROW_TEXT
-from evalkit.report.page import notebook_page
+from evalkit.report.page import NO_ROW_TEXT, notebook_page
 from evalkit.store.folder import EXPERIMENT, FOR_CI, OUTPUTS, ROWS, RunFolder, is_evalkits
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")

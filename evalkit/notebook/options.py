@@ -14,9 +14,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
 
 import evalkit as ek
-from evalkit.display.language import refuse_unknown_language
 from evalkit.display.progress import in_live_notebook
-from evalkit.display.wording import did_you_mean
+from evalkit.display.wording import did_you_mean, refuse_unknown_language
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.notebook.secrets import refuse_secrets

@@ -1,18 +1,20 @@
-"""What a report puts in results.json, summary.md and junit.xml."""
+"""What CI systems read: results.json, summary.md and junit.xml."""
 
 import json
-from collections.abc import Iterator
+import re
 from typing import Any
 
 import pandas as pd
 
 from evalkit.comparison.compare import Comparison
-from evalkit.display import tables
-from evalkit.display.wording import Finding, Names, say
-from evalkit.report import ci, sections, themes, variants
+from evalkit.display import blocks, tables
+from evalkit.display.wording import OUTCOME_COUNTS, Finding, Names, say
+from evalkit.report import sections
 from evalkit.results.naming import Naming
 from evalkit.results.spending import headline_figures
 from evalkit.store.records import LOST
+
+NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
 def results(report: Any, names: Naming) -> dict[str, Any]:
@@ -34,8 +36,13 @@ def results(report: Any, names: Naming) -> dict[str, Any]:
         "labels": {name: agreement.figures() for name, agreement in report.agreements.items()},
         "stopped": bool(report.run.manifest.stopped),
     }
-    if report.ranking:
-        content |= variants.as_json(report.ranking, names)
+    if ranking := report.ranking:
+        variants = ranking.summary().to_dict("index")
+        for name, line in variants.items():
+            comparison, run = ranking.comparisons.get(name), ranking.runs[name]
+            line |= {"may_ship": name in ranking.may_ship, "folder": run.name, "usage": run.usage}
+            line["reason"] = None if comparison is None else comparison.reason.words(names)
+        content |= {"best": ranking.best, "tied": ranking.tied, "cheapest": ranking.cheapest, "variants": variants}
     if report.gate is not None:
         content["gates"] = report.gate.to_frame().drop(columns="lost_rows").reset_index().to_dict("records")
     if report.comparison is not None:
@@ -51,7 +58,7 @@ def results(report: Any, names: Naming) -> dict[str, Any]:
 
 
 def markdown(report: Any, names: Naming) -> str:
-    lines = {title: themes.plain_lines(found, names) for title, found in report.themes_by_title().items()}
+    lines = {say(title): sections.theme_lines(found, names) for title, found in report.themes_by_title.items()}
     if report.rivalry:
         lines = {say("Variants"): tables.ranking_lines(report.rivalry.summary(), report.rivalry.best), **lines}
     lines[say("Gates")] = [] if report.gate is None else report.gate.lines()
@@ -64,19 +71,28 @@ def markdown(report: Any, names: Naming) -> str:
         lines[say("Slices that got worse")] = sections.slice_lines(worse.head(20), Names())
         notes += [note.words(names) for note in report.comparison.notes]
     reasons = [finding.words(names) for finding in report.findings()]
-    return ci.markdown(report.headline, reasons, lines, [*notes, *names.notes()])
+    content = {"headline": report.headline, "reasons": reasons, "tables": lines, "notes": [*notes, *names.notes()]}
+    return blocks.render("summary.md", literal=_literal, **content)
 
 
-def cases(report: Any, names: Names) -> Iterator[ci.Case]:
-    """JUnit's test cases, of which one fails exactly when the command's exit code is not 0."""
+def junit(report: Any, names: Names) -> str:
+    """One of its test cases fails exactly when the command's exit code is not 0."""
+    cases = []
     for name, line in report.summary.to_dict("index").items():
-        yield ci.Case("scoring", str(name), "error" if name in report.unscored else "", ci.COUNTS.format_map(line))
+        cases.append(("scoring", name, "error" if name in report.unscored else "", OUTCOME_COUNTS.format_map(line)))
     for rule in [] if report.gate is None else report.gate.rules:
         status = "" if rule.outcome == "pass" else "failure"
-        yield ci.Case("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}")
+        cases.append(("gate", rule.rule, status, f"{rule.outcome}: {rule.reason}"))
     if report.comparison is not None:
         status, reason = "" if report.comparison.passed else "failure", report.comparison.reason.words(names)
-        yield ci.Case("comparison", f"against {report.comparison.baseline.name}", status, reason)
+        cases.append(("comparison", f"against {report.comparison.baseline.name}", status, reason))
+    return NOT_XML.sub("\ufffd", blocks.render("junit.xml", suite=report.run.manifest.name, cases=cases))
+
+
+def _literal(value: object) -> str:
+    """Text that Markdown shows as it is, and that mentions nobody."""
+    escaped = re.sub(r"[\\`*\[\]<>|#$&~!]|(?<!\w)_|_(?!\w)|(?<=_)_|_(?=_)", r"\\\g<0>", " ".join(str(value).split()))
+    return escaped.replace("@", "@<!-- -->")
 
 
 def _worse_slices(comparison: Comparison, names: Names) -> pd.DataFrame:

@@ -12,12 +12,12 @@ from typing import Any
 from bs4 import BeautifulSoup
 
 from evalkit.display import blocks
-from evalkit.display.language import speaking
-from evalkit.display.wording import say
+from evalkit.display.wording import say, speaking
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path, write_text
 from evalkit.privacy import without_folders, without_secrets
 
+NO_ROW_TEXT = "EVALKIT_NO_ROW_TEXT"  # set by --no-row-text, for the notebook that writes the report
 OWN_DISPLAY = "<style data-evalkit>"  # what each of evalkit's own displays starts with
 HIDDEN_TAGS = {"notebook-only", "parameters", "injected-parameters", "papermill-error-cell-tag"}
 SHOWN_TYPES = ("text/html", "text/markdown", "image/svg+xml", "image/png", "image/jpeg", "text/plain")
@@ -36,12 +36,11 @@ def safe_page(content: str, row_text: bool, folder: Path, untitled: str = "") ->
     for local in _local_folders(folder):
         body = re.sub(rf"(?<![\w/.]){re.escape(escape(local, quote=False))}(?![\w-])", "…", body)
     script = (blocks.TEMPLATES / "report.js").read_text(encoding="utf-8")
-    left_out = say("The rows' text, and reasons that could quote it, are left out of this report.")
     return blocks.render(
         "report.html",
         title=page.h1.get_text() if page.h1 else untitled,
         body=body,
-        left_out="" if row_text else left_out,
+        row_text=row_text,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
         words=json.dumps({word: say(word) for word in re.findall(r'say\("([^"]+)"\)', script)}),

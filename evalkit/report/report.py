@@ -14,11 +14,10 @@ from evalkit.comparison.decision import Margin, margins_of
 from evalkit.comparison.ranking import Ranking, Standard, aligned, is_experiment, runs_in
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
-from evalkit.display.language import refuse_unknown_language, speaking
-from evalkit.display.wording import SENTENCES, Finding, say
+from evalkit.display.wording import SENTENCES, Finding, refuse_unknown_language, say, speaking
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import charts, ci, outputs, page, rows, sections, themes, variants
+from evalkit.report import charts, outputs, page, rows, sections, variants
 from evalkit.report.row_index import RowIndex
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
@@ -145,30 +144,9 @@ class Report(blocks.Shown):
 
     def sections(self, portal_link: bool = False) -> blocks.Block:
         """All that follows the verdict, under headings. A section that does not apply is left out."""
-        interval = say("The interval is where the pass rate would probably lie on other questions like these.")
-        paired = say("Both versions answered the same questions, so they are compared row by row.")
-        hidden_loss = say("An overall gain can hide a loss in one category.")
-        shown = [blocks.Block(f"{page.OWN_DISPLAY}</style>", "")]
-        for section, heading, *sentences in (
-            (self.themes(), say("What went wrong?")),
-            (self.variants(), say("Which variant is best?")),
-            (self.variants_by_slice(), say("How does each variant fare on each kind of question?")),
-            (self.side_by_side(), say("How did each variant answer?")),
-            (self.pass_rates(), say("How many answers pass?"), interval),
-            (self.agreement(), say("Does the judge agree with your labels?")),
-            (self.distributions(), say("How are the scores spread?")),
-            (self.change(), say("What changed since the baseline?"), paired),
-            (self.slices(), say("Does one kind of question fare worse?"), hidden_loss),
-            (self.regressed_rows(), say("Which answers got worse?")),
-            (self.worst_rows(), say("Which answers are the worst?")),
-            (self.flaky(), say("Which questions pass only sometimes?")),
-            (self.rows(), say("The rows")),
-            (self.provenance(portal_link), say("How was this made?")),
-        ):
-            if not section.html.startswith(blocks.ABSENT):
-                prose = "".join(f"<p>{sentence}</p>" for sentence in sentences)
-                shown += [blocks.Block(f"<h2>{heading}</h2>{prose}", heading), section]
-        return blocks.joined(shown)
+        printed: list[str] = []
+        html = blocks.render("sections.html", report=self, link=portal_link, absent=blocks.ABSENT, printed=printed)
+        return blocks.Block(html, "\n\n".join(printed))
 
     def to_html(self, path: AnyPath, row_text: bool = True, portal_link: bool = False) -> Path:
         """Write the verdict and the sections as one file that is safe to send. It needs no notebook."""
@@ -177,8 +155,9 @@ class Report(blocks.Shown):
 
     def themes(self) -> blocks.Block:
         """What the regressions have in common, and what all the failures have."""
-        titled = enumerate(self.themes_by_title().items())  # only the first card shows examples
-        cards = [themes.card(title, found, self.run, self._unnamed, at == 0) for at, (title, found) in titled]
+        cards: list[blocks.Block] = []
+        for title, found in self.themes_by_title.items():
+            cards.append(sections.themes_card(say(title), found, self.run, self._unnamed, with_examples=not cards))
         return blocks.joined(cards) if cards else blocks.absent("No row failed.")
 
     def agreement(self) -> blocks.Block:
@@ -219,15 +198,12 @@ class Report(blocks.Shown):
         if self.comparison is None:
             return blocks.absent(NO_BASELINE)
         each = [Finding("margin_of", evaluator=name, margin=margin) for name, margin in self.comparison.margins.items()]
-        notes = [Finding("margin", margins=each), *self.comparison.notes]
-        worded = [blocks.worded(note, self._unnamed) for note in notes]
-        return tables.changes(self.comparison.summary(), worded, more=self.comparison.how_made())
+        return self.comparison.card(self._unnamed, Finding("margin", margins=each))
 
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
-        if self.comparison is not None:
-            return sections.changes_by_slice(self.comparison.slices(), self._unnamed)
-        return sections.rates_by_slice(self.run.slices(self._by, self._cluster), self._unnamed)
+        slices = self.run.slices(self._by, self._cluster) if self.comparison is None else self.comparison.slices()
+        return sections.slices_card(slices, self._unnamed)
 
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """The rows that failed most evaluators, and by most."""
@@ -252,12 +228,10 @@ class Report(blocks.Shown):
         """Up to 1,000 rows, failures first, in a table that the HTML report can search and sort."""
         views = [self._index.view(row_id, paired=True) for row_id in self._index.chosen(MOST_ROWS)]
         each = BYTES_PER_ROW + (BYTES_PER_BASELINE_ROW if self.baseline else 0)
-        table, notes = rows.row_table(views, each * max(500, len(views)), "ek-browse")
-        if len(views) < len(self.run.rows):
-            size = {"shown": len(views), "all": len(self.run.rows)}
-            note = say("A sample: {shown:,} of {all:,} rows, failures first. The figures above cover all rows.", **size)
-            notes.insert(0, note)
-        return rows.browsable(table, notes)
+        sample = Finding("rows_sampled", shown=len(views), all=len(self.run.rows)).words()
+        notes = [sample] if len(views) < len(self.run.rows) else []
+        draw = functools.partial(rows.row_table, kind="ek-browse")
+        return rows.fitted(views, draw, each * max(500, len(views)), *notes)
 
     def provenance(self, portal_link: bool = False) -> blocks.Block:
         """The evaluators, judges, data and cost. The link to Foundry's portal encodes the subscription."""
@@ -276,7 +250,7 @@ class Report(blocks.Shown):
             if RunFolder(run.path).stamp() != run.stamp:
                 raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
-        folder.write("junit.xml", [ci.junit(self.run.manifest.name, list(outputs.cases(self, names)))])
+        folder.write("junit.xml", [outputs.junit(self, names), "\n"])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
             with user_path(job_page).open("a", encoding="utf-8") as file:
@@ -295,12 +269,6 @@ class Report(blocks.Shown):
         """The table of pass rates, with those that labels correct."""
         return tables.rate_lines(self.summary, {name: found.figures() for name, found in self.agreements.items()})
 
-    def themes_by_title(self) -> dict[str, list[Theme]]:
-        """Those of the regressions first. The failures' are left out if they are the same."""
-        worse, failing = self._themes
-        titled = {say("Answers that got worse"): worse, say("All failing answers"): [] if failing == worse else failing}
-        return {title: found for title, found in titled.items() if found}
-
     def __bool__(self) -> bool:
         return bool(self.passed)
 
@@ -308,10 +276,12 @@ class Report(blocks.Shown):
         return self.verdict()
 
     @functools.cached_property
-    def _themes(self) -> tuple[list[Theme], list[Theme]]:
-        regressed = [] if self.comparison is None else self.comparison.regressed
-        failed = [result for result in self.run.results if result.outcome == "fail"]
-        return self.run.themes_among(regressed), self.run.themes_among(failed)
+    def themes_by_title(self) -> dict[str, list[Theme]]:
+        """By title, those of the regressions first. The failures' are left out if they are the same."""
+        worse = self.run.themes_among([] if self.comparison is None else self.comparison.regressed)
+        failing = self.run.themes_among(self.run.results)
+        titled = {"Answers that got worse": worse, "All failing answers": [] if failing == worse else failing}
+        return {title: found for title, found in titled.items() if found}
 
     @functools.cached_property
     def _index(self) -> RowIndex:
@@ -324,7 +294,8 @@ class Report(blocks.Shown):
         baseline, _ = aligned(self.run, baseline).values()
         comparison = standard.compare(baseline, self.run)
         for name, threshold in baseline.moved_thresholds.items():
-            comparison.cautions.append(Finding("threshold_moved", evaluator=name, threshold=threshold))
+            moved = Finding("threshold_moved", evaluator=name, threshold=threshold)
+            comparison.notes.append(Finding("note", caution=moved))
         return comparison
 
     def naming(self, row_text: bool) -> Naming:
@@ -373,12 +344,12 @@ class Report(blocks.Shown):
         return {result.row_id for result in self.run.results if result.outcome in outcomes}
 
     def _few_rows(self, ids: list[str], notes: list[str], paired: bool) -> blocks.Block:
-        table, cuts = rows.row_table([self._index.view(row_id, paired) for row_id in ids], FEW_BYTES)
-        return blocks.card(parts=[table], notes=[say("{all:sentences}", all=notes), *cuts])
+        views = [self._index.view(row_id, paired) for row_id in ids]
+        return rows.fitted(views, rows.row_table, FEW_BYTES, say("{all:sentences}", all=notes))
 
 
 def _may_show(row_text: bool) -> bool:
-    return row_text and not os.environ.get(ci.NO_ROW_TEXT)
+    return row_text and not os.environ.get(page.NO_ROW_TEXT)
 
 
 def _ranking_of(run: Run | Ranking | AnyPath, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:

@@ -1,8 +1,6 @@
 """Find rows of a run and gather what is known about each, for the report and the analysis form."""
 
 import functools
-import unicodedata
-from collections import defaultdict
 from dataclasses import replace
 
 from evalkit.comparison.compare import Comparison
@@ -11,6 +9,7 @@ from evalkit.dataset.groups import groups_in
 from evalkit.dataset.values import text
 from evalkit.display.wording import Names
 from evalkit.report.rows import LABELS, RowView
+from evalkit.results.complaints import plain
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run
 from evalkit.store.records import LOST, Result
@@ -25,14 +24,13 @@ class RowIndex:
         self.run, self.baseline, self._flips = run, baseline, {} if comparison is None else comparison.flips
         self.groups = run.groups(run.slice_columns())
         self._unnamed = Naming([run], (), row_text=False)
-        self._results, self._earlier = _by_row(run), _by_row(baseline) if baseline else {}
 
     @functools.cached_property
     def worst_first(self) -> list[str]:
         """Failures, by how many and how deep; then rows with a lost result; then the rest as in the data."""
 
         def badness(row_id: str) -> tuple[int, float, int]:
-            results = self._results[row_id]
+            results = self.run.results_for(row_id)
             failed = [result for result in results if result.outcome == "fail"]
             return len(failed), sum(map(self._shortfall, failed)), sum(result.outcome in LOST for result in results)
 
@@ -46,18 +44,18 @@ class RowIndex:
             for column in self.groups.columns[:4]
             for name in list(groups_in(str(self.groups.at[row_id, column])))[:MOST_TAGS]
         ]
-        alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self._results[row_id])
-        if not (paired and self.baseline and row_id in self._earlier):
+        alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self.run.results_for(row_id))
+        if not (paired and self.baseline and row_id in self.baseline.rows):
             return alone
         answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
         flips = {name: self._flips[row_id, name] for name in self.run.measures if (row_id, name) in self._flips}
-        return replace(alone, baseline_answer=answer, baseline_results=self._earlier[row_id], flips=flips)
+        return replace(alone, baseline_answer=answer, baseline_results=self.baseline.results_for(row_id), flips=flips)
 
     def find(
         self, evaluator: str = "", outcome: str = "", group: tuple[str, str] | None = None, words: str = ""
     ) -> list[str]:
         """Matching rows, worst first. `outcome` may also be "regressed" or "improved", against the baseline."""
-        sought = _for_search(words).split()
+        sought = plain(words).split()
 
         def has_outcome(result: Result) -> bool:
             found = ("", result.outcome, self._flips.get((result.row_id, result.evaluator)))
@@ -65,7 +63,7 @@ class RowIndex:
 
         def matches(row_id: str) -> bool:
             is_found = all(word in self._searchable[row_id] for word in sought)
-            return is_found and any(map(has_outcome, self._results[row_id]))
+            return is_found and any(map(has_outcome, self.run.results_for(row_id)))
 
         return [row_id for row_id in self.worst_first if (not group or self._is_in(row_id, *group)) and matches(row_id)]
 
@@ -82,21 +80,10 @@ class RowIndex:
 
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:
-        return {key: _for_search("\n".join([key, *map(text, row.values())])) for key, row in self.run.rows.items()}
+        return {key: plain("\n".join([key, *map(text, row.values())])) for key, row in self.run.rows.items()}
 
     def _shortfall(self, result: Result) -> float:
         measure = self.run.measures[result.evaluator]
         if result.score is None or measure.best is None or measure.worst is None:
             return 1.0
         return (result.score - measure.best) / (measure.worst - measure.best)
-
-
-def _by_row(run: Run) -> dict[str, list[Result]]:
-    results = defaultdict(list)
-    for result in run.results:
-        results[result.row_id].append(result)
-    return dict(results)
-
-
-def _for_search(words: str) -> str:
-    return unicodedata.normalize("NFKC", words).casefold()

@@ -13,7 +13,7 @@ from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, words
 from evalkit.dataset.shapes import Part, split_reasoning
 from evalkit.dataset.values import structured, text
 from evalkit.display.blocks import Block, badge, card, replaceable, table
-from evalkit.display.diff import word_diff
+from evalkit.display.tables import word_diff
 from evalkit.display.wording import restated, say
 from evalkit.store.records import Result
 
@@ -44,19 +44,8 @@ class RowView:
     flips: Mapping[str, str] = field(default_factory=dict)  # by evaluator: "regressed" or "improved"
 
 
-def row_table(rows: Sequence[RowView], most_bytes: int, kind: str = "") -> tuple[Block, list[str]]:
-    """The table, and what was left out to keep it within `most_bytes`."""
-    return fitted(rows, lambda shown, cut: _table(shown, cut, kind), most_bytes)
-
-
-def browsable(rows: Block, notes: Sequence[str]) -> Block:
-    """A long table, which is printed only once the reader has filtered it."""
-    instead = say("This table is in the HTML file. To print some of its rows, filter it there first.")
-    return card(parts=[rows, Block(f'<p class="ek-unprinted">{instead}</p>', "")], notes=notes)
-
-
-def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_bytes: int) -> tuple[Block, list[str]]:
-    """What `draw` makes of the rows, with texts cut and then rows left out until it fits, and notes that say so."""
+def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_bytes: int, *notes: str) -> Block:
+    """A card of what `draw` makes of the rows, with texts cut and then rows left out until it fits."""
 
     def drawn(limit: int) -> tuple[Block, int, bool]:
         lengths = [0]
@@ -68,7 +57,7 @@ def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_by
         block = draw(rows, cut)
         return block, len(block.html.encode()), max(lengths) > limit
 
-    notes = []
+    cuts = []
     for limit in CELL_LIMITS:
         block, size, was_cut = drawn(limit)
         if size <= most_bytes:
@@ -76,10 +65,10 @@ def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_by
     while size > most_bytes and len(rows) > 1:
         rows = rows[: max(1, int(0.95 * len(rows) * most_bytes / size))]
         block, size, was_cut = drawn(limit)
-        notes = [say("Only the first {count:,} rows fit.", count=len(rows))]
+        cuts = [say("Only the first {count:,} rows fit.", count=len(rows))]
     if was_cut:
-        notes.append(say("Texts are cut at {limit:,} characters here. The run folder has them whole.", limit=limit))
-    return block, notes
+        cuts.append(say("Texts are cut at {limit:,} characters here. The run folder has them whole.", limit=limit))
+    return card(parts=[block], notes=[*notes, *cuts])
 
 
 def whole_row(row: RowView) -> Block:
@@ -104,7 +93,7 @@ def whole_row(row: RowView) -> Block:
     return card(" · ".join([f"Row {row.row_id}", *row.groups]), [*parts, table(scores)])
 
 
-def _table(rows: Sequence[RowView], cut: Cut, kind: str) -> Block:
+def row_table(rows: Sequence[RowView], cut: Cut, kind: str = "") -> Block:
     is_paired = any(row.baseline_results for row in rows)
     lines = []
     for row in rows:

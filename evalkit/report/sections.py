@@ -1,47 +1,88 @@
-"""The tables that only a report has: slices, and how the run was made."""
+"""The tables that only a report has: themes, slices, confused labels, and how the run was made."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from typing import Any
 
 import pandas as pd
 
+from evalkit.dataset.inputs import words
 from evalkit.display.blocks import Block, absent, badge, card, private, range_bar, replaceable, table
 from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, seconds, with_interval
-from evalkit.display.wording import Finding, Names, say, sentences
+from evalkit.display.wording import Finding, Names, restated, say, sentences
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.results.spending import headline_figures
+from evalkit.results.themes import Theme
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
-MOST_SLICES, MOST_LABELS = 10, 15
+MOST_THEMES, MOST_SLICES, MOST_LABELS = 5, 10, 15
+LONGEST_TEXT = 300
+
+
+def themes_card(title: str, themes: Sequence[Theme], run: Run, unnamed: Names, with_examples: bool) -> Block:
+    questions, lines = run.values("query"), []
+    for theme in themes[:MOST_THEMES]:
+        name = replaceable(theme.words(), theme.words(unnamed, quoting=False))
+        question = _short(words(questions[theme.row_ids[0]], "query"))
+        ids = say("Rows {ids:ids 5}", ids=theme.row_ids)
+        fields = {"": question, "ek-soft": _short(restated(theme.example)), "ek-label": ids}
+        example = "".join(f'<span class="ek-field {css}">{escape(text)}</span>' for css, text in fields.items() if text)
+        line = {say("what went wrong"): Block(f"<b>{name.html}</b>", name.text), **_size(theme)}
+        lines.append(line | ({say("example"): Block(example, theme.example)} if with_examples else {}))
+    notes = []
+    if rest := themes[MOST_THEMES:]:
+        failures = sum(len(theme.row_ids) for theme in rest)
+        notes.append(say("Not shown: {failures:,} more in smaller themes. themes() lists them all.", failures=failures))
+    kind = "ek-themes" if with_examples else "ek-narrow"
+    return card(title, [table(lines, private=[say("example")], kind=kind)], notes)
+
+
+def theme_lines(themes: Sequence[Theme], names: Names) -> Lines:
+    """With no row text, for CI."""
+    return [{say("what went wrong"): one.words(names, quoting=False), **_size(one)} for one in themes[:MOST_THEMES]]
+
+
+def _size(theme: Theme) -> dict[str, str]:
+    return {say("rows"): f"{len(theme.row_ids):,}", say("evaluator"): theme.evaluator}
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
+
+
+def slices_card(slices: pd.DataFrame, unnamed: Names) -> Block:
+    """A run's weakest slices, or a comparison's worst. Each clear finding is shown, however many there are."""
+    if slices.empty:
+        return absent(say("No column of categories could be used to slice by."))
+    clear = slices["weak"] if "weak" in slices else slices["verdict"] == "worse"
+    lines = slice_lines(slices.head(max(MOST_SLICES, clear.sum())), unnamed)
+    notes = [say("The verdicts allow for the {tried:,} tests made.", tried=len(slices))]
+    if len(lines) < len(slices):
+        notes.append(say("The worst {count:,} are shown.", count=len(lines)))
+    return card(parts=[table(lines)], notes=notes)
 
 
 def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
-    return [_slice(line, unnamed) | change_cells(line, slices) for line in slices.to_dict("records")]
+    lines = []
+    for line in slices.to_dict("records"):
+        name = slice_name(line["column"], line["value"], unnamed)
+        figures = _gap_cells(line) if "weak" in line else change_cells(line, slices)
+        lines.append({say("slice"): name, say("evaluator"): line["evaluator"], **figures})
+    return lines
 
 
-def changes_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
-    shown = slices.head(max(MOST_SLICES, (slices["verdict"] == "worse").sum()))
-    return _slice_card(slice_lines(shown, unnamed), len(slices))
-
-
-def rates_by_slice(slices: pd.DataFrame, unnamed: Names) -> Block:
-    shown = slices.head(max(MOST_SLICES, slices["weak"].sum()))
-    lines = [
-        _slice(line, unnamed)
-        | {
-            say("verdict"): badge("weak" if line["weak"] else "no clear gap"),
-            say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
-            "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), "weak" if line["weak"] else ""),
-            say("other rows"): percent(line["other_rows"]),
-            say("rows"): row_count(line),
-        }
-        for line in shown.to_dict("records")
-    ]
-    return _slice_card(lines, len(slices))
+def _gap_cells(line: Mapping[Any, Any]) -> dict[str, Any]:
+    verdict = "weak" if line["weak"] else "no clear gap"
+    return {
+        say("verdict"): badge(verdict),
+        say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
+        "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), verdict),
+        say("other rows"): percent(line["other_rows"]),
+        say("rows"): row_count(line),
+    }
 
 
 def confusions(run: Run) -> list[Block]:
@@ -90,10 +131,7 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
         notes.append(_generation(run))
     if usage["calls"]:
         cost = "" if usage["cost"] is None else say(", costing {cost:,.4g}", cost=usage["cost"])
-        used = usage | {"cost": cost}
-        notes.append(
-            say("Used {calls:,} calls, {prompt_tokens:,} prompt and {completion_tokens:,} reply tokens{cost}.", **used)
-        )
+        notes.append(Finding("used", **usage | {"cost": cost}).words())
     if usage["reused"]:
         notes.append(say("Reused from identical inputs, at no cost: {reused:score}.", **usage))
     if portal_link and run.report_url:
@@ -143,20 +181,7 @@ def _source(side: str, manifest: Manifest) -> dict[str, str]:
     }
 
 
-def _slice_card(lines: Lines, tried: int) -> Block:
-    if not tried:
-        return absent(say("No column of categories could be used to slice by."))
-    notes = [say("The verdicts allow for the {tried:,} tests made.", tried=tried)]
-    if len(lines) < tried:
-        notes.append(say("The worst {count:,} are shown.", count=len(lines)))
-    return card(parts=[table(lines)], notes=notes)
-
-
 def slice_name(column: str, value: str, unnamed: Names) -> Block:
     group = replaceable(Names().group(column, value), unnamed.group(column, value))
     heading = replaceable(column, unnamed.column(column))
     return Block(f'<span class="ek-soft">{heading.html}:</span> <b>{group.html}</b>', f"{column}: {value}")
-
-
-def _slice(line: Mapping[Any, Any], unnamed: Names) -> dict[str, Any]:
-    return {say("slice"): slice_name(line["column"], line["value"], unnamed), say("evaluator"): line["evaluator"]}

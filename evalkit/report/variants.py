@@ -9,7 +9,7 @@ from evalkit.comparison.ranking import Ranking
 from evalkit.dataset.ids import positions
 from evalkit.display import blocks, tables
 from evalkit.display.blocks import Block
-from evalkit.display.wording import Names, say
+from evalkit.display.wording import Finding, Names, say
 from evalkit.report import charts, rows, sections
 from evalkit.results.run import Run
 
@@ -44,8 +44,7 @@ def by_slice(ranking: Ranking, unnamed: Names) -> Block:
         named = {_heading(ranking, str(name)): cell for name, cell in (cells | marked).items()}
         lines.append({say("slice"): sections.slice_name(column, value, unnamed), **named})
     key = say("The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them.")
-    counts = {"shown": len(lines), "all": len(rates)}
-    cut = say("These are the {shown} of {all:,} slices in which the variants differ most.", **counts)
+    cut = Finding("slices_cut", shown=len(lines), all=len(rates)).words()
     return blocks.card(parts=[blocks.table(lines)], notes=[key, cut] if len(lines) < len(rates) else [key])
 
 
@@ -84,10 +83,10 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
 
     questions = sorted(ids[ranking.baseline], key=split, reverse=True)
     most_bytes = BYTES_PER_ANSWER * MOST_QUESTIONS * min(len(names) + 1, 5)
-    table, notes = rows.fitted(questions[:MOST_QUESTIONS], draw, most_bytes)
+    notes = [say("The questions on which the variants disagree come first.")]
     if len(questions) > MOST_QUESTIONS:
-        notes.insert(0, say("{shown} of {all:,} are shown.", shown=MOST_QUESTIONS, all=len(questions)))
-    return rows.browsable(table, [say("The questions on which the variants disagree come first."), *notes])
+        notes.append(say("{shown} of {all:,} are shown.", shown=MOST_QUESTIONS, all=len(questions)))
+    return rows.fitted(questions[:MOST_QUESTIONS], draw, most_bytes, *notes)
 
 
 def flaky(run: Run, unnamed: Names, count: int) -> Block:
@@ -105,16 +104,6 @@ def flaky(run: Run, unnamed: Names, count: int) -> Block:
     questions = found["question_id"].nunique()
     note = say("{count:question} both passed and failed. run.flaky() lists them all.", count=questions)
     return blocks.card(parts=[blocks.table(lines, private=[say("question")])], notes=[note])
-
-
-def as_json(ranking: Ranking, names: Names) -> dict[str, Any]:
-    """What a ranking adds to results.json."""
-    lines: dict[Any, dict[Any, Any]] = ranking.summary().to_dict("index")
-    for name, line in lines.items():
-        comparison, run = ranking.comparisons.get(name), ranking.runs[name]
-        line |= {"may_ship": name in ranking.may_ship, "folder": run.name, "usage": run.usage}
-        line["reason"] = None if comparison is None else comparison.reason.words(names)
-    return {"best": ranking.best, "tied": ranking.tied, "cheapest": ranking.cheapest, "variants": lines}
 
 
 def _rows_by_question(run: Run) -> dict[str, list[str]]:

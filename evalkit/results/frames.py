@@ -1,6 +1,6 @@
 """Results as DataFrames."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -30,19 +30,6 @@ def long_frame(results: Iterable[Result]) -> pd.DataFrame:
     reason = COLUMNS.index("reason")
     frame["reason"] = pd.Series([line[reason] for line in lines], dtype=object)  # pandas' text type drops the facts
     return frame.astype({"score": float, "threshold": float, "reused": bool, "primary": bool})
-
-
-def by_evaluator(long: pd.DataFrame) -> dict[str, pd.DataFrame]:
-    """Each evaluator's primary results, indexed by row id: the form that the analysis takes."""
-    primary = long[long["primary"]]
-    return {str(name): part.set_index("row_id") for name, part in primary.groupby("evaluator", sort=False)}
-
-
-def wide_frame(rows: pd.DataFrame, results: Mapping[str, pd.DataFrame], parts: Sequence[str]) -> pd.DataFrame:
-    """The input columns, then `evaluator.part` columns. An input column of such a name gains the prefix `input.`."""
-    added = {f"{name}.{part}": frame[part] for name, frame in results.items() for part in parts}
-    clashes = {column: f"input.{column}" for column in rows.columns if column in added or column == "row_id"}
-    return rows.rename(columns=clashes).assign(**added).reset_index()
 
 
 def groups_frame(data: Dataset, ids: pd.Index, fields: Iterable[str]) -> pd.DataFrame:

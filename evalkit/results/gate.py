@@ -59,7 +59,7 @@ class RuleResult:
 
 
 @dataclass(frozen=True, repr=False)
-class Gate:
+class Gate(blocks.Shown):
     """The answer of `Run.gate`. It is true only if every rule passed."""
 
     rules: list[RuleResult]
@@ -102,13 +102,11 @@ class Gate:
     def __bool__(self) -> bool:
         return self.passed
 
-    def __repr__(self) -> str:
-        return f"Gate: {self.outcome}\n{self.reason}"
-
-    def _repr_html_(self) -> str:
+    def _view(self) -> blocks.Block:
+        title = f"Gate: {self.outcome}"
         lost = dict.fromkeys(f"No result for rows {rule.lost_rows}" for rule in self.rules if rule.lost_rows)
-        notes = map(blocks.private, lost)
-        return blocks.card(f"Gate: {self.outcome}", [blocks.table(self.lines())], notes, self.outcome).html
+        card = blocks.card(title, [blocks.table(self.lines())], map(blocks.private, lost), self.outcome)
+        return blocks.Block(card.html, f"{title}\n{self.reason}")
 
 
 def apply_rule(

@@ -107,7 +107,10 @@ class Run(blocks.Shown):
     def to_wide(self, reasons: bool = False) -> pd.DataFrame:
         """One line per row: the input columns, then `evaluator.score` and `evaluator.outcome`."""
         parts = ["score", "outcome", "reason"] if reasons else ["score", "outcome"]
-        return frames.wide_frame(self.data.to_frame().set_axis(self._ids), self.by_evaluator, parts)
+        added = {f"{name}.{part}": frame[part] for name, frame in self.by_evaluator.items() for part in parts}
+        rows = self.data.to_frame().set_axis(self._ids)
+        clashes = {column: f"input.{column}" for column in rows.columns if column in added or column == "row_id"}
+        return rows.rename(columns=clashes).assign(**added).reset_index()
 
     def export(self, path: AnyPath) -> Path:
         """Write the wide table, with reasons, as .csv or .xlsx for Excel."""
@@ -116,12 +119,18 @@ class Run(blocks.Shown):
     @functools.cached_property
     def by_evaluator(self) -> dict[str, pd.DataFrame]:
         """Each evaluator's results, indexed by row id."""
-        return frames.by_evaluator(self.to_frame())
+        long = self.to_frame()
+        parts = long[long["primary"]].groupby("evaluator", sort=False)
+        return {str(name): part.set_index("row_id") for name, part in parts}
 
     @functools.cached_property
     def results_of(self) -> dict[str, dict[str, Result]]:
         """The same without pandas, which is slow on many small runs: by evaluator, then by row id."""
         return {name: {r.row_id: r for r in self.results if r.evaluator == name} for name in self.measures}
+
+    def results_for(self, row_id: str) -> list[Result]:
+        """One row's result from each evaluator."""
+        return [results[row_id] for results in self.results_of.values()]
 
     def outcomes(self, evaluators: Iterable[str]) -> dict[str, str]:
         """Each row's worst outcome among these evaluators. It passes if it passed each that applied."""
@@ -169,10 +178,11 @@ class Run(blocks.Shown):
 
     def themes(self) -> pd.DataFrame:
         """The failures grouped by what went wrong, the largest group first."""
-        return themes_frame(self.themes_among(result for result in self.results if result.outcome == "fail"))
+        return themes_frame(self.themes_among(self.results))
 
-    def themes_among(self, failures: Iterable[Result]) -> list[Theme]:
-        """Those of these failures, ready to be worded."""
+    def themes_among(self, results: Iterable[Result]) -> list[Theme]:
+        """Those of the failures among these results, ready to be worded."""
+        failures = [result for result in results if result.outcome == "fail"]
         texts = {role: self.values(role) for role in ("query", "response", "context", "ground_truth")}
         return themes_of(failures, texts, self.groups(self.slice_columns()))
 
@@ -215,7 +225,7 @@ class Run(blocks.Shown):
             return self
         results: list[Result] = []
         for new, old in sources.items():
-            own = (self.results_of[name][old] for name in self.measures)
+            own = self.results_for(old)
             results += own if new == old else (dataclasses.replace(result, row_id=new) for result in own)
         return self._changed(
             rows={new: self.rows[old] for new, old in sources.items()},

@@ -31,7 +31,9 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     if target.suffix.lower() not in writers:
         raise InputError(f"Cannot export to {target.name}: the name must end in .csv or .xlsx.")
     frame = frame.reset_index() if any(frame.index.names) else frame
-    if target.is_file() and not _is_unedited(target):
+    with closing(Cache()) as cache:
+        is_edited = target.is_file() and not cache.get(_content_key(target))
+    if is_edited:
         edited = f"{target} was edited or comes from elsewhere, and may hold labels"
         is_sheet_to_label = "label" in frame and frame["label"].isna().all()
         if not is_sheet_to_label:
@@ -49,11 +51,6 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     with closing(Cache()) as cache:
         cache.put({_content_key(target): True})
     return target
-
-
-def _is_unedited(target: Path) -> bool:
-    with closing(Cache()) as cache:
-        return bool(cache.get(_content_key(target)))
 
 
 def _content_key(path: Path) -> str:

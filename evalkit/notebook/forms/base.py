@@ -11,8 +11,7 @@ import ipywidgets as w
 from IPython.display import display
 
 from evalkit.display import blocks
-from evalkit.display.language import IN_A_FORM, speaking
-from evalkit.display.wording import restated
+from evalkit.display.wording import IN_A_FORM, restated, speaking
 from evalkit.errors import EvalkitError, InputError
 from evalkit.notebook.edits import Parameters
 

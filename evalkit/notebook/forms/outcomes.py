@@ -30,8 +30,8 @@ def outcome(run: Run | Ranking, with_rows: bool) -> str:
         return shown + (variants.side_by_side(run, Names()).html if with_rows else "")
     if with_rows:
         index = RowIndex(run)
-        table, notes = rows.row_table([index.view(row_id) for row_id in index.worst_first[:TRIAL_ROWS]], 200_000)
-        shown += blocks.card(parts=[table], notes=notes).html
+        views = [index.view(row_id) for row_id in index.worst_first[:TRIAL_ROWS]]
+        shown += rows.fitted(views, rows.row_table, 200_000).html
     if run.report_url:
         link = f'href="{escape(run.report_url)}" target="_blank" rel="noreferrer"'
         shown += f"<a {link}>Open it in the Foundry portal</a>"
