@@ -480,6 +480,20 @@ def test_after_labelling_the_form_follows_the_latest_run_and_lists_and_exports_e
 
 
 @pytest.mark.slow
+def test_a_run_that_scored_nothing_gets_its_report_unless_a_cell_fails():
+    def crashes(response):
+        raise ValueError(response)
+
+    ek.evaluate("a.jsonl", ["f1_score", crashes])
+    third = Notebook(3)
+    third.press("Write the report")
+    third.finishes("Wrote")
+    add_cell("1 / 0")
+    third.press("Write the report")
+    third.finishes("ZeroDivisionError")
+
+
+@pytest.mark.slow
 def test_a_failed_cell_is_told_beside_the_button_and_keeps_the_earlier_report():
     run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
     (run.path / "report.html").write_text("last week's")

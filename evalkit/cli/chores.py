@@ -52,7 +52,8 @@ def report(
         notebook, target = source / ANALYSIS, out or source / "report.html"
     else:
         notebook, target = source, out or source.with_suffix(".html")
-    if is_evalkits(source) and not _has_outputs(notebook):
+    is_executed = notebook.is_file() and b'"output_type"' in notebook.read_bytes()
+    if is_evalkits(source) and not is_executed:
         written = ek.Report(source).to_html(target, row_text)
     else:
         written = save_page(notebook_page(notebook, row_text), target)
@@ -70,7 +71,3 @@ def import_run(eval_id: str, run_id: str, out: Annotated[Path | None, Option(hel
     """Fetch a Foundry run that was made elsewhere, such as in the portal."""
     run = ek.Foundry().import_run(eval_id, run_id, out)
     print(f"{run}\nRun folder: {run.path}")
-
-
-def _has_outputs(notebook: Path) -> bool:
-    return notebook.is_file() and b'"output_type"' in notebook.read_bytes()

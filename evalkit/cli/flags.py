@@ -8,9 +8,8 @@ from typing import Annotated, Any, get_origin
 from typer import Context, Option
 
 from evalkit.errors import InputError
-from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, STAGES
+from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, STAGES, refuse_secrets
 from evalkit.notebook.parameters import convert
-from evalkit.notebook.secrets import refuse_secrets
 
 FLAGS = {option.name: option.metadata for stage in STAGES for option in fields(stage) if option.metadata["flag"]}
 TAKE_SEVERAL = ("--target", "--prompt-file")
@@ -74,7 +73,4 @@ def _converted(name: str, value: Any) -> Any:
         if twice := [key for key, given in pairs if value[key] != given]:
             raise InputError(f"{flag} gives {twice[0]!r} two values. Give it one.")
         value = value["*"] if value.keys() == {"*"} else value
-    try:
-        return convert(value, OPTION_TYPES[name])
-    except ValueError as error:
-        raise InputError(f"Each value of {flag} {error}") from None
+    return convert(value, OPTION_TYPES[name], f"Each value of {flag}")

@@ -110,4 +110,4 @@ def _standing(variant: dict[str, Any]) -> str:
         rate += f", and {unscored:,} have no score"
     is_gated_out = variant["decision"] == "ship" and not variant["may_ship"]
     decision = "a gate is not met" if is_gated_out else variant["decision"]
-    return f"{rate}; {decision}{', stopped early' * variant['stopped']}"
+    return f"{rate}; {decision}{', stopped early' if variant['stopped'] else ''}"

@@ -78,8 +78,8 @@ class Notebooks(contextlib.ExitStack):
 
     def __init__(self, folder: Path | None = None) -> None:
         super().__init__()
-        copies = {name: folder / name for name in NOTEBOOKS if folder and (folder / name).is_file()}
-        self._folder, self._copies = folder, copies
+        self._folder = folder
+        self._copies = {name: folder / name for name in NOTEBOOKS if folder and (folder / name).is_file()}
         self._shared: Kernel | None = None
 
     def score(self, out: Path, define: Values, run: Values, analysis: Values) -> None:
@@ -142,15 +142,14 @@ class Notebooks(contextlib.ExitStack):
         for name, (_, value) in _declared(notebook).items():
             with contextlib.suppress(ValueError):  # it is computed, and known only once the notebook runs
                 planned[name] = ast.literal_eval(value)
-        planned = {name: value for name, value in (planned | dict(given)).items() if name in vars(AnalyzeOptions())}
+        planned |= given
         if any(re.search(r"chdir\(|%cd ", source) for _, source in _code_cells(notebook)):
             planned.pop("baseline", None)  # its path starts from a folder that is not known yet
-        for name, value in planned.items():
-            try:
-                planned[name] = value if value is None else convert(value, OPTION_TYPES[name])
-            except ValueError as error:
-                raise InputError(f"The parameter {name!r} of {ANALYZE} {error}") from None
-        return {name: value for name, value in planned.items() if value is not None}
+        return {
+            name: convert(value, OPTION_TYPES[name], f"The parameter {name!r} of {ANALYZE}")
+            for name, value in planned.items()
+            if name in vars(AnalyzeOptions()) and value is not None
+        }
 
     @contextlib.contextmanager
     def _kernel_for(self, name: str) -> Iterator[Kernel]:
@@ -166,11 +165,11 @@ class Notebooks(contextlib.ExitStack):
 
     def _execute(self, name: str, scratch: Path, given: Values, **variables: str) -> EvalkitError | None:
         copy = scratch / name  # papermill reads braces in a path as a template
-        copy.write_text(_with_the_verdict_last(self._source(name)), encoding="utf-8")
         with self._kernel_for(name) as kernel:
             import papermill
             from nbclient.exceptions import DeadKernelError
 
+            copy.write_text(_with_the_verdict_last(self._source(name)), encoding="utf-8")
             afresh = f"import os; os.environ.update({variables!r}); get_ipython().reset()"
             kernel.side_door.execute(afresh, silent=True, reply=True, timeout=120)
             quietly = {"progress_bar": False, "request_save_on_cell_execute": False, "stderr_file": sys.stderr}
@@ -181,12 +180,12 @@ class Notebooks(contextlib.ExitStack):
             except papermill.PapermillExecutionError as error:
                 if error.ename in ERRORS:
                     return ERRORS[error.ename](error.evalue)
-                return ServiceError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
+                return EvalkitError(f"Cell {error.exec_count} of {name} failed with {error.ename}: {error.evalue}")
             except KeyboardInterrupt:
                 kernel.wind_down()
                 raise
             except DeadKernelError:
-                return ServiceError(f"{name} was stopped early. {HOW_TO_RESUME}")
+                return EvalkitError(f"{name} was stopped early. {HOW_TO_RESUME}")
         return None
 
 
@@ -201,7 +200,6 @@ def _code_cells(notebook: Path) -> list[tuple[list[str], str]]:
 
 def _with_the_verdict_last(notebook: Path) -> str:
     """The cell that fails on a hold would keep any that a user added below it out of the report."""
-    _code_cells(notebook)  # refuses a damaged one
     book = json.loads(notebook.read_bytes())
     book["cells"].sort(key=lambda cell: "".join(cell["source"]).strip() == "report.raise_unless_passed()")
     return json.dumps(book)

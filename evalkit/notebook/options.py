@@ -3,12 +3,12 @@
 The command reads this module before it starts a kernel, so pandas is left to load on first use.
 """
 
-import contextlib
 import copy
 import functools
 import json
 import os
-from collections.abc import Mapping
+import re
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Self, TypeAlias
@@ -18,7 +18,7 @@ from evalkit.display.progress import in_live_notebook
 from evalkit.display.wording import did_you_mean, refuse_unknown_language
 from evalkit.errors import InputError
 from evalkit.files import user_path
-from evalkit.notebook.secrets import refuse_secrets
+from evalkit.privacy import SECRET_HEADER
 from evalkit.store.experiment import members_of
 
 if TYPE_CHECKING:
@@ -30,6 +30,8 @@ Plan: TypeAlias = "RunPlan | ek.Experiment"
 NEWER_COPY = "`evalkit init NEW_FOLDER` makes up-to-date copies of the notebooks."
 SAMPLES = {"sample:v1": "prompt_v1.jsonl", "sample:v2": "prompt_v2.jsonl"}
 BACKENDS = ("local", "foundry")
+SECRET_IN_URL = re.compile(r"^[^/]*(//)?[^/]*@|[?&][^=]*(key|token|sig|secret|code|password)[^=]*=", re.IGNORECASE)
+SECRET_PARAMETER = re.compile(r"api.?key|secret|password|authorization|access.?token", re.IGNORECASE)
 # Variables that `evalkit run` sets in its kernels.
 PLANNED_ANALYSIS = "EVALKIT_PLANNED_ANALYSIS"  # the third notebook's options, as JSON, for the second to check
 SHARED_KERNEL = "EVALKIT_SHARED_KERNEL"  # the notebooks run one after another in this process
@@ -284,10 +286,26 @@ def load_data(data: str, encoding: str = "", sheet: str = "", turns: str = "") -
 _load_once = functools.lru_cache(maxsize=1)(load_data)
 
 
+def refuse_secrets(options: Mapping[str, Any]) -> None:
+    """Parameters are saved in notebooks, so no URL, header or request parameter may carry a secret."""
+    for whose in ("judge", "target"):
+        setting = f"EVALKIT_{whose.upper()}_API_KEY"
+        if SECRET_IN_URL.search(options.get(f"{whose}_url") or ""):
+            raise InputError(f"The {whose} URL holds a key or password. Take it out, and set {setting} instead.")
+        if secret := next(filter(SECRET_PARAMETER.search, options.get(f"{whose}_parameters") or ()), None):
+            raise InputError(f"The parameter {secret} would be saved in the notebook. Set {setting} instead.")
+    if secret := next(filter(SECRET_HEADER.search, options.get("judge_headers") or ()), None):
+        raise InputError(f"The header {secret} would be saved in the notebook. Set EVALKIT_JUDGE_HEADERS instead.")
+
+
+def parsed(typed: Any, parse: Callable[[str], Any]) -> Any:
+    """What cannot be read is kept as it was given, for the check to accept or refuse."""
+    try:
+        return parse(typed)
+    except (ValueError, TypeError):
+        return typed
+
+
 def _as_json(parameters: Mapping[str, Any]) -> dict[str, Any]:
     """A value that was typed is a number, true, null or an object if it reads as one."""
-    read = dict(parameters)
-    for name, value in parameters.items():
-        with contextlib.suppress(ValueError, TypeError):  # it is plain text, or was not typed
-            read[name] = json.loads(value)
-    return read
+    return {name: parsed(value, json.loads) for name, value in parameters.items()}

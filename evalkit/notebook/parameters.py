@@ -10,7 +10,7 @@ from typing import Any, get_args, get_origin
 from evalkit.dataset.values import structured
 from evalkit.display.progress import in_live_notebook
 from evalkit.display.wording import did_you_mean, listed
-from evalkit.errors import InputError
+from evalkit.errors import InputError, gathered
 from evalkit.notebook.edits import Parameters
 from evalkit.notebook.options import OPTION_TYPES, STAGES
 
@@ -43,10 +43,8 @@ def parameters(namespace: dict[str, Any]) -> Parameters:
         given = namespace[name]
         if name == "prompts" and isinstance(given, str) and not isinstance(structured(given), list):
             given = [given]  # a comma in a prompt starts no other prompt
-        try:
-            values[name] = convert(given, kind) if annotation or name in injected else given
-        except ValueError as error:
-            problems.append(f"The parameter {name!r} {error}")
+        with gathered(problems):
+            values[name] = convert(given, kind, f"The parameter {name!r}") if annotation or name in injected else given
     if problems:
         raise InputError(*problems)
     return Parameters(stage, values, use_edits=in_live_notebook())
@@ -88,19 +86,19 @@ def assignments(source: str) -> dict[str, tuple[ast.expr | None, ast.expr]]:
     return assigned
 
 
-def convert(value: Any, declared: Any) -> Any:
-    """The value as its declared type, since papermill's own guesses lose information. Raises ValueError."""
+def convert(value: Any, declared: Any, subject: str = "The value") -> Any:
+    """The value as its declared type, since papermill's own guesses lose information. Raises InputError."""
     kind, inner = get_origin(declared) or declared, get_args(declared)
     if declared == float | dict[str, float]:
-        return convert(value, inner[1] if isinstance(value, dict) or "=" in str(value) else float)
+        return convert(value, inner[1] if isinstance(value, dict) or "=" in str(value) else float, subject)
     if kind not in NAMES:
         return value
     if kind in (list, dict) and isinstance(value, str):
         value = _split(structured(value), kind)
     if kind is list and isinstance(value, list | tuple):
-        return [convert(item, inner[0] if inner else Any) for item in value]
+        return [convert(item, inner[0] if inner else Any, subject) for item in value]
     if kind is dict and isinstance(value, dict):
-        return {key: convert(item, inner[1] if inner else Any) for key, item in value.items()}
+        return {key: convert(item, inner[1] if inner else Any, subject) for key, item in value.items()}
     if kind is bool and str(value).lower() in WORDS:
         return WORDS[str(value).lower()]
     if kind in (int, float) and not isinstance(value, bool):
@@ -110,7 +108,7 @@ def convert(value: Any, declared: Any) -> Any:
         return value
     # By now papermill has read 1.10 as 1.1, so turning it back into text would be a guess.
     advice = " To pass text that looks like a number, use papermill's -r." if kind is str else ""
-    raise ValueError(f"must be {NAMES[kind]}; found {json.dumps(value, default=repr)}.{advice}")
+    raise InputError(f"{subject} must be {NAMES[kind]}; found {json.dumps(value, default=repr)}.{advice}")
 
 
 def _split(value: Any, kind: type) -> Any:

@@ -10,10 +10,11 @@ import pandas as pd
 
 from evalkit.comparison.calibration import agreements
 from evalkit.comparison.ranking import runs_in
-from evalkit.errors import GateError
+from evalkit.errors import GateError, ServiceError
 from evalkit.files import user_path
 from evalkit.notebook.edits import remember, remembered
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, offer, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm
+from evalkit.notebook.forms.controls import checkbox, dropdown, heading, labelled, offer, row, text_field, visible
 from evalkit.notebook.forms.explorer import Explorer
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions
@@ -33,8 +34,7 @@ class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         self._run_choice = self.bound(dropdown("Run", [], None, "520px"), "run_dir")
         self._baseline = self.bound(dropdown("Baseline", [], None, "520px"), "baseline")
-        layout = {"width": "520px", "max_width": "98%"}
-        self._rivals = w.SelectMultiple(description="Also rank", rows=3, style=LABEL, layout=layout)
+        self._rivals = w.SelectMultiple(rows=3, **labelled("Also rank", "520px"))
         no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
         gates = text_field("Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
@@ -149,7 +149,8 @@ class Form(BaseForm):
             try:
                 with Notebooks(Path.cwd()) as notebooks:
                     error = notebooks.analyze(report.folder, parameters, row_text, name)
-                if error and not isinstance(error, GateError) and not str(error).startswith(report.headline):
+                is_verdict = isinstance(error, GateError) or (report.unscored and isinstance(error, ServiceError))
+                if error and not is_verdict:
                     raise error
             except Exception:
                 (report.folder / name).unlink(missing_ok=True)  # it would stop at the cell that failed

@@ -2,7 +2,7 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,9 +14,9 @@ from evalkit.display import blocks
 from evalkit.display.wording import IN_A_FORM, restated, speaking
 from evalkit.errors import EvalkitError, InputError
 from evalkit.notebook.edits import Parameters
+from evalkit.notebook.forms.controls import dropdown, row, text_field, visible
 
 LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
-LABEL = {"description_width": "110px"}
 TURNS = {
     "score the final answer": "",
     "last: score the last answered turn": "last",
@@ -112,27 +112,22 @@ class BaseForm:
         return [row(*fields), self.bound(turns, "turns")]
 
     def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
-        def changed(_: object) -> None:
-            with self._acting:
-                if not self._quiet:
-                    with self.errors_shown(beside):
-                        action()
-
-        control.observe(changed, "value")
+        control.observe(lambda _: self._act(action, beside, unless=lambda: self._quiet), "value")
         return control
 
     def button(
         self, label: str, action: Callable[[], object], primary: bool = False, beside: w.HTML | None = None
     ) -> w.Button:
-        def clicked(_: object) -> None:
-            with self._acting:
-                if not button.disabled:  # a double click can arrive before the browser has disabled it
-                    with self.errors_shown(beside):
-                        action()
-
         button = w.Button(description=label, button_style="primary" if primary else "", layout={"width": "auto"})
-        button.on_click(clicked)
+        # A double click can arrive before the browser has disabled the button.
+        button.on_click(lambda _: self._act(action, beside, unless=lambda: button.disabled))
         return button
+
+    def _act(self, action: Callable[[], object], beside: w.HTML | None, unless: Callable[[], bool]) -> None:
+        with self._acting:
+            if not unless():
+                with self.errors_shown(beside):
+                    action()
 
     def in_background(
         self, action: Callable[[], object], disabling: list[w.Widget], beside: w.HTML | None = None
@@ -234,37 +229,3 @@ def stamp_of(paths: Iterable[Path]) -> tuple[object, ...]:
         with contextlib.suppress(OSError, ValueError):  # what is wrong with a file is for `refresh` to say
             found.append((path, path.stat().st_size, path.stat().st_mtime_ns))
     return tuple(found)
-
-
-def heading(text: str) -> w.HTML:
-    return w.HTML(f'<div class="ek-heading">{escape(text)}</div>')
-
-
-def row(*children: w.Widget) -> w.HBox:
-    return w.HBox(children, layout={"flex_flow": "row wrap", "align_items": "center"})
-
-
-def text_field(label: str, value: str, hint: str = "", width: str = "520px") -> w.Text:
-    layout = {"width": width, "max_width": "98%"}
-    return w.Text(value, description=label, placeholder=hint, continuous_update=False, style=LABEL, layout=layout)
-
-
-def dropdown(label: str, options: Any, value: Any, width: str = "330px") -> w.Dropdown:
-    layout = {"width": width, "max_width": "98%", "margin": "2px 16px 2px 2px"}
-    return w.Dropdown(options=options, value=value, description=label, style=LABEL, layout=layout)
-
-
-def checkbox(label: str, value: bool, width: str = "auto") -> w.Checkbox:
-    return w.Checkbox(value, description=label, indent=False, layout={"width": width, "max_width": "98%"})
-
-
-def visible(widget: w.Widget, shown: bool) -> None:
-    widget.layout.display = None if shown else "none"
-
-
-def offer(control: w.Widget, options: Sequence[tuple[str, object]]) -> None:
-    """Set the options, keeping the choice if it is still among them."""
-    chosen, values = control.value, [value for _, value in options]
-    control.options = options
-    first = 0 if values else None
-    control.index = values.index(chosen) if chosen in values else first

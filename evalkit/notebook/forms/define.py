@@ -2,7 +2,6 @@
 
 import functools
 import json
-from collections.abc import Callable
 from dataclasses import replace
 from html import escape
 from pathlib import Path
@@ -17,20 +16,10 @@ from evalkit.errors import InputError
 from evalkit.evaluators.catalogue import Spec, builtins
 from evalkit.files import user_path
 from evalkit.notebook.defining import check_data, save_definition
-from evalkit.notebook.forms.base import (
-    BaseForm,
-    checkbox,
-    dropdown,
-    error_card,
-    heading,
-    html_of,
-    row,
-    stamp_of,
-    text_field,
-    visible,
-)
+from evalkit.notebook.forms.base import BaseForm, error_card, html_of, stamp_of
+from evalkit.notebook.forms.controls import checkbox, dropdown, heading, row, text_field, visible
 from evalkit.notebook.forms.upload import Upload
-from evalkit.notebook.options import SAMPLES, DefineOptions, load_data
+from evalkit.notebook.options import SAMPLES, DefineOptions, load_data, parsed
 from evalkit.planning.columns import TEXT_ROLES
 
 UNDECIDED = 0  # no column has such a name
@@ -44,7 +33,7 @@ class Form(BaseForm):
         self._last_columns: list[str] = []  # of the last file that could be read
         path = self.name_field("File", "data", hint="JSONL, JSON, CSV, xlsx or Parquet")
         of_the_upload = w.HTML()
-        upload = Upload(lambda field, take: self.watch(field, take, of_the_upload), lambda saved: self.edit(data=saved))
+        upload = Upload(self, of_the_upload)
         self._preview, self._checked, self._python, self._json = (w.HTML() for _ in range(4))
         self._columns, self._schema = row(), w.VBox()
         self._save = self.button("Save definition", self._save_definition, primary=True)
@@ -84,8 +73,9 @@ class Form(BaseForm):
     def refresh(self) -> None:
         self._save.disabled = True
         self._checked.value = self._python.value = self._json.value = ""
+        options = DefineOptions.of(self.p)
         try:
-            dataset = self._dataset(DefineOptions.of(self.p))
+            dataset = self._dataset(options)
         except InputError as error:
             self._columns.children = self._schema.children = []
             self._preview.value = error_card(error)  # beside the file's name, not at the foot of the form
@@ -94,9 +84,9 @@ class Form(BaseForm):
         if dataset.columns != self._last_columns:
             self._last_columns, self._schema.children = dataset.columns, []
         self._show_columns(arranged(dataset, self.p.mapping))
-        definition = DefineOptions.of(self.p).definition(dataset)
+        definition = options.definition(dataset)
         self._show_schema(definition.data_source_config.get("item_schema", {}))
-        self._python.value = f"<pre>{escape(self._as_python())}</pre>"
+        self._python.value = f"<pre>{escape(_as_python(options))}</pre>"
         self._json.value = f"<pre>{escape(json.dumps(definition.to_dict(), ensure_ascii=False, indent=2))}</pre>"
         checked = check_data(definition, dataset)
         self._checked.value = html_of(checked)
@@ -106,15 +96,6 @@ class Form(BaseForm):
         """The file is read again only once it has changed."""
         stamp = stamp_of([user_path(options.data)])
         return self._load(stamp, options.data, options.encoding, options.sheet, options.turns)
-
-    def _as_python(self) -> str:
-        o = DefineOptions.of(self.p)
-        reading = _keywords({"encoding": o.encoding, "sheet": o.sheet, "turns": o.turns})
-        source = f"nb.load_data({o.data!r})" if o.data in SAMPLES else f"ek.load({o.data!r}{reading})"
-        made = f"ek.define(data, {o.evaluators!r}{_keywords(o.keywords())})"
-        if o.start_from:
-            made = f"ek.load_definition({o.start_from!r}).adjusted({o.mapping}, {o.thresholds})"
-        return f"data = {source}\ndefinition = {made}"
 
     def save_edits(self, values: dict[str, Any]) -> None:
         if values.keys() & {"data", "sheet", "encoding"}:
@@ -158,9 +139,9 @@ class Form(BaseForm):
             if tick.value:
                 evaluators = list(dict.fromkeys([*evaluators, name]))
                 if threshold.value.strip() not in (usual, ""):
-                    thresholds[name] = _parsed(threshold.value, float)
+                    thresholds[name] = parsed(threshold.value, float)
                 if has_options:
-                    parameters[name] = _parsed(options.value, json.loads)
+                    parameters[name] = parsed(options.value, json.loads)
             mapping = {role: column for role, column in p.mapping.items() if tick.value or role in _roles(evaluators)}
             self.edit(evaluators=evaluators, thresholds=thresholds, options=parameters, mapping=mapping)
 
@@ -214,6 +195,15 @@ def _roles(evaluators: list[str]) -> list[str]:
     return list(dict.fromkeys([*roles, "messages", "id"]))
 
 
+def _as_python(o: DefineOptions) -> str:
+    reading = _keywords({"encoding": o.encoding, "sheet": o.sheet, "turns": o.turns})
+    source = f"nb.load_data({o.data!r})" if o.data in SAMPLES else f"ek.load({o.data!r}{reading})"
+    made = f"ek.define(data, {o.evaluators!r}{_keywords(o.keywords())})"
+    if o.start_from:
+        made = f"ek.load_definition({o.start_from!r}).adjusted({o.mapping}, {o.thresholds})"
+    return f"data = {source}\ndefinition = {made}"
+
+
 def _keywords(given: dict[str, Any]) -> str:
     return "".join(f", {key}={value!r}" for key, value in given.items() if value)
 
@@ -222,11 +212,3 @@ def _replace(box: w.Box, children: list[w.Widget]) -> None:
     old, box.children = box.children, children
     for child in old:
         child.close()
-
-
-def _parsed(text: str, parse: Callable[[str], Any]) -> Any:
-    """Text that cannot be read is kept as typed, so that the check goes on refusing it until it is mended."""
-    try:
-        return parse(text)
-    except ValueError:
-        return text

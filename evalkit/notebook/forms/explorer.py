@@ -11,7 +11,8 @@ import ipywidgets as w
 from evalkit.comparison.calibration import sample_to_label, saved_agreement
 from evalkit.dataset.inputs import words
 from evalkit.display.wording import counted
-from evalkit.notebook.forms.base import BaseForm, checkbox, dropdown, offer, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm
+from evalkit.notebook.forms.controls import checkbox, dropdown, offer, row, text_field, visible
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
 from evalkit.results.slices import each_slice

@@ -18,11 +18,11 @@ from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.files import user_path
 from evalkit.notebook.edits import remember, remembered
-from evalkit.notebook.forms.base import LABEL, BaseForm, checkbox, dropdown, heading, html_of, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm, html_of
+from evalkit.notebook.forms.controls import checkbox, dropdown, heading, labelled, row, text_field, visible
 from evalkit.notebook.forms.outcomes import TRIAL_ROWS, outcome, so_far
-from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, Plan, RunOptions
+from evalkit.notebook.options import DEFAULTS, OPTION_TYPES, Plan, RunOptions, refuse_secrets
 from evalkit.notebook.parameters import convert
-from evalkit.notebook.secrets import refuse_secrets
 from evalkit.pipeline.define import load_definition
 from evalkit.results.run import Run
 from evalkit.store.experiment import run_folders
@@ -184,16 +184,8 @@ class Form(BaseForm):
         return self._place.value in choices or self._answers.value in choices
 
     def _add_prompt(self, prompt: str = "") -> None:
-        label, layout = f"Prompt {len(self._prompts.children) + 1}", {"width": "760px", "max_width": "98%"}
-        box = w.Textarea(
-            prompt,
-            description=label,
-            placeholder=PROMPT_HINT,
-            continuous_update=False,
-            rows=3,
-            style=LABEL,
-            layout=layout,
-        )
+        label = f"Prompt {len(self._prompts.children) + 1}"
+        box = w.Textarea(prompt, placeholder=PROMPT_HINT, continuous_update=False, rows=3, **labelled(label, "760px"))
         self._prompts.children += (self.watch(box, self._choose),)
 
     def _close_gaps(self) -> None:
@@ -215,10 +207,7 @@ class Form(BaseForm):
         chosen = {name: DEFAULTS[name] for name in self._fields}
         for name, field in self._fields.items():
             if self._is_used(name) and field.value.strip():
-                try:
-                    chosen[name] = convert(field.value.strip(), OPTION_TYPES[name])
-                except ValueError as error:
-                    raise InputError(f"{field.description} {error}") from None
+                chosen[name] = convert(field.value.strip(), OPTION_TYPES[name], field.description)
                 try:
                     refuse_secrets({name: chosen[name]})
                 except InputError:

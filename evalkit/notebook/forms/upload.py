@@ -1,7 +1,6 @@
 """An upload in pieces. ipywidgets' own sends one message, which Jupyter drops without a word if it is over 10 MB."""
 
 import base64
-from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -9,6 +8,7 @@ import ipywidgets as w
 
 from evalkit.display import blocks
 from evalkit.errors import InputError
+from evalkit.notebook.forms.base import BaseForm
 
 MOST_MB = 200
 
@@ -16,12 +16,12 @@ MOST_MB = 200
 class Upload(w.HBox):
     """The browser puts each piece in a hidden field, and sends the next once that has been emptied."""
 
-    def __init__(self, watch: Callable[[w.Widget, Callable[[], None]], object], saved: Callable[[str], None]) -> None:
-        self._piece, self._content, self._saved = w.Textarea(layout={"display": "none"}), bytearray(), saved
+    def __init__(self, form: BaseForm, message: w.HTML) -> None:
+        self._piece, self._content, self._form = w.Textarea(layout={"display": "none"}), bytearray(), form
         script = (blocks.TEMPLATES / "upload.js").read_text(encoding="utf-8")
         super().__init__([w.HTML(blocks.render("upload.html", script=script, most=MOST_MB)), self._piece])
         self.add_class("ek-upload")
-        watch(self._piece, self._take)
+        form.watch(self._piece, self._take, message)
 
     def _take(self) -> None:
         piece, self._piece.value = self._piece.value, ""
@@ -33,7 +33,7 @@ class Upload(w.HBox):
         self._content[int(offset) :] = base64.b64decode(content)
         if len(self._content) == int(size):
             whole, self._content = bytes(self._content), bytearray()
-            self._saved(_kept(Path(unquote(name)), whole).as_posix())
+            self._form.edit(data=_kept(Path(unquote(name)), whole).as_posix())
 
 
 def _kept(name: Path, content: bytes) -> Path:
