@@ -11,7 +11,7 @@ from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
 from evalkit.notebook.options import SHARED_KERNEL, DefineOptions
 from evalkit.pipeline.check import Check
-from evalkit.pipeline.define import ANSWERS_TO_COME, checked_without_backend
+from evalkit.pipeline.define import checked_without_backend
 
 
 def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block:
@@ -23,7 +23,7 @@ def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block
     used |= {found for several in data.candidates.values() for found in several}
     spare = [column for column in data.columns if column not in used and not is_named_like_a_category(column)]
     is_settled = "response_column" in definition.metadata or "messages" in check.roles
-    if spare and ANSWERS_TO_COME in check.advice and not is_settled:
+    if spare and check.awaits_answers and not is_settled:
         advice = "Choose it as the response, or choose none if a model or a function is to give the answers."
         return card(f"Which column holds the answers: {listed(spare)}? {advice}", outcome="waiting")
     return check

@@ -35,6 +35,7 @@ class Check(Work):
 
     backend: Backend | None  # None where only the data was checked
     questions: Questions | None = None
+    awaits_answers: bool = False  # the data has none, and nothing has been chosen to give them
     sample: list[str] | None = None  # the ids to try, if not all
     keys: set[str] = field(default_factory=set)  # of the answers and scores that it is known to lack
     estimate: list[Usage] = field(default_factory=list)  # the calls and tokens of each model, to answer or to judge

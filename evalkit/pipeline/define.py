@@ -153,7 +153,8 @@ def checked_without_backend(data: Dataset, definition: Definition) -> Check:
     drafted = _drafted(definition, None, None, data, False)
     reads_answers = any(found.startswith("sample.") for found in references_in(definition.testing_criteria))
     lacks_answers = "response" not in data.candidates or mapping_in(drafted.body).get("response") == ""
-    if reads_answers and lacks_answers:
+    awaits_answers = reads_answers and lacks_answers
+    if awaits_answers:
         columns = columns_in(drafted)
         data = arranged(data, columns)
         check = partial(check_body, drafted, backend=None, has_stand_ins=True)
@@ -162,7 +163,7 @@ def checked_without_backend(data: Dataset, definition: Definition) -> Check:
         work, advice = check_body(drafted, data, None), []
     if work.problems:
         raise InputError(*dict.fromkeys(work.problems))
-    return Check(**vars(work), backend=None, advice=advice)
+    return Check(**vars(work), backend=None, awaits_answers=awaits_answers, advice=advice)
 
 
 def columns_read(data: Dataset, definition: Evaluators, mapping: Mapping[str, str] | None) -> dict[str, str]:
