@@ -178,3 +178,20 @@ def test_without_the_cache_a_new_folder_buys_everything():
         for out in ("first", "second"):
             judge(rows(5), server, out=out, backend=chat(server, cache=False))
     assert len(server.paid) == 10
+
+
+def test_overwriting_says_so_when_no_reply_shows_todays_model():
+    with FakeJudge() as server:
+        judge(rows(2), server, out="run")
+        server.reply = lambda _: completion("No verdict here.")
+        with pytest.raises(ek.ServiceError, match="could not be checked against today's model"):
+            judge(rows(2), server, out="run", overwrite=True)
+
+
+def test_resuming_never_goes_back_past_a_call_that_cached_nothing(tmp_path):
+    def app(query):
+        return (tmp_path / "prompt").read_text()
+
+    for prompt, how in [("old", {}), ("new", {"cache": False}), ("new", {"resume": True})]:
+        (tmp_path / "prompt").write_text(prompt)
+        assert ek.generate(questions(2), app, **how).rows[0]["response"] == prompt

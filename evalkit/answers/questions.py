@@ -78,9 +78,10 @@ class Questions:
         part = self.data.only([self._index[row_id] for row_id in answers])
         cells = [answer.columns if answer else {} for answer in answers.values()]
         part.generation = Generation(self.variant, [answer and answer.spent for answer in answers.values()])
-        answered = [row | columns for row, columns in zip(part.rows, cells, strict=True)]
         conversations = ("messages", "conversation", self.roles.get("messages"))  # only their last turn is new
         brought = [column for columns in cells for column in columns if column not in conversations]
+        emptied = dict.fromkeys(brought, "")
+        answered = [row | (columns or emptied) for row, columns in zip(part.rows, cells, strict=True)]
         return rows.with_answered_rows(part, answered, brought)
 
     def _row(self, row_id: str) -> Row:

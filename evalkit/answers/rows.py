@@ -45,11 +45,11 @@ def belongs_to_the_question(column: str, data: Dataset, roles: Roles) -> bool:
 def without_old_columns(data: Dataset, roles: Roles, asked_with: Collection[str]) -> Dataset:
     """The data without its old answers' spending, and without the other columns that are known to be theirs.
 
-    The columns that the new answers are `asked_with` stay. So do those with a role, which a new answer overwrites.
+    The columns that the new answers are `asked_with` stay. So do those that a new answer always overwrites.
     """
     has_old_answers = "response" in roles and has_values(data.rows, roles["response"])
     spending = [column for column in data.columns if has_old_answers and SPENDING.fullmatch(spelling(column))]
-    kept_roles = {*QUESTION, *RETRIEVED, "response", "tool_calls"} - {"system_message"}
+    kept_roles = {*QUESTION, "response", "retrieved_ids", "tool_calls"} - {"system_message"}
     old = {*spending, *data.answer_columns} - {*asked_with, *(roles.get(role) for role in kept_roles)}
     if not old:
         return data

@@ -52,7 +52,8 @@ class RunPlan:
     """A checked run and its folder. It shows as its estimate, and nothing is spent until `run`."""
 
     def __init__(self, check: Check, out: AnyPath | None = None) -> None:
-        self.check, self.checks, self.estimate = check, {"": check}, check.estimate
+        self.check, self.estimate = check, check.estimate
+        self.checks = {"": check}  # by variant, as an Experiment has them
         self.path = user_path(out) if out else default_folder(check)
 
     def run(
@@ -69,8 +70,8 @@ class RunPlan:
         refuse_other_run(check, folder, overwrite, resume)
         with folder.locked(), calling(check.backend.cache, overwrite, progress, stop, wait, check.unversioned) as call:
             run = OpenRun(check, folder, check.sample, overwrite, resume)
-            answered = run.answer(call)
-            run.score(answered, call)
+            to_score = run.answer(call)  # see pipeline/answer.py
+            run.score(to_score, call)  # see pipeline/score.py, and pipeline/reuse.py for what is not paid for again
         return load_run(folder.path)
 
     def holds_another_run(self) -> bool:

@@ -57,14 +57,14 @@ def generate(
 
     with calling(cache, False, progress, None, True, [] if answerer.is_versioned else [answerer.name]) as call:
         if not answerer.is_versioned:
-            answerer.stamp = stamp_for_one_call(answerer, str(target), call.cache, resume)
+            answerer.stamp = stamp_for_one_call(answerer, str(target), resume)
         questions = Questions(replace(repeated(data, mapping, repeats), ids=None), mapping, variant, answerer)
         failures = answer(questions, list(questions.by_id), state, call, call.cache)
         failed = [f"{questions.data.where(int(at))} ({why})" for at, why in failures.items()]
         lacking = Finding("generation_failed", rows=len(failed), failures=listed(failed, 5))
         if failed and not allow_failures:
             raise ServiceError(
-                f"{lacking} Repeat the same call to ask for only these, "
+                f"{lacking} Repeat the same call to ask for {'only these' if cache else 'every row again'}, "
                 "or pass allow_failures=True to leave their answers empty, which fails them."
             )
 

@@ -44,9 +44,11 @@ class OpenRun:
         self.state = RunState(standing, folder.generated() if check.questions else {}, folder)
         if not keeps_answers:
             self.state.forget_answers({*self.state.answers, *(row_id for row_id, _ in results)})
-        # A sample must not leave a row worse off than it found it, so it takes in what it outdated.
         self._begun: set[Pair] = {pair for pair, result in self.state.results.items() if result.outcome not in LOST}
-        self._begun |= (folder.in_flight() | (outdated if check.sample else set())) if keeps_answers else set()
+        if keeps_answers:
+            self._begun |= folder.in_flight()
+        if keeps_answers and check.sample:  # a sample must not leave a row worse off than it found it
+            self._begun |= outdated
 
         if held and keeps_answers:
             renewed = {name: getattr(manifest, name) for name in RENEWED}

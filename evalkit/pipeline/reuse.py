@@ -12,6 +12,7 @@ import functools
 import uuid
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from threading import Event
 from typing import Any, NamedTuple
@@ -22,6 +23,7 @@ from evalkit.dataset.fields import role_of
 from evalkit.dataset.inputs import GRADED, reads_as_written
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import Finding, packed, unpacked
+from evalkit.errors import ServiceError
 from evalkit.evaluators.base import Verdict
 from evalkit.planning.check import Work
 from evalkit.planning.plan import Step, Task
@@ -50,7 +52,8 @@ def needed_answers(questions: Questions, ids: Iterable[str], state: RunState, ca
     needs = {}
     for row_id in ids:
         question, held = questions.by_id[row_id], state.answers.get(row_id)
-        cached = cache.get(question.key) if not held or held.model else None
+        may_fall = held is None or held.model  # rule 2 could leave the row in need of another model's answer
+        cached = cache.get(question.key) if may_fall else None
         stored = [held, cached and questions.answer(row_id, cached)]
         needs[row_id] = Need(question, questions.source.stamp, list(filter(None, stored)))
     return needs
@@ -135,7 +138,7 @@ def result_from(entry: Mapping[str, Any], task: Task, reused: bool = False) -> R
 class Models:
     """What one call has seen of the models that stand behind each name."""
 
-    checks_finished_work: bool
+    checks_finished_work: bool  # as `overwrite=True` asks
     today: dict[str, set[str]] = field(default_factory=lambda: defaultdict(set))
 
 
@@ -150,6 +153,7 @@ class Lookup:
     models: Models
     _listed: Collection[str] = ()
     _asked: set[Any] = field(default_factory=set)  # again, to see which model replies
+    _replied: set[str] = field(default_factory=set)  # by name
 
     def open_names(self) -> set[str]:
         """Those that this call has work for, and whose stored work it therefore puts to the rule."""
@@ -166,8 +170,8 @@ class Lookup:
         self._listed, names = listed.keys(), self.open_names()
         keys = [key for key, need in self.needs.items() if need.asked_of in names]
         self._sort_out(keys)
-        to_buy = [key for key in keys if not self.needs[key].stored] + self._in_doubt(keys, size=0)
-        size = 1
+        new = [key for key in keys if not self.needs[key].stored]
+        to_buy, size = new + self._in_doubt(keys, size=0), 1  # size 0 takes only what a listed model has outdated
         while not stop.is_set():
             try:
                 buy([self.needs[key].subject for key in to_buy])
@@ -175,12 +179,13 @@ class Lookup:
                 self._sort_out(keys)  # so that the folder never holds two models' work, wherever the call ends
             to_buy = self._in_doubt(keys, size)
             if not to_buy:
-                break
+                return self._refuse_unconfirmed()
             size *= MORE_PROBES
 
     def accepts(self, key: Any, new: Any) -> bool:
         """Take note of a reply. False if what is stored stands after all, so that one question keeps one answer."""
         need = self.needs[key]
+        self._replied.add(need.asked_of)
         if new.model and need.asked_of not in self._listed:
             self.models.today[need.asked_of].add(new.model)
         if self.standing(key):
@@ -196,6 +201,16 @@ class Lookup:
         if not today and self._in_folder(key):
             return self.held[key]
         return next((one for one in need.stored if not one.model or one.model in today), None)
+
+    def _refuse_unconfirmed(self) -> None:
+        """`overwrite=True` must not leave the impression that a model which gave no usable reply is the same."""
+        kept = {self.needs[key].asked_of for key in self._asked if self._in_folder(key)}
+        unconfirmed = [name for name in kept - self._replied - set(self._listed) if not self.models.today[name]]
+        if unconfirmed and self.models.checks_finished_work:
+            raise ServiceError(
+                "No call gave a usable reply, so the stored work could not be checked against today's model. "
+                "Run it in a new folder to see each row's error."
+            )
 
     def _in_folder(self, key: Any) -> bool:
         return any(one is self.held.get(key) for one in self.needs[key].stored)
@@ -248,11 +263,12 @@ def trusts_answers(source: Source, resume: bool) -> bool:
     return source.is_versioned or resume
 
 
-def stamp_for_one_call(source: Source, out: str, cache: Cache, resume: bool) -> str:
+def stamp_for_one_call(source: Source, out: str, resume: bool) -> str:
     """`generate` has no folder, so it caches such a function's answers under a stamp that only `resume` finds again."""
     key = digest("attempt", source.stamp, out)
-    stamp = (resume and cache.get(key)) or uuid.uuid4().hex
-    cache.put({key: stamp})
+    with closing(Cache()) as cache:  # even a call that caches nothing is the last one
+        stamp = (resume and cache.get(key)) or uuid.uuid4().hex
+        cache.put({key: stamp})
     return stamp
 
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from evalkit.answers.rows import GENERATED, REFERENCES
+from evalkit.answers.rows import GENERATED, QUESTION, REFERENCES
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
 from evalkit.dataset.fields import CUT, field_value, has_values
@@ -137,6 +137,9 @@ def bind(
     ]
     if problems:
         raise InputError(*problems)
+    for found in fields.values():
+        if data.is_older(found) and found not in roles.values():
+            notes.append(Finding("taken_as_the_questions", column=found))
     if "context" in fields and fields["context"] == roles.get("ground_truth"):
         notes.append(Finding("reference_as_context", evaluator=criterion.name, column=fields["context"]))
 
@@ -257,7 +260,7 @@ def _older_columns(
             yield unmapped(problem, name, found)
         elif name == "retrieved_ids":
             yield f"The ids in {found!r} were not retrieved by {_answerer(data)}. Give the reference another name."
-        elif newer and found not in roles.values():
+        elif newer and found not in map(roles.get, QUESTION):
             yield (
                 f"Evaluator {criterion.name!r} reads {found!r}, which both the questions and {_answerer(data)} give. "
                 "Rename one of the two, or take the column out of the questions."

@@ -106,3 +106,36 @@ def test_generate_replaces_no_answers_in_their_own_file_and_sends_an_agents_name
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         ek.generate("answers.jsonl", "agent:support")
     assert not server.requests
+
+
+def retrieved(context):
+    return "policy" in context
+
+
+def test_a_returned_context_is_never_passed_over_for_the_old_one(route):
+    data = [row | {"docs": f"policy {at % 2}"} for at, row in enumerate(logged())]
+    try:
+        run = route(data, lambda query: {"response": "A", "docs": "junk"}, [retrieved], mapping={"context": "docs"})
+    except ek.InputError as refusal:
+        assert "both the questions and" in str(refusal)
+    else:
+        assert outcomes(run) == {"fail": 12}
+
+
+def test_what_one_app_retrieved_is_neither_the_next_ones_nor_a_failed_rows():
+    first = ek.generate(questions(12), lambda query: {"response": "A", "context": f"policy on {query}"})
+    assert "context" not in ek.generate(first, lambda query: "B").columns
+
+    def app(id):
+        return {"response": "B", "context": "junk"} if id != first.rows[0]["id"] else 1 / 0
+
+    second = ek.generate([row | {"context": "policy"} for row in logged()], app, allow_failures=True)
+    assert outcomes(ek.evaluate(second, [retrieved])) == {"fail": 11, "skipped": 1}
+
+
+def test_a_column_that_could_be_the_old_answers_is_named(route):
+    def cites(response, citations):
+        return bool(citations)
+
+    run = route(logged(citations="doc"), lambda query: "A", [cites])
+    assert any("'citations' is taken as part of the question" in note for note in run.manifest.notes)
