@@ -167,7 +167,10 @@ class _Builder:
             inputs = (x, (whole + 128).astype(np.uint8).reshape(rows, blocks, 128), scale.repeat(blocks), "", "", bias)
             return self.op("MatMulNBits", *inputs, K=columns, N=rows, bits=8, block_size=128, accuracy_level=4, **ORT)
         largest = self.op("ReduceMax", self.op("Abs", x), [1])
-        y = self.op("DynamicQuantizeMatMul", self.op("Div", x, largest), whole.T.astype(np.int8), scale, **ORT)
+        zero_point = np.zeros(1, np.int8)  # optional, but without it onnxruntime 1.23 aborts on a CPU that lacks VNNI
+        y = self.op(
+            "DynamicQuantizeMatMul", self.op("Div", x, largest), whole.T.astype(np.int8), scale, zero_point, **ORT
+        )
         return self.op("Add", self.op("Mul", y, largest), bias)
 
     def op(self, kind: str, *inputs: str | list[int] | np.ndarray, **attributes: Any) -> str:
