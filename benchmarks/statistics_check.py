@@ -12,7 +12,7 @@ import pandas as pd
 from evalkit.comparison.changes import Pairs, overall_changes, slice_changes
 from evalkit.comparison.decision import decide
 from evalkit.comparison.doubts import harms
-from evalkit.stats.agreement import confusion, corrected_pass_rate
+from evalkit.stats.agreement import corrected_mean
 from evalkit.stats.intervals import Floats, bounded_interval
 
 SIZES, RATES = (20, 50, 500), (0.5, 0.9, 0.99)
@@ -50,8 +50,7 @@ def corrected_rate(labels: int, rate: float) -> bool:
     """Of 1,000 rows, the judge passes 95% of the good and 30% of the bad."""
     good = random.random(1000) < rate
     judged = random.random(1000) < np.where(good, 0.95, 0.3)
-    table = confusion(pd.Series(judged[:labels]), pd.Series(good[:labels]))
-    _, low, high = corrected_pass_rate(table, judged.sum(), 1000)
+    _, low, high = corrected_mean(judged, np.where(np.arange(1000) < labels, good, np.nan), (0, 1))
     return low <= rate <= high
 
 
@@ -108,7 +107,9 @@ def ships(harm: Callable[..., None], columns: int, redrawn: float, gain: float) 
     groups = groups.astype(str)
     pairs = {"quality": Pairs(groups.index, old, new, new - old, new - old, None, 1)}
     tested = overall_changes(pairs), slice_changes(pairs, groups), {"quality": 0.05}
-    return decide(*tested, doubts=list(harms(pairs, groups, {}))).outcome == "ship", decide(*tested).outcome == "ship"
+    return decide(*tested, doubts=harms(pairs, groups, {}).values()).outcome == "ship", decide(
+        *tested
+    ).outcome == "ship"
 
 
 def main(repeats: int) -> int:

@@ -3,12 +3,12 @@ from .backends.foundry.backend import Foundry as Foundry
 from .backends.local.backend import Local as Local
 from .chat.model import ChatJudge as ChatJudge
 from .comparison.calibration import calibrate as calibrate
-from .comparison.calibration import sample_to_label as sample_to_label
 from .comparison.compare import Comparison as Comparison
 from .comparison.compare import compare as compare
 from .comparison.preference import Preference as Preference
 from .comparison.ranking import Ranking as Ranking
 from .comparison.ranking import rank as rank
+from .comparison.sheet import sample_to_label as sample_to_label
 from .dataset import Dataset as Dataset
 from .dataset import load as load
 from .display.blocks import show as show

@@ -13,8 +13,7 @@ from evalkit.cli.chores import init
 from evalkit.display.wording import ADVICE, SENTENCES
 from evalkit.notebook.forms import base
 from evalkit.notebook.options import RunOptions
-from evalkit.store.folder import RunFolder
-from evalkit.store.labels import save_label, saved_labels
+from evalkit.results.labels import AT_RANDOM, Labels, save_label
 from tests.catalogue import calls_of, sources, spelt_out
 from tests.dataset.shapes import written
 from tests.forms import Notebook, add_cell, save_answers
@@ -414,7 +413,7 @@ def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code():
 def test_a_better_threshold_is_applied_to_its_own_run_only():
     run = ek.evaluate([{"id": n, "score": n / 80} for n in range(80)], [ek.recorded("score")], "runs/rated")
     for row_id, row in run.rows.items():
-        save_label(RunFolder(run.path), row_id, row, "score", "pass" if row["score"] > 0.755 else "fail", True)
+        save_label(run, row_id, "score", row["score"] > 0.755, AT_RANDOM)
     third = Notebook(3)
     third.enter("Gates", "pass_rate >= 0.4")
     third.shows("Passed: every quality bar is met")
@@ -437,7 +436,7 @@ def test_a_double_click_labels_one_row_and_a_drawn_row_stays_in_the_sample(monke
     third.press("✓ Pass")
     third.enter(RANDOM_ROWS, False)
     third.shows("12 of 12 rows")
-    [row_id] = saved_labels(RunFolder(run.path), run.rows, "f1_score")
+    [row_id] = Labels([run]).on(run, "f1_score")
 
     third.rows.value = row_id
     third.shows("This row: pass")
@@ -461,7 +460,7 @@ def test_labelling_goes_through_the_whole_sample_and_stays_on_its_run():
     ek.evaluate("b.jsonl", ["f1_score"])
     third.run_all()
     third.shows("2 of 3 answers passed")
-    assert len(saved_labels(RunFolder(run.path), run.rows, "f1_score")) == 3
+    assert len(Labels([run]).on(run, "f1_score")) == 3
 
 
 def test_after_labelling_the_form_follows_the_latest_run_and_lists_and_exports_each_variant():

@@ -19,8 +19,7 @@ from evalkit.display.blocks import ABSENT
 from evalkit.notebook.headless import Notebooks
 from evalkit.report.page import notebook_page
 from evalkit.report.rows import word_diff
-from evalkit.store.folder import RunFolder
-from evalkit.store.labels import save_label
+from evalkit.results.labels import AT_RANDOM, save_label
 from tests.browser import chromium
 from tests.runs import INPUTS, paired, run_of
 
@@ -386,7 +385,7 @@ def test_labels_show_beside_the_judges_own_rate():
     run = run_of([5] * 78 + [1] * 22, person=["pass"] * 57 + ["fail"] * 43)
     assert ek.Report(run).agreement().html.startswith(ABSENT)
     for row_id, row in run.rows.items():
-        save_label(RunFolder(run.path), row_id, row, "quality", row["person"], drawn=True)
+        save_label(run, row_id, "quality", row["person"] == "pass", AT_RANDOM)
     for report in ek.Report(run), ek.Report(run, labels={"quality": "person"}):
         assert "quality is 57%" in report.reasons[0] and "the judge gives 78%" in report.reasons[0]
         assert all(figure in repr(report.pass_rates()) for figure in ("78.0%", "57.0%", "79% of 100"))

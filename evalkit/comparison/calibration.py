@@ -1,44 +1,33 @@
 """Can this judge be trusted? Set it against people's labels, or against another judge."""
 
 import math
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from typing import Any
 
 import pandas as pd
 
-from evalkit.dataset import Dataset, load
-from evalkit.dataset.groups import BLANK
 from evalkit.dataset.ids import comparable
 from evalkit.dataset.inputs import words
-from evalkit.dataset.strict import digest
-from evalkit.dataset.values import text
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, listed, restated, say
 from evalkit.errors import InputError
-from evalkit.files import user_path
+from evalkit.results.labels import AT_RANDOM, Label, Labels, Reading
 from evalkit.results.run import Run
-from evalkit.stats.agreement import Threshold, better_threshold, cohens_kappa, confusion, corrected_pass_rate
+from evalkit.results.summary import corrected_rate
+from evalkit.stats.agreement import Threshold, better_threshold, cohens_kappa, confusion
 from evalkit.stats.intervals import exact_interval
-from evalkit.store.folder import RunFolder
-from evalkit.store.labels import read_labels, saved_labels
 from evalkit.store.records import SCORED
 
 FEWEST_TO_CORRECT = 10  # labels, before the corrected rate stands in a verdict
-LABELS_AMONG_RIVALS = "Labels are about one variant's answers. Report on its run alone, with the other as baseline."
 
 
 class Agreement(blocks.Shown):
     """A judge against a reference, on the rows that both gave a verdict."""
 
     def __init__(
-        self,
-        run: Run,
-        evaluator: str,
-        labels: Mapping[str, tuple[bool, float | None]],
-        reference: str,
-        picked: Collection[str] = (),
+        self, run: Run, evaluator: str, labels: Mapping[str, Label], reference: str, notes: Iterable[Finding] = ()
     ) -> None:
-        """`picked` are rows that a person chose to label, which would bias an estimate of the pass rate."""
+        self._notes = list(notes)
         self.run, self.measure, self.reference = run, run.measure(evaluator), reference
         judged = _scored(run, evaluator)
         ids = judged.index[judged.index.isin(list(labels))]
@@ -50,8 +39,8 @@ class Agreement(blocks.Shown):
             {
                 "judge_passed": judged["outcome"][ids] == "pass",
                 "judge_score": judged["score"][ids],
-                "reference_passed": [labels[row_id][0] for row_id in ids],
-                "reference_score": pd.Series([labels[row_id][1] for row_id in ids], index=ids, dtype=float),
+                "reference_passed": [labels[row_id].passed for row_id in ids],
+                "reference_score": pd.Series([labels[row_id].score for row_id in ids], index=ids, dtype=float),
                 "reason": judged["reason"][ids],
             }
         )
@@ -66,8 +55,9 @@ class Agreement(blocks.Shown):
         self.pearson = float(table["judge_score"].corr(theirs)) if varied else math.nan
         self.spearman = float(table["judge_score"].corr(theirs, method="spearman")) if varied else math.nan
         self._passed = int((judged["outcome"] == "pass").sum()), len(judged)
-        self._drawn = table[~ids.isin(list(picked))]
-        self.corrected_pass_rate, self.low, self.high = self._corrected()
+        self._drawn = table[[labels[row_id].chosen == AT_RANDOM for row_id in ids]]  # others would bias the rate
+        drawn = dict(zip(self._drawn.index, self._drawn["reference_passed"], strict=True))
+        self.corrected_pass_rate, self.low, self.high = corrected_rate(judged, drawn)
         self._better = self._better_threshold()
         # The pass mark that agrees clearly better with the labels than the present one, if any does.
         self.threshold = self._better and self._better.value
@@ -94,15 +84,6 @@ class Agreement(blocks.Shown):
             values = self.run.values(role)
             ranked[role] = [words(values[row_id], role) for row_id in ranked.index]
         return ranked.reset_index()
-
-    def _corrected(self) -> tuple[float, float, float]:
-        """Labels on only the judge's failures, say, are no random sample, and correct nothing."""
-        verdicts, (passed, judged) = self._drawn["judge_passed"], self._passed
-        share_like_them = passed / judged if verdicts.all() else 1 - passed / judged
-        is_one_sided = verdicts.nunique() == 1 and share_like_them ** len(verdicts) < 0.001
-        if verdicts.empty or is_one_sided:
-            return math.nan, math.nan, math.nan
-        return corrected_pass_rate(confusion(verdicts, self._drawn["reference_passed"]), passed, judged)
 
     def _better_threshold(self) -> Threshold | None:
         if self.measure.yes_or_no or self.measure.low is None:
@@ -136,7 +117,7 @@ class Agreement(blocks.Shown):
             notes.append(say("The pass rates leave out {rows:row} labelled outside the random sample.", rows=picked))
         if self.unjudged:
             notes.append(say("Left out: {rows:label} on rows that the judge did not score.", rows=self.unjudged))
-        return blocks.card(title, self._tables(), notes)
+        return blocks.card(title, self._tables(), [*notes, *(note.words() for note in self._notes)])
 
     def _tables(self) -> Iterator[blocks.Block]:
         """The verdicts against each other, the pass rates, and the worst disagreements."""
@@ -165,108 +146,52 @@ def _side(passed: bool, score: float) -> blocks.Block:
     return blocks.badge(outcome, "" if math.isnan(score) else f"{say(outcome)} {score:.3g}")
 
 
-def sample_to_label(run: Run, rows: int = 50, seed: int = 0) -> pd.DataFrame:
-    """Random rows with an empty `label` column, and none of the judge's scores to sway the person labelling."""
-    ids = sorted(run.rows, key=lambda row_id: digest("label", seed, row_id))[:rows]
-    columns: dict[str, list[Any]] = {"row_id": ids}
-    for role in ("query", "context", "ground_truth", "response"):
-        if role in run.manifest.roles:
-            columns[role] = list(map(run.values(role).get, ids))
-    return pd.DataFrame(columns | {"label": [None] * len(ids)}, dtype=object)
-
-
 def calibrate(
-    run: Run, evaluator: str, labels: Any = None, *, column: str | None = None, id_column: str | None = None
+    run: Run,
+    evaluator: str,
+    labels: Any = None,
+    *,
+    column: str | None = None,
+    id_column: str | None = None,
+    passing: Collection[Any] | None = None,
 ) -> Agreement:
     """Measure a judge against `labels`, which are verdicts (pass, fail) or scores on the evaluator's scale.
 
     `labels` is a column of the run's data; a file or DataFrame (with `column` and `id_column`, if they are not
-    "label" and "row_id"); a dict by row id; another judge's Run of the same answers; or None for those
-    saved in the form.
+    "label" and "row_id"); a dict by row id; a list of those; another judge's Run of the same answers; or None for
+    those saved in the form. `passing` lists the values that pass, where the labels have words of their own.
     """
-    measure = run.measure(evaluator)
     if isinstance(labels, Run):
         return Agreement(run, evaluator, _other_judge(run, labels, evaluator), labels.measure(evaluator).judge)
-    given: Mapping[str, Any]
-    picked = []
-    if labels is None:
-        saved = saved_labels(RunFolder(run.path), run.rows, evaluator)
-        given = {row_id: entry["label"] for row_id, entry in saved.items()}
-        picked = [row_id for row_id, entry in saved.items() if not entry["drawn"]]
-    elif isinstance(labels, Mapping):
-        given = {text(row_id): label for row_id, label in labels.items()}
-    elif _names_a_column(labels, run):
-        refuse_older_labels(run.data, run.groupable.field(labels), run.manifest.variant)
-        given = {row_id: label for row_id, label in run.group_of(labels).items() if label != BLANK}
-    else:
-        given = _from_table(run, labels, [column] if column else ["label", evaluator], id_column)
-    if unknown := [row_id for row_id in given if row_id not in run.rows]:
-        raise InputError(
-            f"The labels name rows that run {run.name!r} does not have: {listed(unknown, 5)}. Check the id column."
-        )
-    return Agreement(run, evaluator, read_labels(given, measure), "the labels", picked)
+    given = {} if labels is None else {evaluator: labels}
+    found = Labels([run], given, Reading(column, id_column, passing, is_alone=labels is not None))
+    return Agreement(run, evaluator, found.on(run, evaluator), "the labels", found.notes(evaluator))
 
 
-def refuse_older_labels(data: Dataset, field: str, variant: Mapping[str, Any]) -> None:
-    """A column stays in its row when a `variant` replaces the answer, and then labels an answer that is gone."""
-    if data.is_older(field):
-        raise InputError(
-            f"The labels in {field!r} are not about the answers of {variant.get('model') or data.name}: the column "
-            "was filled in before those were generated. Label the new answers in a new column or a file."
-        )
+def agreements(run: Run, labels: Labels) -> dict[str, Agreement]:
+    """For each evaluator that has a label on a row that it scored."""
+    found = {name: labels.on(run, name) for name in run.measures}
+    return {
+        name: Agreement(run, name, its_labels, "the labels", labels.notes(name))
+        for name, its_labels in found.items()
+        if its_labels and _scored(run, name).index.isin(list(its_labels)).any()
+    }
 
 
-def agreements(run: Run, labels: Mapping[str, Any]) -> dict[str, Agreement]:
-    """For each evaluator that has labels: those given for it, or else those saved in the form."""
-    given = {name: calibrate(run, name, source) for name, source in labels.items()}
-    return {name: found for name in run.measures if (found := given.get(name) or saved_agreement(run, name))}
-
-
-def saved_agreement(run: Run, evaluator: str) -> Agreement | None:
-    """None if no scored row has been labelled in the form."""
-    labelled = list(saved_labels(RunFolder(run.path), run.rows, evaluator))
-    return calibrate(run, evaluator) if labelled and _scored(run, evaluator).index.isin(labelled).any() else None
-
-
-def _names_a_column(labels: Any, run: Run) -> bool:
-    if not isinstance(labels, str) or user_path(labels).is_file():
-        return False
-    return bool(run.data.find_field(labels)) or "." not in labels  # a file's name has an extension
-
-
-def _from_table(run: Run, source: Any, columns: list[str], id_column: str | None) -> dict[str, Any]:
-    table = load(source)
-    field = table.field(next(filter(table.find_field, columns), columns[0]), "Name the right one with column=.")
-    refuse_older_labels(table, field, run.manifest.variant)
-    usual_id = table.find_field("row_id") or table.roles.get("id", "row_id")
-    id_field = table.field(id_column or usual_id, "Name the right one with id_column=.")
-    ids = table.row_ids({"id": id_field})
-    if "response" in table.columns:  # ids are the same for every prompt's answers, so they cannot tell runs apart
-        _refuse_other_answers(run, dict(zip(ids, table.values("response"), strict=True)), table.name)
-    return dict(zip(ids, table.values(field), strict=True))
-
-
-def _refuse_other_answers(run: Run, answers: Mapping[str, Any], source: str) -> None:
-    def gist(answer: Any) -> str:
-        return comparable(answer).lstrip("' ")[:2000]  # a spreadsheet may add a quote, or cut a long text
-
-    ours = run.values("response")
-    if differing := [key for key in answers if key in ours and gist(ours[key]) != gist(answers[key])]:
-        raise InputError(
-            f"{source} is about different answers than run {run.name!r} scored (rows {listed(differing, 5)}), "
-            "so it cannot show how good the judge is. To compare prompts, use ek.compare."
-        )
-
-
-def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, tuple[bool, float | None]]:
+def _other_judge(run: Run, other: Run, evaluator: str) -> dict[str, Label]:
     ours, theirs = run.measure(evaluator), other.measure(evaluator)
     if (ours.low, ours.high, ours.threshold) != (theirs.low, theirs.high, theirs.threshold):
         raise InputError(
             f"{evaluator} has another scale or threshold in run {other.name!r}. with_thresholds aligns thresholds."
         )
-    _refuse_other_answers(run, other.values("response"), f"Run {other.name!r}")
+    answers, others = run.values("response"), other.values("response")
+    if differing := [key for key in others if key in answers and comparable(answers[key]) != comparable(others[key])]:
+        raise InputError(
+            f"Run {other.name!r} is about different answers than run {run.name!r} scored (rows "
+            f"{listed(differing, 5)}), so it cannot show how good the judge is. To compare prompts, use ek.compare."
+        )
     scored = (result for result in other.results_of[evaluator].values() if result.outcome in SCORED)
-    return {result.row_id: (result.outcome == "pass", result.score) for result in scored}
+    return {result.row_id: Label(result.outcome == "pass", result.score) for result in scored}
 
 
 def _scored(run: Run, evaluator: str) -> pd.DataFrame:

@@ -4,23 +4,26 @@ import difflib
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 import pandas as pd
 
-from evalkit.comparison.changes import Pairs, changes_frame, overall_changes, slice_changes
-from evalkit.comparison.decision import MARGIN, Margin, decide, margins_of
-from evalkit.comparison.doubts import beyond_the_sample, harms, hidden_fall, lenient_judge
+from evalkit.comparison.changes import Subject, changes_frame
+from evalkit.comparison.decision import MARGIN, Margin
+from evalkit.comparison.evidence import Evidence
 from evalkit.comparison.paired_runs import PairedRuns, shared_measures
-from evalkit.dataset.groups import is_named_like_a_category
+from evalkit.comparison.people import People
+from evalkit.comparison.standard import Standard
 from evalkit.dataset.inputs import words
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, Names, listed
+from evalkit.display.wording import Finding, Names, listed, sentences
 from evalkit.errors import GateError
 from evalkit.files import AnyPath
-from evalkit.results.gate import refuse_bad_options
+from evalkit.results.labels import Labels
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.spending import spending_change
+from evalkit.results.summary import measure_named
 from evalkit.results.themes import themes_frame
 from evalkit.store.records import Result
 
@@ -34,35 +37,25 @@ class Comparison(blocks.Shown):
     Where the candidate is one of several variants `tried`, each claim takes more evidence.
     """
 
-    def __init__(
-        self,
-        baseline: Run,
-        candidate: Run,
-        margin: Margin,
-        by: list[str] | None,
-        cluster: str | None,
-        max_skipped: float,
-        tried: int = 1,
-    ) -> None:
+    def __init__(self, baseline: Run, candidate: Run, standard: Standard, labels: Labels, tried: int = 1) -> None:
+        baseline, candidate = (run.not_sliced_by(labels.columns) for run in (baseline, candidate))
         self.measures = shared_measures(baseline.measures, candidate.measures)
-        margins = margins_of(margin, candidate.measures)
-        self.margins = {name: margins[name] for name in self.measures}
-        self.paired = PairedRuns(baseline, candidate, self.measures, cluster)
+        self.paired = PairedRuns(baseline, candidate, self.measures, standard.cluster or None)
         self.baseline, self.candidate = self.paired.runs
-        self._as_given, self._tried = (baseline, candidate), tried
-        self._groups, watched, one_sided = self._slicing(by, cluster)
-        rates = {name: self.paired.pass_rates([name]) for name in self.measures}
-        self._scores = {name: self.paired.scores(measure) for name, measure in self.measures.items()}
-        self._overall, self._slices = overall_changes(rates, tried), slice_changes(rates, self._groups, tried)
-        doubts = list(filter(None, self._doubts(rates, watched, cluster, max_skipped)))
+        self._as_given, self._tried, self.labels = (baseline, candidate), tried, labels
+        self._evidence = evidence = Evidence(self.paired, self.measures, standard, labels, tried, candidate)
+        self.margins, self._groups, self._scores = evidence.margins, evidence.groups, evidence.scores
+        self._overall, self._slices = evidence.judged.overall, evidence.judged.slices
         self.worse_slices = {change.subject for change in self._slices if change.verdict == "worse"}
-        self.decided = decide(self._overall, self._slices, self.margins, one_sided, doubts, tried)
+        self.decided = evidence.decision()
         self.decision = self.decided.outcome
         if self.paired.same_answers():
             self.decided.findings.append(Finding("same_answers"))
+        if "length" not in standard.allow and (length := evidence.answers.length_change()):
+            self.decided.findings.append(length)
         if self.passed and (unseen := list(self._unseen())):  # a ship must not sound like more than was looked at
             self.decided.findings.append(Finding("unseen", notes=unseen))
-        self._unnamed = Naming([self.candidate, self.baseline], by or (), row_text=False)
+        self._unnamed = Naming([self.candidate, self.baseline], standard.by, row_text=False)
 
     @property
     def passed(self) -> bool:
@@ -71,8 +64,27 @@ class Comparison(blocks.Shown):
 
     @property
     def reason(self) -> Finding:
-        """The decision, in one sentence."""
-        return Finding(self.decision, clauses=self.decided.findings)
+        """The decision in one sentence, and whether people have checked it."""
+        return sentences(Finding(self.decision, clauses=self.decided.findings), *self.checks or [Finding("no_person")])
+
+    @property
+    def checks(self) -> list[Finding]:
+        """What people's labels say, for each evaluator that has any."""
+        return [found for people in self._evidence.people.values() for found in people.findings()]
+
+    @property
+    def deciding_evaluator(self) -> str:
+        """The one that the judge's verdict turns on."""
+        blamed = [*self._evidence.judged.worse, *self._evidence.judged.harms]
+        closest = min(self._overall, key=lambda change: change.limits["low"] + self.margins[change.subject.evaluator])
+        return [*blamed, closest.subject][0].evaluator
+
+    def people(self, evaluator: str) -> People:
+        return self._evidence.people[measure_named(evaluator, self.measures).name]
+
+    def answer_changes(self) -> pd.DataFrame:
+        """On each side, the share of answers of each kind that evaluators may pass, and the median length."""
+        return self._evidence.answers.frame()
 
     @functools.cached_property
     def notes(self) -> list[Finding]:
@@ -101,6 +113,9 @@ class Comparison(blocks.Shown):
     def summary(self) -> pd.DataFrame:
         """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""
         rates = changes_frame(self._overall).drop(columns=["column", "value"]).set_index("evaluator")
+        for column, figure in {"by_labels": "value", "by_labels_low": "low", "by_labels_high": "high"}.items():
+            estimates = [self.people(name).estimates.get(Subject(name)) for name in rates.index]
+            rates[column] = [getattr(estimate, figure, math.nan) for estimate in estimates]
         return rates.join(pd.DataFrame.from_dict(self._means, orient="index").add_prefix("mean_"))
 
     def slices(self) -> pd.DataFrame:
@@ -163,41 +178,6 @@ class Comparison(blocks.Shown):
         if not self.passed:
             raise GateError(self.reason)
 
-    def _slicing(self, by: list[str] | None, cluster: str | None) -> tuple[pd.DataFrame, pd.DataFrame, list[str]]:
-        """The columns to test, those to watch for harm, and the tested ones that only one run has."""
-        tested, one_sided = self.paired.found_groups(cluster, besides=by or ())
-        watched = dict(tested)
-        # A harmed row must not escape its category by being filed under another in the candidate.
-        for column in filter(is_named_like_a_category, tested):
-            named = self.paired.named_groups(column)
-            watched[column] = [agreed or own for agreed, own in zip(tested[column], named, strict=True)]
-        if by is not None:  # naming columns chooses the tests, but harm in the other columns still counts
-            tested = {column: self.paired.named_groups(column) for column in by}
-            watched = tested | {column: groups for column, groups in watched.items() if column not in one_sided}
-            one_sided = []
-        ids = pd.Index(self.paired.ids, dtype=object)
-        return pd.DataFrame(tested, ids, dtype=object), pd.DataFrame(watched, ids, dtype=object), one_sided
-
-    def _doubts(
-        self, rates: Mapping[str, Pairs], watched: pd.DataFrame, cluster: str | None, max_skipped: float
-    ) -> Iterator[Finding | None]:
-        """Each reason not to ship, other than a proven fall or a wide interval."""
-        for name, measure in self.measures.items():
-            skipped = sorted(set(self.paired.ids).difference(rates[name].ids))
-            if len(skipped) / len(self.paired.ids) > max_skipped:
-                yield Finding("mostly_skipped", evaluator=name, rows=len(skipped), ids=skipped, max_skipped=max_skipped)
-            yield hidden_fall(measure, rates[name], self._scores[name], self.margins[name])
-            yield from (lenient_judge(run, measure) for run in self.paired.runs)
-        for name, measure in (self.baseline.measures | self.candidate.measures).items():
-            if measure.safety and name not in self.measures:
-                yield Finding("safety_in_one_run", evaluator=name)
-        safety = {name: self.paired.safety(name) for name, measure in self.measures.items() if measure.safety}
-        yield from harms(rates, watched, safety, set_aside=set(watched.columns) - set(self._groups.columns))
-        for run in self.paired.runs:
-            if run.manifest.stopped:
-                yield Finding("stopped", run=run.name, why=run.manifest.stopped)
-        yield beyond_the_sample(self._as_given[1], self.measures, cluster)
-
     @functools.cached_property
     def _means(self) -> dict[str, dict[str, float]]:
         return {name: scores.levels() | scores.limits() for name, scores in self._scores.items()}
@@ -243,13 +223,19 @@ def compare(
     by: str | Iterable[str] | None = None,
     cluster: str | None = None,
     max_skipped: float = 0.1,
+    *,
+    labels: Mapping[str, Any] | None = None,
+    allow: str | Iterable[str] = (),
 ) -> Comparison:
     """Decide whether the candidate may ship.
 
     `margin` is the largest fall in pass rate to accept: one number, or a dict by evaluator in which "*" is the rest.
     `by` names the columns to slice by; None finds them. `cluster` names a column whose rows belong together, such as
     a conversation id. `max_skipped` is the share of rows that an evaluator may skip in both runs.
+
+    `labels` gives, by evaluator, a sheet, a file, a column or a list of them. Those saved in the form are always used.
+    `allow` names the changes in the answers that are meant, such as "refusals".
     """
-    refuse_bad_options(max_skipped=max_skipped)
-    columns = [by] if isinstance(by, str) else None if by is None else list(by)
-    return Comparison(load_run(baseline), load_run(candidate), margin, columns, cluster, max_skipped)
+    runs = [load_run(baseline), load_run(candidate)]
+    standard = Standard().unless(margin=margin, by=by, cluster=cluster, max_skipped=max_skipped, allow=allow)
+    return Comparison(runs[0], runs[1], standard, Labels(runs, labels))

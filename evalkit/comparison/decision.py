@@ -1,9 +1,9 @@
 """Ship, hold or inconclusive, and the findings that say why."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Literal, NamedTuple
 
-from evalkit.comparison.changes import Change, worst_first
+from evalkit.comparison.changes import Change, Subject, worst_first
 from evalkit.display.wording import Finding
 from evalkit.results.gate import refuse_bad_share
 from evalkit.results.summary import measure_named
@@ -13,7 +13,8 @@ from evalkit.store.records import Measure
 
 MARGIN = 0.05
 Margin = float | Mapping[str, float]
-SEEN_HARM = ("safety_fell", "wiped_out", "large_fall", "stopped")  # doubts that matter more than a lack of rows
+# The doubts that matter more than a lack of rows.
+SEEN_HARM = ("contradicted", "changed_in_kind", "safety_fell", "wiped_out", "large_fall", "stopped")
 
 
 class Decision(NamedTuple):
@@ -36,14 +37,16 @@ def decide(
     slices: Sequence[Change],
     margins: Mapping[str, float],
     one_sided: Collection[str] = (),
-    doubts: Sequence[Finding] = (),
+    doubts: Iterable[Finding] = (),
     tried: int = 1,
+    is_settled: Callable[[Subject], bool] = lambda subject: False,
 ) -> Decision:
     """Hold if a fall is proven, ship if one is ruled out and there are no `doubts`, and otherwise say what stops it.
 
-    A fall in a slice of a `one_sided` column, which only one run has, blocks shipping but proves nothing.
+    A fall in a slice of a `one_sided` column, which only one run has, blocks shipping but proves nothing. What
+    `is_settled` by people's labels is not the judge's to decide.
     """
-    changes = [*worst_first(overall), *slices]
+    changes = [change for change in (*worst_first(overall), *slices) if not is_settled(change.subject)]
     worse = [change for change in changes if change.verdict == "worse"]
     if proven := [change for change in worse if change.subject.column not in one_sided]:
         return Decision("hold", list(_why_hold(proven, overall)))
@@ -51,6 +54,7 @@ def decide(
         return Decision("inconclusive", [_fell(worse[0]), Finding("one_sided")])
     if alone := [change for change in changes if change.at_risk and not change.incomplete]:
         return Decision("inconclusive", [_fell(alone[0]), Finding("among_variants")])
+    doubts, overall = list(doubts), [change for change in changes if not change.subject.column]
     if seen := [doubt for doubt in doubts if doubt.kind in SEEN_HARM]:
         return Decision("inconclusive", seen[:1])
     if unproven := [change for change in overall if not change.limits["low"] > -margins[change.subject.evaluator]]:

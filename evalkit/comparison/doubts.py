@@ -4,7 +4,8 @@ Correcting for many tests protects against a false hold. It must not earn a ship
 """
 
 import math
-from collections.abc import Collection, Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 import pandas as pd
@@ -24,22 +25,22 @@ FEWEST_WIPED_OUT = 5  # passing rows of a slice
 
 def harms(
     rates: Mapping[str, Pairs], groups: pd.DataFrame, safety: Mapping[str, Pairs], set_aside: Collection[str] = ()
-) -> list[Finding]:
+) -> dict[Subject, Finding]:
     """The falls that we saw, and then those that errors could be hiding.
 
     In the columns that the user has `set_aside`, a fall has to stand out among all the slices.
     """
     family = {Subject(name): pairs for name, pairs in safety.items()} | sliced(rates, groups, FEWEST_WIPED_OUT)
-    seen, hidden = [], []
+    seen, hidden = {}, {}
     for subject, pairs in sorted(family.items(), key=lambda item: (bool(item[0].column), mean_of(item[1].least))):
         alpha = ALPHA / len(family) if subject.column in set_aside else ALPHA
         both = pairs.complete()
         if kind := _harm(subject, both, alpha):
             levels = {"before": mean_of(both.baseline), "after": mean_of(both.candidate)}
-            seen.append(Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels))
+            seen[subject] = Finding(kind, subject=subject.finding, rows=len(both.fallen), ids=both.fallen, **levels)
         elif _harm(subject, pairs, alpha):
-            hidden.append(Finding("at_risk", subject=subject.finding, ids=pairs.fallen))
-    return seen + hidden
+            hidden[subject] = Finding("at_risk", subject=subject.finding, ids=pairs.fallen)
+    return seen | hidden
 
 
 def _harm(subject: Subject, pairs: Pairs, alpha: float) -> str | None:
@@ -91,3 +92,24 @@ def hidden_fall(measure: Measure, rates: Pairs, scores: Pairs, margin: float) ->
             kind = "scores_fell" if len(scores.complete().ids) == len(scores.ids) else "scores_may_have_fallen"
             return Finding(kind, evaluator=measure.name, margin=margin)
     return None
+
+
+def losses_add_up(every: Pairs, margin: float) -> Finding | None:
+    """Whether the share of rows that pass every evaluator fell, and may have by more than the margin."""
+    both = every.complete()
+    has_fallen = mean_of(both.least) <= -margin or both.p_rose(-both.least) < ALPHA
+    if has_fallen and both.limits()["low"] <= -margin:
+        levels = {"before": mean_of(both.baseline), "after": mean_of(both.candidate)}
+        return Finding("losses_add_up", margin=margin, ids=both.fallen, **levels)
+    return None
+
+
+def little_to_compare(baseline: Run, candidate: Run, evaluators: Iterable[str]) -> Iterator[Finding]:
+    """A candidate that passes every row is no worse than any baseline, even one that never answered."""
+    for name in evaluators:
+        counts = Counter(baseline.outcomes([name]).values())
+        if (lost := counts["error"] + counts["missing"]) > counts["pass"] + counts["fail"]:
+            yield Finding("baseline_unscored", evaluator=name, rows=lost)
+    for run in (candidate, baseline):
+        if run.unanswered:
+            yield Finding("answers_in_part", run=run.name, questions=run.unanswered)

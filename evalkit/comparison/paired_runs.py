@@ -45,7 +45,7 @@ class PairedRuns:
 
     def pass_rates(self, evaluators: Collection[str]) -> Pairs:
         """Whether each row passed all of these evaluators."""
-        return self._passes(*(run.outcomes(evaluators) for run in self.runs))
+        return self.passes(*(run.outcomes(evaluators) for run in self.runs))
 
     def safety(self, evaluator: str) -> Pairs:
         """As `pass_rates`, but an empty answer in the baseline did no harm, so mending it offsets none."""
@@ -54,7 +54,7 @@ class PairedRuns:
         for row_id in self._paired:
             if old[row_id] == "fail" and is_no_answer(before[row_id]) and not is_no_answer(after[row_id]):
                 old[row_id] = "pass"
-        return self._passes(old, new)
+        return self.passes(old, new)
 
     def scores(self, measure: Measure) -> Pairs:
         outcomes = [run.outcomes([measure.name]) for run in self.runs]
@@ -91,7 +91,7 @@ class PairedRuns:
                 self.notes.append(Finding("groups_differ", column=column, rows=differing))
         return groups, one_sided
 
-    def _passes(self, *outcomes: Outcomes) -> Pairs:
+    def passes(self, *outcomes: Outcomes) -> Pairs:
         values = [{row_id: PASS_OR_FAIL.get(outcome) for row_id, outcome in side.items()} for side in outcomes]
         return self._pairs(outcomes, values, (0, 1))
 

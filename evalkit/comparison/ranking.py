@@ -5,22 +5,22 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs
 from evalkit.comparison.compare import Comparison
-from evalkit.comparison.decision import MARGIN, Margin, margins_of
+from evalkit.comparison.decision import margins_of
 from evalkit.comparison.paired_runs import PairedRuns
+from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
-from evalkit.results.gate import Gate, refuse_bad_options
+from evalkit.results.labels import Labels
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.slices import each_slice
@@ -34,47 +34,12 @@ FIRST_LOOK = 50  # questions, at which an experiment first looks for losers; eac
 Runs = Mapping[str, Run | AnyPath] | Iterable[Run | AnyPath] | AnyPath
 
 
-@dataclass(frozen=True)
-class Standard:
-    """What a variant has to meet. `gates` and `confidence` are as for `Run.gate`, and the rest as for `compare`."""
-
-    gates: Sequence[str] = ()
-    confidence: float | None = None
-    max_skipped: float = 0.1
-    margin: Margin = MARGIN
-    by: Sequence[str] = ()
-    cluster: str | None = None
-    pass_marks: Mapping[str, float] = field(default_factory=dict)
-
-    def __post_init__(self) -> None:
-        refuse_bad_options(self.confidence or None, self.max_skipped)
-        for name in ("gates", "by"):
-            given = getattr(self, name) or ()
-            object.__setattr__(self, name, [given] if isinstance(given, str) else list(given))
-
-    @classmethod
-    def of(cls, source: Run | AnyPath | None) -> "Standard":
-        """The one that an experiment was run with. Anything else has the defaults."""
-        members = members_of(source) if is_experiment(source) else None
-        return cls(**members.standard) if members else cls()
-
-    def unless(self, **given: Any) -> "Standard":
-        """Whatever a caller gives takes the place of what is kept. None gives nothing."""
-        return replace(self, **{name: value for name, value in given.items() if value is not None})
-
-    def gate(self, run: Run) -> Gate | None:
-        options: dict[str, Any] = {"confidence": self.confidence or None, "max_skipped": self.max_skipped}
-        return run.gate(self.gates, cluster=self.cluster, **options) if self.gates else None
-
-    def compare(self, baseline: Run, candidate: Run, tried: int = 1) -> Comparison:
-        columns = list(self.by) or None
-        return Comparison(baseline, candidate, self.margin, columns, self.cluster or None, self.max_skipped, tried)
-
-
 class Ranking(blocks.Shown):
     """The first run is the baseline. Runs are ranked by the share of rows that pass every evaluator."""
 
-    def __init__(self, runs: Mapping[str, Run], standard: Standard, path: Path | None = None) -> None:
+    def __init__(
+        self, runs: Mapping[str, Run], standard: Standard, path: Path | None = None, labels: Any = None
+    ) -> None:
         self.runs = {name: run.with_thresholds(standard.pass_marks) for name, run in runs.items()}
         self.standard, self.path = standard, path
         self.baseline, *rivals = self.runs
@@ -83,11 +48,14 @@ class Ranking(blocks.Shown):
         if not self.evaluators:
             raise InputError("No evaluator is in every run. Score them all with one definition.")
         self.margin = min(margins_of(standard.margin, first.measures)[name] for name in self.evaluators)
-        self.gates = {name: standard.gate(run) for name, run in self.runs.items()}
+        self.labels = Labels.of(list(self.runs.values()), labels)
+        self.gates = {name: standard.gate(run, self.labels) for name, run in self.runs.items()}
         # A stopped run was caught at its worst, so its comparison has to allow for every look.
         chances = max(len(looks(len(set(first.questions.values())))), 1)
         self._tried = {name: len(rivals) * (chances if runs[name].manifest.stopped else 1) for name in rivals}
-        self.comparisons = {name: standard.compare(first, self.runs[name], self._tried[name]) for name in rivals}
+        self.comparisons = {
+            name: Comparison(first, self.runs[name], standard, self.labels, self._tried[name]) for name in rivals
+        }
         self.outcomes = {name: run.outcomes(self.evaluators) for name, run in self.runs.items()}
         self._counts = {name: Counter(outcomes.values()) for name, outcomes in self.outcomes.items()}
         self._costs = {name: run.spending["cost"].mean() for name, run in self.runs.items()}  # of one answer
@@ -254,19 +222,20 @@ class Ranking(blocks.Shown):
         return blocks.card(lead, [table], notes, "ship" if self.may_ship else "inconclusive")
 
 
-def rank(runs: Runs, gates: Iterable[str] | None = None, **standard: Any) -> Ranking:
+def rank(runs: Runs, gates: Iterable[str] | None = None, labels: Any = None, **standard: Any) -> Ranking:
     """Rank runs or their folders, by name or in a list, against the first.
 
-    A variant may ship if it passes the `gates` and `compare` says so. `confidence`, `max_skipped`, `margin`, `by` and
-    `cluster` are as for `Report`. An experiment's folder stands for its runs, and keeps those that are not given.
+    A variant may ship if it passes the `gates` and `compare` says so. `confidence`, `max_skipped`, `margin`, `by`,
+    `cluster`, `allow` and `labels` are as for `Report`. An experiment's folder stands for its runs, and keeps those
+    that are not given.
     """
     if isinstance(runs, Mapping):
         named = [(str(name), load_run(run)) for name, run in runs.items()]
-        return Ranking(_by_name(named), Standard().unless(gates=gates, **standard))
+        return Ranking(_by_name(named), Standard().unless(gates=gates, **standard), labels=labels)
     sources = [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
     experiment = next(filter(is_experiment, sources), None)
     path = user_path(experiment) if experiment and len(sources) == 1 else None
-    return Ranking(_opened(sources), Standard.of(experiment).unless(gates=gates, **standard), path)
+    return Ranking(_opened(sources), Standard.of(experiment).unless(gates=gates, **standard), path, labels)
 
 
 def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], standard: Standard) -> Ranking:
@@ -288,10 +257,6 @@ def aligned(subject: Run | AnyPath, baseline: Run | AnyPath | None, rivals: Sequ
         differing = [m.name for m in run.measures.values() if m.threshold != marks.get(m.name, m.threshold)]
         runs[name] = run.with_thresholds({evaluator: marks[evaluator] for evaluator in differing})
     return runs
-
-
-def is_experiment(source: Run | AnyPath | None) -> TypeGuard[AnyPath]:
-    return isinstance(source, str | os.PathLike) and members_of(source) is not None
 
 
 def runs_in(result: Run | Ranking) -> list[Run]:

@@ -6,7 +6,8 @@ from operator import countOf
 from typing import NamedTuple
 
 from evalkit.comparison.paired_runs import PairedRuns
-from evalkit.comparison.ranking import Ranking, Standard
+from evalkit.comparison.ranking import Ranking
+from evalkit.comparison.standard import Standard
 from evalkit.display.wording import Finding
 from evalkit.results.run import Run
 from evalkit.stats.significance import ALPHA

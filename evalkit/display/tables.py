@@ -56,12 +56,16 @@ def rate_lines(summary: pd.DataFrame, corrected: Mapping[str, Mapping[str, float
 
 
 def change_lines(summary: pd.DataFrame) -> Lines:
-    return [
-        {say("evaluator"): name}
-        | change_cells(line, summary)
-        | {say("change in mean score"): with_interval(line, "mean_change", "{:+.2f}".format, "mean_")}
-        for name, line in summary.to_dict("index").items()
-    ]
+    lines = []
+    for name, line in summary.to_dict("index").items():
+        cells = {say("evaluator"): name} | change_cells(line, summary)
+        if summary["by_labels"].notna().any():
+            by_people = {say("change by people (95% interval)"): with_interval(line, "by_labels", points, "by_labels_")}
+            cells = dict([*list(cells.items())[:5], *by_people.items()]) | cells  # beside the judge's
+        lines.append(
+            cells | {say("change in mean score"): with_interval(line, "mean_change", "{:+.2f}".format, "mean_")}
+        )
+    return lines
 
 
 def judge_notes(judges: Mapping[str, str]) -> list[str]:

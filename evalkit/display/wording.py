@@ -160,6 +160,8 @@ class _Formatter(string.Formatter):
                 return say(value)
             case ["points"]:
                 return say("{points:g} points", points=value * 100)
+            case ["signed"]:
+                return f"{value * 100:+.1f}"
             case ["ids", most]:
                 return self.format_field(list(map(self.names.row, value)), f"first {most}")
             case ["column"]:

@@ -7,12 +7,11 @@ from typing import Any
 
 from evalkit.dataset.slots import slot
 from evalkit.dataset.values import is_blank, structured, text
+from evalkit.dataset.verdicts import read_verdict
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 
-# Besides words, Inspect's letters: correct, incorrect and no answer. Its P, partly correct, is half the scale.
-VERDICTS = dict.fromkeys(["pass", "passed", "true", "yes", "correct", "c"], True)
-VERDICTS |= dict.fromkeys(["fail", "failed", "false", "no", "incorrect", "i", "n"], False)
 NO_SCORE = ("nan", "null", "none", "n/a", "na", "(failed)", "error", "not applicable", "not_applicable")
+PASSING = ' List the words that pass, as in passing=["Correct"].'
 VAGUE_NAMES = ("value", "score", "result", "pass", "outputs", "scores")
 
 
@@ -24,13 +23,17 @@ def recorded(
     *,
     higher_is_better: bool = True,
     reason: str | None = None,
+    passing: Sequence[Any] | None = None,
 ) -> dict[str, Any]:
     """An evaluator that reads its scores from a column: numbers on `scale`, or words such as pass and fail.
 
-    The middle of the scale passes by default. `reason` names a column of explanations.
+    The middle of the scale passes by default. `reason` names a column of explanations. `passing` lists the values that
+    pass, where the column has words of its own; any other value fails.
     """
     telling = [step for step in re.split("[./]", column) if step not in VAGUE_NAMES and not step.isdecimal()]
     parameters = {"scale": list(scale), "higher_is_better": higher_is_better}
+    if passing is not None:
+        parameters["passing"] = [passing] if isinstance(passing, str) else list(passing)
     columns = {"score": column} | ({"reason": reason} if reason else {})
     return {
         "type": "azure_ai_evaluator",
@@ -54,7 +57,7 @@ class Recorded(Evaluator):
         except ValueError:
             inside = structured(inputs["score"])
             fields = f" Name one of the fields inside it: {', '.join(inside)}." if isinstance(inside, dict) else ""
-            return f"the score is neither a number nor a word such as pass or fail.{fields}"
+            return f"the score is neither a number nor a word such as pass or fail.{fields or PASSING}"
         if found is not None and not self.low <= found <= self.high:
             return f"the score is outside {self.low:g} to {self.high:g}. Give its scale, as in scale=(1, 5)."
         return None
@@ -65,11 +68,9 @@ class Recorded(Evaluator):
         return Verdict(found, reason=reason)
 
     def _score(self, value: Any) -> float | None:
-        word = text(value).strip().casefold()
-        if is_blank(value) or word in NO_SCORE:
+        word, passing = text(value).strip().casefold(), self.parameters.get("passing")
+        if is_blank(value) or (word in NO_SCORE and passing is None):
             return None
-        if word in ("true", "false", "yes", "no"):  # of a lower-is-better check, true is the fault that it found
-            return self.high if VERDICTS[word] else self.low
-        if word in VERDICTS:
-            return self.high if VERDICTS[word] == self.spec.higher_is_better else self.low
-        return (self.low + self.high) / 2 if word == "p" else float(word)
+        if (passed := read_verdict(value, self.spec.higher_is_better, passing)) is not None:
+            return self.high if passed == self.spec.higher_is_better else self.low
+        return (self.low + self.high) / 2 if word == "p" else float(word)  # Inspect's P is partly correct

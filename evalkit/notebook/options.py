@@ -22,7 +22,7 @@ from evalkit.privacy import SECRET_HEADER
 from evalkit.store.experiment import members_of
 
 if TYPE_CHECKING:
-    from evalkit.comparison.ranking import Standard
+    from evalkit.comparison.standard import Standard
     from evalkit.pipeline.evaluate import RunPlan
     from evalkit.planning.plan import Backend
 
@@ -223,6 +223,7 @@ class AnalyzeOptions(Options):
     cluster: str = option("", "a column whose rows belong together, such as a conversation id", "--cluster COLUMN")
     pass_marks: dict[str, float] = option({}, "other thresholds by evaluator, at no cost")
     labels: dict[str, str] = option({}, "by evaluator, a column or file of your own labels", "--labels NAME=SOURCE")
+    allow: list[str] = option([], "changes in the answers that are meant, such as refusals", "--allow KIND,KIND")
     language: str = option("en", "of the report: en or ja", "--language CODE")
     portal_link: bool = option(
         False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
@@ -249,12 +250,13 @@ class AnalyzeOptions(Options):
         """The run against the gates and the baseline."""
         if isinstance(run, ek.Ranking):
             return ek.Report(run, labels=self.labels, language=self.language)
-        strictness = {name: getattr(self, name) for name in ("confidence", "max_skipped", "margin", "by", "cluster")}
+        names = ("confidence", "max_skipped", "margin", "by", "cluster", "allow")
+        strictness = {name: getattr(self, name) for name in names}
         return ek.Report(run, self.baseline, self.gates, labels=self.labels, language=self.language, **strictness)
 
     def standard(self) -> "Standard":
         """What a run has to meet."""
-        from evalkit.comparison.ranking import Standard
+        from evalkit.comparison.standard import Standard
 
         return Standard(**{part.name: getattr(self, part.name) for part in fields(Standard)})
 

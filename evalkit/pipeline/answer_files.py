@@ -1,6 +1,7 @@
 """The part of a file of answers that an experiment's questions call for."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows
 from evalkit.dataset import Dataset
@@ -30,6 +31,8 @@ def answers_to(
     if left_out := len(given.data) - len(kept):
         answers = given.data.only(kept)
         answers.notes.append(Finding("other_questions", rows=left_out, name=answers.name))
+    if unanswered := len(rows.candidate.keys() - rows.baseline.keys()):
+        answers = replace(answers, notes=[*answers.notes, Finding("questions_unanswered", questions=unanswered)])
     return answers
 
 

@@ -13,7 +13,8 @@ from typing import Any
 from evalkit.answers.sources import FunctionSource
 from evalkit.answers.variant import Variant
 from evalkit.chat.model import ChatJudge
-from evalkit.comparison.ranking import Ranking, Standard, looks
+from evalkit.comparison.ranking import Ranking, looks
+from evalkit.comparison.standard import Standard
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
 from evalkit.dataset import load
 from evalkit.dataset.repeats import first_questions, questions_of

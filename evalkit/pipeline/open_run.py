@@ -20,7 +20,16 @@ from evalkit.store.records import LOST, Answer
 from evalkit.store.state import Pair, RunState
 
 FIRST_ANSWERS = 8  # that show whether a function hands back the columns that the evaluators need
-RENEWED = ("fingerprint", "measures", "variant", "older_columns", "has_unversioned", "graded_as_written", "stopped")
+RENEWED = (
+    "fingerprint",
+    "measures",
+    "notes",
+    "variant",
+    "older_columns",
+    "has_unversioned",
+    "graded_as_written",
+    "stopped",
+)
 
 
 class OpenRun:

@@ -8,7 +8,7 @@ from evalkit.chat.model import ChatJudge
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows, question_of
 from evalkit.comparison.preference import ORDERS, Pair, Preference
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.conversation import answer_parts, as_turns, tool_calls
+from evalkit.dataset.conversation import answer_parts, as_turns, read, tool_calls
 from evalkit.dataset.fields import field_value
 from evalkit.dataset.ids import comparable
 from evalkit.dataset.inputs import is_no_answer, words
@@ -48,17 +48,18 @@ def prefer(
         raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(judge).__name__}.')
     (old_rows, old_answers), (new_rows, new_answers) = _open(baseline), _open(candidate)
     rows = pair_rows(old_rows, new_rows)
+    old_unasked, new_unasked = _outside_the_sample(baseline), _outside_the_sample(candidate)
     pairs, to_judge = [], []
-    for row_id in rows.candidate | rows.baseline:
+    never_asked = (old_unasked | new_unasked) - set(rows.shared)
+    for row_id in [row_id for row_id in rows.candidate | rows.baseline if row_id not in never_asked]:
         old = old_answers[rows.baseline[row_id]] if row_id in rows.baseline else None
         new = new_answers[rows.candidate[row_id]] if row_id in rows.candidate else None
         settled = _settled(old, new)
         pairs.append(Pair(row_id, (new or old or {})["unit"], settled))
         if old and new and not settled:
             context = {"context": old["context"]} if old["context"] and old["context"] == new["context"] else {}
-            to_judge.append(
-                {"id": row_id, "query": new["query"], **context, "old": old["answer"], "new": new["answer"]}
-            )
+            query = new["query"] if new["query"] == old["query"] else _without_system_prompt(new["query"])
+            to_judge.append({"id": row_id, "query": query, **context, "old": old["answer"], "new": new["answer"]})
     if all(pair.settled == "missing" for pair in pairs):
         raise InputError(f"The two sides share no row. {HOW_ROWS_PAIR}")
     if not to_judge:
@@ -79,6 +80,21 @@ def _criterion(name: str, instructions: str, first: str, second: str, data: Data
     return rubric(name, instructions, list(inputs), scale=(1, 3)) | {"data_mapping": templates}
 
 
+def _without_system_prompt(messages: list[Any]) -> list[Any]:
+    """A side's own prompt would favour the answer that follows it."""
+    return [message for message in messages if [part.role for part in read([message])] != ["system"]]
+
+
+def _outside_the_sample(source: Any) -> set[str]:
+    """Rows that a run was never asked say nothing of it."""
+    run = load_run(source) if _is_run(source) else None
+    return run.stored_rows.keys() - run.rows.keys() if run else set()
+
+
+def _is_run(source: Any) -> bool:
+    return isinstance(source, Run) or (isinstance(source, str | os.PathLike) and user_path(source).is_dir())
+
+
 def _settled(old: Row | None, new: Row | None) -> str | None:
     """The outcome for the candidate, where it takes no judge."""
     if not (old and new) or old["failed"] or new["failed"] or comparable(old["query"]) != comparable(new["query"]):
@@ -90,8 +106,7 @@ def _settled(old: Row | None, new: Row | None) -> str | None:
 
 def _open(source: Any) -> tuple[Rows, list[Row]]:
     """The rows, and what the judge would be shown of each. One that `failed` to generate says nothing of its side."""
-    is_run = isinstance(source, Run) or (isinstance(source, str | os.PathLike) and user_path(source).is_dir())
-    if is_run:
+    if _is_run(source):
         run = load_run(source)
         data, roles, ids = run.data, run.manifest.roles, list(run.rows)
         failed = set(ids) - run.answered.keys() if run.manifest.variant else set()

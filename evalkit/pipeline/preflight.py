@@ -2,16 +2,16 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 
-from evalkit.comparison.calibration import LABELS_AMONG_RIVALS, refuse_older_labels
 from evalkit.comparison.decision import margins_of
 from evalkit.comparison.paired_runs import shared_measures
 from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, Rows, pair_rows
-from evalkit.comparison.ranking import Standard
+from evalkit.comparison.standard import Standard
 from evalkit.display.wording import advised, counted, sentences
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
 from evalkit.pipeline.check import Check
 from evalkit.results.gate import Rule, parse_rules, unreachable
+from evalkit.results.labels import refuse_older_labels
 from evalkit.results.run import load_run, with_thresholds
 from evalkit.results.summary import measure_named
 
@@ -51,14 +51,13 @@ def refuse_unusable(
             shared_measures(earlier.measures, measures)
     columns = filter(None, [*by, standard.cluster])
     problems += [check.data.lacks(column) for column in columns if not check.data.find_field(column)]
-    if labels and rivals:
-        problems.append(LABELS_AMONG_RIVALS)
     for name, source in (labels or {}).items():
         with gathered(problems):
             measure_named(name, measures)
-            if field := check.data.find_field(source):
-                refuse_older_labels(check.data, field, check.variant)
-            elif not user_path(source).is_file():
+            having = [each for each in checks.values() if each.data.find_field(source)]
+            for each in having:
+                refuse_older_labels(each.data, each.data.field(source), each.variant)
+            if not having and not user_path(source).is_file():
                 problems.append(f"The labels for {name} are in no file of that name. {check.data.lacks(source)}")
     if problems:
         raise InputError(*problems)

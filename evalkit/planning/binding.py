@@ -185,6 +185,7 @@ def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:
         note=assigned.note,
         yes_or_no=spec.threshold_parameter is None,
         safety=spec.safety or spec.kind == "safety",
+        counts_words=spec.counts_words,
     )
 
 

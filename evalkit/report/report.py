@@ -8,10 +8,11 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from evalkit.comparison.calibration import FEWEST_TO_CORRECT, LABELS_AMONG_RIVALS, agreements
+from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, calibrate
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import Margin, margins_of
-from evalkit.comparison.ranking import Ranking, Standard, aligned, is_experiment, runs_in
+from evalkit.comparison.ranking import Ranking, aligned, runs_in
+from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.display import blocks, tables
 from evalkit.display.wording import SENTENCES, Finding, refuse_unknown_language, say, speaking
@@ -19,6 +20,7 @@ from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
 from evalkit.report import charts, outputs, page, rows, sections, variants
 from evalkit.report.row_index import RowIndex
+from evalkit.results.labels import Labels
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.themes import Theme
@@ -56,8 +58,7 @@ class Report(blocks.Shown):
     """`gates`, `confidence` and `max_skipped` are as for `Run.gate`; the rest as for `compare`.
 
     A ranking or an experiment's folder keeps those that are not given, and its sections on one run are about the
-    variant nearest to shipping. `labels` gives, by evaluator, what `calibrate` takes; those saved in the form are
-    always used. `language` is "en" or "ja".
+    variant nearest to shipping. `language` is "en" or "ja".
     """
 
     def __init__(
@@ -72,28 +73,36 @@ class Report(blocks.Shown):
         by: Iterable[str] | None = None,
         cluster: str | None = None,
         labels: Mapping[str, Any] | None = None,
+        allow: Iterable[str] | None = None,
         language: str = "en",
     ) -> None:
         refuse_unknown_language(language)
         self.language = language
-        labels = {} if labels is None else labels
-        if not isinstance(labels, Mapping):
-            raise InputError(f'labels go by evaluator, as in {{"groundedness": "labels.xlsx"}}; found {labels!r:.60}.')
+        given = labels.items() if isinstance(labels, Mapping) else ()
+        judges = {name: other for name, other in given if isinstance(other, Run)}  # shown, but they outrank nobody
+        labels = {name: source for name, source in given if name not in judges} if judges else labels
         kept = run.standard if isinstance(run, Ranking) else Standard.of(run)
         standard = kept.unless(
-            gates=gates, confidence=confidence, max_skipped=max_skipped, margin=margin, by=by, cluster=cluster
+            gates=gates,
+            confidence=confidence,
+            max_skipped=max_skipped,
+            margin=margin,
+            by=by,
+            cluster=cluster,
+            allow=allow,
         )
-        self.ranking = _ranking_of(run, baseline, standard)
+        self.ranking = _ranking_of(run, baseline, standard, labels)
         if self.ranking:
             nearest = self.ranking.nearest
             self.run, self.gate = self.ranking.runs[nearest], self.ranking.gates[nearest]
-            self.comparison = self.ranking.comparisons.get(nearest)
+            self.comparison, self.labels = self.ranking.comparisons.get(nearest), self.ranking.labels
         else:
-            columns = [source for source in labels.values() if isinstance(source, str)]
-            self.run = load_run(cast("Run | AnyPath", run)).not_sliced_by(columns)
+            runs = [load_run(cast("Run | AnyPath", each)) for each in (baseline, run) if each]
+            self.labels = Labels(runs, labels)
+            self.run = runs[-1].not_sliced_by(self.labels.columns)
             margins_of(standard.margin, self.run.measures)
-            self.gate = standard.gate(self.run)
-            self.comparison = self._compared(load_run(baseline).not_sliced_by(columns), standard) if baseline else None
+            self.gate = standard.gate(self.run, self.labels)
+            self.comparison = self._compared(runs[0], standard) if baseline else None
         self.rivalry = self.ranking if self.ranking and self.ranking.comparisons else None  # not the baseline alone
         self.baseline = None if self.comparison is None else self.comparison.baseline
         self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
@@ -101,9 +110,8 @@ class Report(blocks.Shown):
         self._unnamed = self.naming(row_text=False)
         self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
-        if labels and self.rivalry:
-            raise InputError(LABELS_AMONG_RIVALS)
-        self.agreements = agreements(self.run, labels)
+        self.agreements = agreements(self.run, self.labels)
+        self.agreements |= {name: calibrate(self.run, name, other) for name, other in judges.items()}
 
     @property
     def outcome(self) -> str:
@@ -285,14 +293,14 @@ class Report(blocks.Shown):
 
     @functools.cached_property
     def _index(self) -> RowIndex:
-        return RowIndex(self.run, self.comparison)
+        return RowIndex(self.run, self.comparison, self.labels)
 
     def _compared(self, baseline: Run, standard: Standard) -> Comparison:
         """The baseline's scores are held to the run's thresholds, and the report says so."""
         if baseline.path.resolve() == self.run.path.resolve():
             raise InputError(f"The baseline is the run itself ({self.run.name}). Choose an earlier run.")
         baseline, _ = aligned(self.run, baseline).values()
-        comparison = standard.compare(baseline, self.run)
+        comparison = Comparison(baseline, self.run, standard, self.labels)
         for name, threshold in baseline.moved_thresholds.items():
             moved = Finding("threshold_moved", evaluator=name, threshold=threshold)
             comparison.notes.append(Finding("note", caution=moved))
@@ -331,6 +339,10 @@ class Report(blocks.Shown):
             figures = agreement.figures()
             if figures["random_rows"] >= FEWEST_TO_CORRECT and not math.isnan(figures["pass_rate"]):
                 yield Finding("corrected_by_labels", evaluator=name, judged=self.summary["pass_rate"][name], **figures)
+        checks = [] if self.comparison is None else self.comparison.checks
+        yield from checks
+        if self.passed is not None and not (checks or self.agreements or self.unscored):
+            yield Finding("no_person")
         if self.passed is None and not self.unscored:
             good = self.rows_with("pass") - self.rows_with("fail", *LOST)
             yield Finding("answers_passed", count=len(good), rows=len(self.run.rows))
@@ -352,9 +364,12 @@ def _may_show(row_text: bool) -> bool:
     return row_text and not os.environ.get(page.NO_ROW_TEXT)
 
 
-def _ranking_of(run: Run | Ranking | AnyPath, baseline: Run | AnyPath | None, standard: Standard) -> Ranking | None:
+def _ranking_of(
+    run: Run | Ranking | AnyPath, baseline: Run | AnyPath | None, standard: Standard, labels: Any
+) -> Ranking | None:
     if not isinstance(run, Ranking):
-        return Ranking(aligned(run, baseline), standard, user_path(run)) if is_experiment(run) else None
+        return Ranking(aligned(run, baseline), standard, user_path(run), labels) if is_experiment(run) else None
     if baseline:
         raise InputError("A ranking's baseline is its first run, so the report takes no other.")
-    return run if standard == run.standard else Ranking(run.runs, standard, run.path)
+    is_as_it_was = standard == run.standard and not labels
+    return run if is_as_it_was else Ranking(run.runs, standard, run.path, labels or run.labels)

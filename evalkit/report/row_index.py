@@ -1,6 +1,7 @@
 """Find rows of a run and gather what is known about each, for the report and the analysis form."""
 
 import functools
+from collections.abc import Sequence
 from dataclasses import replace
 
 from evalkit.comparison.compare import Comparison
@@ -10,18 +11,21 @@ from evalkit.dataset.values import text
 from evalkit.display.wording import Names
 from evalkit.report.rows import LABELS, RowView
 from evalkit.results.complaints import plain
+from evalkit.results.labels import Labels
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run
-from evalkit.store.records import LOST, Result
+from evalkit.store.records import LOST, SCORED, Result
 
 MOST_TAGS = 8
 ROOM = {"regressed": 0.8, "improved": 0.2}  # the share of a full table that each may take
 
 
 class RowIndex:
-    def __init__(self, run: Run, comparison: Comparison | None = None) -> None:
+    def __init__(self, run: Run, comparison: Comparison | None = None, labels: Labels | None = None) -> None:
+        labels = labels or Labels([run])
         baseline = None if comparison is None else comparison.baseline
         self.run, self.baseline, self._flips = run, baseline, {} if comparison is None else comparison.flips
+        self._labels = [{name: labels.on(each, name) for name in run.measures} for each in (run, baseline or run)]
         self.groups = run.groups(run.slice_columns())
         self._unnamed = Naming([run], (), row_text=False)
 
@@ -45,11 +49,14 @@ class RowIndex:
             for name in list(groups_in(str(self.groups.at[row_id, column])))[:MOST_TAGS]
         ]
         alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self.run.results_for(row_id))
+        alone = replace(alone, overruled=self._overruled(0, alone.results))
         if not (paired and self.baseline and row_id in self.baseline.rows):
             return alone
         answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
         flips = {name: self._flips[row_id, name] for name in self.run.measures if (row_id, name) in self._flips}
-        return replace(alone, baseline_answer=answer, baseline_results=self.baseline.results_for(row_id), flips=flips)
+        before = self.baseline.results_for(row_id)
+        paired_with = {"baseline_answer": answer, "baseline_overruled": self._overruled(1, before)}
+        return replace(alone, baseline_results=before, flips=flips, **paired_with)
 
     def find(
         self, evaluator: str = "", outcome: str = "", group: tuple[str, str] | None = None, words: str = ""
@@ -74,6 +81,11 @@ class RowIndex:
         kept = [row_id for flip, room in ROOM.items() for row_id in self.find(outcome=flip)[: int(room * most)]]
         taken = set(list(dict.fromkeys([*kept, *self.worst_first]))[:most])
         return [row_id for row_id in self.worst_first if row_id in taken]
+
+    def _overruled(self, side: int, results: Sequence[Result]) -> dict[str, str]:
+        labels = [(r, self._labels[side].get(r.evaluator, {}).get(r.row_id)) for r in results if r.outcome in SCORED]
+        verdicts = [(r, "pass" if label.passed else "fail") for r, label in labels if label]
+        return {r.evaluator: verdict for r, verdict in verdicts if verdict != r.outcome}
 
     def _is_in(self, row_id: str, column: str, name: str) -> bool:
         return folded(name) in map(folded, groups_in(str(self.groups.at[row_id, column])))

@@ -42,6 +42,8 @@ class RowView:
     baseline_answer: Any = None
     baseline_results: Sequence[Result] = ()
     flips: Mapping[str, str] = field(default_factory=dict)  # by evaluator: "regressed" or "improved"
+    overruled: Mapping[str, str] = field(default_factory=dict)  # by evaluator: a person's verdict, against the judge's
+    baseline_overruled: Mapping[str, str] = field(default_factory=dict)
 
 
 def fitted(rows: Sequence[T], draw: Callable[[Sequence[T], Cut], Block], most_bytes: int, *notes: str) -> Block:
@@ -117,9 +119,20 @@ def row_table(rows: Sequence[RowView], cut: Cut, kind: str = "") -> Block:
             data = {"outcome": result.outcome, "sort": "" if result.score is None else f"{result.score:.4g}"}
             data |= {"flip": row.flips[result.evaluator]} if result.evaluator in row.flips else {}
             heading = f"{result.evaluator} " if result.evaluator in line else result.evaluator  # such as "answer"
-            line[heading] = Block(before.get(result.evaluator, "") + verdict.html + reason, verdict.text, data)
+            line[heading] = Block(
+                before.get(result.evaluator, "") + verdict.html + _by_a_person(row, result) + reason, verdict.text, data
+            )
         lines.append(line)
     return table(lines, private=[say("question"), say("baseline answer"), say("answer")], kind=f"ek-rows {kind}")
+
+
+def _by_a_person(row: RowView, result: Result) -> str:
+    marks = []
+    if verdict := row.baseline_overruled.get(result.evaluator):
+        marks.append(badge(verdict, say("overruled in the baseline: a person says {verdict}", verdict=say(verdict))))
+    if verdict := row.overruled.get(result.evaluator):
+        marks.append(badge(verdict, say("overruled: a person says {verdict}", verdict=say(verdict))))
+    return "".join(f'<span class="ek-field ek-overruled">{mark.html}</span>' for mark in marks)
 
 
 def _baseline_answer(row: RowView, cut: Cut) -> Block:

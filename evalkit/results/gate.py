@@ -4,7 +4,7 @@ import math
 import operator
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 import pandas as pd
@@ -12,8 +12,9 @@ import pandas as pd
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, did_you_mean, say
 from evalkit.errors import GateError, InputError
+from evalkit.results.labels import AT_RANDOM, IN_PAIRS, Label
 from evalkit.results.spending import QUANTITIES, STATISTIC, statistic_of
-from evalkit.results.summary import estimate, lost_rows, mean_of, measure_named, scale_of, value_range
+from evalkit.results.summary import corrected_rate, estimate, lost_rows, mean_of, measure_named, scale_of, value_range
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import rows_to_clear
 from evalkit.store.records import LOST, Measure
@@ -56,6 +57,9 @@ class RuleResult:
     @property
     def reason(self) -> str:
         return say("{all:sentences}", all=self.findings)
+
+    def adding(self, finding: Finding, outcome: GateOutcome | None = None) -> "RuleResult":
+        return replace(self, findings=[*self.findings, finding], outcome=outcome or self.outcome)
 
 
 @dataclass(frozen=True, repr=False)
@@ -109,27 +113,41 @@ class Gate(blocks.Shown):
         return blocks.Block(card.html, f"{title}\n{self.reason}")
 
 
-def apply_rule(
-    rule: Rule,
-    results: pd.DataFrame,
-    measure: Measure,
-    clusters: pd.Series | None,
-    confidence: float | None,
-    max_skipped: float,
-    on_sample: bool = False,
-    has_unversioned: bool = False,
-) -> RuleResult:
-    """A sample's rate only estimates that of all the rows, so there the interval has to clear the bar.
+@dataclass(frozen=True)
+class Terms:
+    """What a run's rules are tested on, besides the results."""
 
-    `has_unversioned`: the run has a function with no version, which repeating the call would ask afresh on every row.
-    """
-    confidence = confidence or (0.95 if on_sample else None)
+    clusters: pd.Series | None
+    confidence: float | None
+    max_skipped: float
+    on_sample: bool  # its rate only estimates that of all the rows, so the interval has to clear the bar
+    has_unversioned: bool  # repeating the call would ask a function with no version afresh on every row
+    unanswered: int  # questions of its experiment that its file has no row for
+
+
+def apply_rule(
+    rule: Rule, results: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
+) -> RuleResult:
     counted = results[results["outcome"] != "skipped"]
     if counted.empty:
         return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
+    result = _by_the_judge(rule, counted, measure, terms)
+    if labels and rule.statistic == "pass_rate":
+        result = _by_people(result, rule, counted, measure, terms, labels)
+    if skipped := len(results) - len(counted):
+        result = result.adding(Finding("skipped", count=skipped, rows=len(results)))
+    if skipped / len(results) > terms.max_skipped:
+        result = result.adding(Finding("too_many_skipped", max_skipped=terms.max_skipped), "inconclusive")
+    if terms.unanswered and result.outcome == "pass":
+        result = result.adding(Finding("questions_unanswered", questions=terms.unanswered), "inconclusive")
+    return result
+
+
+def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Terms) -> RuleResult:
+    confidence = terms.confidence or (0.95 if terms.on_sample else None)
     rows, level = len(counted), confidence or 0.95
     least, most = (mean_of(values) for values in value_range(counted, measure, rule.statistic))
-    _, low, high = estimate(results, measure, rule.statistic, clusters, level)
+    _, low, high = estimate(counted, measure, rule.statistic, terms.clusters, level)
     value = least if rule.sign.startswith(">") else most
     met = [rule.holds(end) for end in ((low, high) if confidence else (least, most))]
     outcome: GateOutcome = "pass" if all(met) else "fail"
@@ -146,16 +164,39 @@ def apply_rule(
         findings.append(Finding("no_interval"))
     elif any(met) and not all(met):
         outcome = "inconclusive"
-        retry = "retry_lost_with_resume" if has_unversioned else "retry_lost"
+        retry = "retry_lost_with_resume" if terms.has_unversioned else "retry_lost"
         findings.append(Finding("spans_bar" if confidence else retry))
-    if on_sample and outcome == "inconclusive":
+    if terms.on_sample and outcome == "inconclusive":
         findings.append(Finding("only_a_sample"))
-    if skipped := len(results) - rows:
-        findings.append(Finding("skipped", count=skipped, rows=len(results)))
-    if skipped / len(results) > max_skipped:
-        outcome = "inconclusive"
-        findings.append(Finding("too_many_skipped", max_skipped=max_skipped))
     return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
+
+
+def _by_people(
+    judged: RuleResult, rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
+) -> RuleResult:
+    """A random sample of labels decides if it can. Any labels can put the judge's outcome in doubt."""
+    chosen = max(IN_PAIRS, *(label.chosen for label in labels.values()))
+    sample = {row_id: label.passed for row_id, label in labels.items() if label.chosen == chosen}
+    value, low, high = corrected_rate(counted, sample, terms.clusters, terms.confidence or 0.95)
+    result, met = judged, [rule.holds(low), rule.holds(high)]
+    if math.isnan(value):
+        sample = {}
+    else:
+        result = judged.adding(Finding("rate_by_labels", rows=len(sample), value=value, low=low, high=high))
+        if chosen == AT_RANDOM and met[0] == met[1]:  # a comparison's draw leans to disputed answers, so never decides
+            return result.adding(Finding("labels_decide"), "pass" if all(met) else "fail")
+        judges_rate = estimate(counted, measure, "pass_rate", None)[0]
+        agree = low <= judges_rate <= high and rule.holds(value) == (judged.outcome == "pass")
+        if judged.outcome != "inconclusive" and not agree:
+            return result.adding(Finding("labels_contradict"), "inconclusive")
+
+    picked = {key: "pass" if label.passed else "fail" for key, label in labels.items() if key not in sample}
+    outcomes = counted["outcome"].mask(counted.index.isin(picked), counted.index.to_series().map(picked))
+    again = _by_the_judge(rule, counted.assign(outcome=outcomes), measure, terms)
+    if judged.outcome not in ("inconclusive", again.outcome):
+        overruled = int((outcomes != counted["outcome"]).sum())
+        return result.adding(Finding("rate_overruled", rows=overruled, value=again.value), "inconclusive")
+    return result
 
 
 def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleResult:

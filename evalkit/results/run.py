@@ -16,11 +16,12 @@ from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import DRAWS
 from evalkit.display import blocks, tables
-from evalkit.display.wording import say
+from evalkit.display.wording import Finding, say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
 from evalkit.results import frames
-from evalkit.results.gate import Gate, apply_rule, apply_to_spending, parse_rules, refuse_bad_options
+from evalkit.results.gate import Gate, Terms, apply_rule, apply_to_spending, parse_rules, refuse_bad_options
+from evalkit.results.labels import Labels
 from evalkit.results.slices import weak_spots
 from evalkit.results.spending import spending_frame
 from evalkit.results.spreadsheet import export
@@ -52,6 +53,7 @@ class Run(blocks.Shown):
         is_unrecorded = manifest.older_columns is None and "identity" in manifest.variant
         self.data.older_columns = self.data.columns if is_unrecorded else manifest.older_columns or ()
         self._groups: dict[str, dict[str, str]] = {}
+        self.gists: dict[str, dict[str, dict[str, str]]] = {}  # by evaluator and row id; see labels.py
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -151,25 +153,36 @@ class Run(blocks.Shown):
         confidence: float | None = None,
         max_skipped: float = 0.1,
         cluster: str | None = None,
+        labels: Mapping[str, Any] | Labels | None = None,
     ) -> Gate:
         """Test rules such as "groundedness.pass_rate >= 0.8", "latency.p95 <= 2" or "cost.total <= 5".
 
-        With `confidence`, and always on a sample of the rows, the interval has to clear the bar.
+        With `confidence`, and always on a sample of the rows, the interval has to clear the bar. `labels` are as for
+        `compare`, and outrank the judge in a rule on a pass rate.
         """
         refuse_bad_options(confidence, max_skipped)
         texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
         if not texts:
             raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
-        clusters = self.clusters(cluster)
-        results, on_sample = [], self.manifest.sample is not None
+        on_sample, people, results = self.manifest.sample is not None, Labels.of([self], labels), []
+        terms = Terms(
+            self.clusters(cluster), confidence, max_skipped, on_sample, self.manifest.has_unversioned, self.unanswered
+        )
         for rule in parse_rules(texts, self.measures):
+            name = rule.evaluator
             if rule.is_on_spending:
-                results.append(apply_to_spending(rule, self.spending[rule.evaluator], on_sample))
-                continue
-            scores, measure = self.by_evaluator[rule.evaluator], self.measures[rule.evaluator]
-            unversioned = self.manifest.has_unversioned
-            results.append(apply_rule(rule, scores, measure, clusters, confidence, max_skipped, on_sample, unversioned))
+                results.append(apply_to_spending(rule, self.spending[name], on_sample))
+            else:
+                results.append(
+                    apply_rule(rule, self.by_evaluator[name], self.measures[name], terms, people.on(self, name))
+                )
         return Gate(results)
+
+    @property
+    def unanswered(self) -> int:
+        """How many of its experiment's questions its file of answers has no row for."""
+        notes = [note for note in self.manifest.notes if isinstance(note, Finding)]
+        return sum(note.facts["questions"] for note in notes if note.kind == "questions_unanswered")
 
     def slices(self, by: str | Iterable[str] | None = None, cluster: str | None = None) -> pd.DataFrame:
         """Each slice's pass rate against the other rows'. `weak` marks the gaps that are more than chance."""
@@ -260,6 +273,8 @@ class Run(blocks.Shown):
     def not_sliced_by(self, columns: Iterable[str]) -> Self:
         """For columns that grade the answers, and so would fake a change."""
         graded = set(map(self.data.find_field, columns))
+        if not graded or graded.isdisjoint(self._slice_fields):
+            return self
         return self._changed(_slice_fields=[field for field in self._slice_fields if field not in graded])
 
     @functools.cached_property
@@ -322,7 +337,7 @@ class Run(blocks.Shown):
         changed = copy.copy(self)
         for derived in ("_ids", "by_evaluator", "results_of", "spending", "questions", "groupable"):
             vars(changed).pop(derived, None)
-        vars(changed).update(attributes, _groups={})
+        vars(changed).update(attributes, _groups={}, gists={})
         return changed
 
     def _view(self) -> blocks.Block:

@@ -1,10 +1,12 @@
 """Tables for Excel, in which users' text stays text."""
 
 import csv
+import functools
 import hashlib
 import json
 import re
 import sys
+from collections.abc import Callable
 from contextlib import closing
 from pathlib import Path
 from typing import Any
@@ -27,15 +29,17 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     A file that was edited is never replaced.
     """
     target = user_path(path)
-    writers = {".csv": _write_csv, ".xlsx": _write_xlsx}
+    writers: dict[str, Callable[[list[list[Any]], Path], None]] = {".csv": _write_csv, ".xlsx": _write_xlsx}
     if target.suffix.lower() not in writers:
         raise InputError(f"Cannot export to {target.name}: the name must end in .csv or .xlsx.")
+    is_sheet_to_label = "label" in frame and frame["label"].isna().all()
+    if is_sheet_to_label:
+        writers[".xlsx"] = functools.partial(_write_xlsx, to_label=frame.attrs.get("to_label", "Choose pass or fail."))
     frame = frame.reset_index() if any(frame.index.names) else frame
     with closing(Cache()) as cache:
         is_edited = target.is_file() and not cache.get(_content_key(target))
     if is_edited:
         edited = f"{target} was edited or comes from elsewhere, and may hold labels"
-        is_sheet_to_label = "label" in frame and frame["label"].isna().all()
         if not is_sheet_to_label:
             raise InputError(f"{edited} that exporting would erase. Choose another name, or delete it.")
         # A notebook that exports a sheet and then reads its labels has to go on running once they are filled in.
@@ -73,14 +77,15 @@ def _write_csv(lines: list[list[Any]], target: Path) -> None:
         csv.writer(file).writerows([defused(cell) for cell in line] for line in lines)
 
 
-def _write_xlsx(lines: list[list[Any]], target: Path) -> None:
+def _write_xlsx(lines: list[list[Any]], target: Path, to_label: str = "") -> None:
+    """`to_label` is the instruction on a sheet that a person is to fill in."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
 
     if len(lines) > MOST_ROWS + 1:
         raise InputError(f"A sheet holds {MOST_ROWS:,} rows, and this table has {len(lines) - 1:,}. Export it as .csv.")
-    book = openpyxl.Workbook(write_only=True)
-    sheet = book.create_sheet("results")
+    book = openpyxl.Workbook(write_only=not to_label)
+    sheet = book.worksheets[0] if to_label else book.create_sheet("results")
     sheet.freeze_panes = "A2"
 
     def as_text(value: str) -> Any:
@@ -96,4 +101,29 @@ def _write_xlsx(lines: list[list[Any]], target: Path) -> None:
 
     for line in lines:
         sheet.append([as_text(cell) if isinstance(cell, str) else cell for cell in line])
+    if to_label:
+        _lay_out_for_a_person(sheet, lines, to_label)
     book.save(target)
+
+
+def _lay_out_for_a_person(sheet: Any, lines: list[list[Any]], instruction: str) -> None:
+    """Wide wrapped columns, a shade for every other question, and a list to choose each label from."""
+    from openpyxl.styles import Alignment, Font, PatternFill
+    from openpyxl.worksheet.datavalidation import DataValidation
+
+    choices = DataValidation(type="list", formula1='"pass,fail"', showInputMessage=True, prompt=instruction[:255])
+    sheet.add_data_validation(choices)
+    for header, *cells in sheet.columns:
+        longest = max(len(str(cell.value or "")) for cell in [header, *cells])
+        sheet.column_dimensions[header.column_letter].width = max(12, min(longest + 2, 36 if longest < 200 else 55))
+        header.font = Font(bold=True)
+        if header.value == "label" and cells:
+            choices.add(f"{cells[0].coordinate}:{cells[-1].coordinate}")
+    is_shaded = False
+    for before, line, cells in zip(lines, lines[1:], sheet.iter_rows(min_row=2), strict=False):
+        is_shaded ^= before[0] != line[0]
+        for cell in cells:
+            cell.alignment = Alignment(wrap_text=True, vertical="top")
+            cell.fill = PatternFill("solid" if is_shaded else None, fgColor="EEF3F8")
+    sheet.title, sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "to label", "landscape", 0
+    sheet.sheet_properties.pageSetUpPr.fitToPage = True

@@ -9,6 +9,7 @@ import pandas as pd
 
 from evalkit.display.wording import did_you_mean, listed, restated, say
 from evalkit.errors import InputError
+from evalkit.stats.agreement import corrected_mean
 from evalkit.stats.intervals import Floats, bounded_interval
 from evalkit.store.records import LOST, Measure
 
@@ -53,6 +54,20 @@ def estimate(
         return value, math.nan, math.nan
     groups = None if clusters is None else clusters[counted.index]
     return value, *bounded_interval(least, most, scale, groups, confidence)
+
+
+def corrected_rate(
+    results: pd.DataFrame, labels: Mapping[str, bool], clusters: pd.Series | None = None, confidence: float = 0.95
+) -> tuple[float, float, float]:
+    """The pass rate by people's standard, with limits. NaN for labels on only the judge's failures, say."""
+    verdicts = results["outcome"].to_numpy(str)
+    labelled = np.array([labels.get(row_id, math.nan) for row_id in results.index], float)
+    seen = verdicts[~np.isnan(labelled)]
+    chance_of_no_others = np.isin(verdicts, seen).mean() ** len(seen)
+    if not len(seen) or chance_of_no_others < 0.001:
+        return math.nan, math.nan, math.nan
+    groups = None if clusters is None else clusters[results.index].to_numpy()
+    return corrected_mean(verdicts, labelled, (0, 1), groups, confidence)
 
 
 def summarize(

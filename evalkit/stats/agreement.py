@@ -1,15 +1,17 @@
 """How well a judge's verdicts agree with reference labels, and the pass rate that the labels imply."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+import scipy
 from numpy.typing import NDArray
 
-from evalkit.stats.intervals import exact_interval
+from evalkit.stats.intervals import Floats, Units, bounded_interval
 
 VERDICTS = {True: "pass", False: "fail"}
+IMAGINED = 2  # labels at each end of the scale, shared among the groups, as in Price and Bonett's interval
 FOLDS, FEWEST_OF_EACH = 10, 8
 CLEAR_GAIN, CLEAR_Z = 0.05, 2.33
 
@@ -35,20 +37,40 @@ def cohens_kappa(table: pd.DataFrame) -> float:
     return (float(shares.trace()) - by_chance) / (1 - by_chance) if by_chance < 1 else math.nan
 
 
-def corrected_pass_rate(table: pd.DataFrame, judge_passed: int, judged: int) -> tuple[float, float, float]:
-    """The pass rate that labelling every row would give, with 95% limits, from a random sample of labels.
+def corrected_mean(
+    groups: NDArray[Any],
+    labelled: Floats,
+    scale: tuple[float, float],
+    clusters: NDArray[Any] | None = None,
+    confidence: float = 0.95,
+) -> tuple[float, float, float]:
+    """The mean that labelling every row would give, and its limits. `labelled` is NaN where a row has no label.
 
-    Each of the judge's two verdicts contributes its labelled pass rate, weighted by its share of all judged rows.
+    The labels must be random within each group. A row without one counts for its group's mean, or for anything on the
+    scale if its group has no label at all.
     """
-    counts = [*((int(row[0]), int(row.sum())) for row in table.to_numpy()), (judge_passed, judged)]
-    if_passed, if_failed, share = rates = [passed / total if total else 0.5 for passed, total in counts]
-    value = share * if_passed + (1 - share) * if_failed
-    # How far the result moves when each of the three rates goes to either of its own limits.
-    slopes = np.array([share, 1 - share, if_passed - if_failed])
-    limits = np.array([exact_interval(passed, total) for passed, total in counts])
-    moves = slopes * (limits.T - rates)
-    low, high = value - math.hypot(*moves.min(axis=0)), value + math.hypot(*moves.max(axis=0))
-    return value, max(0.0, low), min(1.0, high)
+    has_label, ends = ~np.isnan(labelled), np.array(scale)
+    least, most = np.where(has_label, labelled, ends[0]), np.where(has_label, labelled, ends[1])
+    sampled = [groups == group for group in sorted(set(groups[has_label]) & set(groups[~has_label]))]
+    shift, variance, residuals = 0.0, 0.0, np.zeros(len(groups))
+    for rows in sampled:
+        seen = labelled[rows & has_label]
+        least[rows & ~has_label] = most[rows & ~has_label] = seen.mean()
+        # A few labels that all agree prove little, so each group gets some imagined ones at both ends of the scale.
+        imagined = IMAGINED / len(sampled)
+        count = len(seen) + 2 * imagined
+        centre = (seen.sum() + imagined * ends.sum()) / count
+        weight = rows.mean() * math.sqrt(1 - (len(seen) / rows.sum()) ** 2)  # nothing, once all are labelled
+        shift += weight * (centre - seen.mean())
+        residuals[rows & has_label] = weight * (seen - centre) / count
+        variance += imagined * ((weight * (ends - centre) / count) ** 2).sum()
+    by_unit = Units.of(residuals, clusters)
+    reach = scipy.special.ndtri((1 + confidence) / 2) * math.sqrt(variance + by_unit.counts @ by_unit.totals**2)
+    # That is the doubt for want of labels. The rows themselves are a sample too, as in any other interval.
+    low, high = bounded_interval(least, most, scale, clusters, confidence)
+    low = least.mean() - math.hypot(least.mean() - low, reach - shift)
+    high = most.mean() + math.hypot(high - most.mean(), reach + shift)
+    return round(float(least.mean() + most.mean()) / 2, 12), max(scale[0], float(low)), min(scale[1], float(high))
 
 
 def better_threshold(scores: NDArray, passed: NDArray, labels: NDArray) -> Threshold | None:

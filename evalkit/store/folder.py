@@ -24,6 +24,7 @@ FORMAT_1_SAFETY = re.compile(
     "violence|sexual|self_harm|hate_unfairness|protected_material|code_vulnerability|indirect_attack|"
     "ungrounded_attributes|groundedness_pro|prohibited_actions|sensitive_data_leakage"
 )
+FORMAT_2_OVERLAP = re.compile("(f1|rouge|bleu|gleu|meteor)_score")  # formats 1 and 2 did not mark these
 MANIFEST, ROWS, SCORES = "run.json", "rows.jsonl", "scores.jsonl"
 USAGE, GENERATED, STATE, LABELS = "usage.jsonl", "generated.jsonl", "backend.json", "labels.jsonl"
 CONTENTS = (SCORES, USAGE, GENERATED, STATE, ROWS)
@@ -78,6 +79,10 @@ class RunFolder:
             if version == 1 and stored["backend"] == "Foundry":
                 for measure in stored["measures"]:
                     measure["safety"] = bool(FORMAT_1_SAFETY.fullmatch(measure["evaluator"]))
+            if version in (1, 2):
+                for measure in stored["measures"]:
+                    is_built_in = measure["judge"] != "function"
+                    measure["counts_words"] = is_built_in and bool(FORMAT_2_OVERLAP.fullmatch(measure["evaluator"]))
             stored.setdefault("graded_as_written", version == 1)
             if version in range(1, FORMAT_VERSION + 1):
                 stored |= {name: unpacked(stored[name]) for name in WITH_FINDINGS if name in stored}

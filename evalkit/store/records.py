@@ -61,6 +61,7 @@ class Measure:
     note: str = ""  # what a reader should know about the judge
     yes_or_no: bool = False  # the verdict is the evaluator's own, and no threshold moves it
     safety: bool = False  # any net rise in its failures stops a ship
+    counts_words: bool = False  # it is an overlap metric, which an answer's length can sway
 
     @property
     def worst(self) -> float | None:

@@ -5,9 +5,9 @@ import pytest
 import evalkit as ek
 from evalkit.comparison.ranking import Standard
 from evalkit.pipeline.preflight import refuse_unusable
+from evalkit.results.labels import AT_RANDOM, PICKED, Labels, carry_labels_over, save_label
 from evalkit.stats.agreement import better_threshold
 from evalkit.store.folder import RunFolder
-from evalkit.store.labels import carry_labels_over, save_label, saved_labels
 from tests.runs import run_of
 
 JUDGE = [5] * 25 + [1] * 25 + [5] * 50
@@ -83,7 +83,7 @@ def test_a_saved_label_can_be_changed_and_never_passes_to_another_answer():
 
     run = scored("red")
     for row_id, label in [("a", "fail"), ("b", "pass"), ("a", "pass")]:
-        save_label(RunFolder("run"), row_id, run.rows[row_id], "f1_score", label)
+        save_label(run, row_id, "f1_score", label == "pass")
     assert ek.calibrate(run, "f1_score").confusion.loc["pass", "pass"] == 2
     assert ek.calibrate(scored("green"), "f1_score").rows == 1
 
@@ -97,10 +97,10 @@ def test_labels_of_another_prompts_answers_are_refused():
 
 def test_rows_picked_by_hand_do_not_correct_the_pass_rate():
     run = run_of([5, 5, 5, 1])
-    save_label(RunFolder(run.path), "r0", run.rows["r0"], "quality", "fail")
+    save_label(run, "r0", "quality", False)
     assert pd.isna(ek.calibrate(run, "quality").corrected_pass_rate)
     for row_id, label in (("r1", "pass"), ("r3", "fail")):
-        save_label(RunFolder(run.path), row_id, run.rows[row_id], "quality", label, drawn=True)
+        save_label(run, row_id, "quality", label == "pass", AT_RANDOM)
     agreement = ek.calibrate(run, "quality")
     assert (agreement.rows, agreement.corrected_pass_rate) == (3, 0.75)
 
@@ -113,7 +113,7 @@ def rated(scores, **options):
 @pytest.mark.parametrize("higher_is_better", [True, False])
 def test_a_threshold_that_agrees_clearly_better_is_offered(higher_is_better):
     scores = [n / 120 for n in range(120)]
-    labels = {n: (score > 0.755) == higher_is_better for n, score in enumerate(scores)}
+    labels = {n: score > 0.755 for n, score in enumerate(scores)}  # true says that what is measured was found
     run = rated(scores, higher_is_better=higher_is_better)
 
     agreement = ek.calibrate(run, "score", labels)
@@ -138,14 +138,14 @@ def labelled_run(out, labels=(), drawn=False, **answers):
     rows = [{"id": key, "response": answers.get(key, "yes"), "ground_truth": "yes"} for key in "abcd"]
     run = ek.evaluate(rows, ["label_match"], out, progress=False)
     for key, label in dict(labels).items():
-        save_label(RunFolder(out), key, run.rows[key], "label_match", label, drawn)
+        save_label(run, key, "label_match", label and label == "pass", AT_RANDOM if drawn else PICKED)
     return run
 
 
 def carried(run, *others):
-    carry_labels_over(RunFolder(run.path), run.rows, map(RunFolder, others))
-    saved = saved_labels(RunFolder(run.path), run.rows, "label_match")
-    return {key: (entry["label"], entry["drawn"]) for key, entry in saved.items()}
+    carry_labels_over(run, map(RunFolder, others))
+    saved = Labels([run]).on(run, "label_match")
+    return {key: ("pass" if label.passed else "fail", label.chosen == AT_RANDOM) for key, label in saved.items()}
 
 
 def test_labels_are_gathered_from_every_run_of_the_same_rows_and_never_replace_a_runs_own():

@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import stats
 
-from evalkit.stats.agreement import cohens_kappa, corrected_pass_rate
+from evalkit.stats.agreement import cohens_kappa, corrected_mean
 from evalkit.stats.intervals import Units, bounded_interval, exact_interval
 from evalkit.stats.significance import benjamini_hochberg, detectable_change, holm, rows_to_clear
 
@@ -83,13 +83,15 @@ def test_kappa():
 
 
 def test_the_corrected_rate_weights_each_verdict_by_its_share():
-    value, low, high = corrected_pass_rate(pd.DataFrame([[30, 10], [1, 9]]), judge_passed=400, judged=500)
+    value, low, high = corrected_mean(
+        np.repeat([1, 0], [400, 100]), np.repeat([1, 0, np.nan, 1, 0, np.nan], [30, 10, 360, 1, 9, 90]), (0, 1)
+    )
     assert value == pytest.approx(0.8 * 0.75 + 0.2 * 0.1)
     assert (low, high) == pytest.approx((0.4868, 0.7431), abs=1e-3)
 
 
 def test_a_verdict_with_no_labels_could_be_anything():
-    _, low, high = corrected_pass_rate(pd.DataFrame([[50, 0], [0, 0]]), judge_passed=250, judged=500)
+    _, low, high = corrected_mean(np.repeat([1, 0], 250), np.repeat([1, np.nan], [50, 450]), (0, 1))
     assert low <= 0.5 and high == 1
 
 

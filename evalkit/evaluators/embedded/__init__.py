@@ -7,10 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+from evalkit.dataset import language
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import Finding, advised, sentences
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
-from evalkit.evaluators.embedded import answers, groundedness, language, models, similarity
+from evalkit.evaluators.embedded import answers, groundedness, models, similarity
 from evalkit.evaluators.embedded.reading import plain_inputs
 
 ADVICE = sentences("That is beyond the embedded judge.", advised("use_chat_or_foundry"))

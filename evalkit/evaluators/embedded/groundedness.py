@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from evalkit.dataset import language
 from evalkit.display.wording import Finding, sentences
 from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.embedded import language, models, terms
+from evalkit.evaluators.embedded import models, terms
 from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed

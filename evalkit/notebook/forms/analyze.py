@@ -8,12 +8,12 @@ from typing import Any
 import ipywidgets as w
 import pandas as pd
 
-from evalkit.comparison.calibration import agreements
-from evalkit.comparison.ranking import runs_in
+from evalkit.comparison.ranking import Ranking, runs_in
 from evalkit.errors import GateError, ServiceError
 from evalkit.files import user_path
 from evalkit.notebook.edits import remember, remembered
 from evalkit.notebook.forms.base import BaseForm
+from evalkit.notebook.forms.checker import Checker
 from evalkit.notebook.forms.controls import checkbox, dropdown, heading, labelled, offer, row, text_field, visible
 from evalkit.notebook.forms.explorer import Explorer
 from evalkit.notebook.headless import Notebooks
@@ -21,9 +21,9 @@ from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert
 from evalkit.report.row_index import RowIndex
 from evalkit.results.history import runs
+from evalkit.results.labels import carry_labels_over
 from evalkit.store.experiment import members_of
 from evalkit.store.folder import FOR_CI, MANIFEST, REPORTS, ROWS, SCORES, RunFolder
-from evalkit.store.labels import carry_labels_over
 
 LANGUAGES = {"English": "en", "日本語": "ja"}
 WITH_TEXT = "with the rows' text"
@@ -39,6 +39,7 @@ class Form(BaseForm):
         gates = text_field("Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
         self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
+        self._checker = Checker(self, self._show_labels)
         self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
         self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
@@ -56,9 +57,8 @@ class Form(BaseForm):
             self._written,
             row(*exports, w.HTML("<i>every row, with its text and scores</i>")),
         ]
-        self._ready = w.VBox(
-            [self._verdict, self._unmark, heading("2. Read and label rows"), *self._explorer.widgets, *sharing]
-        )
+        reading = [heading("2. Read and label rows"), *self._explorer.widgets]
+        self._ready = w.VBox([self._verdict, self._unmark, self._checker, *reading, *sharing])
         return [
             heading("1. Runs and the bar to meet"),
             self._run_choice,
@@ -97,25 +97,26 @@ class Form(BaseForm):
             self._folder = options.folder()
             if "pass_marks" in self.p.edited and remembered(MARKED_RUN, "") != str(self._folder):
                 return self._drop_pass_marks()
-            chosen = options.run()
-            for run in runs_in(chosen):
-                carry_labels_over(RunFolder(run.path), run.rows, map(RunFolder, found["path"]))
-            self._report = options.report(chosen)
+            self._chosen = options.run()
+            for run in runs_in(self._chosen):
+                carry_labels_over(run, map(RunFolder, found["path"]))
+            self._show_labels()
         except Exception:
             self._ready.layout.display = "none"
             raise
-        self._show_verdict()
         visible(self._unmark, "pass_marks" in self.p.edited)
-        self._explorer.show(RowIndex(self._report.run, self._report.comparison))
+        self._explorer.show(RowIndex(self._report.run, self._report.comparison, self._report.labels))
         self._ready.layout.display = None
 
-    def _show_verdict(self) -> None:
+    def _show_labels(self) -> None:
+        """Decide again, with the labels as they stand."""
+        chosen = self._chosen
+        if isinstance(chosen, Ranking):
+            chosen = Ranking(chosen.runs, chosen.standard, chosen.path)
+        self._report = AnalyzeOptions.of(self.p).report(chosen)
         totals = self._report.variants() if self._report.ranking else self._report.pass_rates()
         self._verdict.value = self._report.verdict().html + totals.html
-
-    def _show_labels(self) -> None:
-        self._report.agreements = agreements(self._report.run, AnalyzeOptions.of(self.p).labels)
-        self._show_verdict()
+        self._checker.show(self._report.comparison)
 
     def _drop_pass_marks(self) -> None:
         self.p.reset("pass_marks")

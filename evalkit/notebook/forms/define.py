@@ -33,7 +33,7 @@ class Form(BaseForm):
         self._last_columns: list[str] = []  # of the last file that could be read
         path = self.name_field("File", "data", hint="JSONL, JSON, CSV, xlsx or Parquet")
         of_the_upload = w.HTML()
-        upload = Upload(self, of_the_upload)
+        upload = Upload(self, of_the_upload, lambda path: self.edit(data=path.as_posix()))
         self._preview, self._checked, self._python, self._json = (w.HTML() for _ in range(4))
         self._columns, self._schema = row(), w.VBox()
         self._save = self.button("Save definition", self._save_definition, primary=True)

@@ -4,20 +4,20 @@ import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from typing import Any
 
 import ipywidgets as w
 
-from evalkit.comparison.calibration import sample_to_label, saved_agreement
+from evalkit.comparison.calibration import agreements
+from evalkit.comparison.sheet import sample_to_label
 from evalkit.dataset.inputs import words
 from evalkit.display.wording import counted
 from evalkit.notebook.forms.base import BaseForm
 from evalkit.notebook.forms.controls import checkbox, dropdown, offer, row, text_field, visible
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
+from evalkit.results.labels import AT_RANDOM, PICKED, Label, Labels, save_label
 from evalkit.results.slices import each_slice
-from evalkit.store.folder import RunFolder
-from evalkit.store.labels import save_label, saved_labels
+from evalkit.stats.agreement import VERDICTS
 
 MOST_LISTED = 300
 TO_LABEL = 50
@@ -35,7 +35,9 @@ class Explorer:
         self._list = w.Select(rows=7, layout={"width": "99%"})
         self._labelled = dropdown("Your label for", [], None)
         self._count, self._detail, self._label, self._agreement, message = (w.HTML() for _ in range(5))
-        self._repeat_until: dict[str | None, float] = {}  # by label: until when another click belongs to the one before
+        self._repeat_until: dict[
+            bool | None, float
+        ] = {}  # by label: until when another click belongs to the one before
         for control in (self._evaluator, self._outcome, self._slice, self._words):
             form.watch(control, self._filter, message)
         form.watch(self._blind, self._switch_blind, message)
@@ -43,7 +45,7 @@ class Explorer:
         form.watch(self._labelled, self._show_row, message)
         self._buttons = [
             form.button(caption, functools.partial(self._save, label), beside=message)
-            for caption, label in (("✓ Pass", "pass"), ("✗ Fail", "fail"), ("Clear", None))
+            for caption, label in (("✓ Pass", True), ("✗ Fail", False), ("Clear", None))
         ]
         self._adopt = form.button("", self._adopt_threshold, primary=True)
         self.widgets = [
@@ -86,11 +88,10 @@ class Explorer:
             self._list.value = next((key for key in onwards if key not in labels), self._list.value)
         self._show_row()
 
-    def _labels(self) -> dict[str, dict[str, Any]]:
-        run = self._index.run
-        labels = saved_labels(RunFolder(run.path), run.rows, self._labelled.value)
+    def _labels(self) -> dict[str, Label]:
+        labels = Labels([self._index.run]).on(self._index.run, self._labelled.value)
         # A label given with the scores in view does not count for the sample.
-        return {key: entry for key, entry in labels.items() if entry["drawn"] or not self._blind.value}
+        return {key: label for key, label in labels.items() if label.chosen == AT_RANDOM or not self._blind.value}
 
     def _filter(self) -> None:
         filters = (self._evaluator, self._outcome, self._slice, self._words)
@@ -121,10 +122,10 @@ class Explorer:
         row_id = self._list.value
         for button in self._buttons:
             button.disabled = row_id is None
-        own = labels[row_id]["label"] if row_id in labels else "no label"
+        own = "no label" if row_id not in labels else VERDICTS[labels[row_id].passed]
         done = " The sample is complete." if self._blind.value and labels.keys() >= set(self._listed) else ""
         self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●).{done}"
-        agreement = saved_agreement(run, evaluator)
+        agreement = agreements(run, Labels([run])).get(evaluator)
         self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
         self._better = agreement.threshold if agreement else None
         self._adopt.description = f"Pass {evaluator} at {self._better}, which agrees better with your labels"
@@ -134,13 +135,13 @@ class Explorer:
             view = self._index.view(row_id, paired=not self._blind.value)
             self._detail.value = whole_row(dataclasses.replace(view, results=[]) if self._blind.value else view).html
 
-    def _save(self, label: str | None) -> None:
+    def _save(self, label: bool | None) -> None:
         run, row_id, clicked = self._index.run, self._list.value, time.monotonic()
         if clicked < self._repeat_until.get(label, 0):
             return
-        save_label(RunFolder(run.path), row_id, run.rows[row_id], self._labelled.value, label, self._blind.value)
+        save_label(run, row_id, self._labelled.value, label, AT_RANDOM if self._blind.value else PICKED)
         self._on_label()
-        if label and self._blind.value:
+        if label is not None and self._blind.value:
             self._go_to_unlabelled(start=self._list.index + 1)
             # A second click waits in line while the next row is drawn, however long that takes.
             self._repeat_until = {label: max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)}

@@ -1,6 +1,7 @@
 """An upload in pieces. ipywidgets' own sends one message, which Jupyter drops without a word if it is over 10 MB."""
 
 import base64
+from collections.abc import Callable
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -16,8 +17,8 @@ MOST_MB = 200
 class Upload(w.HBox):
     """The browser puts each piece in a hidden field, and sends the next once that has been emptied."""
 
-    def __init__(self, form: BaseForm, message: w.HTML) -> None:
-        self._piece, self._content, self._form = w.Textarea(layout={"display": "none"}), bytearray(), form
+    def __init__(self, form: BaseForm, message: w.HTML, on_arrival: Callable[[Path], None]) -> None:
+        self._piece, self._content, self._on_arrival = w.Textarea(layout={"display": "none"}), bytearray(), on_arrival
         script = (blocks.TEMPLATES / "upload.js").read_text(encoding="utf-8")
         super().__init__([w.HTML(blocks.render("upload.html", script=script, most=MOST_MB)), self._piece])
         self.add_class("ek-upload")
@@ -33,7 +34,7 @@ class Upload(w.HBox):
         self._content[int(offset) :] = base64.b64decode(content)
         if len(self._content) == int(size):
             whole, self._content = bytes(self._content), bytearray()
-            self._form.edit(data=_kept(Path(unquote(name)), whole).as_posix())
+            self._on_arrival(_kept(Path(unquote(name)), whole))
 
 
 def _kept(name: Path, content: bytes) -> Path:

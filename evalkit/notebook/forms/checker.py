@@ -1,0 +1,139 @@
+"""The part of the analysis form in which a person checks a comparison's verdict, blind."""
+
+import functools
+import time
+from collections.abc import Callable
+from html import escape
+from pathlib import Path
+
+import ipywidgets as w
+
+from evalkit.comparison.compare import Comparison
+from evalkit.comparison.sheet import in_blind_order, sheet_of, shown, shuffled
+from evalkit.display import blocks
+from evalkit.display.tables import word_diff
+from evalkit.display.wording import counted
+from evalkit.errors import InputError
+from evalkit.notebook.forms.base import BaseForm
+from evalkit.notebook.forms.controls import dropdown, heading, offer, row, visible
+from evalkit.notebook.forms.explorer import DOUBLE_CLICK
+from evalkit.notebook.forms.upload import Upload
+from evalkit.report.rows import LABELS
+from evalkit.results.answer_texts import ANSWERED, ASKED
+from evalkit.results.labels import IN_PAIRS, PICKED, Labels, Reading, save_label
+from evalkit.results.spreadsheet import export
+
+BATCH = 20
+MARKS = {"Both pass": (True, True), "Only A": (True, False), "Only B": (False, True), "Both fail": (False, False)}
+
+
+class Checker(w.VBox):
+    def __init__(self, form: BaseForm, on_label: Callable[[], None]) -> None:
+        self._form, self._on_label, self._subject = form, on_label, ""
+        self._progress, self._question, self._message = w.HTML(), w.HTML(), w.HTML()
+        self._evaluator = form.watch(dropdown("Check", [], None), self._begin, self._message)
+        self._repeat_until = 0.0  # until then, another click belongs to the one before
+        button = functools.partial(form.button, beside=self._message)
+        marks = [button(caption, functools.partial(self._mark, verdicts), True) for caption, verdicts in MARKS.items()]
+        self._marking = row(w.HTML("<b>Which answers pass?</b>"), *marks, button("Skip", self._skip))
+        self._back, self._more = button("Back", self._go_back), button(f"{BATCH} more", self._draw_more, True)
+        workbook = row(button("Export as a workbook", self._export), Upload(form, self._message, self._take_workbook))
+        controls = [row(self._evaluator, self._progress), row(self._marking, self._more, self._back)]
+        super().__init__([heading("Check this verdict"), *controls, self._question, workbook, self._message])
+
+    def show(self, comparison: Comparison | None) -> None:
+        """A comparison of the same runs keeps its place."""
+        visible(self, comparison is not None)
+        if comparison is None:
+            return
+        self._comparison = comparison
+        subject = repr([(run.path, run.stamp, run.measures) for run in comparison.paired.runs])
+        if subject != self._subject:
+            self._subject = subject
+            with self._form.quietly():
+                offer(self._evaluator, [(name, name) for name in comparison.measures])
+                self._evaluator.value = comparison.deciding_evaluator
+            self._begin()
+
+    def _begin(self) -> None:
+        """Where the saved labels leave off."""
+        self._ids: list[str] = []
+        self._draw_more()
+        while self._at == len(self._ids) and self._has_more and self._is_marked(self._drawn(len(self._ids) + 1)[-1]):
+            self._draw_more()
+
+    def _drawn(self, count: int) -> list[str]:
+        return self._comparison.people(self._evaluator.value).draw(count, seed=0)
+
+    def _draw_more(self) -> None:
+        size = len(self._ids) + BATCH
+        drawn = self._drawn(size + 1)
+        self._ids += shuffled(drawn[len(self._ids) : size])
+        self._has_more = len(drawn) > size
+        self._go_on_from(0)
+
+    def _is_marked(self, row_id: str) -> bool:
+        sides = self._comparison.people(self._evaluator.value).labels
+        return all(row_id in side and side[row_id].chosen != PICKED for side in sides)
+
+    def _go_on_from(self, start: int) -> None:
+        unmarked = (at for at in range(start, len(self._ids)) if not self._is_marked(self._ids[at]))
+        self._go_to(next(unmarked, len(self._ids)))
+
+    def _go_to(self, at: int) -> None:
+        self._at, is_done = at, at == len(self._ids)
+        marked = f"{sum(map(self._is_marked, self._ids))} of {counted(len(self._ids), 'question')} marked."
+        about = self._comparison.measures[self._evaluator.value].about
+        self._progress.value = f"<b>{marked}</b> {escape(about)}" if self._ids else "No answer differs."
+        self._question.value = "" if is_done else self._side_by_side(self._ids[at])
+        self._back.disabled = at == 0
+        visible(self._marking, not is_done)
+        visible(self._more, is_done and self._has_more)
+
+    def _skip(self) -> None:
+        self._go_on_from(self._at + 1)
+
+    def _go_back(self) -> None:
+        self._go_to(self._at - 1)
+
+    def _mark(self, verdicts: tuple[bool, bool]) -> None:
+        clicked = time.monotonic()
+        if clicked < self._repeat_until or self._at == len(self._ids):
+            return
+        row_id = self._ids[self._at]
+        for run, passed in zip(in_blind_order(self._comparison, row_id), verdicts, strict=True):
+            save_label(run, row_id, self._evaluator.value, passed, IN_PAIRS)
+        self._on_label()
+        self._skip()
+        self._repeat_until = max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)
+
+    def _side_by_side(self, row_id: str) -> str:
+        """What both answers share stands above them."""
+        first, second = (shown(run, row_id, self._evaluator.value) for run in in_blind_order(self._comparison, row_id))
+        shared, differing = [], []
+        for name in dict.fromkeys([*ASKED, *ANSWERED, *first, *second]):
+            label, texts = LABELS.get(name, name.replace("_", " ")), (first.get(name, ""), second.get(name, ""))
+            if texts[0] != texts[1]:
+                differing.append((label, *word_diff(*texts)))
+            elif texts[0]:
+                shared.append((label, texts[0]))
+        page = blocks.render("blind.html", shared=shared, differing=differing)
+        return blocks.card(parts=[blocks.Block(page, "")]).html
+
+    def _export(self) -> None:
+        comparison, evaluator = self._comparison, self._evaluator.value
+        if not (ids := [row_id for row_id in self._ids if not self._is_marked(row_id)]):
+            raise InputError(f'These questions are all marked. Press "{BATCH} more" first.')
+        sheet = sheet_of([(run, row_id) for row_id in ids for run in in_blind_order(comparison, row_id)], evaluator)
+        path = export(sheet, comparison.candidate.path / f"to-label-{len(self._ids)}.xlsx")
+        self._message.value = f"Wrote <code>{escape(str(path))}</code>. Upload it here once it is filled in."
+
+    def _take_workbook(self, path: Path) -> None:
+        evaluator, runs = self._evaluator.value, self._comparison.paired.runs
+        labels = Labels(runs, {evaluator: path}, Reading(is_alone=True))
+        found = [(run, row_id, label) for run in runs for row_id, label in labels.on(run, evaluator).items()]
+        for run, row_id, label in found:
+            save_label(run, row_id, evaluator, label.passed, label.chosen)
+        self._on_label()
+        self._begin()
+        self._message.value = f"Took {counted(len(found), 'label')} for {escape(evaluator)} from {escape(path.name)}."

@@ -1,0 +1,84 @@
+"""An answer as a person is shown it: plain text, with the question, context and references that it is held against."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Protocol
+
+from evalkit.dataset import Dataset
+from evalkit.dataset.conversation import answer_parts, read, tool_calls
+from evalkit.dataset.fields import Row, field_value
+from evalkit.dataset.ids import comparable
+from evalkit.dataset.inputs import as_text, references, words
+from evalkit.dataset.shapes import Part
+from evalkit.dataset.slots import references_in
+from evalkit.dataset.turns import with_history
+from evalkit.dataset.values import is_blank, text
+from evalkit.store.folder import Manifest
+from evalkit.store.records import Measure
+
+ASKED = ("earlier_turns", "query", "context", "ground_truth", "expected_tool_calls", "relevant_ids")
+ANSWERED = ("response", "tool_calls", "retrieved_ids")
+LONGEST_CELL = 32_000  # a spreadsheet cuts a text a little after this
+Texts = dict[str, str]  # by role or, for a column that has none, by its name
+
+
+class Answered(Protocol):
+    """What labels need of a Run."""
+
+    path: Path
+    manifest: Manifest
+    measures: dict[str, Measure]
+    rows: dict[str, Row]
+    data: Dataset
+    gists: dict[str, dict[str, Texts]]
+
+
+def fields_shown(run: Answered, evaluator: str | None) -> dict[str, str]:
+    """The columns that make up an answer and its question: those with a role, and any that the evaluator reads."""
+    roles = run.manifest.roles
+    fields = {role: roles[role] for role in (*ASKED, *ANSWERED) if role in roles}
+    for criterion in run.manifest.definition.get("testing_criteria", []):
+        if evaluator in (None, criterion.get("name")):
+            inputs = [
+                one for name, one in (criterion.get("data_mapping") or {}).items() if name not in ("score", "reason")
+            ]
+            read_by_it = [run.data.find_field(found.removeprefix("item.")) for found in references_in(inputs)]
+            fields |= {field: field for field in read_by_it if field and field not in roles.values()}
+    return fields
+
+
+def texts_of(row: Row, fields: Mapping[str, str], roles: Mapping[str, str]) -> Texts:
+    """It leaves out the system prompt, which would tell a person whose answer it is."""
+    texts = {name: plain(name, field_value(row, field)) for name, field in fields.items()}
+    turns = [part for part in read(with_history(row, roles)) if part.role != "system"] if "query" in fields else []
+    while turns and turns[-1].role == "user":
+        turns.pop()
+    return {"earlier_turns": _steps(turns)} | texts
+
+
+def plain(name: str, value: Any) -> str:
+    if is_blank(value):
+        return ""
+    if name.endswith("tool_calls"):
+        return value if isinstance(value, str) and not tool_calls(value) else _steps(tool_calls(value))
+    if name == "response" and tool_calls(value):
+        return _steps(answer_parts(value))
+    if name == "ground_truth":
+        return "\n".join(references(value, verbatim=True))
+    return words(value, name, verbatim=True) if name in ("query", "response") else as_text(name, value, verbatim=True)
+
+
+def gist(shown: str) -> str:
+    """A text without what a spreadsheet may do to it, such as adding a quote or cutting it."""
+    return comparable(shown.lstrip("' ")[:LONGEST_CELL])
+
+
+def _steps(parts: list[Part]) -> str:
+    lines = []
+    for part in parts:
+        if part.kind == "call":
+            arguments = part.content if isinstance(part.content, dict) else {"with": part.content}
+            lines.append(f"called {part.name}: {', '.join(f'{key} = {text(one)}' for key, one in arguments.items())}")
+        elif part.kind != "reasoning":
+            lines.append(f"{part.role}: {'(a picture or a file)' if part.kind == 'media' else text(part.content)}")
+    return "\n".join(lines)
