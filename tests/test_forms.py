@@ -1,8 +1,11 @@
 """The forms, worked in this process. What takes a browser is in test_jupyterlab.py."""
 
+import base64
+import itertools
 import json
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pandas as pd
 import pytest
@@ -12,11 +15,12 @@ import evalkit as ek
 from evalkit.cli.chores import init
 from evalkit.display.wording import ADVICE, SENTENCES
 from evalkit.notebook.forms import base
+from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import RunOptions
 from evalkit.results.labels import AT_RANDOM, Labels, save_label
 from tests.catalogue import calls_of, sources, spelt_out
 from tests.dataset.shapes import written
-from tests.forms import Notebook, add_cell, save_answers
+from tests.forms import Notebook, add_cell, save_answers, shown_in
 from tests.foundry import access
 from tests.foundry.fake import FakeFoundry
 from tests.local.fake_judge import FakeJudge
@@ -416,13 +420,13 @@ def test_a_better_threshold_is_applied_to_its_own_run_only():
         save_label(run, row_id, "score", row["score"] > 0.755, AT_RANDOM)
     third = Notebook(3)
     third.enter("Gates", "pass_rate >= 0.4")
-    third.shows("Passed: every quality bar is met")
+    third.shows("the judge gives 50%")
     third.press("Pass score at 0.76")
-    third.shows("Hold: a quality bar is not met")
+    third.shows("the judge gives 24%")
     assert not third.all("Pass score at") and "Here score passes at 0.76" in third.text
 
     ek.evaluate(run.data.rows, [ek.recorded("score", threshold=0.1)], "runs/lenient")
-    third.shows("Passed: every quality bar is met")
+    third.shows("the judge gives 90%")
     third.shows("80 labels saved")
     third.wait_for(lambda: not third.all("Go back to the run's own thresholds"))
 
@@ -515,3 +519,31 @@ def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own():
     third.finishes("report-without-text.html")
     page = (run.path / "report-without-text.html").read_text(encoding="utf-8")
     assert "Q1?" not in page and "採点完了" in page and (run.path / "report.html").read_text() == "the full one"
+
+
+def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked(monkeypatch):
+    monkeypatch.setattr("evalkit.notebook.forms.checker.time", SimpleNamespace(monotonic=itertools.count().__next__))
+    for name in ("old", "new"):
+        rows = [{"id": n, "query": f"Q{n}?", "response": f"{name} words {n}", "ok": 1} for n in range(80)]
+        ek.evaluate(rows, [ek.recorded("ok")], f"runs/{name}")
+    third = Notebook(3)
+    third.choose("Baseline", "runs/old")
+    assert "Ship:" in third.text and "0 of 20 questions marked" in third.text
+
+    def mark(times):
+        for _ in range(times):
+            third["Only A" if "ABanswerold" in third.text.replace(" ", "") else "Only B"].click()
+
+    mark(12)
+    assert "Hold:" in third.text and "People checked ok on 12 questions" in third.text
+    third = Notebook(3)
+    mark(8)
+    assert "20 of 20 questions marked" in third.text and not third.all("Only A")
+    third["20 more"].click()
+    third["Export as a workbook"].click()
+    sheet = ek.load("runs/new/to-label-40.xlsx").to_frame()
+    filled = base64.b64encode(content := sheet.assign(label="pass").to_csv(index=False).encode()).decode()
+    [upload] = [each for each in shown_in(third.form) if isinstance(each, Upload)]
+    upload.children[1].value = f"0 {len(content)} filled.csv {filled}"
+    assert "Took 40 labels" in third.text and "40 of 40 questions marked" in third.text
+    assert ek.compare("runs/old", "runs/new").summary().loc["ok", "by_labels"] == -0.5

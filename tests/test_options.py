@@ -230,4 +230,4 @@ def test_ranked_runs_are_held_to_the_thresholds_of_the_one_analysed():
 
     report = options.report(options.run())
 
-    assert set(report.ranking.summary()["pass_rate"]) == {0} and "Here f1_score passes at 0.8" in report.reasons[-1]
+    assert set(report.ranking.summary()["pass_rate"]) == {0} and "Here f1_score passes at 0.8" in report.reasons[-2]

@@ -398,8 +398,8 @@ def test_a_column_of_labels_is_no_slice_and_one_sided_labels_correct_nothing():
     baseline, run = run_of(old), run_of(new, person=person, some=[label.replace("pass", "") for label in person])
     assert ek.Report(run_of(new, person=person), baseline, labels={"quality": "person"}).outcome == "ship"
     assert ek.Report(run, labels={"quality": "some"}).to_dict()["labels"]["quality"]["pass_rate"] is None
-    with pytest.raises(ek.InputError, match="one variant's answers"):
-        ek.Report(ek.rank([baseline, run]), labels={"quality": "person"})
+    with pytest.raises(ek.InputError, match="whose answers"):
+        ek.Report(ek.rank([baseline, run, run_of(new)]), labels={"quality": {"r0": "pass"}})
 
 
 def test_a_sampled_row_is_numbered_by_its_place_in_the_file():

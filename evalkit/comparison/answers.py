@@ -24,12 +24,14 @@ from evalkit.stats.significance import ALPHA
 from evalkit.store.records import SCORED, Measure
 
 KINDS = ("empty", "refusals", "language", "copied", "repeated", "length")
-REFUSAL = re.compile("|".join(tomllib.loads(Path(__file__).with_name("refusals.toml").read_text("utf-8"))["patterns"]))
+WRITTEN = tomllib.loads(Path(__file__).with_name("refusals.toml").read_text(encoding="utf-8"))
+REFUSAL, TURN = re.compile("|".join(WRITTEN["patterns"])), re.compile(WRITTEN["turn"])
 OPENING = 200  # characters, within which a refusal is said
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 ASCII_WORD = re.compile(r"\w+")  # the same, four times as fast
 ENGLISH = re.compile(r"\b(?:the|and|of|you|that|with|for|are|it|to)\b")
 RUN_OF_WORDS, LONG_COPY = 4, 80  # words
+LIKE_LENGTH = 1.5  # within this ratio of the reference's length, an overlap metric's verdict is not down to length
 FEWEST_TO_VOUCH = 5  # passing labels, with no failing one, that speak for all the rows behind a sign
 
 
@@ -96,7 +98,17 @@ class AnswerChanges:
 
     def _refuses(self, side: int, key: str) -> bool:
         """Where the reference is a refusal too, refusing is the right answer."""
-        return is_refusal(self._texts[side][key]) and not any(map(is_refusal, references(self._references[key])))
+        answer = self._texts[side][key]
+        if not (answer in self._stock_replies[side] or is_refusal(answer)):
+            return False
+        return not any(one == answer or is_refusal(one) for one in references(self._references[key]))
+
+    @functools.cached_property
+    def _stock_replies(self) -> list[set[str]]:
+        """One sentence that is given to a tenth of all questions answers none of them, in any words or language."""
+        often = max(10, len(self._ids) / 10)
+        counted = [Counter(side.values()).items() for side in self._texts]
+        return [{text for text, times in side if times >= often and _runs_of_words(text)} for side in counted]
 
     def _is_in_another_language(self, side: int, key: str) -> bool:
         """Than the one in which the baseline mostly answers questions in this question's language."""
@@ -125,7 +137,9 @@ class AnswerChanges:
 
 
 def is_refusal(answer: str) -> bool:
-    return bool(REFUSAL.search(answer[:OPENING].lower().replace("’", "'")))
+    said = answer[: 3 * OPENING].lower().replace("’", "'")
+    found = REFUSAL.search(said, endpos=OPENING)
+    return found is not None and not TURN.search(said, pos=found.end())
 
 
 def by_words_found(run: Run, measure: Measure) -> dict[str, str]:
@@ -134,7 +148,7 @@ def by_words_found(run: Run, measure: Measure) -> dict[str, str]:
     for key in [key for key, outcome in outcomes.items() if outcome in SCORED and answers[key] != acceptable[key]]:
         given = _word_counts(words(answers[key]))
         wanted = [counts for counts in map(_word_counts, references(acceptable[key])) if counts]
-        if wanted and not any(0.8 <= given.total() / counts.total() <= 1.25 for counts in wanted):
+        if wanted and not any(1 / LIKE_LENGTH <= given.total() / counts.total() <= LIKE_LENGTH for counts in wanted):
             found = max((given & counts).total() / counts.total() for counts in wanted)
             outcomes[key] = "pass" if measure.passes(found) else "fail"
     return outcomes

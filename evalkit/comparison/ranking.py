@@ -199,7 +199,7 @@ class Ranking(blocks.Shown):
 
     def _is_tied(self, name: str) -> bool:
         if name == self.best:
-            return True
+            return name not in self._unscored
         is_behind = self.is_better(self.best) if name == self.baseline else self.comparisons[name].decision == "hold"
         if is_behind or name in self._unscored or _was_beaten(self.runs[name]):
             return False

@@ -17,7 +17,7 @@ def with_a_category(inside, columns=0, as_given=lambda rare: "rare" if rare else
     groups = {"category": [as_given(at < len(old)) for at in range(500)]}
     groups |= {f"other{n}": np.random.default_rng(n).integers(0, 10, 500).tolist() for n in range(columns)}
     both = [old + more_old, new + more_new]
-    return [run_of({"a": scores, "b": both[0], "c": both[0]}, **groups) for scores in both]
+    return [run_of({"a": scores, "b": [5] * 500, "c": [5] * 500}, **groups) for scores in both]
 
 
 @pytest.mark.parametrize("rows", [5, 6, 8])

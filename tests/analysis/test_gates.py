@@ -3,7 +3,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evalkit as ek
-from evalkit.results.gate import apply_rule, parse_rules
+from evalkit.results.gate import Terms, apply_rule, parse_rules
 from tests.runs import run_of
 
 
@@ -138,5 +138,5 @@ def test_the_advice_to_run_again_names_resume_only_for_a_function_with_no_versio
     run = run_of([5] * 7 + [lost] * 3)
     [rule] = parse_rules(["pass_rate >= 0.8"], run.measures)
     results, measure = run.by_evaluator["quality"], run.measure("quality")
-    reason = apply_rule(rule, results, measure, None, None, 0.1, has_unversioned=has_unversioned).reason
+    reason = apply_rule(rule, results, measure, Terms(None, None, 0.1, False, has_unversioned, 0), {}).reason
     assert "run again" in reason and ("resume=True" in reason) == ("version" in reason) == has_unversioned

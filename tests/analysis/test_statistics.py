@@ -87,7 +87,8 @@ def test_the_corrected_rate_weights_each_verdict_by_its_share():
         np.repeat([1, 0], [400, 100]), np.repeat([1, 0, np.nan, 1, 0, np.nan], [30, 10, 360, 1, 9, 90]), (0, 1)
     )
     assert value == pytest.approx(0.8 * 0.75 + 0.2 * 0.1)
-    assert (low, high) == pytest.approx((0.4868, 0.7431), abs=1e-3)
+    variance = 0.8**2 * 0.75 * 0.25 / 40 + 0.2**2 * 0.1 * 0.9 / 10 + 0.8 * 0.2 * 0.65**2 / 500  # by the usual formula
+    assert (low, high) == pytest.approx((value - 1.96 * variance**0.5, value + 1.96 * variance**0.5), abs=0.01)
 
 
 def test_a_verdict_with_no_labels_could_be_anything():

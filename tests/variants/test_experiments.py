@@ -151,14 +151,14 @@ def test_a_variant_on_hold_for_one_slice_is_not_called_tied():
     topic = ["returns"] * 20 + ["other"] * 180
     old, new = run_of([5] * 180 + [1] * 20, topic=topic), run_of([1] * 20 + [5] * 180, topic=topic)
     report = ek.Report(ek.rank({"old": old, "new": new}))
-    assert report.ranking.tied == ["old"] and len(report.reasons) == 1
+    assert report.ranking.tied == ["old"] and report.reasons[1:] == ["No person has checked this."]
     assert report.reasons[0].startswith('new against old: the pass rate of quality where topic is "returns" fell')
 
 
 @pytest.mark.parametrize("names", [("dead", "good"), ("old", "good", "dead")])
 def test_a_variant_with_no_score_is_named_and_is_not_called_tied(names):
     report = ek.Report(ek.rank({name: run_of(["error" if name == "dead" else 5] * 100) for name in names}))
-    assert report.ranking.best == "good" and "dead" not in report.ranking.tied
+    assert report.ranking.may_ship == ["good"] * (names[0] != "dead") and "dead" not in report.ranking.tied
     assert "No row has a score in dead. See the errors of its run." in report.reasons
 
 

@@ -62,3 +62,17 @@ def test_a_preference_is_never_the_latest_run():
     preference, _ = prefer(old, new)
     assert ek.latest_run() == str(new.path) and set(ek.history()["evaluator"]) == {"is_good"}
     assert str(preference.run.path) in ek.runs()["path"].tolist()
+
+
+def test_rows_that_a_sample_never_asked_are_no_lost_pairs():
+    sampled = ek.evaluate(answers(*"1" * 30), [is_good], sample=12)
+    preference, _ = prefer(answers(*"5" * 30), sampled)
+    assert (preference.losses, preference.lost, preference.decision) == (12, 0, "worse")
+
+
+def test_the_judge_is_shown_a_system_prompt_only_if_both_sides_had_it():
+    def told(prompt, answer):
+        return [row | {"system_message": prompt} for row in answers(answer)]
+
+    assert "Speak" not in prefer(told("Speak English.", "1"), told("Speak French.", "2"))[1].paid[0].text
+    assert "Speak up." in prefer(told("Speak up.", "1"), told("Speak up.", "2"))[1].paid[0].text
