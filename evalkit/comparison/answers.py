@@ -24,12 +24,13 @@ from evalkit.stats.significance import ALPHA
 from evalkit.store.records import SCORED, Measure
 
 KINDS = ("empty", "refusals", "language", "copied", "repeated", "length")
-WRITTEN = tomllib.loads(Path(__file__).with_name("refusals.toml").read_text(encoding="utf-8"))
+WRITTEN = tomllib.loads(Path(__file__).with_name("answers.toml").read_text(encoding="utf-8"))
 REFUSAL, TURN = re.compile("|".join(WRITTEN["patterns"])), re.compile(WRITTEN["turn"])
+ENGLISH, FOREIGN = (frozenset(WRITTEN[name].split()) for name in ("english", "foreign"))
 OPENING = 200  # characters, within which a refusal is said
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
 ASCII_WORD = re.compile(r"\w+")  # the same, four times as fast
-ENGLISH = re.compile(r"\b(?:the|and|of|you|that|with|for|are|it|to)\b")
+KANA = re.compile("[ぁ-ん]")
 RUN_OF_WORDS, LONG_COPY = 4, 80  # words
 LIKE_LENGTH = 1.5  # within this ratio of the reference's length, an overlap metric's verdict is not down to length
 FEWEST_TO_VOUCH = 5  # passing labels, with no failing one, that speak for all the rows behind a sign
@@ -183,8 +184,12 @@ def _repeats_itself(answer: str) -> bool:
 
 
 def _language(text: str) -> str:
-    """Empty for a name, a figure or the like. Plain English is not put to the detector, which is slow."""
-    opening = text[: 2 * OPENING]
-    if len(set(ENGLISH.findall(opening))) > 1:
+    """Empty for a name, a figure or the like. Plain English and Japanese are not put to the detector, which is slow."""
+    opening = text[:OPENING]
+    found = set(_words(opening))
+    if len(KANA.findall(opening)) > 1:
+        return "ja"
+    if len(found & ENGLISH) > len(found & FOREIGN):
         return "en"
-    return identify(opening) if sum(word.isalpha() for word in _words(opening)) >= RUN_OF_WORDS else ""
+    may_be_foreign = len(found & FOREIGN) > 1 or sum(not word.isascii() for word in found) > 1
+    return identify(opening) if may_be_foreign and len(found) >= RUN_OF_WORDS else ""

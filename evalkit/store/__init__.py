@@ -1,1 +1,1 @@
-"""All that is kept on disk: run folders, labels and the score cache."""
+"""All that is kept on disk: run folders and the cache."""

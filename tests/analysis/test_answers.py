@@ -94,5 +94,5 @@ def test_nothing_ships_against_a_baseline_with_no_scores_or_on_part_of_the_quest
     files = {name: [row | {"response": "yes"} for row in asked[:100]] for name in ("old", "new")}
     ranking = ek.experiment(asked, files, ["label_match"], "trial", gates=["pass_rate >= 0.9"], progress=False)
     assert ranking.gates["new"].outcome == ranking.comparisons["new"].decision == "inconclusive"
-    assert "no answer to 20 questions" in ek.Report("trial").reasons[0]
+    assert "no answer to 20 questions" in repr(ek.Report("trial"))
     assert ek.experiment(asked[:100], files, ["label_match"], "trial", progress=False).may_ship == ["new"]
