@@ -39,7 +39,7 @@ class Form(BaseForm):
         gates = text_field("Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
         self._verdict, self._written = w.HTML(), w.HTML()
         self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
-        self._checker = Checker(self, self._show_labels)
+        self._checker = Checker(self, self._show_marks)
         self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
         self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
@@ -117,6 +117,10 @@ class Form(BaseForm):
         totals = self._report.variants() if self._report.ranking else self._report.pass_rates()
         self._verdict.value = self._report.verdict().html + totals.html
         self._checker.show(self._report.comparison)
+
+    def _show_marks(self) -> None:
+        self._show_labels()
+        self._explorer.show_row()
 
     def _drop_pass_marks(self) -> None:
         self.p.reset("pass_marks")

@@ -37,7 +37,8 @@ class Checker(w.VBox):
         marks = [button(caption, functools.partial(self._mark, verdicts), True) for caption, verdicts in MARKS.items()]
         self._marking = row(w.HTML("<b>Which answers pass?</b>"), *marks, button("Skip", self._skip))
         self._back, self._more = button("Back", self._go_back), button(f"{BATCH} more", self._draw_more, True)
-        workbook = row(button("Export as a workbook", self._export), Upload(form, self._message, self._take_workbook))
+        upload = Upload(form, self._message, self._take_workbook, "Upload it filled in")
+        workbook = row(button("Export as a workbook", self._export), upload)
         controls = [row(self._evaluator, self._progress), row(self._marking, self._more, self._back)]
         super().__init__([heading("Check this verdict"), *controls, self._question, workbook, self._message])
 

@@ -41,8 +41,8 @@ class Explorer:
         for control in (self._evaluator, self._outcome, self._slice, self._words):
             form.watch(control, self._filter, message)
         form.watch(self._blind, self._switch_blind, message)
-        form.watch(self._list, self._show_row, message)
-        form.watch(self._labelled, self._show_row, message)
+        form.watch(self._list, self.show_row, message)
+        form.watch(self._labelled, self.show_row, message)
         self._buttons = [
             form.button(caption, functools.partial(self._save, label), beside=message)
             for caption, label in (("✓ Pass", True), ("✗ Fail", False), ("Clear", None))
@@ -86,7 +86,7 @@ class Explorer:
         labels, onwards = self._labels(), [*self._listed[start:], *self._listed[:start]]
         with self._form.quietly():
             self._list.value = next((key for key in onwards if key not in labels), self._list.value)
-        self._show_row()
+        self.show_row()
 
     def _labels(self) -> dict[str, Label]:
         labels = Labels([self._index.run]).on(self._index.run, self._labelled.value)
@@ -109,9 +109,9 @@ class Explorer:
         self._listed = ids[:MOST_LISTED]
         with self._form.quietly():
             self._labelled.value = self._evaluator.value or self._labelled.value
-        self._show_row()
+        self.show_row()
 
-    def _show_row(self) -> None:
+    def show_row(self) -> None:
         run, evaluator, labels = self._index.run, self._labelled.value, self._labels()
         captions = [
             f"{'● ' if key in labels else ''}{key}  {words(self._questions[key], self._shown)[:140]}"
@@ -146,7 +146,7 @@ class Explorer:
             # A second click waits in line while the next row is drawn, however long that takes.
             self._repeat_until = {label: max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)}
         else:
-            self._show_row()
+            self.show_row()
 
     def _adopt_threshold(self) -> None:
         self._form.edit(pass_marks=self._form.p.pass_marks | {self._labelled.value: self._better})

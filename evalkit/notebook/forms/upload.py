@@ -17,10 +17,14 @@ MOST_MB = 200
 class Upload(w.HBox):
     """The browser puts each piece in a hidden field, and sends the next once that has been emptied."""
 
-    def __init__(self, form: BaseForm, message: w.HTML, on_arrival: Callable[[Path], None]) -> None:
+    def __init__(
+        self, form: BaseForm, message: w.HTML, on_arrival: Callable[[Path], None], caption: str = "or upload a file"
+    ) -> None:
         self._piece, self._content, self._on_arrival = w.Textarea(layout={"display": "none"}), bytearray(), on_arrival
         script = (blocks.TEMPLATES / "upload.js").read_text(encoding="utf-8")
-        super().__init__([w.HTML(blocks.render("upload.html", script=script, most=MOST_MB)), self._piece])
+        super().__init__(
+            [w.HTML(blocks.render("upload.html", script=script, most=MOST_MB, caption=caption)), self._piece]
+        )
         self.add_class("ek-upload")
         form.watch(self._piece, self._take, message)
 
