@@ -115,15 +115,23 @@ def _lay_out_for_a_person(sheet: Any, lines: list[list[Any]], instruction: str) 
     sheet.add_data_validation(choices)
     for header, *cells in sheet.columns:
         longest = max(len(str(cell.value or "")) for cell in [header, *cells])
-        sheet.column_dimensions[header.column_letter].width = max(12, min(longest + 2, 36 if longest < 200 else 55))
+        sheet.column_dimensions[header.column_letter].width = max(12, min(longest + 2, 32 if longest < 150 else 55))
         header.font = Font(bold=True)
         if header.value == "label" and cells:
             choices.add(f"{cells[0].coordinate}:{cells[-1].coordinate}")
     is_shaded = False
     for before, line, cells in zip(lines, lines[1:], sheet.iter_rows(min_row=2), strict=False):
         is_shaded ^= before[0] != line[0]
+        widths = [sheet.column_dimensions[cell.column_letter].width for cell in cells]
+        # LibreOffice does not fit a row to its text, and Excel's rows end at 409 points.
+        sheet.row_dimensions[cells[0].row].height = min(409, 15 * max(map(_lines_taken, line, widths)) + 6)
         for cell in cells:
             cell.alignment = Alignment(wrap_text=True, vertical="top")
             cell.fill = PatternFill("solid" if is_shaded else None, fgColor="EEF3F8")
     sheet.title, sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "to label", "landscape", 0
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
+
+
+def _lines_taken(cell: Any, width: float) -> int:
+    """A Japanese character is about as wide as the Latin letters that its bytes would make."""
+    return sum(1 + int(len(line.encode(errors="replace")) / width) for line in str(cell).split("\n"))
