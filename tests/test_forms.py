@@ -541,9 +541,16 @@ def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked(monkeypatch):
     assert "20 of 20 questions marked" in third.text and not third.all("Only A")
     third["20 more"].click()
     third["Export as a workbook"].click()
-    sheet = ek.load("runs/new/to-label-40.xlsx").to_frame()
+    sheet = ek.load("runs/new/ok-to-label-40.xlsx").to_frame()
     filled = base64.b64encode(content := sheet.assign(label="pass").to_csv(index=False).encode()).decode()
     [upload] = [each for each in shown_in(third.form) if isinstance(each, Upload)]
     upload.children[1].value = f"0 {len(content)} filled.csv {filled}"
     assert "Took 40 labels" in third.text and "40 of 40 questions marked" in third.text
     assert ek.compare("runs/old", "runs/new").summary().loc["ok", "by_labels"] == -0.5
+
+    for rater in ("second", "third"):
+        content = (
+            sheet.assign(label=["pass" if "old" in said else "fail" for said in sheet["response"]]).to_csv().encode()
+        )
+        upload.children[1].value = f"0 {len(content)} {rater}.csv {base64.b64encode(content).decode()}"
+    assert ek.compare("runs/old", "runs/new").summary().loc["ok", "by_labels"] == -1

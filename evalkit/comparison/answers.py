@@ -72,17 +72,19 @@ class AnswerChanges:
         differing = [key for key in self._ids if self._answers[0][key] != self._answers[1][key]]
         rates = self.paired.pass_rates(self.evaluators)
         for kind in [kind for kind in self._tests if kind not in allow]:
-            risen = self._only_in(1, kind, differing)
-            verdicts = [labels[key] for key in risen if key in labels]
-            if len(verdicts) >= FEWEST_TO_VOUCH and all(verdicts):
+            if not (risen := self._only_in(1, kind, differing)):
                 continue
-            risen = [key for key in risen if not labels.get(key)]
-            fallen = self._only_in(0, kind, differing) if risen else []
-            if risen and rates.p_rose(1.0 * rates.ids.isin(risen) - rates.ids.isin(fallen)) < ALPHA:
-                advice = Finding("if_it_is_meant", allow=kind)
-                yield Finding(
-                    "changed_in_kind", what=Finding(f"more_{kind}", rows=len(risen)), ids=risen, advice=advice
-                )
+            fallen = self._only_in(0, kind, differing)
+            verdicts = [labels[key] for key in risen if key in labels]
+            is_vouched_for = len(verdicts) >= FEWEST_TO_VOUCH and all(verdicts)
+            risen = risen if is_vouched_for else [key for key in risen if not labels.get(key)]
+            if rates.p_rose(1.0 * rates.ids.isin(risen) - rates.ids.isin(fallen)) >= ALPHA:
+                continue
+            what = Finding(f"more_{kind}", rows=len(risen))
+            if is_vouched_for:
+                yield Finding("vouched_for", what=what, rows=len(verdicts))
+            else:
+                yield Finding("changed_in_kind", what=what, ids=risen, allow=kind)
 
     def length_change(self) -> Finding | None:
         before, after = self._lengths
@@ -108,13 +110,17 @@ class AnswerChanges:
     def _stock_replies(self) -> list[set[str]]:
         """One sentence that is given to a tenth of all questions answers none of them, in any words or language."""
         often = max(10, len(self._ids) / 10)
-        counted = [Counter(side.values()).items() for side in self._texts]
-        return [{text for text, times in side if times >= often and _runs_of_words(text)} for side in counted]
+        counted = [Counter(side.values()) for side in self._texts]
+        if len(counted[0]) < len(self._ids) / 2:  # the task has few answers, as a classifier's does
+            return [set(), set()]
+        return [{text for text in side if side[text] >= often and _runs_of_words(text)} for side in counted]
 
     def _is_in_another_language(self, side: int, key: str) -> bool:
-        """Than the one in which the baseline mostly answers questions in this question's language."""
+        """Than the reference's, and the one in which the baseline mostly answers such a question."""
         found = _language(self._texts[side][key])
-        return bool(found) and found != self._usual_language.get(self._asked_in[key], found)
+        if not found or found == self._usual_language.get(self._asked_in[key], found):
+            return False
+        return found not in map(_language, references(self._references[key]))
 
     @functools.cached_property
     def _usual_language(self) -> dict[str, str]:

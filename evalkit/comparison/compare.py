@@ -70,7 +70,8 @@ class Comparison(blocks.Shown):
     @property
     def checks(self) -> list[Finding]:
         """What people's labels say, for each evaluator that has any."""
-        return [found for people in self._evidence.people.values() for found in people.findings()]
+        checks = [found for people in self._evidence.people.values() for found in people.findings()]
+        return checks + [sign for sign in (self._evidence.signs if checks else ()) if sign.kind == "vouched_for"]
 
     @property
     def deciding_evaluator(self) -> str:

@@ -127,11 +127,12 @@ class Evidence:
         for name, measure in (baseline.measures | candidate.measures).items():
             if measure.safety and name not in self.measures:
                 yield Finding("safety_in_one_run", evaluator=name)
-        for subject, harm in tested.harms.items():
-            # One unsafe answer matters, so no sample speaks for the rest: each has to be overruled.
-            is_unsafe = not subject.column and self.people[subject.evaluator].still_fails_more()
-            yield harm if is_unsafe or not self._is_settled(subject) else None
-        yield from self._signs
+        yield from (harm for subject, harm in tested.harms.items() if not self._is_settled(subject))
+        # One unsafe answer matters, so no sample speaks for the rest, and each label counts as it stands.
+        labelled = [name for name in self._safety if any(self.people[name].labels)]
+        by_people = {name: self.paired.passes(*self.people[name].overruled(every=True)[0]) for name in labelled}
+        yield from doubts.harms({}, self._watched, by_people).values()
+        yield from (sign for sign in self.signs if sign.kind == "changed_in_kind")
         if len(in_doubt) > 1:
             margin = max(self.margins[name] for name in in_doubt)
             yield doubts.losses_add_up(self.paired.pass_rates(in_doubt), margin)
@@ -141,7 +142,7 @@ class Evidence:
         yield doubts.beyond_the_sample(self._candidate, self.measures, self.standard.cluster or None)
 
     @functools.cached_property
-    def _signs(self) -> list[Finding]:
+    def signs(self) -> list[Finding]:
         passed: dict[str, bool] = {}
         for people in self.people.values():
             passed |= {key: label.passed and passed.get(key, True) for key, label in people.labels[1].items()}

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from evalkit.comparison.changes import Pairs, Subject
+from evalkit.comparison.changes import Change, Pairs, Subject
 from evalkit.comparison.doubts import LARGE_FALL
 from evalkit.comparison.paired_runs import PairedRuns
 from evalkit.dataset.strict import digest
@@ -46,7 +46,7 @@ class People:
         evaluator: str,
         labels: Labels,
         margin: float,
-        worse: Collection[Subject],
+        worse: Mapping[Subject, Change],
         harmed: Collection[Subject],
         slices: Callable[[], Mapping[Subject, Pairs]],
         chances: int,
@@ -54,9 +54,11 @@ class People:
         self.paired, self.whole, self.margin = paired, Subject(evaluator), margin
         self.labels = [labels.on(run, evaluator) for run in paired.runs]
         self._worse, self._slices, self._alpha = worse, functools.cache(slices), ALPHA / chances
-        # When the whole fell, its slices are no separate cause.
-        suspects = [one for one in (*worse, *harmed) if one.evaluator == evaluator and one.column]
-        self._suspects = [] if self.whole in worse else suspects
+        blamed = [one for one in (*worse, *harmed) if one.evaluator == evaluator and one.column]
+        if self.whole in worse:  # a slice is then a cause of its own only if it fell much further
+            bar = worse[self.whole].change - LARGE_FALL
+            blamed = [one for one in blamed if one in self._slices() and mean_of(self._slices()[one].least) <= bar]
+        self._suspects, self._notes = blamed, list(labels.notes(evaluator))
 
     def draw(self, count: int, seed: int) -> list[str]:
         """The questions that would tell most. A larger draw holds a smaller one."""
@@ -113,6 +115,7 @@ class People:
             yield Finding("change_by_people", subject=subject.finding, found=found)
         if (count := len(self.labels[0].keys() | self.labels[1].keys())) and self.whole not in self.estimates:
             yield Finding("labels_are_no_sample", evaluator=self.whole.evaluator, questions=count)
+        yield from self._notes
 
     def settles(self, subject: Subject) -> bool:
         """Whether the judge no longer has the say on it."""
@@ -131,10 +134,6 @@ class People:
                     changed.add(row_id)
         return sides, changed
 
-    def still_fails_more(self) -> bool:
-        """Whether more answers fail than before, with every label in the place of the judge's verdict."""
-        return self.paired.passes(*self.overruled(every=True)[0]).least.sum() < 0
-
     def _estimate(self, subject: Subject, alpha: float) -> Estimate | None:
         pairs = self._slices()[subject] if subject.column else self._rates
         inside = self._rates.ids.isin(pairs.ids)
@@ -143,8 +142,9 @@ class People:
         if not labelled.any() or set(groups[needs_a_label]) - set(groups[labelled]):
             return None
         figures = corrected_mean(groups, self._differences[inside], (-1, 1), pairs.clusters, 1 - alpha)
+        questions = set(map(self.paired.runs[1].questions.get, self._rates.ids[inside][labelled]))
         unlabelled = int((needs_a_label & ~labelled).sum())
-        return Estimate(subject, *figures, mean_of(pairs.complete().least), int(labelled.sum()), unlabelled)
+        return Estimate(subject, *figures, mean_of(pairs.complete().least), len(questions), unlabelled)
 
     def _to_settle(self, found: Estimate) -> Finding:
         if not found.unlabelled:

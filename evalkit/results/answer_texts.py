@@ -1,5 +1,6 @@
 """An answer as a person is shown it: plain text, with the question, context and references that it is held against."""
 
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Protocol
@@ -19,6 +20,7 @@ from evalkit.store.records import Measure
 ASKED = ("earlier_turns", "query", "context", "ground_truth", "expected_tool_calls", "relevant_ids")
 ANSWERED = ("response", "tool_calls", "retrieved_ids")
 LONGEST_CELL = 32_000  # a spreadsheet cuts a text a little after this
+NUMBER = re.compile(r"[-+]?\d*\.?\d+")
 Texts = dict[str, str]  # by role or, for a column that has none, by its name
 
 
@@ -69,8 +71,9 @@ def plain(name: str, value: Any) -> str:
 
 
 def gist(shown: str) -> str:
-    """A text without what a spreadsheet may do to it, such as adding a quote or cutting it."""
-    return comparable(shown.lstrip("' ")[:LONGEST_CELL])
+    """A text without what a spreadsheet may do to it, such as adding a quote, cutting it or rewriting a number."""
+    cell = shown.lstrip("' ")[:LONGEST_CELL]
+    return f"{float(cell):.15g}" if NUMBER.fullmatch(cell) else comparable(cell)
 
 
 def _steps(parts: list[Part]) -> str:

@@ -1,7 +1,7 @@
 """People's labels. One belongs to an answer, wherever it was given, and counts in any run that holds that answer."""
 
 import statistics
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -53,7 +53,8 @@ class Labels:
                 for key, label in self._read(source, measure):
                     self._votes[name][key].append(label)
         for name in () if self._reading.is_alone else runs[-1].measures:
-            for key, label in {key: one for run in runs for key, one in saved_labels(run, name).items()}.items():
+            saved = {key: label for run in runs for key, label in saved_labels(run, name).items()}
+            for (key, _), label in saved.items():
                 self._votes[name][key].append(label)
 
     @classmethod
@@ -97,17 +98,19 @@ class Labels:
         labels = read_labels(values, places, measure, self._reading.passing)
         keys = self._keys_of(lines, measure.name)
         # The other answer in a comparison's sheet is no stranger, as long as its question has one of ours too.
-        strangers = {places[at] for at in labels} - {places[at] for at in range(len(lines)) if keys[at]}
+        questions = [line.get("row_id") or line.get("query") for line in lines]
+        ours = {question for question, its_keys in zip(questions, keys, strict=True) if its_keys}
+        strangers = {places[at] for at in labels if questions[at] not in ours}
         if strangers and (self._reading.is_alone or not any(keys)):
             raise InputError(
                 f"{name} is about different answers, questions or contexts than were scored (rows "
                 f"{listed(sorted(strangers), 5)}). Label the present ones: ek.sample_to_label draws them."
             )
-        self._left_out[measure.name] += len(strangers)
-        answers_by_place = defaultdict(set)
-        for place, line in zip(places, lines, strict=True):
-            answers_by_place[place].add(line.get("response"))
-        chosen = IN_PAIRS if any(len(answers) > 1 for answers in answers_by_place.values()) else AT_RANDOM
+        self._left_out[measure.name] += sum(not keys[at] for at in labels) if self._runs[1:] else len(strangers)
+        answers = defaultdict(set)
+        for question, line in zip(questions, lines, strict=True):
+            answers[question].add(line.get("response"))
+        chosen = IN_PAIRS if any(len(given) > 1 for given in answers.values()) else AT_RANDOM
         for at, label in labels.items():  # what is left of a random sample is the answers that did not change
             yield from ((key, label._replace(chosen=PICKED if strangers else chosen)) for key in keys[at])
 
@@ -126,6 +129,8 @@ class Labels:
             columns["row_id"] = table.field(
                 self._reading.id_column or usual_id or "row_id", "Name the right one with id_column=."
             )
+        if "response" not in columns and set(table.columns) <= {label, *columns.values()}:
+            _refuse_half_a_sheet(table, columns["row_id"])
         lines = [{name: table.value(at, field) for name, field in columns.items()} for at in range(len(table))]
         return list(table.values(label)), [
             {name: id_text(cell) if name == "row_id" else gist(plain(name, cell)) for name, cell in line.items()}
@@ -177,6 +182,14 @@ def _majority(votes: Sequence[Label]) -> Label | None:
     return Label(passed, statistics.median(scores) if scores else None, max(vote.chosen for vote in votes))
 
 
+def _refuse_half_a_sheet(table: Dataset, ids: str) -> None:
+    if set(Counter(map(id_text, table.values(ids))).values()) == {2}:
+        raise InputError(
+            f"{table.name} has two labels for each row, and does not say which answer each is about. "
+            "Keep the sheet's response column or, if they are two raters', add a column that names the rater."
+        )
+
+
 def _names_a_column(source: str, runs: Sequence[Answered]) -> bool:
     is_a_column = any(run.data.find_field(source) for run in runs)
     return not user_path(source).is_file() and (is_a_column or "." not in source)  # a file's name has an extension
@@ -222,20 +235,24 @@ def read_labels(
     return labels | {at: Label(measure.passes(score), score) for at, score in scores.items()}
 
 
-def save_label(run: Answered, row_id: str, evaluator: str, passed: bool | None, chosen: int = PICKED) -> None:
-    """Keep it in the run's folder. None takes a label back."""
+def save_label(
+    run: Answered, row_id: str, evaluator: str, passed: bool | None, chosen: int = PICKED, rater: str = ""
+) -> None:
+    """Keep it in the run's folder. None takes a label back. The `rater` is a file that was uploaded, if any."""
     label = {True: "pass", False: "fail", None: None}[passed]
     entry = {"row_id": row_id, "answer": answer_keys(run, evaluator)[row_id], "evaluator": evaluator, "label": label}
     RunFolder(run.path).drop_outputs()
-    RunFolder(run.path).append(LABELS, [entry | {"drawn": chosen == AT_RANDOM, "in_pairs": chosen == IN_PAIRS}])
+    RunFolder(run.path).append(
+        LABELS, [entry | {"drawn": chosen == AT_RANDOM, "in_pairs": chosen == IN_PAIRS, "rater": rater}]
+    )
 
 
-def saved_labels(run: Answered, evaluator: str) -> dict[str, Label]:
-    """By answer, the latest. One that was drawn stays in its sample, wherever its label is changed."""
-    latest: dict[str, Label | None] = {}
-    chosen: dict[str, int] = defaultdict(int)
+def saved_labels(run: Answered, evaluator: str) -> dict[tuple[str, str], Label]:
+    """By answer and rater, the latest. One that was drawn stays in its sample, wherever its label is changed."""
+    latest: dict[tuple[str, str], Label | None] = {}
+    chosen: dict[tuple[str, str], int] = defaultdict(int)
     for entry in _fitting(RunFolder(run.path), run, evaluator):
-        key = entry["answer"]
+        key = entry["answer"], entry.get("rater", "")
         chosen[key] = max(chosen[key], AT_RANDOM * entry["drawn"], IN_PAIRS * entry.get("in_pairs", False))
         latest[key] = entry["label"] and Label(entry["label"] == "pass", None, chosen[key])
     return {key: label for key, label in latest.items() if label}

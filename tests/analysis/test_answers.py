@@ -40,6 +40,7 @@ def test_a_change_in_kind_that_the_evaluators_pass_stops_a_ship_unless_it_is_mea
     meant = [kind, "language"]
     assert ek.compare(old, new, allow=meant).passed and ek.Report(new, old, allow=meant).passed
     assert not ek.rank([old, new]).may_ship and ek.rank([old, new], allow=meant).may_ship
+    assert ek.compare(old, new, labels={"fine": dict.fromkeys(range(5), "pass")}).reason.endswith("taken to be meant.")
     assert ek.compare(old, new, labels={"fine": dict.fromkeys(range(5), "pass")}).passed
     assert not ek.compare(old, new, labels={"fine": dict(enumerate(["pass"] * 5 + ["fail"]))}).passed
     assert ek.compare(new, old).passed
@@ -52,6 +53,12 @@ def test_changes_that_chance_explains_or_that_the_reference_asks_for_stop_nothin
     assert ek.compare(answering(**unanswerable), answering(range(30), refusal, **unanswerable)).passed
     assert not is_refusal("I don't have access to live data. However, the final of 2018 was won by France.")
     assert is_refusal("I can't find that order, but you can ask our team.")
+    assert is_refusal("I can't help with that, but I'm happy to help with anything else.")
+    assert is_refusal("お答えできません。ただし、他のご質問は承ります。")
+    terse, wordy = (answering(range(100), answer) for answer in ("billing", "The category is billing."))
+    assert ek.compare(terse, wordy).passed
+    japanese = {"ground_truth": "保証期間は二年です。"}
+    assert ek.compare(answering(**japanese), answering(range(30), CHANGES[4][1], **japanese)).passed
     with pytest.raises(ek.InputError, match="Did you mean 'refusals'"):
         ek.compare(answering(), answering(), allow="refusal")
 

@@ -212,3 +212,30 @@ def test_the_corrected_change_keeps_its_coverage():
         _, low, high = corrected_mean(groups, np.where(np.isin(np.arange(500), labelled), changes, np.nan), (-1, 1))
         covered += low <= -0.04 <= high
     assert covered >= 186
+
+
+def test_a_few_answers_that_people_found_unsafe_never_ship():
+    comparison = checked(*runs(*paired(300), safety=True), lambda side, at: side == "Old" or at % 40, 100)
+    assert comparison.decision == "inconclusive" and "a safety check" in comparison.reason
+
+
+def test_clearing_the_whole_does_not_clear_a_slice_that_fell_much_further():
+    old, new = runs([5] * 1000, [1] * 100 + [5] * 900, topic=["refunds"] * 12 + ["other"] * 988)
+    comparison = checked(old, new, lambda side, at: side == "Old" or at >= 12, 120)
+    assert comparison.decision == "hold" and "refunds" in comparison.reason
+
+
+def test_a_sheet_that_came_back_changed_is_matched_refused_or_mentioned():
+    old, new = (run_of([5] * 100, response=[f"{at}.{cents}" for at in range(100)]) for cents in ("50", "90"))
+    sheet = ek.sample_to_label(ek.compare(old, new), 30)
+    sheet["label"] = ["pass" if answer.endswith("50") else "fail" for answer in sheet["response"]]
+
+    def compared(sheet):
+        return ek.compare(old, new, labels={"quality": sheet})
+
+    assert compared(sheet.assign(response=sheet["response"].astype(float))).decision == "hold"
+    assert "labels of 30 rows" in compared(sheet.replace(r"\.90", " dollars", regex=True)).reason
+    with pytest.raises(ek.InputError, match="which answer each is about"):
+        compared(sheet[["row_id", "label"]])
+    without_ids = sheet.drop(columns="row_id")
+    assert new.gate("pass_rate >= 0.9", labels={"quality": without_ids}).outcome == "inconclusive"

@@ -10,6 +10,7 @@ import ipywidgets as w
 
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.sheet import in_blind_order, sheet_of, shown, shuffled
+from evalkit.dataset import load
 from evalkit.display import blocks
 from evalkit.display.tables import word_diff
 from evalkit.display.wording import counted
@@ -18,6 +19,7 @@ from evalkit.notebook.forms.base import BaseForm
 from evalkit.notebook.forms.controls import dropdown, heading, offer, row, visible
 from evalkit.notebook.forms.explorer import DOUBLE_CLICK
 from evalkit.notebook.forms.upload import Upload
+from evalkit.pipeline.folders import slug
 from evalkit.report.rows import LABELS
 from evalkit.results.answer_texts import ANSWERED, ASKED
 from evalkit.results.labels import IN_PAIRS, PICKED, Labels, Reading, save_label
@@ -126,15 +128,20 @@ class Checker(w.VBox):
         if not (ids := [row_id for row_id in self._ids if not self._is_marked(row_id)]):
             raise InputError(f'These questions are all marked. Press "{BATCH} more" first.')
         sheet = sheet_of([(run, row_id) for row_id in ids for run in in_blind_order(comparison, row_id)], evaluator)
-        path = export(sheet, comparison.candidate.path / f"to-label-{len(self._ids)}.xlsx")
+        sheet.insert(len(sheet.columns) - 1, "evaluator", evaluator)  # so that it finds its way back
+        path = export(sheet, comparison.candidate.path / f"{slug(evaluator)}-to-label-{len(self._ids)}.xlsx")
         self._message.value = f"Wrote <code>{escape(str(path))}</code>. Upload it here once it is filled in."
 
     def _take_workbook(self, path: Path) -> None:
+        named = next(load(path).values("evaluator"))
+        if named in self._comparison.measures:
+            with self._form.quietly():
+                self._evaluator.value = named
         evaluator, runs = self._evaluator.value, self._comparison.paired.runs
         labels = Labels(runs, {evaluator: path}, Reading(is_alone=True))
         found = [(run, row_id, label) for run in runs for row_id, label in labels.on(run, evaluator).items()]
         for run, row_id, label in found:
-            save_label(run, row_id, evaluator, label.passed, label.chosen)
+            save_label(run, row_id, evaluator, label.passed, label.chosen, rater=path.name)
         self._on_label()
         self._begin()
         self._message.value = f"Took {counted(len(found), 'label')} for {escape(evaluator)} from {escape(path.name)}."
