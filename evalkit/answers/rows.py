@@ -1,6 +1,5 @@
 """A row is a question and an answer. A new answer replaces all that came with the old one, and none of the question."""
 
-import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -12,18 +11,17 @@ from evalkit.dataset.fields import (
     conversation_column,
     field_value,
     has_values,
-    spelling,
     with_answer_in_conversation,
 )
 from evalkit.dataset.groups import is_named_like_a_category, slice_fields, with_objects_opened
 from evalkit.dataset.shapes import messages_in
+from evalkit.dataset.spending import figure_in
 from evalkit.dataset.turns import with_history
 
 Roles = Mapping[str, str]  # the column that plays each role
 REFERENCES = ("ground_truth", "relevant_ids", "expected_tool_calls")  # what an answer is held against
 RETRIEVED = ("context", "retrieved_ids")  # what an app may hand back with its answer
 QUESTION = ("id", "query", "messages", "system_message", "tool_definitions", *REFERENCES, "reference_contexts")
-SPENDING = re.compile(r"latency(ms|s|sec|seconds)?|(prompt|completion|input|output|total)?tokens|usage|cost(usd)?")
 GENERATED = "generated_"  # put before the name of a column that an answer brings, if the question has one too
 
 
@@ -48,7 +46,7 @@ def without_old_columns(data: Dataset, roles: Roles, asked_with: Collection[str]
     The columns that the new answers are `asked_with` stay. So do those that a new answer always overwrites.
     """
     has_old_answers = "response" in roles and has_values(data.rows, roles["response"])
-    spending = [column for column in data.columns if has_old_answers and SPENDING.fullmatch(spelling(column))]
+    spending = [column for column in data.columns if has_old_answers and (figure_in(column) or column == "usage")]
     kept_roles = {*QUESTION, "response", "retrieved_ids", "tool_calls"} - {"system_message"}
     old = {*spending, *data.answer_columns} - {*asked_with, *(roles.get(role) for role in kept_roles)}
     if not old:

@@ -40,7 +40,7 @@ class Comparison(blocks.Shown):
     def __init__(self, baseline: Run, candidate: Run, standard: Standard, labels: Labels, tried: int = 1) -> None:
         baseline, candidate = (run.not_sliced_by(labels.columns) for run in (baseline, candidate))
         self.measures = shared_measures(baseline.measures, candidate.measures)
-        self.paired = PairedRuns(baseline, candidate, self.measures, standard.cluster or None)
+        self.paired = PairedRuns(baseline, candidate, self.measures, standard.cluster or None, standard.subset)
         self.baseline, self.candidate = self.paired.runs
         self._as_given, self._tried, self.labels = (baseline, candidate), tried, labels
         self._evidence = evidence = Evidence(self.paired, self.measures, standard, labels, tried, candidate)
@@ -53,7 +53,8 @@ class Comparison(blocks.Shown):
             self.decided.findings.append(Finding("same_answers"))
         if "length" not in standard.allow and (length := evidence.answers.length_change()):
             self.decided.findings.append(length)
-        if self.passed and (unseen := list(self._unseen())):  # a ship must not sound like more than was looked at
+        # A ship must not sound like more than was looked at.
+        if unseen := list(self._unseen() if self.passed else self.paired.coverage.notes(self.measures)):
             self.decided.findings.append(Finding("unseen", notes=unseen))
         self._unnamed = Naming([self.candidate, self.baseline], standard.by, row_text=False)
 
@@ -184,6 +185,7 @@ class Comparison(blocks.Shown):
         return {name: scores.levels() | scores.limits() for name, scores in self._scores.items()}
 
     def _unseen(self) -> Iterator[Finding]:
+        yield from self.paired.coverage.notes(self.measures)
         for run in (self.baseline, self.candidate):
             for name in run.measures:
                 if name not in self.measures:
@@ -227,6 +229,7 @@ def compare(
     *,
     labels: Mapping[str, Any] | None = None,
     allow: str | Iterable[str] = (),
+    subset: bool = False,
 ) -> Comparison:
     """Decide whether the candidate may ship.
 
@@ -235,8 +238,11 @@ def compare(
     a conversation id. `max_skipped` is the share of rows that an evaluator may skip in both runs.
 
     `labels` gives, by evaluator, a sheet, a file, a column or a list of them. Those saved in the form are always used.
-    `allow` names the changes in the answers that are meant, such as "refusals".
+    `allow` names the changes in the answers that are meant, such as "refusals". With `subset`, the candidate is meant
+    to cover only some of the baseline's questions.
     """
     runs = [load_run(baseline), load_run(candidate)]
-    standard = Standard().unless(margin=margin, by=by, cluster=cluster, max_skipped=max_skipped, allow=allow)
+    standard = Standard().unless(
+        margin=margin, by=by, cluster=cluster, max_skipped=max_skipped, allow=allow, subset=subset
+    )
     return Comparison(runs[0], runs[1], standard, Labels(runs, labels))

@@ -14,7 +14,8 @@ from evalkit.store.records import Measure
 MARGIN = 0.05
 Margin = float | Mapping[str, float]
 # The doubts that matter more than a lack of rows.
-SEEN_HARM = ("contradicted", "changed_in_kind", "safety_fell", "wiped_out", "large_fall", "stopped")
+SEEN_HARM: tuple[str, ...] = ("contradicted", "changed_in_kind", "safety_fell", "wiped_out", "large_fall", "stopped")
+SEEN_HARM += ("rows_dropped", "too_many_reworded", "unshared_rows_fail")
 
 
 class Decision(NamedTuple):

@@ -114,6 +114,7 @@ class Evidence:
         (baseline, candidate), max_skipped = self.paired.runs, self.standard.max_skipped
         for people in self.people.values():
             yield from people.contradictions.values()
+        yield from self.paired.coverage.doubts(self.measures)
         yield from doubts.little_to_compare(baseline, candidate, self.measures)
         in_doubt = [name for name in self.measures if not self._is_settled(Subject(name))]
         for name, rates in tested.rates.items():

@@ -8,7 +8,8 @@ import numpy as np
 import pandas as pd
 
 from evalkit.comparison.changes import Pairs
-from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, PairedRows, Rows, pair_rows
+from evalkit.comparison.coverage import Coverage
+from evalkit.comparison.pairing import PairedRows, pair_rows, why_none_pair
 from evalkit.dataset.fields import folded
 from evalkit.dataset.inputs import GRADED, is_no_answer, reads_as_written
 from evalkit.dataset.values import id_text, structured
@@ -26,19 +27,27 @@ Outcomes = Mapping[str, str]  # by row id
 
 
 class PairedRuns:
-    """Every row of either run. Raises InputError unless the evaluators were scored alike. `notes` has the rest."""
+    """The rows that both runs have. Raises InputError unless the evaluators were scored alike. `notes` has the rest."""
 
-    def __init__(self, baseline: Run, candidate: Run, evaluators: Collection[str], cluster: str | None) -> None:
+    def __init__(
+        self, baseline: Run, candidate: Run, evaluators: Collection[str], cluster: str | None, subset: bool = False
+    ) -> None:
         _refuse_other_reading(baseline, candidate)
         if stopped := next((run for run in (candidate, baseline) if run.manifest.stopped), None):
             seen = set(stopped.questions.values())
             baseline, candidate = baseline.on_questions(seen), candidate.on_questions(seen)
-        rows = pair_rows(*(Rows(run.data, list(run.rows), run.manifest.roles) for run in (baseline, candidate)))
+        sides = baseline.to_pair, candidate.to_pair
+        rows = pair_rows(*sides)
         self.runs = baseline.rearranged(rows.baseline), candidate.rearranged(rows.candidate)
-        self.ids = sorted(rows.baseline | rows.candidate)
-        self._paired = set(rows.shared) - rows.changed
+        self.coverage = Coverage(*self.runs, rows, subset)
+        self._paired, self.ids = self.coverage.shared, sorted(self.coverage.shared | self.coverage.awaited)
+        if not self._paired:
+            fault = f"Runs {baseline.name!r} and {candidate.name!r} share no row."
+            raise InputError(sentences(fault, why_none_pair(*sides, rows)))
         self.notes: list[Finding] = []
-        self._check_rows(rows)
+        for run in self.runs:
+            if extra := len(run.rows.keys() & self.coverage.awaited):
+                self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
         for name in evaluators:
             self._check_scoring(name)
         self._clusters = self._clusters_by(cluster, rows)
@@ -116,27 +125,18 @@ class PairedRuns:
         return [list(map(run.group_of(column).get, self.ids)) for run in having or self.runs[1:]]
 
     def _clusters_by(self, column: str | None, rows: PairedRows) -> np.ndarray | None:
-        """By the column; else by question and document, if those repeat and no id says which answers pair."""
+        """As for one run, except that both sides together show which columns hold a question's documents."""
         old_roles, new_roles = (run.manifest.roles for run in self.runs)
         column = column or new_roles.get("cluster") or (old_roles["cluster"] if "repeat" in old_roles else None)
         if column:
             return cluster_codes(pd.Series(self.named_groups(column))).to_numpy()
-        topics = [rows.topics.get(row_id, row_id) for row_id in self.ids]
+        with_trials = next((run for run in reversed(self.runs) if run.trials), None)
+        questions = with_trials.units if with_trials else rows.topics
+        topics = [questions.get(row_id, row_id) for row_id in self.ids]
         if len(set(topics)) == len(topics):
             return None
         self.notes.append(Finding("repeated_questions"))
         return pd.factorize(pd.Series(topics))[0]
-
-    def _check_rows(self, rows: PairedRows) -> None:
-        if not self._paired:
-            old, new = self.runs
-            advice = OTHER_IDS if rows.shared else HOW_ROWS_PAIR
-            raise InputError(sentences(f"Runs {old.name!r} and {new.name!r} share no row.", advice))
-        if rows.changed:
-            self.notes.append(Finding("questions_differ", rows=len(rows.changed), ids=sorted(rows.changed)))
-        for run in self.runs:
-            if extra := len(run.rows) - len(rows.shared):
-                self.notes.append(Finding("extra_rows", run=run.name, rows=extra))
 
     def _check_scoring(self, evaluator: str) -> None:
         before, after = (run.models(evaluator) for run in self.runs)

@@ -1,39 +1,23 @@
 """Which row of one dataset answers the same question as which row of another."""
 
 import itertools
-import re
-import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
-from evalkit.dataset import Dataset
-from evalkit.dataset.fields import categorical_fields, folded, sure_role_of
 from evalkit.dataset.ids import comparable, positions
 from evalkit.dataset.repeats import has_repeats, questions_of
+from evalkit.dataset.trials import has_question_column, numbering_columns, trials_in
+from evalkit.dataset.values import id_text
 from evalkit.display.wording import advised, sentences
-from evalkit.results.frames import groups_frame
+from evalkit.errors import InputError
+from evalkit.results.units import Rows, Topic, document_columns, repeats_a_question, topics_of
 
 HOW_ROWS_PAIR = "Rows pair by id, or else by question and reference answer, which must be the same in both runs."
 OTHER_IDS = sentences(
     "The same ids stand for other questions or reference answers, as when a file is sorted and numbered again.",
     advised("pair_by_question"),
 )
-HASHED_ID = re.compile(r"([0-9a-f]{12})-\d+")  # with no id column: a hash of the question, then the row's number
-DOCUMENT_NAME = re.compile(r"doc|file|url|path|source|article|ticket|image|text|passage|文書|本文")
-PROSE = re.compile(r"[^\W\d_]{2,}\s|[^\0-\u2dff]{3}")  # a word, or about one in an unspaced script
-FEWEST_WORDS = 3
-# The share of one side's documents that the other must have too. A retrieved context can recur by chance.
-SHARED, SHARED_CONTEXT = 0.5, 0.9
 Places = dict[str, int]  # by the id of a pair, the index of its row in a dataset
-Topic = tuple[str, ...]  # a row's question, then the documents that it is about
-
-
-class Rows(NamedTuple):
-    data: Dataset
-    ids: list[str]
-    roles: Mapping[str, str]
 
 
 class PairedRows(NamedTuple):
@@ -47,12 +31,18 @@ class PairedRows(NamedTuple):
 
 
 def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
-    """By id. Repeats pair with their question's other answers, and rows that share a question by their document."""
+    """By id. Repeats pair with their question's other answers, and rows that share a question by their document.
+
+    Files with neither an id nor a question column pair by the column that numbers their rows.
+    """
     old, new = _with_repeats_of(candidate, baseline), _with_repeats_of(baseline, candidate)
     topics: dict[str, Topic] = {}
-    if _repeats_a_question(baseline) or _repeats_a_question(candidate):
-        columns = _document_columns(baseline, candidate)
-        old_topics, new_topics = _topics(baseline, columns.keys()), _topics(candidate, columns.values())
+    numbered = _by_number(baseline, candidate)
+    if numbered:
+        old = numbered
+    elif repeats_a_question(baseline) or repeats_a_question(candidate):
+        columns = document_columns(baseline, candidate)
+        old_topics, new_topics = topics_of(baseline, columns.keys()), topics_of(candidate, columns.values())
         if columns:
             renumbered = _renumbered(old_topics, new_topics)
             old = {renumbered[row_id]: at for row_id, at in old.items()}
@@ -61,7 +51,8 @@ def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
 
     shared = sorted(old.keys() & new.keys())
     changed = set()
-    for role in {"query", "ground_truth"} & baseline.roles.keys() & candidate.roles.keys():
+    compared = {"ground_truth"} if numbered else {"query", "ground_truth"}
+    for role in compared & baseline.roles.keys() & candidate.roles.keys():
         old_values, new_values = (list(side.data.values(side.roles[role])) for side in (baseline, candidate))
         for row_id in shared:
             before, after = old_values[old[row_id]], new_values[new[row_id]]
@@ -70,9 +61,48 @@ def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
     return PairedRows(old, new, shared, changed, topics)
 
 
-def question_of(row_id: str) -> str:
-    hashed = HASHED_ID.fullmatch(row_id)
-    return hashed[1] if hashed else row_id
+def why_none_pair(baseline: Rows, candidate: Rows, rows: PairedRows) -> str:
+    """The advice for two sides that share no question."""
+    columns = [column for column in _shared_numbering(baseline, candidate) if column != candidate.roles.get("id")]
+    if rows.shared or not columns:
+        return OTHER_IDS if rows.shared else HOW_ROWS_PAIR
+    return sentences(HOW_ROWS_PAIR, advised("pair_by_column", column=columns[0]))
+
+
+def _shared_numbering(baseline: Rows, candidate: Rows) -> list[str]:
+    """The numbering columns in which the sides have values in common, the one with the most first."""
+    common = {}
+    for column in set(numbering_columns(baseline.data)) & set(numbering_columns(candidate.data)):
+        old, new = (set(map(id_text, side.data.values(column))) for side in (baseline, candidate))
+        common[column] = len(old & new)
+    return sorted((column for column in common if common[column] > 1), key=lambda column: (-common[column], column))
+
+
+def _by_number(baseline: Rows, candidate: Rows) -> Places:
+    """The baseline's rows under the candidate's ids. Empty where ids or questions pair them."""
+    sides = baseline, candidate
+    if any(
+        "id" in side.roles or has_repeats(side.data) or has_question_column(side.data, side.roles) for side in sides
+    ):
+        return {}
+    trials = [trials_in(side.data, side.roles) for side in sides]
+    columns = _shared_numbering(baseline, candidate)
+    if not columns or ("query" in candidate.roles and not any(trials)):
+        return {}
+    keys = []
+    for side, its_trials in zip(sides, trials, strict=True):
+        told_by = [columns[0], *(its_trials.settings if its_trials else ())]
+        places = positions(zip(*(map(id_text, side.data.values(column)) for column in told_by), strict=True))
+        if not its_trials and len(places) < len(side.ids):
+            raise InputError(
+                f"{side.data.name} has no question column, and {columns[0]!r} repeats, so its rows cannot be paired. "
+                "Give it an id column, or a column named trial."
+            )
+        keys.append({(*key, trial): at for key, ats in places.items() for trial, at in enumerate(ats)})
+    old, new = keys
+    return {
+        candidate.ids[new[key]] if key in new else f"{columns[0]} {key[0]}#{key[-1] + 1}": at for key, at in old.items()
+    }
 
 
 def _with_repeats_of(other: Rows, rows: Rows) -> Places:
@@ -88,42 +118,6 @@ def _with_repeats_of(other: Rows, rows: Rows) -> Places:
             ids = [rows.ids[at] for at in own]
         places.update(zip(ids, itertools.cycle(own)))
     return places
-
-
-def _repeats_a_question(rows: Rows) -> bool:
-    return "id" not in rows.roles and len(set(map(question_of, rows.ids))) < len(rows.ids)
-
-
-def _document_columns(baseline: Rows, candidate: Rows) -> dict[str, str]:
-    """The columns in which both sides were given the same documents: the baseline's name, and the candidate's."""
-    has_own_ids = "id" in candidate.roles or has_repeats(baseline.data) or has_repeats(candidate.data)
-    if has_own_ids or not _repeats_a_question(baseline):
-        return {}
-    data, context = baseline.data, baseline.roles.get("context")
-    others = [column for column in data.columns if column not in baseline.roles.values() and not sure_role_of(column)]
-    categories = categorical_fields(data.rows, set(data.columns) - set(others))
-    found = {}
-    for column in [*others, context] if context else others:
-        is_context = column == context
-        is_named_so = is_context or DOCUMENT_NAME.search(folded(column))
-        theirs = candidate.roles.get("context") if is_context else candidate.data.find_field(column)
-        if not theirs or (column in categories and not is_named_so):
-            continue
-        before, after = set(_texts(baseline, column)), set(_texts(candidate, theirs))
-        is_prose = statistics.median(len(PROSE.findall(f"{text[:200]} ")) for text in before) >= FEWEST_WORDS
-        shared = len(before & after) / min(len(before), len(after))
-        if (is_named_so or is_prose) and shared >= (SHARED_CONTEXT if is_context else SHARED):
-            found[column] = theirs
-    return found
-
-
-def _texts(rows: Rows, column: str) -> list[str]:
-    return groups_frame(rows.data, pd.Index(rows.ids), [column])[column].tolist()
-
-
-def _topics(rows: Rows, columns: Iterable[str]) -> dict[str, Topic]:
-    topics = zip(map(question_of, rows.ids), *(_texts(rows, column) for column in columns), strict=True)
-    return dict(zip(rows.ids, topics, strict=True))
 
 
 def _renumbered(baseline: Mapping[str, Topic], candidate: Mapping[str, Topic]) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """`rank`: several variants against a baseline, and against each other."""
 
+import contextlib
 import functools
 import math
 import os
@@ -49,7 +50,10 @@ class Ranking(blocks.Shown):
             raise InputError("No evaluator is in every run. Score them all with one definition.")
         self.margin = min(margins_of(standard.margin, first.measures)[name] for name in self.evaluators)
         self.labels = Labels.of(list(self.runs.values()), labels)
-        self.gates = {name: standard.gate(run, self.labels) for name, run in self.runs.items()}
+        self.gates = {name: standard.gate(self.runs[name], self.labels) for name in rivals or self.runs}
+        with contextlib.suppress(InputError):  # an older baseline may lack the slice or the trials that a rule tests
+            self.gates[self.baseline] = None
+            self.gates[self.baseline] = standard.gate(first, self.labels)
         # A stopped run was caught at its worst, so its comparison has to allow for every look.
         chances = max(len(looks(len(set(first.questions.values())))), 1)
         self._tried = {name: len(rivals) * (chances if runs[name].manifest.stopped else 1) for name in rivals}

@@ -26,6 +26,7 @@ class Standard:
     cluster: str | None = None
     pass_marks: Mapping[str, float] = field(default_factory=dict)
     allow: Sequence[str] = ()
+    subset: bool = False
 
     def __post_init__(self) -> None:
         refuse_bad_options(self.confidence or None, self.max_skipped)

@@ -258,6 +258,11 @@ class Dataset:
 
     def _given_ids(self, field: str) -> list[str]:
         ids = list(map(id_text, self.values(field)))
+        if all(ids) and len(set(ids)) < len(ids):  # the trials of a question share its id
+            for column in [
+                column for column in self.columns if re.fullmatch(names.ROLES["trials"], names.spelling(column))
+            ]:
+                ids = [f"{row_id}#{id_text(trial)}" for row_id, trial in zip(ids, self.values(column), strict=True)]
         problems = []
         for row_id, indexes in positions(ids).items():
             if not row_id or len(indexes) > 1:

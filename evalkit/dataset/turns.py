@@ -29,8 +29,7 @@ CHOICES = Finding("choices_of_turns")
 # A row holds these for its final answer, so earlier turns go without.
 FOR_THE_LAST_TURN = ("ground_truth", "tool_calls", "expected_tool_calls", "retrieved_ids", "relevant_ids")
 # A column that holds clusters, and one that shows it to: of turns, of spans, or of repeated draws.
-DRAWS = (("sample_id", "epoch"), (QUESTION, REPEAT))
-CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), *DRAWS)
+CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), (QUESTION, REPEAT))
 FIRST_ROWS = 50  # in which a column of conversations is looked for
 
 

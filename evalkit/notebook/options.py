@@ -224,6 +224,7 @@ class AnalyzeOptions(Options):
     pass_marks: dict[str, float] = option({}, "other thresholds by evaluator, at no cost")
     labels: dict[str, str] = option({}, "by evaluator, a column or file of your own labels", "--labels NAME=SOURCE")
     allow: list[str] = option([], "changes in the answers that are meant, such as refusals", "--allow KIND,KIND")
+    subset: bool = option(False, "the run is meant to cover only some of the baseline's questions", "--subset")
     language: str = option("en", "of the report: en or ja", "--language CODE")
     portal_link: bool = option(
         False, "link to Foundry, which shows your subscription", "--portal-link/--no-portal-link"
@@ -250,7 +251,7 @@ class AnalyzeOptions(Options):
         """The run against the gates and the baseline."""
         if isinstance(run, ek.Ranking):
             return ek.Report(run, labels=self.labels, language=self.language)
-        names = ("confidence", "max_skipped", "margin", "by", "cluster", "allow")
+        names = ("confidence", "max_skipped", "margin", "by", "cluster", "allow", "subset")
         strictness = {name: getattr(self, name) for name in names}
         return ek.Report(run, self.baseline, self.gates, labels=self.labels, language=self.language, **strictness)
 

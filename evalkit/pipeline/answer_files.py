@@ -3,12 +3,13 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows
+from evalkit.comparison.pairing import HOW_ROWS_PAIR, pair_rows
 from evalkit.dataset import Dataset
 from evalkit.dataset.turns import arranged
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.pipeline.define import Evaluators, columns_read
+from evalkit.results.units import Rows
 
 
 def answers_to(

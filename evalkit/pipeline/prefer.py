@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
-from evalkit.comparison.pairing import HOW_ROWS_PAIR, Rows, pair_rows, question_of
+from evalkit.comparison.pairing import HOW_ROWS_PAIR, pair_rows
 from evalkit.comparison.preference import ORDERS, Pair, Preference
 from evalkit.dataset import Dataset, load
 from evalkit.dataset.conversation import answer_parts, as_turns, read, tool_calls
@@ -24,6 +24,7 @@ from evalkit.pipeline.evaluate import evaluate
 from evalkit.planning.columns import no_column
 from evalkit.results.history import PREFERENCE
 from evalkit.results.run import Run, load_run
+from evalkit.results.units import Rows, question_of
 
 USUAL_CRITERIA = "which answer serves the person who asked better: correct first, then complete and to the point"
 Row = dict[str, Any]

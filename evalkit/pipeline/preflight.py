@@ -1,19 +1,21 @@
 """Refuse, before anything is spent, the gates and comparisons that could not be applied afterwards."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from evalkit.comparison.decision import margins_of
 from evalkit.comparison.paired_runs import shared_measures
-from evalkit.comparison.pairing import HOW_ROWS_PAIR, OTHER_IDS, Rows, pair_rows
+from evalkit.comparison.pairing import OTHER_IDS, pair_rows, why_none_pair
 from evalkit.comparison.standard import Standard
+from evalkit.dataset.spending import spending_fields
 from evalkit.display.wording import advised, counted, sentences
 from evalkit.errors import InputError, gathered
 from evalkit.files import user_path
 from evalkit.pipeline.check import Check
-from evalkit.results.gate import Rule, parse_rules, unreachable
 from evalkit.results.labels import refuse_older_labels
+from evalkit.results.rules import Rule, parse_rules, refuse_untestable, unreachable
 from evalkit.results.run import load_run, with_thresholds
 from evalkit.results.summary import measure_named
+from evalkit.results.units import Rows
 
 
 def refuse_unusable(
@@ -30,7 +32,10 @@ def refuse_unusable(
     problems: list[str] = []
     with gathered(problems):
         rules = parse_rules(standard.gates, measures)
-        problems += _unmeasured(rules, rivals if rivals and not baseline else checks.values())
+        gated = rivals if rivals and not baseline else list(checks.values())
+        problems += _unmeasured(rules, gated)
+        for each in gated:
+            refuse_untestable(rules, each.data, each.roles)
         if standard.confidence:
             rows = max(len(each.sample or each.ids) for each in checks.values())
             problems += unreachable(rules, rows, standard.confidence)
@@ -65,20 +70,24 @@ def refuse_unusable(
 
 def _unpaired(other_name: str, other: Rows, check: Check) -> Iterator[str]:
     """A comparison in which most rows cannot pair would be paid for and settle nothing."""
-    rows = pair_rows(other, Rows(check.data, check.ids, check.roles))
+    ours = Rows(check.data, check.ids, check.roles)
+    rows = pair_rows(other, ours)
     name, shared, changed = check.data.name, len(rows.shared), len(rows.changed)
     if not shared:
-        yield f"{name} shares no row with {other_name}. {HOW_ROWS_PAIR}"
+        yield sentences(f"{name} shares no row with {other_name}.", why_none_pair(other, ours, rows))
     elif changed > shared / 2:
         yield sentences(f"Of {counted(shared, 'row')} of {name}, {changed:,} differ in {other_name}.", OTHER_IDS)
 
 
-def _unmeasured(rules: Iterable[Rule], checks: Iterable[Check]) -> Iterator[str]:
+def _unmeasured(rules: Iterable[Rule], checks: Sequence[Check]) -> Iterator[str]:
     """Rules on latency or cost that no run could pass, for want of the figure."""
     generated = [check for check in checks if check.variant or check.data.generation]
+    recorded = [figure for check in checks if not check.variant for figure in spending_fields(check.data, check.roles)]
     # A function may hand back its own cost.
     may_cost = [check for check in generated if check.variant.get("prices") or not check.variant.get("is_model")]
     for rule in [rule for rule in rules if rule.is_on_spending]:
+        if any(rule.evaluator in figure for figure in recorded):
+            continue
         if not generated:
             yield f"Gate rule '{rule}' is about generating the answers, of which the file has no record."
         elif rule.evaluator == "cost" and not may_cost:

@@ -10,6 +10,7 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.fields import role_of
 from evalkit.dataset.repeats import REPEAT, has_repeats
 from evalkit.dataset.slots import references_in
+from evalkit.dataset.trials import trials_in
 from evalkit.dataset.turns import arranged, cluster_column, unscored_turns
 from evalkit.display.wording import Finding, advised, listed, sentences
 from evalkit.errors import gathered
@@ -79,6 +80,8 @@ def check_body(drafted: Drafted, data: Dataset, backend: Backend | None, has_sta
     notes = [*data.notes, *(note for binding in bindings for note in binding.notes), *data.remarks(roles)]
     if not all(binding.step.criterion.on_conversations for binding in bindings):
         notes += unscored_turns(data, roles)
+    if trials := trials_in(data, roles):
+        notes += [Finding("settings_pooled", column=column) for column in trials.settings]
     tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
     steps = [binding.step for binding in bindings]
     return Work(body, data, ids, roles, steps, tasks, decided, list(dict.fromkeys(notes)), problems)

@@ -4,12 +4,13 @@ from collections.abc import Collection, Mapping
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import has_tool_results
+from evalkit.dataset.spending import FIGURES
 from evalkit.dataset.turns import unanswered
 from evalkit.display.wording import Finding, advised, did_you_mean, listed, sentences
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
-# These can matter where no criterion names them: to row ids, targets, empty answers and whole conversations.
-RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls")
+# These can matter where no criterion names them: to row ids, targets, empty answers, conversations and spending.
+RECORDED_ROLES = ("id", "query", "response", "messages", "system_message", "tool_calls", *FIGURES)
 
 
 class UnmappedInput(Finding):

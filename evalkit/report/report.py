@@ -74,6 +74,7 @@ class Report(blocks.Shown):
         cluster: str | None = None,
         labels: Mapping[str, Any] | None = None,
         allow: Iterable[str] | None = None,
+        subset: bool | None = None,
         language: str = "en",
     ) -> None:
         refuse_unknown_language(language)
@@ -90,6 +91,7 @@ class Report(blocks.Shown):
             by=by,
             cluster=cluster,
             allow=allow,
+            subset=subset,
         )
         self.ranking = _ranking_of(run, baseline, standard, labels)
         if self.ranking:
@@ -186,7 +188,7 @@ class Report(blocks.Shown):
         return variants.side_by_side(self.rivalry, self._unnamed) if self.rivalry else blocks.absent(ONE_RUN)
 
     def flaky(self, count: int = 20) -> blocks.Block:
-        """The questions whose repeats both pass and fail."""
+        """How often all of a question's trials pass, and the questions that both pass and fail."""
         return variants.flaky(self.run, self._unnamed, count)
 
     def pass_rates(self) -> blocks.Block:

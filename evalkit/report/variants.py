@@ -19,6 +19,7 @@ AXES = {
     "cost of 1,000 answers": lambda spending: 1000 * spending["cost"].mean(),
     "median latency in seconds": lambda spending: spending["latency"].median(),
 }
+MOST_TRIALS = 10
 
 
 def ranked(ranking: Ranking, unnamed: Names) -> Block:
@@ -90,11 +91,21 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
 
 
 def flaky(run: Run, unnamed: Names, count: int) -> Block:
-    found, ids = run.flaky(), _rows_by_question(run)
+    found, reliability = run.flaky(), run.pass_k()
+    if len(reliability) < 2:
+        return blocks.absent("Each question was asked once.")
+    chances = [
+        {
+            say("trials"): k,
+            say("all pass"): tables.percent(line["pass_all"]),
+            say("one or more pass"): tables.percent(line["pass_any"]),
+        }
+        for k, line in reliability.head(MOST_TRIALS).to_dict("index").items()
+    ]
+    by_trials = blocks.table(chances, kind="ek-narrow")
     if found.empty:
-        if "repeat" not in run.manifest.roles:
-            return blocks.absent("Each question was asked once.")
-        return blocks.card(notes=[say("No question both passed and failed.")])
+        return blocks.card(parts=[by_trials], notes=[say("No question both passed and failed.")])
+    ids = _rows_by_question(run)
     lines = []
     for line in found.head(count).to_dict("records"):
         question = line["question_id"]
@@ -103,7 +114,7 @@ def flaky(run: Run, unnamed: Names, count: int) -> Block:
         lines.append(named | {say(key): line[key] for key in ("evaluator", "passed", "failed")})
     questions = found["question_id"].nunique()
     note = say("{count:question} both passed and failed. run.flaky() lists them all.", count=questions)
-    return blocks.card(parts=[blocks.table(lines, private=[say("question")])], notes=[note])
+    return blocks.card(parts=[by_trials, blocks.table(lines, private=[say("question")])], notes=[note])
 
 
 def _rows_by_question(run: Run) -> dict[str, list[str]]:

@@ -1,45 +1,24 @@
 """Gates: rules read as typed, and tested on a run. Lost rows can block a pass, and never earn one."""
 
 import math
-import operator
-import re
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
+from operator import countOf
 from typing import Literal, get_args
 
 import pandas as pd
 
 from evalkit.display import blocks, tables
-from evalkit.display.wording import Finding, did_you_mean, say
+from evalkit.display.wording import Finding, say
 from evalkit.errors import GateError, InputError
 from evalkit.results.labels import AT_RANDOM, IN_PAIRS, Label
-from evalkit.results.spending import QUANTITIES, STATISTIC, statistic_of
-from evalkit.results.summary import corrected_rate, estimate, lost_rows, mean_of, measure_named, scale_of, value_range
-from evalkit.stats.intervals import Units
-from evalkit.stats.significance import rows_to_clear
+from evalkit.results.reliability import chance_range
+from evalkit.results.rules import Rule
+from evalkit.results.spending import statistic_of
+from evalkit.results.summary import corrected_rate, estimate, lost_rows, mean_of, value_range
+from evalkit.stats.intervals import bounded_interval
 from evalkit.store.records import LOST, Measure
-
-RULE = re.compile(
-    r"(?:(?P<name>[^.<>=]+)\.)?(?P<statistic>[^.<>=]+?)\s*(?P<sign>[<>]=?)\s*(?P<bar>-?\d*\.?\d+)\s*(?P<percent>%?)"
-)
-SIGNS = {">=": operator.ge, ">": operator.gt, "<=": operator.le, "<": operator.lt}
-STATISTICS = ("pass_rate", "mean")
-
-
-@dataclass(frozen=True)
-class Rule:
-    evaluator: str
-    statistic: str
-    sign: str
-    bar: float
-    is_on_spending: bool = False  # `evaluator` is then latency, cost or tokens
-
-    def holds(self, value: float) -> bool:
-        return bool(SIGNS[self.sign](value, self.bar))
-
-    def __str__(self) -> str:
-        return f"{self.evaluator}.{self.statistic} {self.sign} {self.bar:g}"
-
 
 GateOutcome = Literal["fail", "inconclusive", "pass"]  # from worst to best
 
@@ -132,12 +111,18 @@ def apply_rule(
     if counted.empty:
         return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
     result = _by_the_judge(rule, counted, measure, terms)
+    labels = {row_id: label for row_id, label in labels.items() if row_id in counted.index}
     if labels and rule.statistic == "pass_rate":
         result = _by_people(result, rule, counted, measure, terms, labels)
-    if skipped := len(results) - len(counted):
-        result = result.adding(Finding("skipped", count=skipped, rows=len(results)))
-    if skipped / len(results) > terms.max_skipped:
-        result = result.adding(Finding("too_many_skipped", max_skipped=terms.max_skipped), "inconclusive")
+    return result
+
+
+def with_what_is_unseen(result: RuleResult, outcomes: Collection[str], terms: Terms) -> RuleResult:
+    """Too many skipped rows, or questions with no answer, leave any rule on scores in doubt."""
+    if 0 < (skipped := countOf(outcomes, "skipped")) < len(outcomes):
+        result = result.adding(Finding("skipped", count=skipped, rows=len(outcomes)))
+        if skipped / len(outcomes) > terms.max_skipped:
+            result = result.adding(Finding("too_many_skipped", max_skipped=terms.max_skipped), "inconclusive")
     if terms.unanswered and result.outcome == "pass":
         result = result.adding(Finding("questions_unanswered", questions=terms.unanswered), "inconclusive")
     return result
@@ -199,6 +184,24 @@ def _by_people(
     return result
 
 
+def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> RuleResult:
+    """`counts` are the outcomes of each question's trials."""
+    if not counts:
+        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
+    least, most = chance_range(counts, k=int(rule.statistic[5:]), needs_all="^" in rule.statistic)
+    confidence = terms.confidence or (0.95 if terms.on_sample else None)
+    clusters = None if terms.clusters is None else terms.clusters[list(counts)]
+    low, high = bounded_interval(least, most, (0, 1), clusters, confidence or 0.95)
+    value = mean_of(least if rule.sign.startswith(">") else most)
+    met = [rule.holds(end) for end in ((low, high) if confidence else (mean_of(least), mean_of(most)))]
+    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
+    figures = {"value": value, "level": confidence or 0.95, "low": low, "high": high}
+    findings = [Finding("of_trials", statistic=rule.statistic, questions=len(counts), **figures)]
+    if lacking := int((least != most).sum()):
+        findings.append(Finding("trials_lacking", questions=lacking))
+    return RuleResult(str(rule), outcome, value, low, high, findings)
+
+
 def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleResult:
     """A row for which the figure is not known could have taken anything."""
     known = spending.dropna().to_numpy()
@@ -216,32 +219,6 @@ def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleR
     return RuleResult(str(rule), outcome, value, math.nan, math.nan, findings)
 
 
-def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str]:
-    """Rules that even a perfect run of this size could not pass."""
-    problems = []
-    for rule in rules:
-        if rule.statistic == "pass_rate" and rule.sign.startswith(">") and rule.bar > 0:
-            needed = rows_to_clear(Units.of([1.0]), 0, rule.bar, confidence)
-            if needed is None or needed > rows:
-                cure = f"needs {needed:,} rows, and there are {rows:,}" if needed else "cannot prove it"
-                fault = f"Gate rule '{rule}' cannot pass at confidence {confidence:g}"
-                problems.append(f"{fault}: even a perfect run {cure}.")
-    return problems
-
-
-def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[Rule]:
-    """A rule that names no evaluator applies to each. Raises InputError with every fault."""
-    rules, problems = [], []
-    for text in texts:
-        try:
-            rules += _parse(text, measures)
-        except InputError as error:
-            problems.append(f"Gate rule {text!r}: {error}")
-    if problems:
-        raise InputError(*problems)
-    return rules
-
-
 def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0) -> None:
     if confidence is not None and not 0.5 <= confidence < 1:
         raise InputError(f"confidence must be at least 0.5 and under 1, such as 0.95; found {confidence!r}.")
@@ -251,29 +228,3 @@ def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0) 
 def refuse_bad_share(name: str, share: float) -> None:
     if not isinstance(share, int | float) or not 0 <= share <= 1:
         raise InputError(f"{name} is a share from 0 to 1, such as 0.05; found {share!r}.")
-
-
-def _parse(text: str, measures: Mapping[str, Measure]) -> list[Rule]:
-    match = RULE.fullmatch(str(text).strip())
-    if not match:
-        raise InputError('It cannot be read. Write it like "groundedness.pass_rate >= 0.8" or "violence.mean <= 1".')
-    name, statistic = match["name"], match["statistic"]
-    if name is None and statistic in QUANTITIES and statistic not in measures:
-        raise InputError(f"It must say what to test, such as {statistic}.p95 or {statistic}.total.")
-    if name is None and statistic in measures:
-        raise InputError(f"It must say what to test: {statistic}.pass_rate or {statistic}.mean.")
-    bar = round(float(match["bar"]) / (100 if match["percent"] else 1), 12)
-    if name in QUANTITIES and not (name in measures and statistic in STATISTICS):
-        if not STATISTIC.fullmatch(statistic) or match["percent"]:
-            example = f"{name}.p95 <= 2"
-            raise InputError(f"A rule holds the total, mean, max or a percentile of {name} to a number: {example}.")
-        return [Rule(name, statistic, match["sign"], bar, is_on_spending=True)]
-    if statistic not in STATISTICS:
-        raise InputError(f"A rule tests pass_rate or mean, not {statistic!r}.{did_you_mean(statistic, STATISTICS)}")
-    rules = [Rule(each, statistic, match["sign"], bar) for each in ([name] if name else measures)]
-    for rule in rules:
-        low, high = scale_of(measure_named(rule.evaluator, measures), statistic)
-        if not low <= bar <= high:
-            advice = " Write a rate as 0.8 or 80%." if statistic == "pass_rate" else ""
-            raise InputError(f"{rule.evaluator}.{statistic} runs from {low:g} to {high:g}.{advice}")
-    return rules

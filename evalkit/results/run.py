@@ -3,7 +3,9 @@
 import copy
 import dataclasses
 import functools
-from collections.abc import Collection, Iterable, Mapping
+import itertools
+import math
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
 
@@ -14,19 +16,31 @@ from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.groups import slice_fields, with_objects_opened
 from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
-from evalkit.dataset.turns import DRAWS
+from evalkit.dataset.spending import figure_in, recorded_spending
+from evalkit.dataset.trials import Trials, trials_in
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
-from evalkit.results import frames
-from evalkit.results.gate import Gate, Terms, apply_rule, apply_to_spending, parse_rules, refuse_bad_options
+from evalkit.results import frames, reliability
+from evalkit.results.gate import (
+    Gate,
+    RuleResult,
+    Terms,
+    apply_rule,
+    apply_to_spending,
+    apply_to_trials,
+    refuse_bad_options,
+    with_what_is_unseen,
+)
 from evalkit.results.labels import Labels
+from evalkit.results.rules import STATISTICS, Rule, parse_rules, refuse_untestable
 from evalkit.results.slices import weak_spots
-from evalkit.results.spending import spending_frame
+from evalkit.results.spending import spending_frame, with_recorded
 from evalkit.results.spreadsheet import export
 from evalkit.results.summary import lost_rows, measure_named, summarize
 from evalkit.results.themes import Theme, themes_frame, themes_of
+from evalkit.results.units import Rows, questions_in
 from evalkit.store.folder import Manifest, RunFolder
 from evalkit.store.records import SCORED, Measure, Result
 
@@ -93,14 +107,22 @@ class Run(blocks.Shown):
 
     @functools.cached_property
     def spending(self) -> pd.DataFrame:
-        """For each row, the seconds, tokens and cost of generating its answer. A cached answer keeps its own."""
-        return spending_frame(self.answered, self._ids, self.manifest.variant.get("prices"))
+        """For each row, the seconds, tokens and cost of its answer: as it was generated, or as its file records."""
+        frame = spending_frame(self.answered, self._ids, self.manifest.variant.get("prices"))
+        return (
+            frame
+            if self._is_generated
+            else with_recorded(frame, recorded_spending(self.groupable, self.manifest.roles))
+        )
 
     def flaky(self) -> pd.DataFrame:
-        """The questions whose repeats both pass and fail an evaluator, the most evenly split first."""
-        column = next((column for column, mark in DRAWS if {column, mark} <= set(self.data.columns)), None)
-        questions = self.groups([column])[column] if column else self._ids.to_series()
-        return frames.flaky(self.by_evaluator, questions, self.values("query"))
+        """The questions whose trials both pass and fail an evaluator, the most evenly split first."""
+        return frames.flaky(self.by_evaluator, pd.Series(self._trial_groups), self.values("query"))
+
+    def pass_k(self, evaluator: str | None = None) -> pd.DataFrame:
+        """By k, the chance that all of k trials of a question pass, and that any does. By default, every evaluator."""
+        names = [self.measure(evaluator).name] if evaluator else self.measures
+        return reliability.pass_k(reliability.tallies(self.outcomes(names), self._trial_groups))
 
     def to_frame(self) -> pd.DataFrame:
         """One line per row, evaluator and metric."""
@@ -155,7 +177,9 @@ class Run(blocks.Shown):
         cluster: str | None = None,
         labels: Mapping[str, Any] | Labels | None = None,
     ) -> Gate:
-        """Test rules such as "groundedness.pass_rate >= 0.8", "latency.p95 <= 2" or "cost.total <= 5".
+        """Test rules such as "groundedness.pass_rate >= 0.8", "pass^4 >= 0.2" or "latency.p95 <= 2".
+
+        A rule that ends like "where suite = must-pass" tests that slice.
 
         With `confidence`, and always on a sample of the rows, the interval has to clear the bar. `labels` are as for
         `compare`, and outrank the judge in a rule on a pass rate.
@@ -164,19 +188,35 @@ class Run(blocks.Shown):
         texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
         if not texts:
             raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
-        on_sample, people, results = self.manifest.sample is not None, Labels.of([self], labels), []
+        parsed, people = parse_rules(texts, self.measures), Labels.of([self], labels)
+        on_sample = self.manifest.sample is not None
+        if not on_sample:
+            refuse_untestable(
+                [rule for rule in parsed if not (rule.is_on_spending and self._is_generated)],
+                self.data,
+                self.manifest.roles,
+            )
         terms = Terms(
             self.clusters(cluster), confidence, max_skipped, on_sample, self.manifest.has_unversioned, self.unanswered
         )
-        for rule in parse_rules(texts, self.measures):
-            name = rule.evaluator
-            if rule.is_on_spending:
-                results.append(apply_to_spending(rule, self.spending[name], on_sample))
-            else:
-                results.append(
-                    apply_rule(rule, self.by_evaluator[name], self.measures[name], terms, people.on(self, name))
-                )
-        return Gate(results)
+        settings = self.trials.settings if self.trials else []
+        each = [one for rule in parsed for one in rule.for_each(settings, self.groupable)]
+        return Gate([self._apply(rule, terms, people) for rule in each])
+
+    def _apply(self, rule: Rule, terms: Terms, labels: Labels) -> RuleResult:
+        inside, name = rule.covers(self.groupable), rule.evaluator
+        if not any(inside):
+            return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("none_in_the_sample")])
+        if rule.is_on_spending:
+            return apply_to_spending(rule, self.spending[inside][name], terms.on_sample)
+        outcomes = dict(itertools.compress(self.outcomes([name] if name else self.measures).items(), inside))
+        if rule.statistic in STATISTICS:
+            result = apply_rule(
+                rule, self.by_evaluator[name][inside], self.measures[name], terms, labels.on(self, name)
+            )
+        else:
+            result = apply_to_trials(rule, reliability.tallies(outcomes, self._trial_groups), terms)
+        return with_what_is_unseen(result, outcomes.values(), terms)
 
     @property
     def unanswered(self) -> int:
@@ -282,7 +322,8 @@ class Run(blocks.Shown):
         mappings = [entry.get("data_mapping") or {} for entry in self.manifest.definition.get("testing_criteria", [])]
         recorded = references_in([mapping.get(role) for mapping in mappings for role in ("score", "reason")])
         scores = [found.removeprefix("item.") for found in recorded]
-        return slice_fields(self.groupable.rows, [*self.manifest.roles.values(), *scores])
+        fields = slice_fields(self.groupable.rows, [*self.manifest.roles.values(), *scores])
+        return [field for field in fields if not figure_in(field)]
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""
@@ -295,9 +336,37 @@ class Run(blocks.Shown):
         return self._groups[column]
 
     def clusters(self, column: str | None) -> pd.Series | None:
-        """A number for each row, which rows share if they share a value of the column, or else a conversation."""
-        column = column or self.manifest.roles.get("cluster")
-        return frames.cluster_codes(self.groups([column])[column]) if column else None
+        """A number for each independent unit: a value of the column, or else a conversation, or else a question."""
+        if column := column or self.manifest.roles.get("cluster"):
+            return frames.cluster_codes(self.groups([column])[column])
+        codes, distinct = pd.factorize(pd.Series(self.units))
+        return pd.Series(codes, self._ids) if len(distinct) < len(codes) else None
+
+    @functools.cached_property
+    def trials(self) -> Trials | None:
+        return trials_in(self.data, self.manifest.roles)
+
+    @functools.cached_property
+    def units(self) -> dict[str, Hashable]:
+        """Each row's question, which its repeats share."""
+        return dict(zip(self.rows, questions_in(self.to_pair, self.trials), strict=True))
+
+    @property
+    def to_pair(self) -> Rows:
+        return Rows(self.data, list(self.rows), self.manifest.roles)
+
+    @property
+    def _trial_groups(self) -> dict[str, str]:
+        """A name for each row's question. Under another filter or prompt, it is no trial of the same thing."""
+        if not self.trials:
+            first: dict[Hashable, str] = {}
+            return {row_id: first.setdefault(unit, row_id) for row_id, unit in self.units.items()}
+        settings = [self.group_of(column).values() for column in self.trials.settings]
+        return dict(zip(self.rows, map(", ".join, zip(self.trials.questions, *settings, strict=True)), strict=True))
+
+    @property
+    def _is_generated(self) -> bool:
+        return bool(self.answered or self.manifest.variant)
 
     @property
     def headline(self) -> str:
@@ -335,7 +404,7 @@ class Run(blocks.Shown):
     def _changed(self, **attributes: Any) -> Self:
         """A copy, which works out again whatever was derived from the rows and results."""
         changed = copy.copy(self)
-        for derived in ("_ids", "by_evaluator", "results_of", "spending", "questions", "groupable"):
+        for derived in ("_ids", "by_evaluator", "results_of", "spending", "questions", "groupable", "trials", "units"):
             vars(changed).pop(derived, None)
         vars(changed).update(attributes, _groups={}, gists={})
         return changed

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from evalkit.dataset.spending import FIGURES
 from evalkit.stats.intervals import Floats
 
 RECORDED = ["latency", "prompt_tokens", "completion_tokens", "cost"]
@@ -26,6 +27,15 @@ def spending_frame(
         priced = (frame["prompt_tokens"] * prices[0] + frame["completion_tokens"] * prices[1]) / 1e6
         frame["cost"] = frame["cost"].fillna(priced)
     return frame.assign(tokens=frame["prompt_tokens"] + frame["completion_tokens"])
+
+
+def with_recorded(frame: pd.DataFrame, recorded: Mapping[str, Sequence[object]]) -> pd.DataFrame:
+    """The frame with the figures that the answers' own file holds."""
+    cells = pd.DataFrame(recorded, frame.index, list(FIGURES), dtype=object)
+    given = cells.apply(pd.to_numeric, errors="coerce").astype(float)
+    given["latency"] = given.pop("latency_s").fillna(given.pop("latency_ms") / 1000)
+    given["tokens"] = given["tokens"].fillna(given["prompt_tokens"] + given["completion_tokens"])
+    return frame.assign(**given.where(given >= 0).to_dict("series"))
 
 
 def statistic_of(values: Floats, statistic: str) -> float:

@@ -13,6 +13,7 @@ import scipy
 from numpy.typing import ArrayLike, NDArray
 
 Floats = NDArray[np.float64]
+MOST_FLIPPED = 400  # units; the sum of more is as good as normal
 
 
 def exact_interval(passed: int, total: int, confidence: float = 0.95) -> tuple[float, float]:
@@ -88,14 +89,24 @@ class Units:
         return float(scipy.optimize.brentq(lambda limit: units._score(limit) - wanted, start, end, xtol=1e-10))
 
     def p_above_zero(self) -> float:
-        """One-sided p-value that changes in -1..1 have a positive mean. Without clusters it is exact McNemar."""
+        """One-sided p-value that whole-numbered changes have a positive mean, by flipping each unit's sign.
+
+        It is exact when the two sides are equal, and is McNemar's test when each unit is one row.
+        """
         gained, lost = self.counts[self.totals > 0].sum(), self.counts[self.totals < 0].sum()
         if not gained:
             return 1.0
-        if (self.sizes == 1).all():
+        sizes = np.repeat(abs(self.totals), self.counts.astype(int)).round().astype(int)
+        sizes = sizes[sizes > 0]
+        if sizes.min() == sizes.max():
             return float(scipy.special.betainc(gained, lost + 1, 0.5))
-        units = self._with_phantom(-1)
-        return 0.5 if abs(units.mean) < 0.01 * units.standard_error else float(scipy.special.ndtr(units._score(0)))
+        seen = round(self.counts @ self.totals.clip(0))  # the sum of those that are positive
+        if len(sizes) > MOST_FLIPPED:
+            return float(scipy.special.ndtr((sizes.sum() / 2 - seen + 0.5) / (np.linalg.norm(sizes) / 2)))
+        chances = np.ones(1)  # of each such sum
+        for size in sizes:
+            chances = (np.append(chances, np.zeros(size)) + np.append(np.zeros(size), chances)) / 2
+        return float(chances[seen:].sum())
 
     def _with_phantom(self, value: float) -> "Units":
         size = self.sizes.max()

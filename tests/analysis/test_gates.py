@@ -3,7 +3,8 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evalkit as ek
-from evalkit.results.gate import Terms, apply_rule, parse_rules
+from evalkit.results.gate import Terms, apply_rule
+from evalkit.results.rules import parse_rules
 from tests.runs import run_of
 
 

@@ -36,7 +36,9 @@ class Form(BaseForm):
         self._baseline = self.bound(dropdown("Baseline", [], None, "520px"), "baseline")
         self._rivals = w.SelectMultiple(rows=3, **labelled("Also rank", "520px"))
         no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
-        gates = text_field("Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, relevance.mean >= 4")
+        gates = text_field(
+            "Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, pass_rate >= 1 where suite = must-pass"
+        )
         self._verdict, self._written = w.HTML(), w.HTML()
         self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
         self._checker = Checker(self, self._show_marks)
@@ -65,6 +67,9 @@ class Form(BaseForm):
             self._baseline,
             row(self.bound(self._rivals, "rivals", list), no_rivals),
             self.bound(gates, "gates", lambda text: convert(text, list[str])),
+            self.bound(
+                checkbox("the run is meant to cover only some of the baseline's questions", self.p.subset), "subset"
+            ),
             self.message,
             self._ready,
         ]

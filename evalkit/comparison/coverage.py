@@ -1,0 +1,85 @@
+"""The questions that only one of two runs has, or that were reworded between them. They are not compared."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator
+
+import scipy
+
+from evalkit.comparison.pairing import PairedRows
+from evalkit.dataset.ids import comparable
+from evalkit.display.wording import Finding
+from evalkit.results.run import Run
+from evalkit.stats.significance import ALPHA
+
+MOST_REWORDED = 0.1  # of the baseline's rows; the ones that got worse could otherwise be reworded away
+ALIKE = 0.5  # the share of their words that two wordings of a question have in common
+MOST_TRIED = 1_000_000  # pairs of questions, in search of rewordings
+
+
+class Coverage:
+    """With `subset`, the candidate is meant to lack questions. Rows that a sample has yet to score are `awaited`."""
+
+    def __init__(self, baseline: Run, candidate: Run, rows: PairedRows, subset: bool) -> None:
+        self.baseline, self.candidate, self.subset = baseline, candidate, subset
+        self.shared = set(rows.shared) - rows.changed
+        dropped, new = rows.baseline.keys() - rows.candidate.keys(), rows.candidate.keys() - rows.baseline.keys()
+        self.awaited: set[str] = set()
+        for run, lacking in ((candidate, dropped), (baseline, new)):
+            if run.manifest.sample is not None and not subset:
+                self.awaited |= lacking
+        dropped, new = dropped - self.awaited, new - self.awaited
+        rewordings = self._rewordings(dropped, new)
+        self.dropped, self.new = sorted(dropped - set(rewordings.values())), sorted(new - rewordings.keys())
+        self.reworded = sorted([*rows.changed, *rewordings])
+
+    def notes(self, evaluators: Collection[str]) -> Iterator[Finding]:
+        if self.dropped and self.subset:
+            yield Finding("covers_a_subset", rows=len(self.shared), of=len(self.baseline.rows))
+        for kind, ids in {"new_rows": self.new, "reworded_rows": self.reworded}.items():
+            passed, failed = self._counts(ids, evaluators)
+            if ids:
+                yield Finding(kind, rows=len(ids), ids=ids, passed=passed, rate=passed / max(passed + failed, 1))
+
+    def doubts(self, evaluators: Collection[str]) -> Iterator[Finding]:
+        if self.dropped and not self.subset:
+            yield Finding("rows_dropped", rows=len(self.dropped), ids=self.dropped)
+        if len(self.reworded) > MOST_REWORDED * len(self.baseline.rows):
+            yield Finding("too_many_reworded", rows=len(self.reworded), of=len(self.baseline.rows), ids=self.reworded)
+        # Many new questions that pass must not hide reworded ones that fail, so each kind is tested by itself too.
+        for ids in filter(None, [self.reworded, self.new, self.reworded and self.new and self.reworded + self.new]):
+            for name in evaluators:
+                theirs, usual = self._counts(ids, [name]), self._counts(self.shared, [name])
+                if theirs[1] and scipy.stats.fisher_exact([theirs, usual], alternative="less").pvalue < ALPHA / 2:
+                    rates = {"rate": theirs[0] / sum(theirs), "usual": usual[0] / sum(usual)}
+                    yield Finding("unshared_rows_fail", evaluator=name, rows=len(ids), ids=ids, **rates)
+
+    def _counts(self, ids: Collection[str], evaluators: Collection[str]) -> tuple[int, int]:
+        """How many of the candidate's rows pass, and how many fail or have no result."""
+        outcomes = self.candidate.outcomes(evaluators) if ids else {}
+        counts = Counter(outcomes[row_id] for row_id in ids)
+        return counts["pass"], counts.total() - counts["pass"] - counts["skipped"]
+
+    def _rewordings(self, dropped: set[str], new: set[str]) -> dict[str, str]:
+        """With no id column, a reworded question looks new. It is known by its words, or by a reference of its own."""
+        roles = self.candidate.manifest.roles
+        if "id" in roles or "query" not in roles or not 0 < len(dropped) * len(new) <= MOST_TRIED:
+            return {}
+        (old_words, old_references), (new_words, new_references) = _wording(self.baseline), _wording(self.candidate)
+        uses, likeness = Counter(old_references.values()), []
+        for old in dropped:
+            for row_id in new:
+                common = len(old_words[old] & new_words[row_id]) / max(len(old_words[old] | new_words[row_id]), 1)
+                is_its_reference = uses[old_references[old]] == 1 and old_references[old] == new_references[row_id]
+                likeness.append((common + is_its_reference, row_id, old))
+        found: dict[str, str] = {}
+        for score, row_id, old in sorted(likeness, reverse=True):
+            if score >= ALIKE and row_id not in found and old not in found.values():
+                found[row_id] = old
+        return found
+
+
+def _wording(run: Run) -> tuple[dict[str, set[str]], dict[str, str]]:
+    queries, references = run.values("query"), run.values("ground_truth")
+    words = {key: set(re.findall(r"[a-z0-9]+|\w", comparable(query).casefold())) for key, query in queries.items()}
+    return words, {key: comparable(reference) for key, reference in references.items()}
