@@ -33,6 +33,7 @@ def run_examples(page):
         ("docs/runs.md", "len(ek.load('first.xlsx')) == len(run.rows) == 500"),
         ("docs/decisions.md", "comparison.decision == 'hold' and len(history) == 2"),
         ("docs/labels.md", "comparison.summary()['by_labels'].item() == 0 and agreement.rows == 50"),
+        ("docs/test-sets.md", "comparison.passed and gate.passed and reliable.passed"),
         ("docs/evaluators.md", "len(ek.runs()) == 4"),
         pytest.param("docs/local.md", "len(run.rows) == 500", marks=pytest.mark.slow),
         ("docs/variants.md", "len(ranking.runs) == 3 and preference.ties == 120"),

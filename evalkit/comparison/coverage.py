@@ -10,6 +10,7 @@ from evalkit.comparison.pairing import PairedRows
 from evalkit.dataset.ids import comparable
 from evalkit.display.wording import Finding
 from evalkit.results.run import Run
+from evalkit.results.units import question_of
 from evalkit.stats.significance import ALPHA
 
 MOST_REWORDED = 0.1  # of the baseline's rows; the ones that got worse could otherwise be reworded away
@@ -68,7 +69,9 @@ class Coverage:
         (old_words, old_references), (new_words, new_references) = _wording(self.baseline), _wording(self.candidate)
         uses, likeness = Counter(old_references.values()), []
         for old in dropped:
-            for row_id in new:
+            for row_id in [
+                row_id for row_id in new if question_of(row_id) != question_of(old)
+            ]:  # else another document
                 common = len(old_words[old] & new_words[row_id]) / max(len(old_words[old] | new_words[row_id]), 1)
                 is_its_reference = uses[old_references[old]] == 1 and old_references[old] == new_references[row_id]
                 likeness.append((common + is_its_reference, row_id, old))

@@ -35,7 +35,7 @@ def refuse_unusable(
         gated = rivals if rivals and not baseline else list(checks.values())
         problems += _unmeasured(rules, gated)
         for each in gated:
-            refuse_untestable(rules, each.data, each.roles)
+            refuse_untestable(rules, Rows(each.data, each.ids, each.roles), bool(each.variant))
         if standard.confidence:
             rows = max(len(each.sample or each.ids) for each in checks.values())
             problems += unreachable(rules, rows, standard.confidence)

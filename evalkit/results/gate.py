@@ -137,7 +137,7 @@ def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Te
     met = [rule.holds(end) for end in ((low, high) if confidence else (least, most))]
     outcome: GateOutcome = "pass" if all(met) else "fail"
 
-    kind = rule.statistic
+    kind = "pass_rate" if rule.statistic == "pass_rate" else "mean"
     if math.isnan(low):
         kind = "unbounded_mean" if math.isfinite(value) else "unknown_mean"
     findings = [Finding(kind, value=value, rows=rows, level=level, low=low, high=high)]

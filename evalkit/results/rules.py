@@ -2,19 +2,20 @@
 
 import operator
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import group_text, groups_in, with_objects_opened
-from evalkit.dataset.ids import positions
 from evalkit.dataset.spending import spending_question
 from evalkit.dataset.trials import trials_in
 from evalkit.display.wording import did_you_mean, listed, sentences
 from evalkit.errors import InputError
 from evalkit.results.spending import QUANTITIES, STATISTIC
 from evalkit.results.summary import measure_named, scale_of
+from evalkit.results.units import Rows, questions_in
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import rows_to_clear
 from evalkit.store.records import Measure
@@ -94,18 +95,18 @@ def parse_rules(texts: Iterable[str], measures: Mapping[str, Measure]) -> list[R
     return rules
 
 
-def refuse_untestable(rules: Iterable[Rule], data: Dataset, roles: Mapping[str, str]) -> None:
+def refuse_untestable(rules: Iterable[Rule], rows: Rows, is_generated: bool) -> None:
     """A rule on no rows, on trials that the data lacks, or on a figure whose column or unit is in doubt."""
+    data, _, roles = rows
     for rule in rules:
         fault = ""
         if rule.where:
             fault = _why_empty(rule, replace(data, rows=with_objects_opened(data.rows, roles.values()) or data.rows))
         if match := OF_TRIALS.fullmatch(rule.statistic):
-            trials = trials_in(data, roles)
-            most = max(map(len, positions(trials.questions).values())) if trials else 1
+            most = max(Counter(questions_in(rows, trials_in(data, roles))).values())
             if most < int(match[2]):
                 fault = f"No question has more trials than {most}. Use repeats=, or a column named trial."
-        if rule.is_on_spending and not data.generation:
+        if rule.is_on_spending and not is_generated:
             fault = fault or spending_question(data, roles, rule.evaluator)
         if fault:
             raise InputError(sentences(f"Gate rule '{rule}':", fault))

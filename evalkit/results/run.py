@@ -191,11 +191,7 @@ class Run(blocks.Shown):
         parsed, people = parse_rules(texts, self.measures), Labels.of([self], labels)
         on_sample = self.manifest.sample is not None
         if not on_sample:
-            refuse_untestable(
-                [rule for rule in parsed if not (rule.is_on_spending and self._is_generated)],
-                self.data,
-                self.manifest.roles,
-            )
+            refuse_untestable(parsed, self.to_pair, self._is_generated)
         terms = Terms(
             self.clusters(cluster), confidence, max_skipped, on_sample, self.manifest.has_unversioned, self.unanswered
         )

@@ -105,9 +105,9 @@ def test_errors_cannot_erase_a_regressed_slice():
     assert hidden.decision == "inconclusive" and "returns" in hidden.reason
 
 
-def test_rows_on_one_side_only_count_as_missing():
+def test_dropped_rows_block_and_rows_skipped_on_one_side_count_as_missing():
     dropped = ek.compare(run_of([5] * 200), run_of([5] * 180))
-    assert dropped.decision == "inconclusive" and "20 rows that the other lacks" in dropped.notes[0]
+    assert dropped.decision == "inconclusive" and "the candidate lacks 20 rows" in dropped.reason
     skipped = compare([5] * 200, [5] * 180 + ["skipped"] * 20)
     assert skipped.summary().loc["quality", ["rows", "incomplete"]].tolist() == [200, 20]
     assert compare(*[[5] * 180 + ["skipped"] * 20] * 2).summary().loc["quality", ["rows", "incomplete"]].tolist() == [
@@ -120,7 +120,7 @@ def test_equal_ids_do_not_pair_different_questions():
     with pytest.raises(ek.InputError, match="share no row"):
         ek.compare(run_of([5] * 3), run_of([5] * 3, query=["x", "y", "z"]))
     edited = ek.compare(run_of([5] * 2), run_of([5] * 2, query=["Question 0?", "Another?"]))
-    assert edited.summary().loc["quality", "incomplete"] == 1 and "(r1)" in edited.notes[0]
+    assert edited.summary().loc["quality", "rows"] == 1 and "(r1)" in edited.notes[0]
 
 
 def test_other_judges_and_thresholds_are_refused_and_other_evaluators_are_stated():

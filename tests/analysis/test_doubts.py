@@ -186,7 +186,8 @@ def test_rows_pair_by_document_whatever_else_differs(column, dropped, added):
         return ek.evaluate(rows, ["f1_score"])
 
     comparison = ek.compare(scored(0, range(200)), scored(1, range(dropped, 200 + added)))
-    assert comparison.summary().loc["f1_score", ["gained", "lost", "incomplete"]].tolist() == [0, 1, dropped + added]
+    assert comparison.summary().loc["f1_score", ["gained", "lost", "rows"]].tolist() == [0, 1, 200 - dropped]
+    assert (f"lacks {dropped} rows" in comparison.reason) == bool(dropped)
     assert comparison.regressions().loc[0, ["baseline_response", "candidate_response"]].tolist() == ["yes 51", "no 51"]
 
 

@@ -69,7 +69,7 @@ def test_a_rule_can_test_one_slice(evalkit):
     assert run.gate("pass_rate >= 1 where suite = must-pass", "latency.max <= 19 WHERE suite = 'billing'").passed
     gate = run.gate("pass_rate >= 1 where suite = other")
     assert gate.outcome == "fail" and gate.rules[0].rule == "ok.pass_rate >= 1 where suite = other"
-    assert ek.rank([scored(map(row, range(100))), run], ["pass_rate >= 1 where suite = must-pass"]).may_ship
+    assert ek.rank([scored(map(row, range(100))), run], ["pass_rate >= 1 where suite = must-pass"]).gates[run.name]
     with pytest.raises(ek.InputError, match="Did you mean 'Must-Pass'"):
         run.gate("pass_rate >= 1 where suite = mustpass")
 
