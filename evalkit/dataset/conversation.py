@@ -10,6 +10,11 @@ from evalkit.dataset.values import is_blank, structured, text
 
 Json = dict[str, Any]
 NEEDS_A_BREAK = re.compile(r"[.!?:)。！？][^\s.,;:!?)]|[^\W\u2e80-\U0010ffff]{2}")  # between these two characters
+CLOSING = re.compile(
+    r"(?i)thank|thx|cheers|bye\b|appreciate|danke|merci|gracias|grazie|ありがと|助かり|わかりました|谢谢"
+    r"|got it|makes sense|that's (?:all|it)"
+    r"|(?:that|it) (?:solved|fixed|worked|help)|helpful|^\s*(?:great|perfect|ok(?:ay)?|good|no)\s*$"
+)
 
 
 def read(value: Any, role: str = "assistant") -> list[Part]:
@@ -41,6 +46,12 @@ def ends_unanswered(parts: list[Part]) -> bool:
     """Whether the assistant did answer, and then the user had the last word."""
     roles = [part.role for part in parts if part.role != "system"]
     return roles[-1:] == ["user"] and "assistant" in roles[roles.index("user") :]
+
+
+def asks_nothing(query: str) -> bool:
+    """Whether it only thanks, agrees or says goodbye."""
+    clauses = re.findall(r"[^.!,;。！、]*\w[^.!,;。！、]*", re.sub(r"\b(?:but|and)\b", ",", query))
+    return all(map(CLOSING.search, clauses)) and not re.search("[?？]", query)
 
 
 def answer_parts(value: Any) -> list[Part]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import evalkit as ek
 from evalkit.evaluators import embedded
-from evalkit.evaluators.embedded import models, terms, text
+from evalkit.evaluators.embedded import dates, models, terms, text
 from evalkit.evaluators.embedded.models import one_to_five
 from tests.embedded.judges import judge
 
@@ -57,12 +57,41 @@ def test_sentences_end_where_a_reader_ends_them(source, expected):
         ("5/2", "2/5", ["2.5"]),
         ("六十日以内、月額五万円", "30日以内、月額3万円", ["60", "50000"]),
         ("3日です", "三日です", []),
+        ("1万8000円、4千円、八万円、1億2,000万人", "18,000円、4,000円、80,000円、120000000人", []),
+        ("令和元年と平成三十年", "2019年と二〇一八年", []),
+        ("1万9000円、令和6年", "18,000円、2023年", ["19000", "2024"]),
         ("$12", "£12", ["$12"]),
         ("one week", "3 weeks, with an email", ["1 week"]),
     ],
 )
 def test_figures_are_compared_by_value_and_unit(claim, source, missing):
     assert [str(quantity) for quantity in terms.missing_quantities(claim, source)] == missing
+
+
+@pytest.mark.parametrize(
+    ("claim", "source", "missing"),
+    [
+        ("Open Monday to Saturday.", ["Open Monday to Friday.", "Call us.", "The shop opens on Saturday."], True),
+        ("Open Monday to Saturday.", ["Mon-Fri: 9 to 5", "Sat: 9 to 12"], False),
+        ("Open on Wednesdays.", ["Open on weekdays.", "Sunday is for rest."], False),
+        ("Closed on Sunday.", ["Open Monday to Friday."], False),
+        ("It ends in April.", ["It ends in March."], True),
+        ("It runs from June to August.", ["It starts in June and will run through August."], False),
+        ("It ends in April.", ["It starts in March and ends on 2031-04-09."], False),
+        ("May I say that it ends in spring?", ["It ends in March."], False),
+        ("受付は月曜日から土曜日です。", ["受付は月〜金です。"], True),
+        ("受付は火曜日です。", ["受付は平日です。"], False),
+    ],
+)
+def test_days_and_months_are_compared_like_figures(claim, source, missing):
+    assert bool(dates.missing_date(claim, source)) == missing
+
+
+def test_a_foreign_name_in_an_english_row_needs_no_further_model():
+    row = {"query": "Who wrote the novel?", "response": "Лев Толстой", "ground_truth": ["Tolstoy", "村上春樹"]}
+    assert embedded.team(row) is models.ENGLISH
+    assert embedded.team(row | {"response": "トルストイが書きました。"}) is models.MULTILINGUAL
+    assert embedded.team(row | {"query": "その小説を書いたのは誰ですか？"}) is models.MULTILINGUAL
 
 
 def test_inflections_share_a_stem():

@@ -226,3 +226,9 @@ def test_the_judges_reasons_and_note_are_worded_in_the_reports_language_and_labe
     assert "の「45 days」は、コンテキストにない数値です。最も近い根拠" in report.worst_rows().html
     assert "MTRAGのRAG回答で0.76" in report.provenance().text
     assert "MTRAG" not in ek.Report(run, labels={"groundedness": "human"}).provenance().text
+
+
+def test_one_wrong_day_fails_a_long_answer():
+    context = [*CONTEXT, "Support is open Monday to Friday."]
+    verdict = grounded(" ".join([*CONTEXT, "Support is open Monday to Saturday."]), context=context)
+    assert verdict.score < 3 and "gives Monday to Saturday" in verdict.reason

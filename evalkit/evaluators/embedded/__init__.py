@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable
 from functools import partial
 from pathlib import Path
@@ -15,8 +16,9 @@ from evalkit.evaluators.embedded import answers, groundedness, models, similarit
 from evalkit.evaluators.embedded.reading import plain_inputs
 
 ADVICE = sentences("That is beyond the embedded judge.", advised("use_chat_or_foundry"))
-METHOD = 9  # raise it with any change that moves a score: it keys the score cache
+METHOD = 10  # raise it with any change that moves a score: it keys the score cache
 LONGEST = {"query": 50_000, "response": 20_000, "ground_truth": 20_000, "context": 200_000}  # characters
+NAME = re.compile(r"(?:[^\s!?。！？ぁ-ん]{1,20}(?: |$)){1,6}(?<!\.)")  # a few words that make no sentence
 
 _JUDGES: dict[str, Any] = {  # each evaluator's method, and the members of a team that it uses
     "groundedness": (groundedness.judge, "entailment", "second_opinion"),
@@ -84,9 +86,12 @@ def team(inputs: Inputs) -> models.Team:
 
 
 def _languages(inputs: Inputs) -> list[str]:
-    """Of each text. A list of acceptable answers, which often has a name in many languages, does not count."""
+    """Of each text. Beside an English question, a name or a list of names in any script does not count."""
     texts = _texts(inputs) | ({"ground_truth": ""} if " | " in str(inputs.get("ground_truth")) else {})
-    return list(map(language.identify, texts.values()))
+    asked = texts["query"] or texts["context"]
+    if len(asked.split()) > 2 and language.identify(asked) == "en":
+        texts = {role: text for role, text in texts.items() if not all(map(NAME.fullmatch, text.splitlines()))}
+    return [language.identify(text) for text in texts.values()] or ["en"]
 
 
 def _texts(inputs: Inputs) -> dict[str, str]:

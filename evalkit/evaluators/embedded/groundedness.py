@@ -9,7 +9,7 @@ import numpy as np
 from evalkit.dataset import language
 from evalkit.display.wording import Finding, sentences
 from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded import dates, models, terms
 from evalkit.evaluators.embedded.claims import Claim, claims
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed
@@ -100,6 +100,8 @@ def _check(claim: Claim, asked: str, evidence: Evidence, team: models.Team, of_t
     numbers = terms.missing_quantities(claim.text, f"{evidence.text} {asked}")
     if numbers and (team is models.ENGLISH or rival_figures):  # other languages may have spelt the figure out
         return Check(claim, closest, {}, Finding("new_figure", claim=quoted, figure=str(numbers[0])))
+    if date := dates.missing_date(claim.text, [*evidence.sentences, "", asked]):
+        return Check(claim, closest, {}, Finding("new_figure", claim=quoted, figure=date))
 
     hypothesis = terms.in_units_of(claim.hypothesis, closest)
 

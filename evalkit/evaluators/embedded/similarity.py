@@ -5,7 +5,7 @@ from typing import Any
 
 from evalkit.display.wording import Finding
 from evalkit.evaluators.base import Verdict
-from evalkit.evaluators.embedded import models, terms
+from evalkit.evaluators.embedded import dates, models, terms
 from evalkit.evaluators.embedded.claims import OPENS_YES_OR_NO, YES_OR_NO, asked, content, is_no, question
 from evalkit.evaluators.embedded.evidence import Evidence
 from evalkit.evaluators.embedded.models import one_to_five, weighed
@@ -63,7 +63,9 @@ def short_answer_signals(inputs: dict[str, Any], team: models.Team) -> dict[str,
         words = set(terms.words(option))
         words = words - known or words
         found = len(words & set(terms.words(text))) / len(words) if words else float(option.lower() in text.lower())
-        if any(quantity.unit for quantity in terms.missing_quantities(option, text)):
+        if any(quantity.unit for quantity in terms.missing_quantities(option, text)) or dates.missing_date(
+            option, [text]
+        ):
             return 0.0  # "30 weeks" has half the words of "30 days"
         return 1.0 if len(words) <= 2 and any(quantity.unit for quantity in terms.quantities(option)) else found
 
@@ -131,6 +133,8 @@ def _prose(query: str, response: str, truth: str, team: models.Team) -> tuple[fl
         instead = terms.missing_quantities(closest, f"{truth} {query}")
         if clash := next(((a, b) for a in instead for b in lost if a.dimension == b.dimension), None):
             return -2, Finding("other_figure", given=str(clash[0]), expected=str(clash[1]), text=excerpt(point))
+        if (lost_date := dates.missing_date(point, said.sentences)) and (date := dates.missing_date(closest, points)):
+            return -2, Finding("other_figure", given=date, expected=lost_date, text=excerpt(point))
         entailed, contradicted = models.entailment(team.entailment, premise, point)
         if entailed < models.SURE or cosine < ALIKE:
             entailed, contradicted = models.entailment(team.second_opinion, premise, point)

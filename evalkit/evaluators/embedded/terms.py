@@ -28,7 +28,16 @@ PHRASES = {"quarter of an hour": "15 minutes", "half an hour": "30 minutes", "ho
     " degrees fahrenheit": "°f",
 }
 MINUS = re.compile(r"(?:−|(?<![\w$€£])-(?=[$€£])|(?<!\d )\b(?:negative|minus) |マイナス)([$€£]?)(?=\d)")
-MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9, "万": 1e4, "億": 1e8}
+MULTIPLES = {"hundred": 1e2, "thousand": 1e3, "million": 1e6, "billion": 1e9}
+ERAS = {"明治": 1867, "大正": 1911, "昭和": 1925, "平成": 1988, "令和": 2018}  # the year before each one's first
+KANJI_DIGITS = str.maketrans("〇一二三四五六七八九元", "01234567891")
+KANJI_MULTIPLES = {"十": 10, "百": 100, "千": 1000, "万": 10**4, "億": 10**8, "兆": 10**12}
+DIGITS = r"\d+(?:,\d{3}(?!\d))*(?:\.\d+)?"
+# Kanji alone are a figure only before a counter: 一般 and 千葉 are words.
+JAPANESE_FIGURE = re.compile(
+    rf"(?P<era>{'|'.join(ERAS)})(?P<year>元|[\d一二三四五六七八九十]+)(?=年)|(?:{DIGITS}[十百千万億兆]+)+(?:{DIGITS})?"
+    r"|[一二三四五六七八九十百千][〇一二三四五六七八九十百千万億兆]*(?=[日年週人個回倍円]|時間|[かヶ]月|(?<=[万億兆]))"
+)
 # Each dimension's units and their sizes, so that two weeks equal 14 days and 2 kg do not equal 2 lb.
 SIZES: dict[str, dict[str, float]] = {
     "time": {"second sec": 1 / 3600, "minute min": 1 / 60, "hour hr": 1, "day night": 24, "week": 168}
@@ -50,7 +59,7 @@ UNITS = {
 _ONES = "|".join(list(NUMBER_WORDS)[1:10])
 SPELLED = re.compile(rf"\b(?:(\w+ty)[- ]({_ONES})|({'|'.join(NUMBER_WORDS)}))\b")
 SIGN = r"(?:(?<![^\s(=:は$€£])-)?"  # and not a range's dash
-NUMBER = rf"{SIGN}(?:(?<![\d/])\d+/[1-9]\d*(?![\d/])|\d+(?:,\d{{3}}(?!\d))*(?:\.\d+)?)"
+NUMBER = rf"{SIGN}(?:(?<![\d/])\d+/[1-9]\d*(?![\d/])|{DIGITS})"
 QUANTITY = re.compile(
     rf"([$€£])?(?<![a-z\d])(?<![a-z\d]\.)({NUMBER})(?:[ -]?({'|'.join(MULTIPLES)}))?"
     rf"(?=(?:(?: ?[-–] ?| to | and | or ){NUMBER})?[ -]?(?:business |working |calendar )?([%€]|°?[a-z]+)?)"
@@ -101,7 +110,11 @@ def missing_quantities(text: str, source: str) -> list[Quantity]:
 
 
 def in_units_of(text: str, source: str) -> str:
-    """The text with "two weeks" as "14 days" if that is how the source has it. The models cannot convert."""
+    """The text with "two weeks" as "14 days", or 4千 as 4,000, if the source has it so. The models cannot convert."""
+    if JAPANESE_FIGURE.search(text + source):
+        figure = re.compile(rf"{JAPANESE_FIGURE.pattern}|{DIGITS}")
+        spellings = {_japanese_in_digits(match): match[0] for match in figure.finditer(source)}
+        text = figure.sub(lambda match: spellings.get(_japanese_in_digits(match), match[0]), text)
 
     def convert(match: re.Match[str]) -> str:
         given = next((each for each in quantities(match[0]) if each.unit), None)
@@ -132,7 +145,7 @@ def _folded(text: str) -> str:
     text = re.sub(r"\b([ap])\.m\b\.?", r"\1m", unicodedata.normalize("NFC", text))
     text = re.sub(r"(?<=\d)(?:[:.]00(?!\d)|(?:st|nd|rd|th)\b)", "", text)
     text = re.sub(r"\b(?:step|document|passage|source) #?\d\b|[1-5]つ", "", text)  # these only number or count parts
-    text = re.sub(r"(?<!\d)[一二三四五六七八九十百千]+(?=[日年週人個回倍円万]|時間|[かヶ]月)", _kanji, text)
+    text = JAPANESE_FIGURE.sub(_japanese_in_digits, text)
     text = re.sub(r"\$?\\d?frac\{(\d+)\}\{(\d+)\}\$?", r"\1/\2", text).replace("⁄", "/")
     for phrase, figure in PHRASES.items():
         text = text.replace(phrase, figure)
@@ -146,12 +159,16 @@ def _in_digits(match: re.Match[str]) -> str:
     return str(NUMBER_WORDS[alone] if alone else NUMBER_WORDS[tens] + NUMBER_WORDS[ones])
 
 
-def _kanji(match: re.Match[str]) -> str:
-    total = 0
-    for digit, unit in re.findall("(?=.)([^十百千]?)([十百千]?)", match[0]):
-        times = "一二三四五六七八九".find(digit) + 1  # with no digit, as in 十, this is 1
-        total += times * {"": 1, "十": 10, "百": 100, "千": 1000}[unit]
-    return str(total)
+def _japanese_in_digits(match: re.Match[str]) -> str:
+    written = (match["year"] or match[0]).translate(KANJI_DIGITS).replace(",", "")
+    total, group = float(ERAS.get(match["era"], 0)), 0.0  # 万, 億 and 兆 multiply the whole group before them
+    for digits, kanji in re.findall(r"(?=.)([\d.]*)(\D?)", written):
+        multiple = KANJI_MULTIPLES.get(kanji, 1)
+        if multiple < 10**4:
+            group += float(digits or 1) * multiple
+        else:
+            total, group = total + (group + float(digits or 0)) * multiple, 0
+    return f"{total + group:.15g}"
 
 
 def _stem(word: str) -> str:
