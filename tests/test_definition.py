@@ -116,7 +116,7 @@ def test_a_column_in_another_case_is_used_and_a_missing_one_is_the_error():
 
 def test_two_candidates_for_a_role_is_a_question():
     rows = [ROW | {"answer": "At seven."}]
-    assert "several: response, answer" in problems(lambda: ek.define(rows, ["f1_score"]))[0]
+    assert "several: response ('At six.'), answer ('At seven.')" in problems(lambda: ek.define(rows, ["f1_score"]))[0]
     assert ek.define(rows, ["f1_score"], {"response": "answer"}).check(rows).tasks[0].inputs["response"] == "At seven."
 
 

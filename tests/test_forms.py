@@ -115,6 +115,24 @@ def test_turns_are_chosen_in_the_form():
     first.shows("Ready: 2 rows")
 
 
+def test_the_form_asks_about_a_first_line_deeper_rows_and_rival_answers():
+    Path("quiz.csv").write_text("Where is the pier?,A\nWhere is the inn?,B\n")
+    cases = [{"question": f"Q{n}?", "truth": "Noon.", "answer": "Noon.", "gpt-4o": f"At {n}."} for n in range(3)]
+    Path("sets.json").write_text(json.dumps({"dev": cases[:1], "test": cases}))
+    first = Notebook(1)
+    first.enter("File", "quiz.csv")
+    first.shows("Say which it is, under First line")
+    first.choose("First line", "is data")
+    first.shows("quiz.csv: 2 rows")
+    first.enter("File", "sets.json")
+    first.shows("Type dev or another of them under Rows")
+    assert first["First line"].label == "automatic"
+    first.enter("Rows", "test")
+    first.shows("answer ('Noon.'), gpt-4o ('At 0.')")
+    first.choose("response", "answer")
+    first.shows("Ready: 3 rows")
+
+
 def test_an_unmapped_answer_is_asked_for_and_later_forms_notice_what_is_saved():
     save_answers("a.jsonl", 12, response="what the bot wrote")
     Path("definition.json").unlink()

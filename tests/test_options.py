@@ -36,7 +36,7 @@ def test_each_parameters_cell_is_its_class_of_options(number):
     for option in dataclasses.fields(STAGES[number - 1]):
         kind = option.type.__name__ if isinstance(option.type, type) else option.type
         default = option.default_factory()
-        written = default if isinstance(default, bool) else json.dumps(default)
+        written = default if isinstance(default, bool | None) else json.dumps(default)
         declared = option.name if "|" in str(kind) else f"{option.name}: {kind}"  # papermill cannot read a union
         expected.append(f"{declared} = {written}  # {option.metadata['help']}")
     assert parameters_cell(number).splitlines() == expected

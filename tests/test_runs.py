@@ -251,7 +251,7 @@ def test_a_folder_and_a_definition_of_format_1_open_whole():
     assert run.rows["b"]["response"] == "赤" and ek.calibrate(run, "f1_score").rows == 1
     # The same call brings the overlap metric up to its new version, in place.
     again = ek.evaluate(list(run.rows.values()), ek.load_definition("stored/definition.json"), "stored/run")
-    assert [(r.outcome, r.score, r.version) for r in again.results] == [(r.outcome, r.score, "2") for r in run.results]
+    assert [(r.outcome, r.score, r.version) for r in again.results] == [(r.outcome, r.score, "3") for r in run.results]
     assert ek.calibrate(again, "f1_score").rows == 1
 
 

@@ -6,12 +6,13 @@ from pathlib import Path
 from typing import Any
 
 from evalkit.answers.rows import Roles
+from evalkit.answers.templates import filled, messages_of, slots_in
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_chat, read
-from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, from_conversation
+from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, JOIN, from_conversation, role_of, spelling
 from evalkit.dataset.inputs import as_chat_tools, as_dict, as_list, as_text
 from evalkit.dataset.shapes import messages_in
-from evalkit.dataset.slots import SLOT, fill, slot
+from evalkit.dataset.slots import slot
 from evalkit.dataset.turns import with_history
 from evalkit.dataset.values import is_blank
 from evalkit.display.wording import advised, listed, sentences
@@ -21,6 +22,9 @@ from evalkit.evaluators.function import parameters_of
 from evalkit.files import read_text
 
 Request = dict[str, Any]
+FRONT_MATTER = re.compile(r"(?s)\A\s*---\n.*?\n---\n")
+RAW = re.compile(r"(?s)\{% raw %\}.*?\{% endraw %\}")
+OTHER_SLOT = re.compile(r"\$?(?<!\{)\{(\w+)\}(?!\})|\$(\w+)|%\((\w+)\)s")  # of str.format, string.Template and %
 
 
 def prompt_text(prompt: Any) -> str:
@@ -28,10 +32,14 @@ def prompt_text(prompt: Any) -> str:
     if isinstance(prompt, Path):
         if not (typed := read_text(prompt).replace("\r\n", "\n")).strip():
             raise InputError(f"The prompt file {prompt} is empty.")
-        return typed
+        if prompt.suffix in (".yaml", ".yml"):
+            raise InputError(
+                f"The prompt file {prompt} is YAML. Give text, a JSON list of messages or a .prompty file."
+            )
+        return FRONT_MATTER.sub("", typed) if prompt.suffix == ".prompty" else typed
     if not isinstance(prompt, str | None):
         raise InputError(f"A prompt is text, or the Path of a file; found {prompt!r:.80}.")
-    if prompt and re.fullmatch(r"\S+\.(txt|md|prompt|j2|jinja2?)", prompt):
+    if prompt and re.fullmatch(r"\S+\.(txt|md|prompty?|j2|jinja2?|json|ya?ml)", prompt):
         raise InputError(f"The prompt would be the words {prompt!r}. To read that file, pass Path({prompt!r}).")
     return prompt or ""
 
@@ -39,10 +47,6 @@ def prompt_text(prompt: Any) -> str:
 def name_of(prompt: str) -> str:
     """Its first few words."""
     return "-".join(re.findall(r"\w+", prompt.lower())[:4])[:24].strip("-")
-
-
-def slots_in(prompt: str) -> list[str]:
-    return list(dict.fromkeys(name.removeprefix("item.") for name in SLOT.findall(prompt)))
 
 
 def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
@@ -53,37 +57,56 @@ def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     if "whole" in data.values(CUT):
         fault = "A model answers one turn, and not a whole conversation."
         raise InputError(sentences(fault, advised("use_turns", one="last", other="each")))
-    for name in re.findall(r"(?<!\{)\{(\w+)\}(?!\})", prompt):
-        # Beside real slots, single braces may be meant as they stand, unless they name the question or its context.
-        if name in ("query", "context") if SLOT.search(prompt) else name in roles or data.find_field(name):
-            raise InputError(f"The prompt holds {{{name}}}. A slot takes two braces: {slot(name)}.")
-    names = slots_in(prompt)
+    names, templates = slots_in(prompt), messages_of(prompt)
+    _refuse_unsent(data, roles, prompt, names)
     fields = _fields(data, roles, names)
     has_question = "query" in roles or len(data.candidates.get("query", ())) > 1 or not names
     question_fields = (
         roles.get("query"),
+        *(roles["query"].split(JOIN) if "query" in roles else ()),
         *CONVERSATION_COLUMNS,
         *(() if "query" in roles else data.candidates.get("query", ())),
     )
     role_of_field = {field: role for role, field in roles.items()} | dict.fromkeys(question_fields, "query")
     is_the_question = not has_question or any(field in question_fields for field in fields.values())
+    templates = templates or ([("user" if is_the_question else "system", prompt)] if prompt else [])
 
     asked = cells(data, roles, ["query"]) if "query" in roles or not is_the_question else None
     slots = cells(data, roles, names, may_be_blank=not is_the_question)
     requests = []
     for at, (row, values) in enumerate(zip(data.rows, slots, strict=True)):
         texts = {name: as_text(role_of_field.get(fields[name], name), values[name], verbatim=True) for name in names}
-        filled = fill(prompt, texts | {f"item.{name}": words for name, words in texts.items()})
+        own = [{"role": speaker, "content": filled(template, values, texts)} for speaker, template in templates]
         turns = with_history(row | {roles.get("query", "query"): asked[at]["query"]}, roles) if asked else []
-        messages = as_chat(read(turns))
-        if is_the_question:
-            before = messages[: max(answer_starts(messages), default=1) - 1]
-            messages = [*before, {"role": "user", "content": filled}, *messages[len(before) + 1 :]]
-        elif prompt:
-            messages = [{"role": "system", "content": filled}, *(turn for turn in messages if turn["role"] != "system")]
+        messages = _merged(own, as_chat(read(turns)), is_the_question)
         tools = as_chat_tools(data.value(at, roles["tool_definitions"])) if "tool_definitions" in roles else []
         requests.append({"messages": messages} | ({"tools": tools} if tools else {}))
     return requests
+
+
+def _merged(own: list[Request], turns: list[Request], is_the_question: bool) -> list[Request]:
+    """The prompt's `own` messages with the row's `turns`. Its system message takes the place of theirs."""
+    system = [message for message in own[:1] if message["role"] == "system"]
+    turns = [turn for turn in turns if not (system and turn["role"] == "system")]
+    if not is_the_question:
+        return [*own, *turns]
+    question = max(answer_starts(turns), default=1) - 1
+    return [*system, *turns[:question], *own[len(system) :], *turns[question + 1 :]]
+
+
+def _refuse_unsent(data: Dataset, roles: Roles, prompt: str, slots: list[str]) -> None:
+    """Raise InputError if the model would not be sent a column that the prompt's or the file's author meant for it."""
+    for match in OTHER_SLOT.finditer(RAW.sub("", prompt)):
+        name = "".join(match.groups(""))
+        # Beside real slots, it may be meant as it stands, unless it names the question or its context.
+        if role_of(name) in ("query", "context") or (not slots and (name in roles or data.find_field(name))):
+            raise InputError(f"The prompt holds {match[0]}. A slot takes two braces: {slot(name)}.")
+    sent = [part for field in roles.values() for part in field.split(JOIN)]
+    for field in data.candidates.get("query", ()) if "query" in roles and not slots else ():
+        if spelling(field) in ("input", "入力") and field not in sent:
+            both = [roles["query"], field]
+            advice = advised("join_columns", role="query", columns=both, joined="+".join(both))
+            raise InputError(sentences(f"The model would be sent {both[0]!r} without {field!r}.", advice))
 
 
 def arguments(data: Dataset, roles: Roles, function: Callable[..., Any]) -> list[Request]:

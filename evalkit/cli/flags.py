@@ -21,7 +21,7 @@ def with_flags(command: Callable[..., None]) -> Callable[..., None]:
     for name, option in FLAGS.items():
         flag, _, placeholder = option["flag"].partition(" ")
         kind, default = OPTION_TYPES[name], DEFAULTS[name]
-        if get_origin(kind) or kind is dict:  # a list or a dict, whose flag may be repeated
+        if (get_origin(kind) or kind is dict) and kind != bool | None:  # a list or a dict, whose flag may be repeated
             kind, default = list[str] | None, None
         annotation = Annotated[kind, Option(flag, metavar=placeholder or None, help=option["help"])]  # type: ignore[valid-type]
         parameters.append(Parameter(name, Parameter.KEYWORD_ONLY, default=default, annotation=annotation))

@@ -7,6 +7,7 @@ from typing import Annotated, Any
 
 from typer import Argument, Context, Exit, Option
 
+import evalkit as ek
 from evalkit.cli.chores import RowText
 from evalkit.cli.flags import typed, with_flags
 from evalkit.display.wording import OUTCOME_COUNTS
@@ -96,6 +97,8 @@ def _analyze(notebooks: Notebooks, out: Path, analysis: dict[str, Any], row_text
         print(f"{name}: {_standing(line)}")
     for name, line in () if "variants" in results else results["evaluators"].items():
         print(f"{name}: {OUTCOME_COUNTS.format_map(line)}")
+    if row_text and "variants" not in results and not all(line["passed"] for line in results["evaluators"].values()):
+        print(*ek.load_run(out).never_passed(), sep="\n")
     for rule in results["gates"]:
         print("{rule}: {outcome}. {reason}".format_map(rule))
     print(f"Report: {(out / 'report.html').resolve()}\n{results['verdict']}")

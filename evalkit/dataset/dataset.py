@@ -19,7 +19,7 @@ from evalkit.dataset.ids import hashed_ids, positions
 from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import JsonCell, id_text, text
 from evalkit.display import blocks
-from evalkit.display.wording import MOST_LISTED, Finding, advised, counted, did_you_mean, listed, sentences
+from evalkit.display.wording import MOST_LISTED, Finding, advised, counted, did_you_mean, listed, restated, sentences
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 
@@ -69,7 +69,7 @@ class Dataset:
         return "\n".join([title, *self._findings()])
 
     def _repr_html_(self) -> str:
-        first = [{column: _glimpse(row.get(column)) for column in self.columns[:12]} for row in self.rows[:5]]
+        first = [{column: glimpse(row.get(column)) for column in self.columns[:12]} for row in self.rows[:5]]
         title = f"{self.name}: {counted(len(self), 'row')}, {counted(len(self.columns), 'column')}"
         table = blocks.table(first, self.columns, "ek-peek")
         return blocks.card(title, [table], map(blocks.private, self._findings())).html
@@ -108,11 +108,14 @@ class Dataset:
         return hashlib.sha256("".join(map(digest, self.rows)).encode()).hexdigest()
 
     def find_field(self, name: str) -> str | None:
-        """The field of that name, else the only one that differs from it by case or spaces."""
+        """The field of that name, else the only one that differs from it by case or spaces. "a+b" joins two."""
         for path in (name, re.sub(r"\[(\d+)\]", r".\1", name)):
-            if path in self.columns or has_values(self.rows, path) or path in self.fields:
+            if path in self.columns or (names.JOIN not in path and has_values(self.rows, path)) or path in self.fields:
                 return path
         near = [field for field in self.fields if folded(field) == folded(name)]
+        if not near and "+" in name:
+            parts = [self.find_field(part.strip()) or "" for part in name.split("+")]
+            near = [names.JOIN.join(parts)] if all(parts) else []
         return near[0] if len(near) == 1 else None
 
     def field(self, name: str, advice: str = "") -> str:
@@ -124,7 +127,8 @@ class Dataset:
     def lacks(self, name: str) -> str:
         """The sentences that say that there is no such field."""
         near = did_you_mean(name, self.fields)
-        return f"{self.name} has no column {name!r}.{near} Columns found: {listed(self.columns)}."
+        deeper = [restated(note) for note in self.notes if isinstance(note, Finding) and note.kind == "rows_deeper"]
+        return " ".join([f"{self.name} has no column {name!r}.{near} Columns found: {listed(self.columns)}.", *deeper])
 
     def is_older(self, field: str) -> bool:
         """Whether the field was filled in before the answers were generated, and so says nothing about them."""
@@ -275,7 +279,7 @@ class Dataset:
         return ids
 
 
-def _glimpse(value: Any) -> str:
+def glimpse(value: Any) -> str:
     whole = " / ".join(part.content for part in read(value) if part.kind == "text") or text(value)
     return whole if len(whole) <= 80 else f"{whole[:80]} …"
 

@@ -4,10 +4,9 @@ import re
 import tomllib
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
-from statistics import median
 from typing import Any
 
 from evalkit.dataset.conversation import answer_start, answer_starts, last_question
@@ -22,7 +21,7 @@ CATEGORY_NAMES = ("category", "topic", "intent", "type", "language", "difficulty
 DERIVED = ("query", "response", "context", "messages")
 CONVERSATION_COLUMNS = ("messages", "conversation", "conversation.messages")
 MADE_BY_THE_APP = ("response", "context", "tool_calls", "retrieved_ids")
-GRADERS_PROSE = ("reason", "explanation", "rationale", "feedback", "error")
+JOIN = " + "  # between the columns of a field that is made of several
 CUT = "scored_turns"  # the column that marks the rows which a choice of turns has made
 MOST_NESTED_FIELDS = 500
 MOST_CATEGORIES = 100
@@ -68,7 +67,15 @@ def field_value(row: Row, field: str) -> Any:
     value = row.get(field)
     if value is None and field in DERIVED:
         return from_conversation(row).get(field)
+    if field not in row and JOIN in field:
+        parts = (field_value(row, part) for part in field.split(JOIN))
+        return "\n\n".join(text(part) for part in parts if not is_blank(part)) or None
     return value if field in row else follow(row, field)
+
+
+def with_lists_joined(mapping: Mapping[str, str | Sequence[str]] | None) -> dict[str, str]:
+    """The mapping with each list of columns as the one field that they make."""
+    return {role: JOIN.join(name) if isinstance(name, list | tuple) else name for role, name in (mapping or {}).items()}  # type: ignore[misc]
 
 
 def has_values(rows: Sequence[Row], field: str) -> bool:
@@ -169,8 +176,6 @@ def candidates(rows: Sequence[Row], columns: Sequence[str], fields: Sequence[str
         if all(mark.partition(".")[0] in columns and has_values(rows, mark) for mark in layout["marks"]):
             for role in layout.keys() - {"marks"}:
                 found[role] = [field for field in layout[role] if has_values(rows, field)][:1]
-    if any(field.startswith("inputs.") for field in found["response"]):
-        found["response"] += _other_outputs(rows, columns)
     if any(field.startswith("outputs.") for field in found["response"]):  # these went with the older answer
         found["tool_calls"] = [field for field in found["tool_calls"] if not field.startswith("inputs.")]
     return {role: named for role, named in found.items() if named}
@@ -200,11 +205,3 @@ def _named(role: str, rows: Sequence[Row], columns: Sequence[str], fields: Seque
 
 def _identifies(rows: Sequence[Row], field: str) -> bool:
     return len({id_text(field_value(row, field)) for row in rows} - {""}) == len(rows)
-
-
-def _other_outputs(rows: Sequence[Row], columns: Sequence[str]) -> list[str]:
-    """The outputs of an app that could be its answers, under a name that we do not know."""
-    outputs = [column for column in columns if column.startswith("outputs.") and column.count(".") == 1]
-    unknown = [column for column in outputs if not role_of(column) and not any(w in column for w in GRADERS_PROSE)]
-    lengths = {column: [len(row[column]) for row in rows if isinstance(row.get(column), str)] for column in unknown}
-    return [column for column in unknown if lengths[column] and median(lengths[column]) > len("not applicable")]

@@ -1,8 +1,10 @@
 """A cell as an evaluator reads it: as words, as acceptable answers, as passages, as tools, as a list or as JSON."""
 
+import contextlib
 import json
 import re
 import unicodedata
+from collections.abc import Iterator
 from typing import Any
 
 from evalkit.dataset.conversation import Json, answer_parts, answer_start, last_question, read, spoken, tool_calls
@@ -12,7 +14,14 @@ from evalkit.dataset.values import first, is_blank, parse, structured, text
 
 GRADED = ("response", "ground_truth")
 WRAPPER_KEYS = ("text", "content", "result")  # besides the names of the role itself
-FENCE = re.compile(r"```[\w-]*\s*(.*?)```", re.S)
+FENCE = re.compile(r"(?:```+|~~~+)([a-zA-Z][\w-]*)?\s*")
+WIDE = re.compile("[\u3000\uff00-\uffef①-⑳\u3200-\u33ff]+")  # NFKC on all of a text would read 10² as 102
+# Markdown, quotation marks or brackets around a whole answer. With a comma inside, brackets may be an interval's.
+WRAPPED = re.compile(
+    r"(?:```\w*\n([^`]+)```|\*+([^*]+)\*+|_+([^_]+)_+|`+([^`]+)`+|#+ (.+)|'([^']+)'|[\"“„«‘]([^\"“”«»]+)[\"”“»’]"
+    r"|[「『【]([^」』】]+)[」』】]|[(\[]([^,()\[\]]+)[)\]]|(\w)\))[.。]?"
+)
+JSON = json.JSONDecoder(parse_constant=int)  # NaN is not JSON, and int refuses it
 NOT_JSON: Any = object()
 WHOLE_NUMBER = re.compile(r"(-?(?:0|[1-9]\d*))(?:\.0)?")
 LISTED_IN_TEXT = re.compile(r"[,;|\n、]|^\s*[\[({]")
@@ -77,9 +86,17 @@ def with_spellings(acceptable: list[str]) -> list[str]:
     return list(dict.fromkeys([*acceptable, *whole, *(f"{number}.0" for number in whole)])) if whole else acceptable
 
 
+def bare(answer: str) -> str:
+    """An answer without its width and what is wrapped round it. Every symbol inside stays."""
+    answer = WIDE.sub(lambda wide: unicodedata.normalize("NFKC", wide[0]), answer).strip()
+    while (wrapped := WRAPPED.fullmatch(answer)) and (inner := "".join(wrapped.groups("")).strip()):
+        answer = inner
+    return answer
+
+
 def label(given: str) -> str:
-    """A class's name without its case, width, extra spaces and full stop."""
-    plain = " ".join(unicodedata.normalize("NFKC", given).casefold().split()).rstrip(".。 ") or given.strip()
+    """A class's name, bare and without its case, extra spaces and full stop."""
+    plain = " ".join(unicodedata.normalize("NFC", bare(given)).casefold().split()).rstrip(".。 ") or given.strip()
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
 
 
@@ -92,16 +109,17 @@ def as_list(value: Any) -> list[Any] | None:
 
 
 def as_json(value: Any) -> Any:
-    """The JSON value that a cell is, or that its one code fence holds; else NOT_JSON."""
+    """The JSON value that a cell is, or that one of its code fences holds; else NOT_JSON."""
     if not isinstance(value, str):
         return value
     said = split_reasoning(value)[1]
-    fenced = FENCE.findall(said)
-    for candidate in [value, said, *(fenced if len(fenced) == 1 else [])]:
-        try:
-            return json.loads(candidate, parse_constant=int)  # NaN is not JSON, and int refuses it
-        except (ValueError, RecursionError):
-            continue
+    for candidate in (value, said):
+        with contextlib.suppress(ValueError, RecursionError):
+            return JSON.decode(candidate)
+    fenced = list(_fenced_json(said))
+    fenced = [each for each in fenced if each[0] == "json"] or fenced
+    if len(fenced) == 1:
+        return fenced[0][1]
     return structured(value) if messages_in(value) else NOT_JSON
 
 
@@ -158,6 +176,17 @@ def with_messages_split(inputs: dict[str, Any]) -> dict[str, Any]:
         return inputs
     cut, others = answer_start(messages), {name: value for name, value in inputs.items() if name != "messages"}
     return {"query": messages[:cut] or "", "response": messages[cut:] or ""} | others
+
+
+def _fenced_json(said: str) -> Iterator[tuple[str, Any]]:
+    """The language and the value of each fence that holds JSON. The parser finds its end: a string may hold one."""
+    end = 0
+    while opening := FENCE.search(said, end):
+        end = opening.end()
+        with contextlib.suppress(ValueError, RecursionError):
+            value, end = JSON.raw_decode(said, end)
+            if said[end:].lstrip().startswith(("```", "~~~")):
+                yield (opening[1] or "").lower(), value
 
 
 def _words(value: Any, role: str, verbatim: bool) -> str | None:

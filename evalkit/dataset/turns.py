@@ -9,25 +9,28 @@ from typing import Any
 from evalkit.dataset.conversation import (
     answer_start,
     answer_starts,
+    asks_nothing,
     ends_unanswered,
     holds_its_question,
     is_question,
+    last_question,
     questions,
     read,
 )
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, role_of
+from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, has_values, role_of
 from evalkit.dataset.inputs import passages, words
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
-from evalkit.dataset.values import follow, structured
-from evalkit.display.wording import Finding, counted, listed, sentences
+from evalkit.dataset.values import follow, structured, text
+from evalkit.display.wording import Finding, advised, counted, listed, sentences
 from evalkit.errors import InputError
 
 TURNS = ("last", "each", "whole")
 CHOICES = Finding("choices_of_turns")
-# A row holds these for its final answer, so earlier turns go without.
-FOR_THE_LAST_TURN = ("ground_truth", "tool_calls", "expected_tool_calls", "retrieved_ids", "relevant_ids")
+# A row holds these for its last question and its final answer, so earlier turns go without.
+OF_THE_LAST_QUESTION = ("ground_truth", "expected_tool_calls", "relevant_ids")
+OF_THE_LAST_ANSWER = ("tool_calls", "retrieved_ids")
 # A column that holds clusters, and one that shows it to: of turns, of spans, or of repeated draws.
 CLUSTERS = (("conversation_id", "turn"), ("gen_ai.conversation.id", "span_id"), (QUESTION, REPEAT))
 FIRST_ROWS = 50  # in which a column of conversations is looked for
@@ -91,6 +94,26 @@ def unanswered(data: Dataset, field: str, query_field: str = "query") -> list[st
     places = [] if CUT in data.columns else [data.where(at) for at, row in enumerate(data.rows) if goes_on(row)]
     found = f"The user speaks again after the answer in {counted(len(places), 'conversation')} ({listed(places, 3)})."
     return [sentences(found, CHOICES)] if places else []
+
+
+def misplaced_references(data: Dataset, fields: Mapping[str, str]) -> Iterator[str]:
+    """Problems, if an evaluator that reads these fields would hold a reference against a turn that is not its own."""
+    for field in (fields[role] for role in OF_THE_LAST_QUESTION if role in fields):
+        if data.uncut and has_values(data.uncut.rows, field) and set(map(text, data.values(field))) == {""}:
+            fault = f"In {data.name}, {field!r} goes with each conversation's last question, which has no answer."
+            yield sentences(fault, advised("answer_the_last_question"))
+    if "expected_tool_calls" not in fields or data.answer_columns:
+        return
+
+    def leaves_out_calls(row: Row) -> bool:
+        response = row.get(fields.get("response", ""))
+        messages = messages_in(response if response and CUT not in row else from_conversation(row).get("messages"))
+        is_expected = row.get(CUT) != "whole" and field_value(row, fields["expected_tool_calls"]) is not None
+        return is_expected and any(part.kind == "call" for part in parts_of(messages[: answer_start(messages)]))
+
+    if places := [data.where(at) for at, row in enumerate(data.rows) if leaves_out_calls(row)]:
+        fault = f"Tools were called before the last turn ({listed(places, 3)}), and the expected calls may cover those."
+        yield sentences(fault, advised("score_every_call"))
 
 
 def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
@@ -177,6 +200,7 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
     spans = [(start, ends[bisect_left(ends, start)]) for start in starts]  # each answer lasts until the next question
     while len(spans) > 1 and spans[-1][0] == spans[-1][1]:  # the user had the last word
         spans.pop()
+    last_asked = spans[-1][0] if asks_nothing(last_question(messages) or "") else starts[-1]
     chosen = {"each": spans, "last": spans[-1:], "whole": [(starts[0], len(messages))]}[turns]
     for number, (start, end) in enumerate(chosen, 1):
         answer = messages[start:end]
@@ -184,7 +208,9 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
         if turns == "each" or not _has_own_question(row, roles, messages):
             new["query"] = messages[:start] or None
         if number < len(chosen):
-            new |= {role: None for role in FOR_THE_LAST_TURN if role in roles}
+            new |= {role: None for role in OF_THE_LAST_ANSWER if role in roles}
+        if start < last_asked and turns != "whole":
+            new |= {role: None for role in OF_THE_LAST_QUESTION if role in roles}
         if contexts := [found for message in answer if (found := follow(message, "context")) is not None]:
             new["context"] = contexts[0] if len(contexts) == 1 else passages(contexts)
         elif "context" not in row and roles.get("context") == "context":

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from html import escape
 from typing import Any
 
@@ -10,7 +10,7 @@ import pandas as pd
 import regex
 
 from evalkit.display.blocks import Block, badge, card, private, range_bar, table
-from evalkit.display.wording import UNSPACED, say
+from evalkit.display.wording import UNSPACED, restated, say
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
 SPENDING = {
@@ -78,14 +78,18 @@ def judge_notes(judges: Mapping[str, str]) -> list[str]:
     ]
 
 
-def pass_rates(lines: Lines, judges: Mapping[str, str], lost: Mapping[str, str], title: str = "") -> Block:
-    """`lost` names each evaluator's rows that have no result."""
+def pass_rates(
+    lines: Lines, judges: Mapping[str, str], lost: Mapping[str, str], cautions: Iterable[str], title: str = ""
+) -> Block:
+    """`lost` names each evaluator's rows that have no result. `cautions` may quote a row."""
     notes: list[str | Block] = [
         private(say("{name} has no result for rows {rows}", name=name, rows=rows)) for name, rows in lost.items()
     ]
     if notes:
         notes.append(say("A rate covers the scored rows. Its interval allows for whatever the others might have been."))
-    return card(title, [table(lines)], [*notes, *judge_notes(judges)])
+    return card(
+        title, [table(lines)], [*(private(restated(caution)) for caution in cautions), *notes, *judge_notes(judges)]
+    )
 
 
 def amount(value: float) -> str:

@@ -88,6 +88,10 @@ class Evaluator:
         """Why this row cannot be scored and what to do, if that can be told before the run."""
         return None
 
+    def faults_in(self, columns: Mapping[str, Iterable[Any]]) -> Iterable[str]:
+        """As clauses, what makes its parameters unfit for the data as a whole. `columns` has each role's cells."""
+        return ()
+
     def unserved(self, inputs: Inputs) -> str | None:
         """As `refusal`, for what is only likely. Such a row is an error, and the run is refused if most are."""
         return None

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from itertools import takewhile
 
+from evalkit.dataset.inputs import bare
 from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.evaluators import tokens
@@ -16,14 +17,17 @@ ROUGE_TYPES = ("rouge1", "rouge2", "rouge3", "rouge4", "rouge5", "rougeL")
 
 
 class Overlap(Evaluator):
-    version = "2"
+    version = "3"
     split: tokens.Splitter = staticmethod(tokens.bleu_words)
 
     def score(self, response: str, ground_truth: str) -> Verdict:
+        response, ground_truth = bare(response), bare(ground_truth)
         if response.split() == ground_truth.split():  # the formulas give less to a short text, even against itself
             return Verdict(1.0, reason=Finding("same_as_reference"), details={"precision": 1.0, "recall": 1.0})
         in_other_script = tokens.in_other_script(response) or tokens.in_other_script(ground_truth)
         split = tokens.segments if in_other_script else self.split
+        if split is not tokens.bleu_words and not (tokens.UNIT.search(response) and tokens.UNIT.search(ground_truth)):
+            response, ground_truth = (tokens.UNIT.sub(" ", text) for text in (response, ground_truth))  # 5 may be $5
         return self.overlap(split(response), split(ground_truth))
 
     def overlap(self, answer: Words, reference: Words) -> Verdict:

@@ -1,23 +1,35 @@
 """Checks that compare structures and not their text: `json_match` and `tool_calls_match`."""
 
 import json
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
 import jsonschema_rs
 
 from evalkit.dataset import conversation
-from evalkit.dataset.inputs import NOT_JSON, as_json, as_list, words
-from evalkit.dataset.shapes import Part, call_of, is_messages, messages_in
-from evalkit.dataset.values import structured
-from evalkit.display.wording import Finding
+from evalkit.dataset.inputs import NOT_JSON, as_json, as_list, definitions, words
+from evalkit.dataset.shapes import PATHS, Part, call_of, is_messages, messages_in
+from evalkit.dataset.values import is_blank, structured, text
+from evalkit.display.wording import Finding, did_you_mean
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 
+HOW_TO_WRITE_CALLS = 'Write it as in [{"name": "search", "arguments": {"q": 1}}].'
 MOST_FAULTS = 5  # that a reason names
+CONSTRAINTS = re.compile(  # the keywords of JSON Schema that can fail a value
+    r"type|enum|const|required|not|if|then|else|pattern|multipleOf|contains|propertyNames|(all|any|one)Of|\$\w*[rR]ef"
+    r"|dependen\w+|(min|max|exclusive)\w+|(additional|pattern|unevaluated|prefix|unique)?([pP]roperties|[iI]tems)"
+)
+ANNOTATIONS = re.compile(r"\$\w+|x-.*|definitions|components|default|examples?|discriminator")
+CALL_KEYS = {step for part in ("name", "arguments", "call_id") for path in PATHS[part] for step in path.split(".")}
+CALL_KEYS |= {"type", "description", "reasoning", "output"}  # these are about the call
 
 
 class JsonMatch(Evaluator):
+    version = "2"
+
     def configure(self) -> None:
         self.schema = self.parameters.get("schema")
         if self.schema is None:
@@ -28,6 +40,17 @@ class JsonMatch(Evaluator):
             self._validator()
         except (ValueError, jsonschema_rs.ReferencingError) as error:
             raise InputError(f"has a schema that is not valid: {getattr(error, 'message', error)}.") from None
+        rules = self.schema if isinstance(self.schema, dict) else {}
+        unknown = [key for key in rules if not (CONSTRAINTS.fullmatch(key) or ANNOTATIONS.fullmatch(key))]
+        if ignored := [key for key in unknown if isinstance(rules[key], dict | list) and key != "propertyOrdering"]:
+            advice = 'Give the schema itself, with no wrapper, and its fields under "properties".'
+            raise InputError(f"has a schema in which {ignored[0]!r} is no keyword, and would be ignored. {advice}")
+        if not any(
+            CONSTRAINTS.fullmatch(key) and text(rule) not in ("true", "[]", "{}") for key, rule in rules.items()
+        ):
+            raise InputError(
+                'has a schema that constrains nothing. Write it as in {"type": "object", "required": ["a"]}.'
+            )
 
     def refusal(self, inputs: Inputs) -> str | None:
         if "ground_truth" in inputs and self.schema is None and _expected(inputs["ground_truth"]) is NOT_JSON:
@@ -75,8 +98,21 @@ class ToolCallsMatch(Evaluator):
         for name in ("expected_tool_calls", "tool_calls"):
             items = as_list(inputs.get(name, []))
             if items is None or not all(map(_is_call, items)):
-                return f'{name} is not a list of calls. Write it as in [{{"name": "search", "arguments": {{"q": 1}}}}].'
+                return f"{name} is not a list of calls. {HOW_TO_WRITE_CALLS}"
+        expected = as_list(inputs.get("expected_tool_calls", [])) or []
+        if self.arguments and (keys := [key for item in expected for key in _dropped_keys(item)]):
+            return f"{keys[0]!r} in expected_tool_calls would not be checked. {HOW_TO_WRITE_CALLS}"
         return None
+
+    def faults_in(self, columns: Mapping[str, Iterable[Any]]) -> Iterator[str]:
+        if not self.only:
+            return
+        known = {tool["name"] for cell in columns.get("tool_definitions", ()) for tool in definitions(cell)}
+        for name in self.spec.inputs:
+            lists = (cell if name == "response" else as_list(cell) for cell in columns.get(name, ()))
+            known |= {call.name for calls in lists for call in conversation.tool_calls(calls)}
+        for name in sorted(set(self.only) - known):
+            yield f"has {name!r} in only, but no row expects, calls or defines it.{did_you_mean(name, known)}"
 
     def score(self, expected_tool_calls: Any, response: Any = None, tool_calls: Any = None) -> Verdict:
         made = self._counted(response if conversation.tool_calls(response) else as_list(tool_calls or []))
@@ -131,12 +167,22 @@ def _other_arguments(made: Part, expected: Part) -> str:
 
 
 def _is_call(item: Any) -> bool:
-    """Whether it is a message, or a call that keeps no arguments under a key that we do not know."""
-    if not isinstance(item, dict) or is_messages([item]):
-        return isinstance(item, str | dict)
-    call = call_of(item) or next(iter(conversation.tool_calls([item])), None)
-    others = [held for key, held in item.items() if isinstance(held, dict) and "name" not in held and held]
-    return call is not None and not (call.content is None and others)
+    """Whether it is a message, or a call that is not written as code and keeps no object under an unknown key."""
+    if is_messages([item]):
+        return True
+    call = next(iter(conversation.tool_calls([item])), None)
+    if call is None or re.search(r"[({=]", call.name):
+        return False
+    return not any(isinstance(item.get(key), dict) and key not in PATHS["result"] for key in _dropped_keys(item))
+
+
+def _dropped_keys(item: Any) -> list[str]:
+    """In a call that gives no arguments, the keys that may hold them."""
+    call = call_of(item) if isinstance(item, dict) and not is_messages([item]) else None
+    if call is None or call.content is not None:
+        return []
+    fields = item | (item["function"] if isinstance(item.get("function"), dict) else {})
+    return [key for key, held in fields.items() if key not in CALL_KEYS and not is_blank(held)]
 
 
 def _without_nulls(value: Any, other: Any) -> Any:

@@ -5,14 +5,16 @@ import operator
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
-from evalkit.dataset.inputs import as_text, label, references, with_spellings
+from evalkit.dataset.inputs import as_text, bare, label, references, with_spellings
 from evalkit.dataset.slots import fill, references_in
-from evalkit.display.wording import Finding
+from evalkit.display.wording import Finding, advised, sentences
 from evalkit.errors import InputError
-from evalkit.evaluators.base import Evaluator, Inputs, Verdict
+from evalkit.evaluators.base import Alternatives, Evaluator, Inputs, Verdict
 
 REFERENCE = "{{ground_truth}}"
+BETWEEN_CHOICES = re.compile(r"[,;、\n]| and |(?<=\b\w)[ /・と]+(?=\w\b)")
 # Each operation's test, and the kinds of reason for a pass and for a failure.
 OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
     "eq": (operator.eq, "text_equals", "text_differs"),
@@ -61,6 +63,8 @@ class RegexMatch(Evaluator):
                 re.compile(pattern.replace(REFERENCE, "x"))
             except re.error as error:
                 raise InputError(f"has the pattern {pattern!r}, which is not a regular expression: {error}.") from None
+            if not re.search(r"[$^]|\(\?<?[=!]|\\[ABZb]", pattern) and re.search(pattern, ""):
+                raise InputError(f"has the pattern {pattern!r}, which matches every answer. Make it need some text.")
             if REFERENCE in pattern:
                 self.spec = replace(self.spec, needs=[["response", "ground_truth"]])
 
@@ -72,6 +76,35 @@ class RegexMatch(Evaluator):
 
 
 class LabelMatch(Evaluator):
+    version = "2"
+
+    def configure(self) -> None:
+        self.references = "references" in self.parameters and self._one_of("references", ("any", "all"))
+
+    def read(self, inputs: Inputs) -> Inputs:
+        """Where all the references are wanted, each side becomes one label: its choices in order."""
+        read = super().read(inputs)
+        if self.references == "all":
+            return {name: ", ".join(sorted(_choices(inputs[name]))) for name in read}
+        return read
+
+    def refusal(self, inputs: Inputs) -> str | None:
+        if self.references or not isinstance(inputs["ground_truth"], Alternatives):
+            return None
+        listed = set(map(label, inputs["ground_truth"]))
+        are_options = len(listed) > 1 and all(len(each) == 1 and each <= "ン" for each in listed)  # and not kanji
+        chosen = set() if label(inputs["response"]) in listed else _choices(inputs["response"])
+        chooses_several = len(chosen & listed) > max(1, len(chosen) / 2)
+        if are_options or chooses_several:
+            fault = "the ground_truth is a list, which may mean any one of its labels or all of them."
+            return sentences(fault, advised("any_or_all"))
+        return None
+
+    def grade(self, /, **inputs: Any) -> Verdict:
+        if why := self.refusal(inputs):  # the check could not see a generated answer
+            raise LookupError(why)
+        return super().grade(**inputs)
+
     def score(self, response: str, ground_truth: str) -> Verdict:
         given, expected = label(response), label(ground_truth)
         passed = given.replace(" ", "") == expected.replace(" ", "")
@@ -79,3 +112,9 @@ class LabelMatch(Evaluator):
         reason = Finding("right_label" if passed else "wrong_label", **shown)
         labels = {"expected_label": expected, "given_label": expected if passed else given[:80]}
         return Verdict(passed=passed, reason=reason, details=labels)
+
+
+def _choices(value: Any) -> set[str]:
+    """The labels in a list, or in text such as "a, c"."""
+    parts = (part for each in references(value) for part in BETWEEN_CHOICES.split(bare(each).strip("[]")))
+    return set(map(label, parts)) - {""}

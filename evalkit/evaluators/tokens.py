@@ -16,10 +16,14 @@ Splitter = Callable[[str], Sequence[str]]
 _OTHER_SCRIPT = regex.compile(rf"(?V1)[{UNSPACED}]|[[\p{{L}}\p{{M}}]--\p{{Latin}}]{{2}}")
 _SEGMENT = regex.compile(rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED}]]+")
 # A figure with its sign, and the points, ranges, fractions and times inside it. Foundry reads 1.5 as 15, and -5 as 5.
+# Other symbols that carry a meaning stay too: a currency or %, the sign of A+ or C#, and the comparison in x < y.
 _FIGURE = regex.compile(
-    r"((?:(?<![a-z0-9.)-])-(?:[a-z]{0,3}\p{Sc})?|(?<=[a-z])\+|[<>≤≥]=?(?= ?\d) ?)?"
-    r"(?:(?<![a-z0-9.])\.)?\d+(?:(?:[-+.,/:~^]|e[-+])\d+)*)"
+    r"((?:(?<![a-z0-9.)-])-(?:[a-z]{0,3}\p{Sc})?|(?<=[a-z])\+|[<>≤≥]=?(?= ?\d) ?)?\p{Sc}?"
+    r"(?:(?<![a-z0-9.])\.)?\d+(?:(?:[-+.,/:~^]|e[-+])\d+)*%?"
+    r"|(?<![\w'-])[a-z]{1,2}(?:\+\+?|[-#♯♭])(?![a-z0-9+-])|(?<=\w )(?:[<>!]=|[<>≤≥≠])(?= \w))"
 )
+UNIT = regex.compile(r"[\p{Sc}%]")
+_UNIT_APART = regex.compile(r"(?<![\d.,])(\d[\d.,]*) ?(\p{Sc})(?! ?\d)|(\p{Sc}) (?=\d)|(?<=\d) (?=%)")
 _THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
 _DASHES = str.maketrans("−–‐‑▲△〜", "------~")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
@@ -64,6 +68,7 @@ def rouge_words(text: str) -> list[str]:
 def _keeping_figures(text: str, split: Callable[[str], list[str]]) -> list[str]:
     """The words that `split` finds, except that a figure with a sign, a point or a range stays whole."""
     words, plain = [], ""
+    text = _UNIT_APART.sub(r"\2\1\3", text) if UNIT.search(text) else text  # 5 € is €5
     for at, part in enumerate(_FIGURE.split(_THOUSANDS.sub("", text if text.isascii() else text.translate(_DASHES)))):
         if at % 2 and not part.isdecimal():  # splitting puts the figures at the odd places
             words += [*split(plain), part.replace(" ", "")]

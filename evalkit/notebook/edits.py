@@ -13,10 +13,18 @@ from typing import Any
 
 from evalkit.errors import InputError
 from evalkit.files import write_text
-from evalkit.notebook.options import DEFAULTS, NEWER_COPY, AnalyzeOptions, DefineOptions, Options, RunOptions
+from evalkit.notebook.options import (
+    DEFAULTS,
+    NEWER_COPY,
+    AnalyzeOptions,
+    DataOptions,
+    DefineOptions,
+    Options,
+    RunOptions,
+)
 
 EDITS = Path(".evalkit-edits.json")
-SHARED = ("data", "encoding", "sheet", "turns", "definition_file")  # the second notebook follows the first in these
+SHARED = (*vars(DataOptions()), "definition_file")  # the second notebook follows the first in these
 # Two more parts of the file: what the first notebook last chose for the second, and choices that are no parameter.
 HANDED_ON, REMEMBERED = "handed on", "remembered"
 Edits = dict[str, dict[str, Any]]

@@ -58,12 +58,20 @@ class DataOptions(Options):
     data: str = option("sample:v2", "a file of questions and answers, or the bundled sample:v1 or sample:v2")
     encoding: str = option("", "the file's encoding; empty detects it", "--encoding NAME")
     sheet: str = option("", "the sheet of a workbook", "--sheet NAME")
+    rows: str = option("", "the dotted path to rows that lie deeper in the file", "--rows PATH")
+    header: bool | None = option(None, "whether a table's first line names its columns", "--header/--no-header")
     turns: str = option("", "of a conversation, score the last answered turn, each, or the whole", "--turns WHICH")
+
+    @property
+    def reading(self) -> dict[str, Any]:
+        """The keyword arguments of `ek.load` that are set."""
+        given = {option.name: getattr(self, option.name) for option in fields(DataOptions)[1:]}
+        return {name: value for name, value in given.items() if value not in ("", None)}
 
     def dataset(self) -> "ek.Dataset":
         """The data, read from its file."""
         load = _load_once if SHARED_KERNEL in os.environ else load_data
-        return load(self.data, self.encoding, self.sheet, self.turns)
+        return load(self.data, **self.reading)
 
 
 @dataclass(frozen=True)
@@ -198,7 +206,7 @@ class RunOptions(DataOptions):
                 raise InputError("Stopping early is for several variants: give more files, targets or prompts.")
             variant = next(iter(variants.values()), None)
             return RunPlan(checked(dataset, definition, backend, variant, self.repeats, sample), self.out)
-        others = [load_data(path, self.encoding, self.sheet, self.turns) for path in self.more_data]
+        others = [load_data(path, **self.reading) for path in self.more_data]
         files = files_by_name([dataset, *others] if others else [])
         if shared := files.keys() & variants.keys():
             raise InputError(f"A file and a target are both named {min(shared)!r}. Rename the file.")
@@ -280,10 +288,10 @@ def bundled(folder: str) -> Path:
     return (package / "bundled" if (package / "bundled").is_dir() else package.parent) / folder
 
 
-def load_data(data: str, encoding: str = "", sheet: str = "", turns: str = "") -> "ek.Dataset":
+def load_data(data: str, encoding: str = "", sheet: str = "", turns: str = "", **reading: Any) -> "ek.Dataset":
     """A file, or the bundled "sample:v1" or "sample:v2"."""
     path = bundled("data") / SAMPLES[data] if data in SAMPLES else data
-    return ek.load(path, encoding=encoding or None, sheet=sheet or None, turns=turns or None)
+    return ek.load(path, encoding=encoding or None, sheet=sheet or None, turns=turns or None, **reading)
 
 
 _load_once = functools.lru_cache(maxsize=1)(load_data)

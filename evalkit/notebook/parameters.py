@@ -91,6 +91,8 @@ def convert(value: Any, declared: Any, subject: str = "The value") -> Any:
     kind, inner = get_origin(declared) or declared, get_args(declared)
     if declared == float | dict[str, float]:
         return convert(value, inner[1] if isinstance(value, dict) or "=" in str(value) else float, subject)
+    if declared == bool | None:
+        return None if value is None else convert(value, bool, subject)
     if kind not in NAMES:
         return value
     if kind in (list, dict) and isinstance(value, str):

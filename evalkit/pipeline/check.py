@@ -11,15 +11,17 @@ from evalkit.answers.sources import Question
 from evalkit.answers.variant import Variant
 from evalkit.dataset import Dataset
 from evalkit.dataset.repeats import first_questions, questions_of, repeated
+from evalkit.dataset.rivals import unread_prose
 from evalkit.dataset.turns import arranged
 from evalkit.display import blocks
-from evalkit.display.wording import counted
+from evalkit.display.wording import counted, listed
 from evalkit.errors import InputError
 from evalkit.pipeline import reuse
 from evalkit.pipeline.answer import source_of
 from evalkit.pipeline.score import one_for_each_key
 from evalkit.pipeline.stand_ins import on_stand_ins
 from evalkit.planning.check import Drafted, Work, check_body, columns_in, on_real_answers
+from evalkit.planning.columns import RECORDED_ROLES
 from evalkit.planning.plan import Backend, Task
 from evalkit.store.cache import Cache
 from evalkit.store.records import Answer, Usage, added_up
@@ -80,7 +82,17 @@ class Check(Work):
     def remarks(self) -> list[str]:
         """What a user should know first, apart from the estimate."""
         judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
-        return [*self.advice, *self.savings, *self.notes, *judges]
+        return [*self.advice, *self.savings, *self.notes, *self._unread(), *judges]
+
+    def _unread(self) -> list[str]:
+        asked_with = self.questions.source.reads(self.variant["prompt"]) if self.questions else []
+        roles = (*asked_with, *RECORDED_ROLES)
+        read = [
+            *(self.roles.get(name, name) for name in roles),
+            *(f for step in self.steps for f in step.fields.values()),
+        ]
+        unread = unread_prose(self.data.rows, read)
+        return [f"No evaluator or model sees the text in {listed(list(map(repr, unread)))}."] if unread else []
 
     def _table(self) -> list[dict[str, Any]]:
         tried = set(self.sample or self.ids)

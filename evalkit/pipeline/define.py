@@ -10,6 +10,7 @@ from typing import Any
 from evalkit.answers.variant import Variant
 from evalkit.backends.local.backend import Local
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.fields import with_lists_joined
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.strict import strict_json
 from evalkit.dataset.turns import arranged
@@ -63,7 +64,7 @@ class Definition(blocks.Shown):
     ) -> "Definition":
         """A copy that reads these inputs from other columns, or has other thresholds."""
         _refuse_non_dicts(mapping=mapping, thresholds=thresholds)
-        body = adjust(self.to_dict(), self.functions, mapping or {}, thresholds or {})
+        body = adjust(self.to_dict(), self.functions, with_lists_joined(mapping), thresholds or {})
         return Definition(**body, functions=self.functions)
 
     def save(self, path: AnyPath) -> None:
@@ -102,7 +103,8 @@ def define(
     """Infer the schema and the mapping from the data.
 
     An evaluator is a built-in or custom name, a function, "module:function", or a criterion dict, whole or partial.
-    `mapping` gives the column for an input, or "" for none, and `thresholds` and `parameters` are keyed by evaluator.
+    `mapping` gives the column for an input, a list of columns to join, or "" for none. `thresholds` and `parameters`
+    are keyed by evaluator.
     `schema` corrects what is inferred for a column, as in {"context": {"type": "array", "required": True}}.
     """
     definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
@@ -190,7 +192,7 @@ def _drafted(
         definition, problems = _draft(data, definition, mapping, None, thresholds, None, needs_answers)
     elif mapping or thresholds:
         definition = definition.adjusted(mapping, thresholds)
-    return Drafted(definition.to_dict(), definition.functions, problems, mapping or {})
+    return Drafted(definition.to_dict(), definition.functions, problems, with_lists_joined(mapping))
 
 
 def _draft(
@@ -205,7 +207,8 @@ def _draft(
     _refuse_non_dicts(mapping=mapping, thresholds=thresholds, parameters=parameters)
     if isinstance(evaluators, str):
         evaluators = evaluators.split(",")
-    draft = Draft(arranged(data, mapping), mapping or {}, needs_answers)
+    mapping = with_lists_joined(mapping)
+    draft = Draft(arranged(data, mapping), mapping, needs_answers)
     draft.add([evaluators] if callable(evaluators) else evaluators, thresholds or {}, parameters or {})
     name = name or "-".join(body["name"] for body in draft.criteria)[:60] or "evaluation"
     made = Definition(name, draft.data_source_config(), draft.criteria, recorded(draft.mapping), draft.functions)

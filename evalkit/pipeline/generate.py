@@ -11,7 +11,7 @@ from evalkit.answers.variant import Variant
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.fields import has_values
+from evalkit.dataset.fields import has_values, with_lists_joined
 from evalkit.dataset.repeats import repeated
 from evalkit.dataset.turns import arranged
 from evalkit.display.wording import Finding, counted, listed, sentences
@@ -49,10 +49,11 @@ def generate(
     A chat model's answers are reused while the same model answers. A function may have changed in ways that its code
     does not show, so it is asked every row again, unless it has a `version` or `resume` goes on from its last call.
     """
+    mapping = with_lists_joined(mapping)
     variant, data = Variant(source, prompt, version=version), arranged(load(data), mapping)
     target = user_path(out).resolve() if out else None
     _refuse_misuse(data, target, max_concurrency)
-    mapping = {role: data.field(name) for role, name in (mapping or {}).items()}
+    mapping = {role: data.field(name) for role, name in mapping.items()}
     answerer, state = source_of(variant, Local(), max_concurrency), RunState()
 
     with calling(cache, False, progress, None, True, [] if answerer.is_versioned else [answerer.name]) as call:

@@ -4,8 +4,12 @@ from collections.abc import Collection, Mapping
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import has_tool_results
+from evalkit.dataset.dataset import glimpse
+from evalkit.dataset.fields import role_of
+from evalkit.dataset.rivals import holds_links, other_answers, unread_prose
 from evalkit.dataset.spending import FIGURES
 from evalkit.dataset.turns import unanswered
+from evalkit.dataset.values import is_blank
 from evalkit.display.wording import Finding, advised, did_you_mean, listed, sentences
 
 TEXT_ROLES = ("query", "response", "context", "ground_truth")
@@ -30,21 +34,58 @@ def unmapped(problem: str, role: str, column: str) -> UnmappedInput:
 def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> UnmappedInput:
     """Explain why `role` has no field. `asked` is the name that the user gave for it."""
     candidates = data.candidates.get(role, [])
-    example = candidates[0] if candidates else "COLUMN"
+    likely = candidates or _likely_fields(data, role)
+    example = likely[0] if likely else "COLUMN"
     if asked is None and len(candidates) == 1:
         fault = f"needs a {role}, and none is chosen."
     elif asked is not None:
         fault = f"reads its {role} from {asked!r}, but {data.lacks(asked)}"
     elif len(candidates) > 1:
-        fault = f"needs a {role}, and {data.name} has several: {listed(candidates)}."
+        fault = f"needs a {role}, and {data.name} has several: {_with_samples(data, candidates)}."
     else:
         fault = f"needs a {role}, but {data.lacks(role)}"
+        fault += f" It may be {_with_samples(data, likely)}." if likely else ""
     fault = f"Evaluator {evaluator!r} {fault}"
     if role == "response" and (not candidates or (asked is None and len(candidates) == 1)):
         fault = sentences(fault, advised("generate_answers"), *unanswered(data, "response"))
-    problem = unmapped(sentences(fault, advised("map_a_column", role=role, column=example)), role, asked or role)
+    advice = [advised("map_a_column", role=role, column=example)]
+    if role in ("query", "context") and len(candidates) == 2:
+        advice.append(advised("join_columns", role=role, columns=candidates, joined="+".join(candidates)))
+    problem = unmapped(sentences(fault, *advice), role, asked or role)
     problem.fault = fault
     return problem
+
+
+def doubt(data: Dataset, role: str, roles: Mapping[str, str], read: Collection[str] = ()) -> str:
+    """The question to ask before the role goes to the field that is named like it. Empty if that has no rival."""
+    field, taken = roles.get(role, ""), [*roles.values(), *read]
+    if not field or field in data.answer_columns:
+        return ""
+    if role == "response" and (others := other_answers(data.rows, field, taken, "ground_truth" in roles)):
+        fault = f"Which column of {data.name} holds the answers to score: {_with_samples(data, [field, *others])}?"
+        return sentences(fault, advised("map_a_column", role=role, column=others[0]))
+    if role in ("ground_truth", "context") and holds_links(data.rows, field):
+        if role == "ground_truth" and holds_links(data.rows, roles.get("response", "")):
+            return ""
+        fields = [field, *unread_prose(data.rows, taken)]
+        fault = (
+            f"{field!r} holds links or the names of files. Which column is the {role}: {_with_samples(data, fields)}?"
+        )
+        return sentences(fault, advised("map_a_column", role=role, column=fields[1] if fields[1:] else "COLUMN"))
+    return ""
+
+
+def _likely_fields(data: Dataset, role: str) -> list[str]:
+    """Where no column is named like the role: the fields inside others that are, or else those that hold prose."""
+    inside = [field for field in data.fields if role_of(field.rpartition(".")[2]) == role and ".0." not in field]
+    return inside or (unread_prose(data.rows, data.roles.values()) if role in TEXT_ROLES else [])
+
+
+def _with_samples(data: Dataset, fields: list[str]) -> str:
+    samples = (next((glimpse(value) for value in data.values(field) if not is_blank(value)), "") for field in fields)
+    return listed(
+        [f"{field} ({repr(sample) if sample else 'empty'})" for field, sample in zip(fields, samples, strict=True)], 8
+    )
 
 
 def unknown_input(role: str, inputs: Collection[str]) -> str:

@@ -17,6 +17,7 @@ from evalkit.planning.columns import (
     RECORDED_ROLES,
     TEXT_ROLES,
     answers_hold_tool_results,
+    doubt,
     no_column,
     recorded,
     unknown_input,
@@ -39,6 +40,7 @@ class Draft:
     problems: list[str] = field(default_factory=list)
     inputs: set[str] = field(default_factory=lambda: {*TEXT_ROLES, *RECORDED_ROLES})  # what a mapping may name
     read: list[str] = field(default_factory=list)  # the criteria's references, such as "item.query"
+    inferred: set[str] = field(default_factory=set)  # the inputs whose columns were chosen by their names
 
     def add(self, evaluators: Iterable[Wanted], thresholds: Mapping[str, float], parameters: Mapping[str, Any]) -> None:
         names = []
@@ -49,6 +51,8 @@ class Draft:
                 self._complete(body, thresholds.get(body["name"]), parameters.get(body["name"], {}))
                 self.read += parse_criterion(body, self.functions).references.values()
                 self.criteria.append(body)
+        roles, read = self.data.roles_with(self.mapping), [name.removeprefix("item.") for name in self.read]
+        self.problems += filter(None, (doubt(self.data, role, roles, read) for role in sorted(self.inferred)))
         self.problems += _strangers({**thresholds, **parameters}, names)
         for role, name in self.mapping.items():
             if role not in self.inputs:
@@ -129,6 +133,7 @@ class Draft:
             undecided = len(candidates.get(role, [])) > 1
             if found := self._field(role):
                 templates[role] = slot(f"item.{found}")
+                self.inferred |= {role} - self.mapping.keys()
             elif role == "response" and not undecided and not self.needs_answers:
                 templates[role] = "{{sample.output_text}}"  # still to be generated; the check says how
             elif role in ("tool_definitions", *RETRIEVED) and role in required and is_unanswered and not undecided:

@@ -7,9 +7,10 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import read, tool_calls
 from evalkit.dataset.fields import field_value, nested_fields, role_of
 from evalkit.dataset.inputs import as_list, is_understood
-from evalkit.dataset.turns import unanswered
+from evalkit.dataset.turns import misplaced_references, unanswered
 from evalkit.dataset.values import is_blank, structured
 from evalkit.display.wording import advised, listed, sentences
+from evalkit.evaluators.base import faulty
 from evalkit.planning.plan import Step
 
 SPOKEN = ("query", "response", "ground_truth")
@@ -33,6 +34,10 @@ def misreadings(step: Step, data: Dataset, roles: Mapping[str, str]) -> Iterator
             name == "messages" and evaluator and spec.asks_a_model
         ):
             yield from unanswered(data, field, roles.get("query", "query"))
+    if evaluator:
+        columns = {name: data.values(field) for name, field in {**roles, **step.fields}.items()}
+        yield from faulty(step.measure.name, evaluator.faults_in(columns)).problems
+    yield from misplaced_references(data, step.fields)
     if spec.may_be_blank and data.uncut and data.turns == "each":
         fault = f"Evaluator {step.measure.name!r} has one score for each conversation."
         yield sentences(fault, advised("use_turns", one="whole", other="last"))

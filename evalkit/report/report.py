@@ -194,7 +194,7 @@ class Report(blocks.Shown):
     def pass_rates(self) -> blocks.Block:
         """Each evaluator's counts, pass rate and mean score."""
         title = say("From here on, the report is about {name}.", name=self.rivalry.nearest) if self.rivalry else ""
-        return tables.pass_rates(self.rate_lines(), self.run.judges, self.run.lost(), title)
+        return tables.pass_rates(self.rate_lines(), self.run.judges, self.run.lost(), self.run.never_passed(), title)
 
     def distributions(self) -> blocks.Block:
         """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""

@@ -393,6 +393,15 @@ class Run(blocks.Shown):
         """For each evaluator that has any, its rows without a result and the causes, which may quote row text."""
         return {name: rows for name, results in self.by_evaluator.items() if (rows := lost_rows(results))}
 
+    def never_passed(self) -> list[Finding]:
+        """For each evaluator that failed every row it scored, a row to look at. The cause is often a wrong column."""
+        found = []
+        for name, results in self.results_of.items():
+            scored = [result for result in results.values() if result.outcome in SCORED]
+            if len(scored) > 2 and all(result.outcome == "fail" for result in scored):
+                found.append(Finding("never_passed", evaluator=name, ids=[scored[0].row_id], reason=scored[0].reason))
+        return found
+
     @functools.cached_property
     def _ids(self) -> pd.Index:
         return pd.Index(list(self.rows), name="row_id")
@@ -406,7 +415,8 @@ class Run(blocks.Shown):
         return changed
 
     def _view(self) -> blocks.Block:
-        return tables.pass_rates(tables.rate_lines(self.summary()), self.judges, self.lost(), self.headline)
+        lines = tables.rate_lines(self.summary())
+        return tables.pass_rates(lines, self.judges, self.lost(), self.never_passed(), self.headline)
 
 
 def load_run(path: AnyPath | Run) -> Run:

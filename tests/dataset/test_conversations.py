@@ -52,7 +52,9 @@ def test_a_conversation_gets_the_same_scores_and_prompts_in_every_shape():
         rows = [{"id": shape, "messages": written(steps, shape)} | expected for shape in WRITERS]
         rows += [row | {"id": f"{row['id']} as text", "messages": json.dumps(row["messages"])} for row in rows]
         data, before = ek.load(rows, turns=turns), len(server.requests)
-        evaluators = ["f1_score", "tool_calls_match", "task_adherence"]
+        last_question = max(at for at, step in enumerate(steps) if step[0] == "user")
+        sees_every_call = turns == "whole" or all(step[0] != "tool" for step in steps[:last_question])
+        evaluators = ["f1_score", "task_adherence", *["tool_calls_match"] * sees_every_call]
         run = judge(data, server, evaluators, tempfile.mkdtemp(dir="."), chat(server, cache=False))
 
         by_shape = {}

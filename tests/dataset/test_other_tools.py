@@ -100,7 +100,7 @@ def test_new_answers_replace_a_tools_old_ones(tool):
 def test_an_apps_output_under_an_unknown_name_is_not_passed_over():
     row = {"inputs.response": "At six.", "inputs.truth": "At six.", "outputs.text_out": "Sorry, I cannot say."}
 
-    with pytest.raises(ek.InputError, match=r"several: inputs.response, outputs.text_out"):
+    with pytest.raises(ek.InputError, match=r"Which column .* inputs.response .* outputs.text_out"):
         ek.evaluate([row], ["f1_score"])
 
 

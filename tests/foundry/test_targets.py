@@ -3,6 +3,7 @@
 import pytest
 
 import evalkit as ek
+from evalkit.dataset.conversation import read
 from tests.foundry.samples import outcomes, paid, questions, results
 from tests.foundry.test_workflow import CONVERSATION, MAPPING
 from tests.local.fake_judge import FakeJudge, completion
@@ -322,3 +323,14 @@ def test_an_agent_supplies_its_own_tool_definitions(fake, foundry, evaluate):
 
     assert [tool["name"] for tool in fake.judged[-1][2]["tool_definitions"]] == ["stock"]
     assert outcomes(run, "tool_call_accuracy") == ["pass"]
+
+
+def test_joined_columns_and_a_prompts_messages_reach_the_cloud(fake, foundry, evaluate):
+    backend = foundry(target="small", prompt="system:\nBe brief.\nuser:\nHi\nassistant:\nHello\nuser:\n{{query}}")
+
+    evaluate(
+        [{"instruction": "Translate.", "input": "Hej"}], backend=backend, mapping={"query": ["instruction", "input"]}
+    )
+
+    assert [part.content for part in read(*fake.answered)] == ["Be brief.", "Hi", "Hello", "Translate.\n\nHej"]
+    assert [inputs["query"] for _, name, inputs in fake.judged if name == "relevance"] == ["Translate.\n\nHej"]

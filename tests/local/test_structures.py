@@ -72,7 +72,6 @@ BOOK, LOOK = {"name": "book", "kwargs": {"nights": 2.0}}, {"name": "look", "argu
         ([{"name": "book", "args": {"nights": 3}}, LOOK], {}, "book has 2 for nights, and not 3."),
         ([{"name": "book", "args": {"nights": 3}}, LOOK], {"arguments": False}, "The expected calls were made."),
         ("[]", {"only": "book"}, "book was called, and not expected."),
-        ([], {"only": ["cancel"]}, "No call was expected or made."),
     ],
 )
 def test_tool_calls_match(expected, parameters, reason):

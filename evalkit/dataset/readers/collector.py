@@ -2,11 +2,12 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable
+from dataclasses import replace
 from typing import Any
 
 from evalkit.dataset.dataset import GENERATION, Dataset, Generation, refusal
 from evalkit.dataset.fields import Row, names_an_exchange
-from evalkit.dataset.readers import exports, spans
+from evalkit.dataset.readers import exports, nested, spans
 from evalkit.dataset.strict import MAX_COLUMNS, MAX_ROW_CHARACTERS, TOO_LONG, characters, strict_json
 from evalkit.dataset.values import json_cells, parse
 from evalkit.display.wording import Finding, listed, sentences
@@ -14,8 +15,10 @@ from evalkit.errors import InputError
 
 
 class Reading:
-    def __init__(self, name: str) -> None:
-        self.name = name
+    def __init__(self, path: str | None = None, header: bool | None = None) -> None:
+        self.path, self.header = path, header  # `load`'s rows and header
+        self.under = path or ""  # where in a document the rows are
+        self.name = "rows"
         self.unit = "line"
         self.notes: list[str] = []
         self.empty_rows = 0
@@ -45,6 +48,15 @@ class Reading:
             self.add(place, row)
 
     def add(self, place: int, record: Any) -> None:
+        try:
+            rows = list(nested.rows_at(record, self.path)) if self.path else [record]
+        except LookupError:
+            found = listed(list(nested.lists_of_rows(record)))
+            return self.refuse(place, f"has no list of objects at {self.path!r}. Lists found: {found or 'none'}.")
+        for row in rows:
+            self._add_row(len(self._rows) + 1 if self.path and self.unit == "row" else place, row)
+
+    def _add_row(self, place: int, record: Any) -> None:
         changes: set[str] = set()
         if isinstance(record, dict) and "epoch" in record and "events" in record:
             record = {key: value for key, value in record.items() if key not in exports.INSPECT_LOGGING}
@@ -77,6 +89,10 @@ class Reading:
             self.notes.append(Finding("empty_rows", rows=self.empty_rows))
         for change, places in self._changes.items():
             self.notes.append(Finding(f"changed_at_{self.unit}", change=change, numbers=listed(places, 3)))
+        if deeper := nested.further_rows(self._rows):
+            self.notes.append(
+                Finding("rows_deeper", paths=listed([f"{self.under}.{path}".lstrip(".") for path in deeper]))
+            )
         generated = _generation(self._rows)
         dataset = self._converted(Dataset(self._rows, self.name, self.notes, self._places, self.unit, **generated))
         self.check_columns(dataset.columns)
@@ -86,6 +102,8 @@ class Reading:
     def _converted(self, data: Dataset) -> Dataset:
         """Another tool's records as rows, if that is what the data holds."""
         columns = set(data.columns)
+        if {"request", "spans"} <= columns:
+            return replace(data, rows=list(map(exports.from_mlflow_trace, data.rows)))
         if "response" in columns:
             return data
         if {"epoch", "input", "output", "messages"} <= columns:

@@ -7,10 +7,10 @@ from typing import Any
 
 from evalkit.dataset.conversation import answer_start, read, spoken
 from evalkit.dataset.fields import Row
-from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.inputs import as_list, passages, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.strict import MAX_FILE_BYTES
-from evalkit.dataset.values import first, follow
+from evalkit.dataset.values import first, follow, text
 
 INSPECT_LOGGING = ("events", "events_data", "attachments", "store", "timelines")  # copies of the messages
 
@@ -58,6 +58,20 @@ def from_bedrock_turns(row: Row) -> Row:
         elif turn is not row["conversationTurns"][-1]:  # the next question follows on from the reference
             messages.append({"role": "assistant", "content": "".join(last["ground_truth"][:1])})
     return row | {"messages": messages} | {key: held for key, held in last.items() if held}
+
+
+def from_mlflow_trace(row: Row) -> Row:
+    """A trace keeps its references among its assessments, and its passages in the spans of its retrievers."""
+    assessments = [each for each in as_list(row.get("assessments")) or [] if follow(each, "valid") is not False]
+    expectations = {
+        text(first(each, ["assessment_name", "name"])): expected
+        for each in assessments
+        if (expected := first(each, ["expectation.value", "expectation.serialized_value.value"])) is not None
+    }
+    spans = as_list(row.get("spans")) or []
+    retrievers = [span for span in spans if "RETRIEVER" in str(follow(span, "attributes.mlflow.spanType"))]
+    context = passages([follow(span, "attributes.mlflow.spanOutputs") for span in retrievers])
+    return expectations | ({"context": context} if retrievers else {}) | row
 
 
 def by_model(row: Row) -> list[Row]:

@@ -11,13 +11,16 @@ from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
 from evalkit.dataset.values import is_blank, text
-from evalkit.display.wording import Finding, counted, listed
+from evalkit.display.wording import Finding, advised, counted, listed, sentences
 
 Grid = list[tuple[int, list[Any]]]  # each row's place and cells
 
 SEPARATORS = ",\t;|"
 SAMPLE_ROWS = 50
 TOTAL = re.compile(r"(?i)((grand )?totals?|sum|average|mean|合計|総計|平均):?")
+FIGURE = re.compile(r"[-+]?\d[\d.,]*%?")
+SENTENCE = re.compile(r".{9}[?？。]|(\w+ ){3}\w+[.!]$|(\S+ ){8}")
+QUOTED = re.compile(r'"(?:[^"]|"")*"')
 UNIT = re.compile(r"[(\[（].{1,20}[)\]）]|[-%$€£¥]|m?s|sec|seconds|points|tokens|USD")
 
 
@@ -50,6 +53,11 @@ def read_grid(grid: Grid, reading: Reading) -> None:
     if not top:
         return
     start, header = top[0]
+    if reading.header is False:
+        start, header = 0, [f"column {at}" for at in range(1, len(header) + 1)]
+    elif reading.header is None and _is_data(header, [cells for _, cells in top[1:]]):
+        fault = f"{reading.unit} {start} looks like data, and not like column names: {listed(header, 6):.200}."
+        raise reading.error(sentences(fault, advised("say_if_header")))
     if titles := [place for place, cells in grid if place < start and _filled(cells)]:
         where = Finding(f"at_{reading.unit}", number=start)
         reading.notes.append(Finding("header_at", place=where, rows=len(titles)))
@@ -72,6 +80,19 @@ def read_grid(grid: Grid, reading: Reading) -> None:
             reading.refuse(place, f"has {counted(len(cells), 'field')}, but the header has {len(header)}. {advice}")
         else:
             reading.add(place, {name: None if cells[at] == "" else cells[at] for at, name in columns.items()})
+
+
+def _is_data(first: list[Any], below: list[list[Any]]) -> bool:
+    """Whether the first row is like the others: it has a sentence, a figure or a label where they have too."""
+    if names_an_exchange(first) or first in below:
+        return False
+    alike = False
+    for top, *cells in (list(map(text, column)) for column in zip(first, *below, strict=False)):
+        are_figures = any(cells) and all(FIGURE.fullmatch(cell) for cell in cells if cell)
+        if are_figures and top and not FIGURE.fullmatch(top):
+            return False
+        alike |= bool(top) and (are_figures or (top in cells and not role_of(top)) or bool(SENTENCE.search(top)))
+    return alike
 
 
 def _is_decoration(header: list[Any], cells: list[Any], last: bool) -> bool:
@@ -118,7 +139,7 @@ def read_csv(content: str, reading: Reading) -> None:
 
 
 def _sample(content: str, separator: str) -> Grid:
-    return top_rows(list(islice(_split(content, separator, Reading("")), 4 * SAMPLE_ROWS)))
+    return top_rows(list(islice(_split(content, separator, Reading()), 4 * SAMPLE_ROWS)))
 
 
 def _fit(content: str, separator: str) -> tuple[int, bool, float, int]:
@@ -128,9 +149,22 @@ def _fit(content: str, separator: str) -> tuple[int, bool, float, int]:
     return roles_named(top[0]), width > 1, sum(len(cells) == width for cells in top) / len(top), len(top)
 
 
+def _is_plain_tsv(content: str) -> bool:
+    """Whether each line is a whole row, and its quotes are not those that a program puts round a cell."""
+    if "\t" not in content or '"' not in content:
+        return False
+    lines = [line.split("\t") for line in re.split(r"[\r\n]+", content) if line]
+    if len(set(map(len, lines))) > 1 or all(map(QUOTED.fullmatch, lines[0])):
+        return False
+    with_quotes = [cell for cells in lines for cell in cells if '"' in cell]
+    is_needed = any(re.search('[",]', cell[1:-1]) for cell in with_quotes)
+    return not (is_needed and all(map(QUOTED.fullmatch, with_quotes)))
+
+
 def _split(content: str, separator: str, reading: Reading, spaced: bool = False) -> Iterator[tuple[int, list[str]]]:
     lines = (match[0] for match in re.finditer(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", content))
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, strict=True)
+    quoting: Any = csv.QUOTE_NONE if separator == "\t" and _is_plain_tsv(content) else csv.QUOTE_MINIMAL
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=spaced, quoting=quoting, strict=True)
     while True:
         place = reader.line_num + 1
         try:

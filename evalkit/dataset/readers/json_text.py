@@ -6,16 +6,16 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
-from evalkit.dataset.fields import names_an_exchange, role_of, sure_role_of
+from evalkit.dataset.fields import names_an_exchange, role_of
 from evalkit.dataset.readers.collector import Reading
+from evalkit.dataset.readers.nested import ROW_KEYS, holds_exchanges, lists_of_rows
 from evalkit.dataset.readers.spans import otlp_spans
 from evalkit.dataset.shapes import is_messages
 from evalkit.dataset.strict import TOO_DEEP, TOO_MANY_DIGITS
-from evalkit.display.wording import Finding, listed
+from evalkit.dataset.values import follow
+from evalkit.display.wording import Finding, advised, listed, sentences
 
 BETWEEN_RECORDS = re.compile(r"[\s,\ufeff]*")
-ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases", "samples")
-LISTS_IN_A_ROW = ("choices", "candidates", "modelResponses", "conversationTurns")
 
 
 def is_json(text: str, suffix: str) -> bool:
@@ -92,6 +92,8 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
     """The rows inside a file's only JSON value, or None if that value is itself a row."""
     if not isinstance(document, dict):
         return document if isinstance(document, list) else None
+    if reading.path:
+        return [document]
     if any(isinstance(value, ValueError) for value in document.values()):
         return None
     if (rows := _rows_of_columns(document)) is not None:
@@ -103,30 +105,32 @@ def _rows_of_document(document: Any, reading: Reading) -> list[Any] | None:
     if len(document) > 1 and all(_is_keyed_row(key, value) for key, value in document.items()):
         reading.notes.append(Finding("keys_as_ids"))
         return [{"id": key} | row for key, row in document.items()]
-    keys = [key for key, value in document.items() if _could_be_rows(key, value)]
-    fitting = [key for key in keys if any(isinstance(row, dict) and names_an_exchange(row) for row in document[key])]
-    if names_an_exchange(document) or "item" in document:
-        keys = [key for key in fitting if key in ROW_KEYS]
-    else:
-        keys = fitting or keys
-    if len(keys) > 1:
-        raise reading.error(f"there are rows under each of {listed(keys)}. Pass the list that you want to load().")
-    if not keys:  # promptfoo keeps them a level further down
-        outer = [key for key in ROW_KEYS if isinstance(document.get(key), dict) and not names_an_exchange(document)]
+    return _listed_rows(document, reading)
+
+
+def _listed_rows(document: dict[str, Any], reading: Reading) -> list[Any] | None:
+    """The list nearest the top whose objects are named like rows, or else the nearest list of any objects."""
+    found = {path: rows for path, rows in lists_of_rows(document).items() if rows is follow(document, path)}
+    paths = [path for path, rows in found.items() if holds_exchanges(rows)]
+    is_a_row = names_an_exchange(document) or "item" in document
+    if is_a_row:
+        paths = [path for path in paths if path in ROW_KEYS]
+    paths = paths if paths or is_a_row else [path for path in found if path in document or len(found[path]) > 1]
+    paths = [path for path in paths if path.count(".") == min(other.count(".") for other in paths)]
+    if len(paths) > 1:
+        fault = f"there are rows under each of {listed(paths)}."
+        raise reading.error(sentences(fault, advised("choose_the_rows", path=paths[0])))
+    if not paths:  # they may be keyed, or be lists of columns
+        outer = [key for key in ROW_KEYS if isinstance(document.get(key), dict) and not is_a_row]
         return _rows_of_document(document[outer[0]], reading) if len(outer) == 1 else None
-    reading.notes.append(Finding("rows_under", key=keys[0]))
-    return document[keys[0]]
+    reading.under = paths[0]
+    reading.notes.append(Finding("rows_under", key=paths[0]))
+    return found[paths[0]]
 
 
 def _is_keyed_row(key: str, value: Any) -> bool:
     wrapper = key in ("item", "sample", "inputs", "outputs") or role_of(key)
     return not wrapper and isinstance(value, dict) and names_an_exchange(value)
-
-
-def _could_be_rows(key: str, value: Any) -> bool:
-    if not isinstance(value, list) or is_messages(value) or sure_role_of(key) or key in LISTS_IN_A_ROW:
-        return False
-    return key in ROW_KEYS or any(isinstance(item, dict) for item in value)
 
 
 def _rows_of_columns(document: dict[str, Any]) -> list[Any] | None:

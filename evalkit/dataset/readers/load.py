@@ -23,12 +23,20 @@ from evalkit.files import decode, user_path
 
 
 def load(
-    source: Any, *, encoding: str | None = None, sheet: str | int | None = None, turns: str | None = None
+    source: Any,
+    *,
+    encoding: str | None = None,
+    sheet: str | int | None = None,
+    turns: str | None = None,
+    rows: str | None = None,
+    header: bool | None = None,
 ) -> Dataset:
     """Read a JSONL, JSON, CSV, TSV, xlsx or Parquet file, a DataFrame or a list of dicts, without retyping a value.
 
     `encoding` overrides the one detected, and `sheet` names a workbook's sheet. A malformed source raises an
     InputError that names each bad line; it is never half read.
+
+    `rows` is the dotted path to rows that lie deeper, and `header` says whether a table's first line names its columns.
 
     `turns` says what to score of a conversation: the "last" answered turn, "each" as a row, or the "whole" of it.
     """
@@ -36,21 +44,24 @@ def load(
         raise InputError(sentences(f"turns cannot be {turns!r}.", CHOICES))
     if isinstance(source, Dataset) and turns in (None, source.turns):
         return source
-    data = (source.uncut or source) if isinstance(source, Dataset) else _read(source, encoding, sheet)
+    data = (
+        (source.uncut or source)
+        if isinstance(source, Dataset)
+        else _read(source, encoding, sheet, Reading(rows, header))
+    )
     return arranged(replace(data, turns=turns) if turns else data)
 
 
-def _read(source: Any, encoding: str | None, sheet: str | int | None) -> Dataset:
+def _read(source: Any, encoding: str | None, sheet: str | int | None, reading: Reading) -> Dataset:
     if isinstance(source, str | os.PathLike):
         path = user_path(source)
-        reading = Reading(os.fsencode(path.name).decode(errors="replace"))
+        reading.name = os.fsencode(path.name).decode(errors="replace")
         _read_file(path, encoding, sheet, reading)
         return replace(reading.finish(), source=path.resolve())
     if hasattr(source, "iloc") and source.ndim == 2:  # a DataFrame, told without the cost of importing pandas
-        reading = Reading("DataFrame")
+        reading.name = "DataFrame"
         _read_frame(source, reading)
     elif isinstance(source, Iterable) and not isinstance(source, Mapping | bytes) and not hasattr(source, "read"):
-        reading = Reading("rows")
         reading.add_rows(source)
     else:
         raise InputError(f"Data must be a file's path, a DataFrame or a list of dicts, not {type(source).__name__}.")

@@ -23,6 +23,7 @@ TURNS = {
     "each: score every answered turn": "each",
     "whole: score all after the first question": "whole",
 }
+FIRST_LINES = {"automatic": "", "is the header": True, "is data": False}
 _newest: dict[type, "BaseForm"] = {}  # running a form's cell again makes a new form, which closes the one before
 
 
@@ -76,7 +77,7 @@ class BaseForm:
     def edit(self, **values: Any) -> None:
         is_behind = self.p.to_dict() != self._values
         if "data" in values and values["data"] != self.p.data:
-            values |= {"sheet": "", "encoding": ""}  # they were those of the file before
+            values |= {"sheet": "", "encoding": "", "rows": "", "header": None}  # they were those of the file before
         self.save_edits(values)
         if is_behind:
             self._show()
@@ -107,9 +108,13 @@ class BaseForm:
 
     def reading_controls(self) -> list[w.Widget]:
         """How the data's file is read."""
-        fields = [self.name_field(name.title(), name, "", "automatic", "260px") for name in ("sheet", "encoding")]
+        fields = [
+            self.name_field(name.title(), name, "", "automatic", "260px") for name in ("sheet", "encoding", "rows")
+        ]
+        header = self._following["header"] = dropdown("First line", FIRST_LINES, "", "260px")
+        self.bound(header, "header", lambda chosen: None if chosen == "" else chosen)
         turns = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
-        return [row(*fields), self.bound(turns, "turns")]
+        return [row(*fields), row(self.bound(turns, "turns"), header)]
 
     def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
         control.observe(lambda _: self._act(action, beside, unless=lambda: self._quiet), "value")
@@ -171,7 +176,7 @@ class BaseForm:
 
     def _show(self) -> None:
         style = w.HTML(f"<style>{blocks.render('form.css')}</style>")
-        self._following: dict[str, w.Text] = {}
+        self._following: dict[str, w.Widget] = {}
         self.box.children = [style, *self.build(), row(self._edited, self._reset, *self._answers_to_reset)]
         self._redraw()
 
@@ -179,7 +184,7 @@ class BaseForm:
         self._values, self._seen = self.p.to_dict(), stamp_of(self.files())
         with self.quietly():
             for name, field in self._following.items():
-                field.value = getattr(self.p, name)
+                field.value = "" if (value := getattr(self.p, name)) is None else value
         self._note_edits()
         with self.errors_shown():
             self.refresh()

@@ -10,6 +10,7 @@ from typing import Any
 import ipywidgets as w
 
 from evalkit.dataset import Dataset
+from evalkit.dataset.fields import JOIN
 from evalkit.dataset.turns import arranged
 from evalkit.display.blocks import Block
 from evalkit.errors import InputError
@@ -20,7 +21,7 @@ from evalkit.notebook.forms.base import BaseForm, error_card, html_of, stamp_of
 from evalkit.notebook.forms.controls import checkbox, dropdown, heading, row, text_field, visible
 from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import SAMPLES, DefineOptions, load_data, parsed
-from evalkit.planning.columns import TEXT_ROLES
+from evalkit.planning.columns import TEXT_ROLES, doubt
 
 UNDECIDED = 0  # no column has such a name
 TYPES = ("string", "number", "boolean", "array", "object")
@@ -29,7 +30,7 @@ TYPES = ("string", "number", "boolean", "array", "object")
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
         self.p.hand_on()
-        self._load = functools.lru_cache(maxsize=1)(lambda stamp, *reading: load_data(*reading))
+        self._load = functools.lru_cache(maxsize=1)(lambda stamp, data, **reading: load_data(data, **reading))
         self._last_columns: list[str] = []  # of the last file that could be read
         path = self.name_field("File", "data", hint="JSONL, JSON, CSV, xlsx or Parquet")
         of_the_upload = w.HTML()
@@ -95,10 +96,10 @@ class Form(BaseForm):
     def _dataset(self, options: DefineOptions) -> Dataset:
         """The file is read again only once it has changed."""
         stamp = stamp_of([user_path(options.data)])
-        return self._load(stamp, options.data, options.encoding, options.sheet, options.turns)
+        return self._load(stamp, options.data, **options.reading)
 
     def save_edits(self, values: dict[str, Any]) -> None:
-        if values.keys() & {"data", "sheet", "encoding"}:
+        if values.keys() & {"data", "sheet", "encoding", "rows", "header"}:
             values |= self._columns_to_keep(replace(DefineOptions.of(self.p), **values))
         self.p.edit(**values)
         self.p.hand_on(*values)
@@ -152,9 +153,12 @@ class Form(BaseForm):
 
     def _show_columns(self, data: Dataset) -> None:
         def control(role: str) -> w.Widget:
-            found = self.p.mapping.get(role, data.roles.get(role))
-            is_open = role == "response" or len(data.candidates.get(role, [])) > 1
-            fields = [(field, field) for field in dict.fromkeys([*data.fields, *filter(None, [found])])]
+            is_doubted = role not in self.p.mapping and bool(doubt(data, role, data.roles_with(self.p.mapping)))
+            found = self.p.mapping.get(role, None if is_doubted else data.roles.get(role))
+            named = data.candidates.get(role, [])
+            is_open = role == "response" or is_doubted or len(named) > 1
+            together = JOIN.join(named) if role in ("query", "context") else None
+            fields = [(field, field) for field in dict.fromkeys([*data.fields, *filter(None, [together, found])])]
             undecided = [("choose one", UNDECIDED)] if found is None and is_open else []
             choice = dropdown(role, [*undecided, ("none", ""), *fields], UNDECIDED if undecided else found or "")
             return self.watch(choice, lambda: self.edit(mapping={**self.p.mapping, role: choice.value}))
@@ -196,7 +200,7 @@ def _roles(evaluators: list[str]) -> list[str]:
 
 
 def _as_python(o: DefineOptions) -> str:
-    reading = _keywords({"encoding": o.encoding, "sheet": o.sheet, "turns": o.turns})
+    reading = _keywords(o.reading)
     source = f"nb.load_data({o.data!r})" if o.data in SAMPLES else f"ek.load({o.data!r}{reading})"
     made = f"ek.define(data, {o.evaluators!r}{_keywords(o.keywords())})"
     if o.start_from:
@@ -205,7 +209,7 @@ def _as_python(o: DefineOptions) -> str:
 
 
 def _keywords(given: dict[str, Any]) -> str:
-    return "".join(f", {key}={value!r}" for key, value in given.items() if value)
+    return "".join(f", {key}={value!r}" for key, value in given.items() if value or value is False)
 
 
 def _replace(box: w.Box, children: list[w.Widget]) -> None:
