@@ -55,7 +55,7 @@ def read_grid(grid: Grid, reading: Reading) -> None:
     start, header = top[0]
     if reading.header is False:
         start, header = 0, [f"column {at}" for at in range(1, len(header) + 1)]
-    elif reading.header is None and _is_data(header, [cells for _, cells in top[1:]]):
+    elif reading.header is None and _is_data(header, [cells for _, cells in top[1:] if len(cells) >= len(header)]):
         fault = f"{reading.unit} {start} looks like data, and not like column names: {listed(header, 6):.200}."
         raise reading.error(sentences(fault, advised("say_if_header")))
     if titles := [place for place, cells in grid if place < start and _filled(cells)]:
