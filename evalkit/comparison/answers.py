@@ -153,10 +153,10 @@ def by_words_found(run: Run, measure: Measure) -> dict[str, str]:
     """An overlap metric's outcomes if length did not count: by the share of the reference's words that are there."""
     outcomes, answers, acceptable = run.outcomes([measure.name]), run.values("response"), run.values("ground_truth")
     for key in [key for key, outcome in outcomes.items() if outcome in SCORED and answers[key] != acceptable[key]]:
-        given = _word_counts(words(answers[key]))
-        wanted = [counts for counts in map(_word_counts, references(acceptable[key])) if counts]
-        if wanted and not any(1 / LIKE_LENGTH <= given.total() / counts.total() <= LIKE_LENGTH for counts in wanted):
-            found = max((given & counts).total() / counts.total() for counts in wanted)
+        given = _without_articles(words(answers[key]))
+        wanted = [found for found in map(_without_articles, references(acceptable[key])) if found]
+        if wanted and not any(1 / LIKE_LENGTH <= len(given) / len(each) <= LIKE_LENGTH for each in wanted):
+            found = max(len(set(each).intersection(given)) / len(set(each)) for each in wanted)
             outcomes[key] = "pass" if measure.passes(found) else "fail"
     return outcomes
 
@@ -165,8 +165,8 @@ def _words(text: str) -> list[str]:
     return ASCII_WORD.findall(text.lower()) if text.isascii() else WORD.findall(label(text))
 
 
-def _word_counts(text: str) -> Counter[str]:
-    return Counter(word for word in _words(text) if word not in ("a", "an", "the"))
+def _without_articles(text: str) -> list[str]:
+    return [word for word in _words(text) if word not in {"a", "an", "the"}]
 
 
 def _runs_of_words(text: str) -> list[tuple[str, ...]]:
