@@ -99,7 +99,9 @@ def _refuse_unsent(data: Dataset, roles: Roles, prompt: str, slots: list[str]) -
     for match in OTHER_SLOT.finditer(RAW.sub("", prompt)):
         name = "".join(match.groups(""))
         # Beside real slots, it may be meant as it stands, unless it names the question or its context.
-        if role_of(name) in ("query", "context") or (not slots and (name in roles or data.find_field(name))):
+        if role_of(name.removesuffix("_str")) in ("query", "context") or (
+            not slots and (name in roles or data.find_field(name))
+        ):
             raise InputError(f"The prompt holds {match[0]}. A slot takes two braces: {slot(name)}.")
     sent = [part for field in roles.values() for part in field.split(JOIN)]
     for field in data.candidates.get("query", ()) if "query" in roles and not slots else ():

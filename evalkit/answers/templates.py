@@ -1,7 +1,7 @@
 """A prompt's own syntax: its messages, its slots and its Jinja blocks. A row's text is never read as any of these."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from typing import Any
 
@@ -10,16 +10,36 @@ from jinja2 import meta, sandbox
 
 from evalkit.dataset.conversation import read
 from evalkit.dataset.slots import SLOT, fill
-from evalkit.dataset.values import structured
+from evalkit.dataset.values import structured, text
 from evalkit.errors import InputError
 
+COMMENT = re.compile(r"(?s)\A\s*\{#.*?#\}")
 JINJA = re.compile(r"(?s)\{%.*%\}|\{#.*#\}|\{\{[^{}]*\|")
-SPEAKER_LINE = re.compile(r"(?im)^#* *(system|user|assistant): *$")  # as in a .prompty file
-SANDBOX = sandbox.ImmutableSandboxedEnvironment(undefined=jinja2.StrictUndefined, trim_blocks=True)
+SPEAKER_LINE = re.compile(r"(?im)^#* *(system|user|assistant)(?:\[.*\])?: *$")  # as in a .prompty file
+
+
+class Sandbox(sandbox.ImmutableSandboxedEnvironment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """In `order.items`, a field of that name wins over the dict's method."""
+        return obj[attribute] if isinstance(obj, dict) and attribute in obj else super().getattr(obj, attribute)
+
+
+SANDBOX = Sandbox(undefined=jinja2.StrictUndefined, trim_blocks=True)
 
 
 class Cell(str):
-    """Text in a Jinja block. Every value of a CSV file is text, so its false and 0 have to count as false."""
+    """Text in a Jinja block. In a CSV file all is text, so it has to stand for false, 2 or a list of one too."""
+
+    __hash__ = str.__hash__
+
+    def __eq__(self, other: object) -> bool:
+        return str(self) == other if isinstance(other, str) else self.strip().lower() == text(other).lower()
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
+
+    def __iter__(self) -> Iterator[str]:
+        return iter([str(self)])
 
     def __bool__(self) -> bool:
         return self.strip().lower() not in ("", "false", "0")
@@ -35,7 +55,7 @@ def messages_of(prompt: str) -> list[tuple[str, str]]:
         raise InputError(
             "The prompt looks like a list of messages, but is not valid JSON. Check its quotes and commas."
         )
-    before, *pieces = SPEAKER_LINE.split(prompt)
+    before, *pieces = SPEAKER_LINE.split(COMMENT.sub("", prompt))
     if pieces and (line := re.search(r"(?m)^#* *\{\{.*role *\}\}:", prompt)):
         raise InputError(f"The prompt holds {line[0]} Take out that loop: a row's earlier turns are sent anyway.")
     pairs = [] if before.strip() else zip(pieces[::2], pieces[1::2], strict=True)
@@ -56,6 +76,7 @@ def filled(template: str, values: Mapping[str, Any], texts: Mapping[str, str]) -
         return fill(template, {**texts, **{f"item.{name}": words for name, words in texts.items()}})
     cells = {name: Cell(value) if isinstance(value, str) else value for name, value in values.items()}
     cells |= {name: held for name, value in values.items() if isinstance(held := structured(value), dict | list)}
+    cells |= {name: jinja2.Undefined() for name, value in values.items() if value is None}  # as `default` expects
     try:
         return _compiled(template)[0].render(cells, _texts=[(cells[name], texts[name]) for name in cells])
     except Exception as error:  # a template's expressions can raise anything

@@ -11,6 +11,7 @@ from evalkit.dataset.ids import comparable
 from evalkit.display.wording import Finding
 from evalkit.results.run import Run
 from evalkit.results.units import question_of
+from evalkit.stats.intervals import Units
 from evalkit.stats.significance import ALPHA
 
 MOST_REWORDED = 0.1  # of the baseline's rows; the ones that got worse could otherwise be reworded away
@@ -32,7 +33,8 @@ class Coverage:
         dropped, new = dropped - self.awaited, new - self.awaited
         rewordings = self._rewordings(dropped, new)
         self.dropped, self.new = sorted(dropped - set(rewordings.values())), sorted(new - rewordings.keys())
-        self.reworded = sorted([*rows.changed, *rewordings])
+        self._earlier_id = rewordings | {row_id: row_id for row_id in rows.changed}
+        self.reworded = sorted(self._earlier_id)
 
     def notes(self, evaluators: Collection[str]) -> Iterator[Finding]:
         if self.dropped and self.subset:
@@ -47,6 +49,14 @@ class Coverage:
             yield Finding("rows_dropped", rows=len(self.dropped), ids=self.dropped)
         if len(self.reworded) > MOST_REWORDED * len(self.baseline.rows):
             yield Finding("too_many_reworded", rows=len(self.reworded), of=len(self.baseline.rows), ids=self.reworded)
+        for name in evaluators if self.reworded else ():
+            old, new = self.baseline.outcomes([name]), self.candidate.outcomes([name])
+            falls = [
+                (old[self._earlier_id[key]] == "pass") - (new[key] in ("pass", "skipped")) for key in self.reworded
+            ]
+            if Units.of(falls).p_above_zero() < ALPHA / 2:
+                fallen = [key for key, fall in zip(self.reworded, falls, strict=True) if fall > 0]
+                yield Finding("reworded_rows_fell", evaluator=name, rows=len(fallen), ids=fallen)
         # Many new questions that pass must not hide reworded ones that fail, so each kind is tested by itself too.
         for ids in filter(None, [self.reworded, self.new, self.reworded and self.new and self.reworded + self.new]):
             for name in evaluators:

@@ -75,7 +75,7 @@ class PairedRuns:
         old, new = (run.values("response") for run in self.runs)
         differing = (key for key in self._paired if old[key] != new[key])
         as_text = all(id_text(structured(old[key])) == id_text(structured(new[key])) for key in differing)
-        return "response" in self.runs[1].manifest.roles and as_text
+        return "response" in self.runs[1].manifest.roles and as_text and not self.coverage.reworded
 
     def named_groups(self, column: str) -> Groups:
         """As the baseline has the column, or else the candidate."""
@@ -130,8 +130,7 @@ class PairedRuns:
         column = column or new_roles.get("cluster") or (old_roles["cluster"] if "repeat" in old_roles else None)
         if column:
             return cluster_codes(pd.Series(self.named_groups(column))).to_numpy()
-        with_trials = next((run for run in reversed(self.runs) if run.trials), None)
-        questions = with_trials.units if with_trials else rows.topics
+        questions = rows.questions or rows.topics
         topics = [questions.get(row_id, row_id) for row_id in self.ids]
         if len(set(topics)) == len(topics):
             return None

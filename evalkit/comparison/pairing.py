@@ -4,9 +4,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from evalkit.dataset.fields import spelling
 from evalkit.dataset.ids import comparable, positions
 from evalkit.dataset.repeats import has_repeats, questions_of
-from evalkit.dataset.trials import has_question_column, numbering_columns, trials_in
+from evalkit.dataset.trials import has_question_column, numbering_columns, questions_by, trials_in
 from evalkit.dataset.values import id_text
 from evalkit.display.wording import advised, sentences
 from evalkit.errors import InputError
@@ -28,6 +29,7 @@ class PairedRows(NamedTuple):
     shared: list[str]  # the ids on both sides
     changed: set[str]  # those of them whose question or reference answer differs
     topics: dict[str, Topic]  # by id; empty unless a side repeats a question and has no id column
+    questions: dict[str, str]  # by id; empty unless a side has trials
 
 
 def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
@@ -37,9 +39,9 @@ def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
     """
     old, new = _with_repeats_of(candidate, baseline), _with_repeats_of(baseline, candidate)
     topics: dict[str, Topic] = {}
-    numbered = _by_number(baseline, candidate)
-    if numbered:
-        old = numbered
+    told_by = _key_columns(baseline, candidate)
+    if told_by:
+        old, new = _by_key(baseline, candidate, told_by)
     elif repeats_a_question(baseline) or repeats_a_question(candidate):
         columns = document_columns(baseline, candidate)
         old_topics, new_topics = topics_of(baseline, columns.keys()), topics_of(candidate, columns.values())
@@ -51,14 +53,17 @@ def pair_rows(baseline: Rows, candidate: Rows) -> PairedRows:
 
     shared = sorted(old.keys() & new.keys())
     changed = set()
-    compared = {"ground_truth"} if numbered else {"query", "ground_truth"}
-    for role in compared & baseline.roles.keys() & candidate.roles.keys():
-        old_values, new_values = (list(side.data.values(side.roles[role])) for side in (baseline, candidate))
+    for old_field, new_field in _question_fields(baseline, candidate, is_by_key=bool(told_by)):
+        old_values, new_values = list(baseline.data.values(old_field)), list(candidate.data.values(new_field))
         for row_id in shared:
             before, after = old_values[old[row_id]], new_values[new[row_id]]
             if before != after and comparable(before) != comparable(after):
                 changed.add(row_id)
-    return PairedRows(old, new, shared, changed, topics)
+    questions: dict[str, str] = {}
+    for side, places in ((candidate, new), (baseline, old)):
+        if not questions and (trials := trials_in(side.data, side.roles)):
+            questions = {row_id: trials.questions[at] for row_id, at in places.items()}
+    return PairedRows(old, new, shared, changed, topics, questions)
 
 
 def why_none_pair(baseline: Rows, candidate: Rows, rows: PairedRows) -> str:
@@ -78,31 +83,54 @@ def _shared_numbering(baseline: Rows, candidate: Rows) -> list[str]:
     return sorted((column for column in common if common[column] > 1), key=lambda column: (-common[column], column))
 
 
-def _by_number(baseline: Rows, candidate: Rows) -> Places:
-    """The baseline's rows under the candidate's ids. Empty where ids or questions pair them."""
+def _key_columns(baseline: Rows, candidate: Rows) -> list[str]:
+    """What says which question a row is, where its id does not: in a file of trials, or in one with no question."""
     sides = baseline, candidate
-    if any(
-        "id" in side.roles or has_repeats(side.data) or has_question_column(side.data, side.roles) for side in sides
+    if any(has_repeats(side.data) for side in sides) or (
+        "id" in candidate.roles and {*baseline.ids} == {*candidate.ids}
     ):
-        return {}
-    trials = [trials_in(side.data, side.roles) for side in sides]
-    columns = _shared_numbering(baseline, candidate)
-    if not columns or ("query" in candidate.roles and not any(trials)):
-        return {}
-    keys = []
-    for side, its_trials in zip(sides, trials, strict=True):
-        told_by = [columns[0], *(its_trials.settings if its_trials else ())]
-        places = positions(zip(*(map(id_text, side.data.values(column)) for column in told_by), strict=True))
-        if not its_trials and len(places) < len(side.ids):
+        return []
+    for trials in filter(None, (trials_in(side.data, side.roles) for side in reversed(sides))):
+        if all(trials.told_by[0] in {*side.roles, *side.data.columns} for side in sides):
+            return [*trials.told_by, *(one for one in trials.settings if all(one in s.data.columns for s in sides))]
+    if any({"id", "query"} & side.roles.keys() for side in sides):
+        return []
+    columns = _shared_numbering(baseline, candidate)[:1]
+    for side in sides if columns else ():
+        if len(set(questions_by(columns, side.data, side.roles))) < len(side.ids):
             raise InputError(
                 f"{side.data.name} has no question column, and {columns[0]!r} repeats, so its rows cannot be paired. "
                 "Give it an id column, or a column named trial."
             )
-        keys.append({(*key, trial): at for key, ats in places.items() for trial, at in enumerate(ats)})
-    old, new = keys
-    return {
-        candidate.ids[new[key]] if key in new else f"{columns[0]} {key[0]}#{key[-1] + 1}": at for key, at in old.items()
-    }
+    return columns
+
+
+def _by_key(baseline: Rows, candidate: Rows, told_by: Sequence[str]) -> tuple[Places, Places]:
+    """Both sides under the candidate's ids. The side with fewer trials of a question has them stand in turn."""
+    before, after = (positions(questions_by(told_by, side.data, side.roles)) for side in (baseline, candidate))
+    is_even = len(set(map(len, after.values()))) == 1  # otherwise the trials that failed may have been left out
+    old: Places = {}
+    new = {row_id: at for at, row_id in enumerate(candidate.ids)}
+    for question, places in before.items():
+        ids = [candidate.ids[at] for at in after.get(question, ())]
+        spare = [f"{question}, trial {number + 1}" for number in range(len(ids), len(places))]
+        old |= dict(zip([*ids, *spare], itertools.cycle(places)))
+        if ids and is_even:
+            new |= dict(zip(spare, itertools.cycle(after[question])))
+    return old, new
+
+
+def _question_fields(baseline: Rows, candidate: Rows, is_by_key: bool) -> list[tuple[str, str]]:
+    """On each side, the fields that have to be equal in a pair. A number alone could be another benchmark's."""
+    roles = {"query", "ground_truth"} & baseline.roles.keys() & candidate.roles.keys()
+    if is_by_key and not has_question_column(candidate.data, candidate.roles):
+        roles.discard("query")
+    fields = [(baseline.roles[role], candidate.roles[role]) for role in roles]
+    if is_by_key and "query" not in candidate.roles:
+        shared = set(baseline.data.fields) & set(candidate.data.fields)
+        named = {field: spelling(field.rpartition(".")[2]) for field in shared}
+        fields += [(field, field) for field in shared if named[field] in ("question", "query", "target")]
+    return fields
 
 
 def _with_repeats_of(other: Rows, rows: Rows) -> Places:

@@ -196,7 +196,11 @@ class Ranking(blocks.Shown):
             own = set(run.questions.values())
             absent = set(first.questions.values()) - own
             rows += len(absent) * len(run.rows) / len(own)  # each with as many repeats as its own questions have
-        return not run.manifest.stopped, self._counts[name]["pass"] / max(rows, 1), 0 if math.isnan(cost) else -cost
+        # Questions that the baseline was never asked may be easier, so they raise no variant either.
+        new = self.comparisons[name].paired.coverage.new if name in self.comparisons else []
+        unshared = Counter(self.outcomes[name].get(row_id) for row_id in new)
+        passed, rows = self._counts[name]["pass"] - unshared["pass"], rows - (unshared.total() - unshared["skipped"])
+        return not run.manifest.stopped, passed / max(rows, 1), 0 if math.isnan(cost) else -cost
 
     def _passed(self, name: str) -> bool:
         return self.comparisons[name].passed and (self.gates[name] is None or bool(self.gates[name]))

@@ -13,7 +13,8 @@ NEEDS_A_BREAK = re.compile(r"[.!?:)。！？][^\s.,;:!?)]|[^\W\u2e80-\U0010ffff]
 CLOSING = re.compile(
     r"(?i)thank|thx|cheers|bye\b|appreciate|danke|merci|gracias|grazie|ありがと|助かり|わかりました|谢谢"
     r"|got it|makes sense|that's (?:all|it)"
-    r"|(?:that|it) (?:solved|fixed|worked|help)|helpful|^\s*(?:great|perfect|ok(?:ay)?|good|no)\s*$"
+    r"|(?:that|it) (?:solved|fixed|worked|help)|helpful|have a \w+ (?:day|one|evening|weekend)|take care"
+    r"|^\s*(?:great|perfect|awesome|cool|nice|excellent|wonderful|ok(?:ay)?|good|no)\s*$"
 )
 
 
@@ -52,6 +53,11 @@ def asks_nothing(query: str) -> bool:
     """Whether it only thanks, agrees or says goodbye."""
     clauses = re.findall(r"[^.!,;。！、]*\w[^.!,;。！、]*", re.sub(r"\b(?:but|and)\b", ",", query))
     return all(map(CLOSING.search, clauses)) and not re.search("[?？]", query)
+
+
+def only_thanks(query: str) -> bool:
+    """A bare "ok" or "no" that is answered may be a decision, so it takes more than that."""
+    return asks_nothing(query) and bool(re.search("(?i)thank|thx|bye|danke|merci|gracias|grazie|ありがと|谢谢", query))
 
 
 def answer_parts(value: Any) -> list[Part]:

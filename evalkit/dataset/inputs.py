@@ -96,7 +96,8 @@ def bare(answer: str) -> str:
 
 def label(given: str) -> str:
     """A class's name, bare and without its case, extra spaces and full stop."""
-    plain = " ".join(unicodedata.normalize("NFC", bare(given)).casefold().split()).rstrip(".。 ") or given.strip()
+    typed = bare(given).replace("’", "'").replace("−", "-")
+    plain = " ".join(unicodedata.normalize("NFC", typed).casefold().split()).rstrip(".。 ") or given.strip()
     return whole[1] if (whole := WHOLE_NUMBER.fullmatch(plain)) else plain
 
 

@@ -24,11 +24,15 @@ def unread_prose(rows: Sequence[Row], read: Collection[str]) -> list[str]:
     return [field for field, cells in _spare_texts(rows, read).items() if _is_prose(cells)]
 
 
-def other_answers(rows: Sequence[Row], chosen: str, read: Collection[str], has_reference: bool) -> list[str]:
+def other_answers(rows: Sequence[Row], chosen: str, read: Collection[str], reference: str | None) -> list[str]:
     """The fields that could hold the answers as well as `chosen`, which may be empty."""
     own = set(_texts(field_value(row, chosen) for row in rows[:FIRST_ROWS]))
     is_older = chosen.startswith("inputs.")  # a result file has the app's answers under outputs
-    any_prose_could = not own or is_older or (spelling(chosen) in MAY_BE_GOLD and not has_reference)
+    any_prose_could = not own or is_older or (spelling(chosen) in MAY_BE_GOLD and not reference)
+    its_reference = _texts(field_value(row, reference) for row in rows[:FIRST_ROWS]) if reference else None
+    is_the_gold = spelling(chosen) in MAY_BE_GOLD and its_reference == _texts(
+        field_value(row, chosen) for row in rows[:FIRST_ROWS]
+    )
     found = []
     for field, cells in _spare_texts(rows, [chosen, *read]).items():
         parent, name = _parent_and_name(rows, field)
@@ -38,7 +42,8 @@ def other_answers(rows: Sequence[Row], chosen: str, read: Collection[str], has_r
         are_words = _vary(cells) and all(re.search(r"[^\W\d]", cell) for cell in cells[:5])
         are_answers = are_words or 2 * sum(cell in own for cell in cells) > len(cells)
         are_all_lost = not cells and sure_role_of(field) == "response"  # and `chosen` is then the gold
-        if are_all_lost or (NAMES_ANSWERS.search(name) and are_answers) or (any_prose_could and _is_prose(cells)):
+        is_named_so = NAMES_ANSWERS.search(name) or is_the_gold
+        if are_all_lost or (is_named_so and are_answers) or (any_prose_could and _is_prose(cells)):
             found.append(field)
     return found
 

@@ -24,6 +24,8 @@ def spending_fields(data: Dataset, roles: Mapping[str, str]) -> dict[str, list[s
     for field in data.fields:
         if field not in roles.values() and (figure := figure_in(field)):
             found[figure].append(field)
+    if found.keys() >= {"latency_s", "latency_ms"}:  # they are rivals, whatever their units
+        found["latency_ms"] += found.pop("latency_s")
     mapped = {figure: [roles[figure]] for figure in FIGURES if figure in roles}
     is_timed = mapped.keys() & {"latency_s", "latency_ms"}
     return {figure: fields for figure, fields in found.items() if not (is_timed and "latency" in figure)} | mapped

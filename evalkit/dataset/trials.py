@@ -16,6 +16,7 @@ ROWS_A_QUESTION = 1.5  # with fewer, a column such as `model` is a category, and
 
 class Trials(NamedTuple):
     questions: list[str]  # each row's
+    told_by: tuple[str, ...]  # the roles or columns that say which question it is
     settings: list[str]  # the columns, such as a filter, under each of whose values the questions stand again
 
 
@@ -28,9 +29,10 @@ def trials_in(data: Dataset, roles: Mapping[str, str]) -> Trials | None:
     def tells_apart(questions: Sequence[str], marks: list[list[str]]) -> bool:
         return len(set(zip(questions, *marks, strict=True))) == len(data)
 
-    candidates = _questions(data, roles)
-    fitting = [found for found in candidates if tells_apart(found, [*trials.values(), *settings.values()])]
-    questions = min(fitting, key=lambda found: len(set(found)), default=[])
+    candidates = {told_by: questions_by(told_by, data, roles) for told_by in _ways_to_tell(data, roles)}
+    marks = [*trials.values(), *settings.values()]
+    fitting = [(told_by, found) for told_by, found in candidates.items() if tells_apart(found, marks)]
+    told_by, questions = min(fitting, key=lambda way: len(set(way[1])), default=((), []))
     if len(set(questions)) in (0, len(data)):
         return None
     for column in list(settings):
@@ -38,7 +40,12 @@ def trials_in(data: Dataset, roles: Mapping[str, str]) -> Trials | None:
         if tells_apart(questions, [*trials.values(), *others]):
             del settings[column]
     is_chance = settings and len(data) < ROWS_A_QUESTION * len(set(questions))
-    return None if is_chance else Trials(questions, list(settings))
+    return None if is_chance else Trials(questions, told_by, list(settings))
+
+
+def questions_by(told_by: Sequence[str], data: Dataset, roles: Mapping[str, str]) -> list[str]:
+    cells = zip(*(map(comparable, data.values(roles.get(name, name))) for name in told_by), strict=True)
+    return [digest(*row)[:12] if "query" in told_by else ", ".join(row) for row in cells]
 
 
 def numbering_columns(data: Dataset) -> list[str]:
@@ -53,16 +60,16 @@ def has_question_column(data: Dataset, roles: Mapping[str, str]) -> bool:
 
 
 def _columns_of(kind: str, data: Dataset, roles: Mapping[str, str]) -> dict[str, list[str]]:
-    inputs = {field for role, field in roles.items() if role != "repeat"}
+    inputs = {field for role, field in roles.items() if role not in ("repeat", "system_message")}
     named = [column for column in data.columns if re.fullmatch(ROLES[kind], spelling(column)) and column not in inputs]
     values = {column: list(map(id_text, data.values(column))) for column in named}
     return {column: found for column, found in values.items() if 1 < len(set(found)) <= max(2, len(data) / 2)}
 
 
-def _questions(data: Dataset, roles: Mapping[str, str]) -> Iterator[list[str]]:
+def _ways_to_tell(data: Dataset, roles: Mapping[str, str]) -> Iterator[tuple[str, ...]]:
     """Each way in which the rows might say which question they are."""
-    for column in filter(None, [data.find_field(QUESTION), roles.get("id"), *numbering_columns(data)]):
-        yield list(map(id_text, data.values(column)))
-    for told_by in [("query", "ground_truth"), ("query", "ground_truth", "context")] if "query" in roles else ():
-        cells = [map(comparable, data.values(roles[role])) for role in told_by if role in roles]
-        yield [digest(*row)[:12] for row in zip(*cells, strict=True)]
+    columns = [data.find_field(QUESTION), "id" in roles and "id", *numbering_columns(data)]
+    yield from ((column,) for column in columns if column)
+    if "query" in roles:
+        yield "query", "ground_truth"
+        yield "query", "ground_truth", "context"

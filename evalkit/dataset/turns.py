@@ -14,12 +14,13 @@ from evalkit.dataset.conversation import (
     holds_its_question,
     is_question,
     last_question,
+    only_thanks,
     questions,
     read,
 )
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, has_values, role_of
-from evalkit.dataset.inputs import passages, words
+from evalkit.dataset.inputs import passages, references, words
 from evalkit.dataset.repeats import QUESTION, REPEAT
 from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured, text
@@ -102,6 +103,8 @@ def misplaced_references(data: Dataset, fields: Mapping[str, str]) -> Iterator[s
         if data.uncut and has_values(data.uncut.rows, field) and set(map(text, data.values(field))) == {""}:
             fault = f"In {data.name}, {field!r} goes with each conversation's last question, which has no answer."
             yield sentences(fault, advised("answer_the_last_question"))
+    if "ground_truth" in fields:
+        yield from _references_of_other_turns(data, fields["ground_truth"])
     if "expected_tool_calls" not in fields or data.answer_columns:
         return
 
@@ -114,6 +117,26 @@ def misplaced_references(data: Dataset, fields: Mapping[str, str]) -> Iterator[s
     if places := [data.where(at) for at, row in enumerate(data.rows) if leaves_out_calls(row)]:
         fault = f"Tools were called before the last turn ({listed(places, 3)}), and the expected calls may cover those."
         yield sentences(fault, advised("score_every_call"))
+
+
+def _references_of_other_turns(data: Dataset, field: str) -> Iterator[str]:
+    source = data.uncut or data
+    if not has_values(source.rows, "messages") or "whole" in data.values(CUT):
+        return
+    rows = [
+        (at, from_conversation(row).get("messages", []), field_value(row, field)) for at, row in enumerate(source.rows)
+    ]
+    rows = [(at, messages, reference) for at, messages, reference in rows if reference and answer_starts(messages)[1:]]
+    if rows and all(len(references(reference)) == len(answer_starts(messages)) for _, messages, reference in rows):
+        yield (
+            f"In {data.name}, {field!r} lists as many answers as each conversation has turns. If they go turn by turn, "
+            "put each in its assistant message, as ground_truth. If any one is right, put the list in the last."
+        )
+    thanked = [source.where(at) for at, messages, _ in rows if only_thanks(last_question(messages) or "")]
+    if thanked and CUT not in data.columns and not data.answer_columns:
+        yield sentences(
+            f"The last answer only replies to thanks ({listed(thanked, 3)}), and {field!r} is not its own.", CHOICES
+        )
 
 
 def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
@@ -201,7 +224,12 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
     while len(spans) > 1 and spans[-1][0] == spans[-1][1]:  # the user had the last word
         spans.pop()
     last_asked = spans[-1][0] if asks_nothing(last_question(messages) or "") else starts[-1]
-    chosen = {"each": spans, "last": spans[-1:], "whole": [(starts[0], len(messages))]}[turns]
+    last = spans[-1:]
+    if any(field_value(row, roles[role]) for role in OF_THE_LAST_QUESTION if role in roles):
+        asking = [span for span in spans if not only_thanks(last_question(messages[: span[0]]) or "")]
+        if asking and asking[-1:] != last and last_asked == last[0][0]:  # the thanks were answered too
+            last, last_asked = asking[-1:], asking[-1][0]
+    chosen = {"each": spans, "last": last, "whole": [(starts[0], len(messages))]}[turns]
     for number, (start, end) in enumerate(chosen, 1):
         answer = messages[start:end]
         new: Row = {"response": answer or ""}
@@ -209,7 +237,7 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
             new["query"] = messages[:start] or None
         if number < len(chosen):
             new |= {role: None for role in OF_THE_LAST_ANSWER if role in roles}
-        if start < last_asked and turns != "whole":
+        if start != last_asked and turns != "whole":
             new |= {role: None for role in OF_THE_LAST_QUESTION if role in roles}
         if contexts := [found for message in answer if (found := follow(message, "context")) is not None]:
             new["context"] = contexts[0] if len(contexts) == 1 else passages(contexts)

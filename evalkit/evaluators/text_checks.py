@@ -8,12 +8,13 @@ from dataclasses import replace
 from typing import Any
 
 from evalkit.dataset.inputs import as_text, bare, label, references, with_spellings
-from evalkit.dataset.slots import fill, references_in
+from evalkit.dataset.slots import SLOT, fill, references_in, slot
 from evalkit.display.wording import Finding, advised, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Alternatives, Evaluator, Inputs, Verdict
 
 REFERENCE = "{{ground_truth}}"
+IDLE_SPACE = re.compile(r"(?<!\d) | (?!\d)")  # 1 1/2 is not 11/2
 BETWEEN_CHOICES = re.compile(r"[,;、\n]| and |(?<=\b\w)[ /・と]+(?=\w\b)")
 # Each operation's test, and the kinds of reason for a pass and for a failure.
 OPERATIONS: dict[str, tuple[Callable[[str, str], bool], str, str]] = {
@@ -29,17 +30,22 @@ class StringCheck(Evaluator):
 
     def configure(self) -> None:
         self.operation = self._one_of("operation", OPERATIONS)
+        text, reference = str(self.parameters["input"]), str(self.parameters["reference"])
+        if unfilled := [name for name in SLOT.findall(f"{text} {reference}") if not references_in(slot(name))]:
+            raise InputError(f"has {slot(unfilled[0])}, which names no column. Write {slot('item.' + unfilled[0])}.")
+        if text == reference or (not reference and "like" in self.operation):
+            raise InputError(f"has the reference {reference!r}, so every row would end alike. Give it another.")
 
     def read(self, inputs: Inputs) -> Inputs:
         """The two templates, filled from the row: the reference once for each acceptable answer."""
-        texts = {slot: as_text(slot, value, verbatim=True) for slot, value in inputs.items()}
+        texts = {name: as_text(name, value, verbatim=True) for name, value in inputs.items()}
         text, template = fill(str(self.parameters["input"]), texts), str(self.parameters["reference"])
-        slots = [slot for slot in dict.fromkeys(references_in(template)) if slot in inputs]
-        choices = [with_spellings(references(inputs[slot], verbatim=True)) or [texts[slot]] for slot in slots]
+        slots = [name for name in dict.fromkeys(references_in(template)) if name in inputs]
+        choices = [with_spellings(references(inputs[name], verbatim=True)) or [texts[name]] for name in slots]
         if text.lstrip().startswith("["):  # the answer is a list itself
             choices = [
-                [*each, inputs[slot]] if isinstance(inputs[slot], str) else each
-                for slot, each in zip(slots, choices, strict=True)
+                [*each, inputs[name]] if isinstance(inputs[name], str) else each
+                for name, each in zip(slots, choices, strict=True)
             ]
         filled = [fill(template, dict(zip(slots, each, strict=True))) for each in itertools.product(*choices)]
         return {"input": text, "acceptable": filled}
@@ -55,10 +61,12 @@ class RegexMatch(Evaluator):
 
     def configure(self) -> None:
         given = self.parameters["patterns"]
-        self.patterns = patterns = [given] if isinstance(given, str) else given
+        patterns = [given] if isinstance(given, str) else given
         if not isinstance(patterns, list) or not patterns or not all(isinstance(p, str) and p for p in patterns):
             raise InputError(f"has the patterns {patterns!r}. Give a list of regular expressions, none of them empty.")
-        for pattern in patterns:
+        spellings = dict.fromkeys(["ground_truth", "item.ground_truth"], REFERENCE)
+        self.patterns = [fill(pattern, spellings) for pattern in patterns]
+        for pattern in self.patterns:
             try:
                 re.compile(pattern.replace(REFERENCE, "x"))
             except re.error as error:
@@ -107,7 +115,7 @@ class LabelMatch(Evaluator):
 
     def score(self, response: str, ground_truth: str) -> Verdict:
         given, expected = label(response), label(ground_truth)
-        passed = given.replace(" ", "") == expected.replace(" ", "")
+        passed = IDLE_SPACE.sub("", given) == IDLE_SPACE.sub("", expected)
         shown = {"given": repr(given)[:80], "expected": repr(expected)[:80]}
         reason = Finding("right_label" if passed else "wrong_label", **shown)
         labels = {"expected_label": expected, "given_label": expected if passed else given[:80]}

@@ -61,7 +61,7 @@ def doubt(data: Dataset, role: str, roles: Mapping[str, str], read: Collection[s
     field, taken = roles.get(role, ""), [*roles.values(), *read]
     if not field or field in data.answer_columns:
         return ""
-    if role == "response" and (others := other_answers(data.rows, field, taken, "ground_truth" in roles)):
+    if role == "response" and (others := other_answers(data.rows, field, taken, roles.get("ground_truth"))):
         fault = f"Which column of {data.name} holds the answers to score: {_with_samples(data, [field, *others])}?"
         return sentences(fault, advised("map_a_column", role=role, column=others[0]))
     if role in ("ground_truth", "context") and holds_links(data.rows, field):

@@ -199,6 +199,8 @@ def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms
     findings = [Finding("of_trials", statistic=rule.statistic, questions=len(counts), **figures)]
     if lacking := int((least != most).sum()):
         findings.append(Finding("trials_lacking", questions=lacking))
+    if terms.on_sample and outcome == "inconclusive":
+        findings.append(Finding("only_a_sample"))
     return RuleResult(str(rule), outcome, value, low, high, findings)
 
 

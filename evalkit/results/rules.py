@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from evalkit.dataset import Dataset
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import group_text, groups_in, with_objects_opened
+from evalkit.dataset.inputs import label
 from evalkit.dataset.spending import spending_question
 from evalkit.dataset.trials import trials_in
 from evalkit.display.wording import did_you_mean, listed, sentences
@@ -55,7 +56,7 @@ class Rule:
         inside = [True] * len(data)
         for column, value in self.where:
             cells = [group_text(column, cell) for cell in data.values(data.field(column))]
-            matching = {cell for cell in set(cells) if folded(value) in map(folded, [cell, *groups_in(cell)])}
+            matching = {cell for cell in set(cells) if label(value) in map(label, [cell, *groups_in(cell)])}
             inside = [so_far and cell in matching for so_far, cell in zip(inside, cells, strict=True)]
         return inside
 

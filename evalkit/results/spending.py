@@ -31,9 +31,10 @@ def spending_frame(
 
 def with_recorded(frame: pd.DataFrame, recorded: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """The frame with the figures that the answers' own file holds."""
-    cells = pd.DataFrame(recorded, frame.index, list(FIGURES), dtype=object)
+    cells = pd.DataFrame(recorded, frame.index, [*FIGURES, "cache_reads", "cache_writes"], dtype=object)
     given = cells.apply(pd.to_numeric, errors="coerce").astype(float)
     given["latency"] = given.pop("latency_s").fillna(given.pop("latency_ms") / 1000)
+    given["prompt_tokens"] += given.pop("cache_reads").fillna(0) + given.pop("cache_writes").fillna(0)
     given["tokens"] = given["tokens"].fillna(given["prompt_tokens"] + given["completion_tokens"])
     return frame.assign(**given.where(given >= 0).to_dict("series"))
 

@@ -159,3 +159,46 @@ def test_the_sign_flip_test_equals_trying_every_flip(seed):
     totals = np.bincount(clusters, changes)
     flips = [np.dot(signs, totals) >= totals.sum() for signs in itertools.product([-1, 1], repeat=len(totals))]
     assert math.isclose(Units.of(changes, clusters).p_above_zero(), np.mean(flips))
+
+
+def test_rewording_those_that_got_worse_hides_nothing_even_where_many_others_fail():
+    old = scored(row(n, n < 20 or n % 2 == 0) for n in range(200))
+    new = scored(row(n, n >= 13, "?") if n < 20 else row(n, n % 2 == 0) for n in range(200))
+    assert "13 rows that passed ok fail since they were reworded" in ek.compare(old, new).reason
+
+
+def test_easy_new_questions_raise_no_variant():
+    def with_passes(passes, rows=300):
+        return scored(row(n, n < passes or n >= 300) for n in range(rows))
+
+    assert (
+        ek.rank({"old": with_passes(210), "grown": with_passes(210, 600), "better": with_passes(240)}).best == "better"
+    )
+
+
+def test_logs_of_other_benchmarks_do_not_pair_by_their_numbers():
+    old, new = (
+        [line | {"doc": {"question": f"{name} {line['doc_id']}"}} for line in log(0)] for name in ("Sum", "Quiz")
+    )
+    with pytest.raises(ek.InputError, match="share no row"):
+        ek.compare(scored(old), scored(new))
+
+
+@pytest.mark.parametrize("layout", [LAYOUTS[name] for name in ("numbered", "one id", "conversations")])
+def test_runs_with_more_or_fewer_trials_pair_by_question(layout):
+    rows = trials(layout, lambda task, trial: task >= 10 or trial == 0)
+    once, twice, all_four = scored(rows[:50]), scored(rows[:100]), scored(rows)
+    assert ek.compare(once, all_four).decision == "hold"
+    fewer = ek.compare(all_four, twice)
+    assert fewer.summary().loc["ok", ["baseline", "candidate"]].tolist() == [0.85, 0.9] and "lacks" not in fewer.reason
+    assert "lacks 30 rows" in ek.compare(all_four, scored(line for line in rows if line["ok"])).reason
+
+
+def test_a_gate_misses_no_spelling_of_a_number_no_rival_column_and_no_cached_token():
+    usage = {"input_tokens": 10, "output_tokens": 5, "cache_read_input_tokens": 1000}
+    run = scored(
+        row(n, n < 5, level=["1", "1.0"][n // 5], latency_ms=5000, duration_s=1, usage=usage) for n in range(10)
+    )
+    assert not run.gate("pass_rate >= 1 where level = 1").passed and run.spending["tokens"].max() == 1015
+    with pytest.raises(ek.InputError, match="Which column holds the answers' latency"):
+        run.gate("latency.p95 <= 2")

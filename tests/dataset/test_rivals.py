@@ -215,3 +215,29 @@ def test_a_conversations_expected_calls_are_not_held_against_its_last_turn():
     assert outcomes(ek.load(data, turns="whole"), ["tool_calls_match"]) == ["pass"]
     history = [{"query": written(steps[:4]), "response": written(steps[4:]), "expected_tool_calls": []}]
     assert outcomes(history, ["tool_calls_match"]) == ["pass"]
+
+
+def chat(*turns, **columns):
+    messages = [{"role": ("user", "assistant")[at % 2], "content": said} for at, said in enumerate(turns)]
+    return [{"messages": messages, **columns}]
+
+
+def test_a_reference_never_goes_to_the_reply_to_thanks_or_to_another_turn():
+    def outcomes(rows, turns):
+        return [result.outcome for result in ek.evaluate(ek.load(rows, turns=turns), ["label_match"]).results]
+
+    thanked = chat("Capital of France?", "Paris", "Thanks!", "You are welcome", ground_truth="Paris")
+    assert (outcomes(thanked, "last"), outcomes(thanked, "each")) == (["pass"], ["pass", "skipped"])
+    assert outcomes(chat("Capital?", "Paris", "Awesome, thanks! Have a nice day.", ground_truth="Paris"), "last") == [
+        "pass"
+    ]
+    with pytest.raises(ek.InputError, match="only replies to thanks"):
+        outcomes(thanked, None)
+    with pytest.raises(ek.InputError, match="turn by turn"):
+        outcomes(chat("France?", "Paris", "And Italy?", "Paris", ground_truth=["Paris", "Rome"]), "last")
+
+
+def test_an_answer_column_that_equals_the_reference_is_not_scored_beside_another_that_could_be():
+    rows = [{"question": f"Q{n}?", "answer": f"Town {n}", "truth": f"Town {n}", "ours": f"City {n}"} for n in range(4)]
+    with pytest.raises(ek.InputError, match="holds the answers to score"):
+        ek.evaluate(rows, ["label_match"])

@@ -68,3 +68,23 @@ def test_a_prompt_that_would_be_misread_is_refused(server, name, prompt, why):
     with pytest.raises(ek.InputError, match=why):
         sent(server, name, prompt)
     assert len(server.requests) == before
+
+
+@pytest.mark.parametrize(
+    ("prompt", "expected"),
+    [
+        ("{{query}} {% if level == 2 %}hard{% endif %}", ["Q? hard"]),
+        ("{{query|trim}} {{order.items|join}} {{hint|default('none')}}", ["Q? pen none"]),
+        ("{{query}} {% for passage in context %}[{{passage}}]{% endfor %}", ["Q? [One.]"]),
+        ('{# v2 #}\nsystem:\nBe brief\nuser[name="A"]:\n{{query}}', ["Be brief", "Q?"]),
+    ],
+)
+def test_text_cells_behave_in_jinja_as_their_author_expects(server, prompt, expected):
+    row = {"query": "Q?", "level": "2", "order": {"items": ["pen"]}, "context": "One.", "hint": None}
+    ek.generate([row], ek.ChatJudge("app", server.url), prompt)
+    assert [message["content"] for message in server.paid[-1].body["messages"]] == expected
+
+
+def test_slots_in_llamaindexs_spelling_are_refused(server):
+    with pytest.raises(ek.InputError, match="two braces"):
+        ek.generate([ROW], ek.ChatJudge("app", server.url), "Context: {context_str}")

@@ -88,3 +88,24 @@ def test_a_check_that_cannot_fail_or_cannot_pass_is_refused(evaluator, parameter
 def test_only_may_name_a_tool_that_is_defined_and_rightly_never_called():
     row = {"tool_calls": [CALL], "expected_tool_calls": [], "tools": [{"name": "unlock"}]}
     assert results([row], ["tool_calls_match"], only=["unlock"])[0].reason == "No call was expected or made."
+
+
+def test_a_typographers_apostrophe_or_minus_is_the_plain_one_in_a_label():
+    assert {result.score for result in results(answers(("O’Neil", "O'Neil"), ("−5", "-5")), ["label_match"])} == {1}
+
+
+def test_a_space_between_digits_is_part_of_a_label():
+    scored = results(answers(("1 1/2", "11/2"), ("New York", "NewYork")), ["label_match"])
+    assert [result.outcome for result in scored] == ["fail", "pass"]
+
+
+@pytest.mark.parametrize("reference", ["{{ground_truth}}", ""])
+def test_a_string_check_that_would_end_every_row_alike_is_refused(reference):
+    with pytest.raises(ek.InputError, match=r"names no column|end alike"):
+        results(answers(("Paris", "Paris")), ["string_check"], operation="like", reference=reference)
+
+
+@pytest.mark.parametrize("pattern", ["{{ ground_truth }}", "{{item.ground_truth}}"])
+def test_a_pattern_reads_the_reference_however_its_slot_is_spelt(pattern):
+    scored = results(answers(("In Paris", "Paris"), ("x", "Rome")), ["regex_match"], patterns=[pattern])
+    assert [result.outcome for result in scored] == ["pass", "fail"]
