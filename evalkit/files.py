@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
@@ -14,6 +15,7 @@ AnyPath = str | os.PathLike[str]
 LEAST_CONFIDENCE = 0.025  # chardet gives about 0.01 when it is wrong, and 0.03 to English with one row of Japanese
 # Windows means cp932 by these names. Python's own Shift_JIS lacks such common characters as ① and ㈱.
 NAMES_OF_CP932 = r"(?i)shift[-_ ]?jis|s[-_]?jis|windows[-_]?31j"
+REPLACING_PAUSES = (0.05, 0.2, 0.5, 1)  # seconds; Windows replaces no file that a virus scanner is reading
 
 
 def user_path(path: AnyPath) -> Path:
@@ -68,6 +70,11 @@ def replacing(path: Path) -> Iterator[Path]:
     draft = target.with_name(f".{target.name}.{os.getpid()}.part")
     try:
         yield draft
+        for pause in REPLACING_PAUSES:
+            with contextlib.suppress(PermissionError):
+                draft.replace(target)
+                return
+            time.sleep(pause)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)

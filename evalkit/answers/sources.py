@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
@@ -16,7 +16,8 @@ from evalkit.answers.prompts import Request, arguments, chats, slots_in
 from evalkit.answers.rows import Roles
 from evalkit.chat.client import Client
 from evalkit.chat.model import ANSWER_TOKENS, ChatJudge, rough_tokens
-from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, retry_after
+from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, Unfinished, retry_after
+from evalkit.chat.replies import tokens_in
 from evalkit.dataset import Dataset
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest, strict_json
@@ -29,12 +30,7 @@ from evalkit.store.folder import RunFolder
 from evalkit.store.records import Usage
 
 FUNCTION_THREADS = 16
-# Where a function's `usage` may hold each figure, as the vendors' SDKs name them.
-USAGE = {
-    "prompt_tokens": ("usage.prompt_tokens", "usage.input_tokens"),
-    "completion_tokens": ("usage.completion_tokens", "usage.output_tokens"),
-    "cost": ("usage.cost",),
-}
+TIMED_ALONE = 2  # calls to a function, which show whether the others hold each other up; the first may be a cold one
 Reply = dict[str, Any]  # the `answer`, and what was `spent` on it, which names the model that replied
 
 
@@ -72,6 +68,7 @@ class Source:
     name: str  # for people
     stamp: str  # equal for sources that are known to answer alike
     is_versioned = True  # False if it may have changed while its stamp has not
+    concurrency: int | None = None  # the most calls at once, if the user has said
 
     def reads(self, prompt: str) -> list[str]:
         """The names of the columns that it is asked with, besides the question itself."""
@@ -97,7 +94,8 @@ class Source:
 class ChatSource(Source):
     def __init__(self, model: ChatJudge, version: object = None, concurrency: int | None = None) -> None:
         self.model, self.name, self.concurrency = model, model.name, concurrency
-        self.stamp = digest(model.name, str(version))
+        # An answer keeps its latency, so here another tier is another source.
+        self.stamp = digest(model.name_with(model.parameters), str(version))
 
     def requests(self, data: Dataset, roles: Roles, prompt: str) -> list[Request]:
         requests = chats(data, roles, prompt)
@@ -106,16 +104,15 @@ class ChatSource(Source):
 
     def ask(self, job: AnswerJob) -> None:
         if job.questions:
-            limit = Limit(self.concurrency) if self.concurrency else self.model.limit()
             with contextlib.closing(Client(self.model, job.spend)) as client:
-                _pace(job, partial(_chat, client), limit)
+                _pace(job, partial(_chat, client), self.model.limit(self.concurrency))
 
 
 class FunctionSource(Source):
     kind = "function"
 
     def __init__(self, function: Callable[..., Any], name: str, version: object, concurrency: int | None) -> None:
-        self.function, self.name, self.concurrency = function, name, concurrency or FUNCTION_THREADS
+        self.function, self.name, self.concurrency = function, name, concurrency
         self.stamp, self.is_versioned = digest(fingerprint(function), str(version)), version is not None
 
     def reads(self, prompt: str) -> list[str]:
@@ -128,27 +125,35 @@ class FunctionSource(Source):
         return Usage(self.name, len(questions))
 
     def ask(self, job: AnswerJob) -> None:
-        threads = ThreadPoolExecutor(self.concurrency)
+        threads = ThreadPoolExecutor(self.concurrency or FUNCTION_THREADS)
+        call = partial(_call, self.function, threads)
         try:
             with running([self.function]):
-                _pace(job, partial(_call, self.function, threads), Limit(self.concurrency))
+                if self.concurrency:
+                    return _pace(job, call, Limit(self.concurrency))
+                alone, rest = job.questions[:TIMED_ALONE], job.questions[TIMED_ALONE:]
+                _pace(replace(job, questions=alone), call, Limit(1))
+                _pace(replace(job, questions=rest), partial(call, is_crowded=True), Limit(FUNCTION_THREADS))
         finally:
             threads.shutdown(wait=False)
 
 
-def _pace(job: AnswerJob, ask: Callable[[Request], Awaitable[Reply]], limit: Limit) -> None:
-    requests = {question.key: question.request for question in job.questions}
+def _pace(job: AnswerJob, ask: Callable[[Question], Awaitable[Reply]], limit: Limit) -> None:
+    questions = {question.key: question for question in job.questions}
+    requests = {key: question.request for key, question in questions.items()}
 
     async def answer(key: str) -> None:
-        job.keep(key, await ask(requests[key]))
+        job.keep(key, await ask(questions[key]))
 
     Pacer(requests, answer, job.fail, limit, job.stop, job.status, job.has_worked).run()
 
 
-async def _chat(client: Client, request: Request) -> Reply:
-    reply = await client.complete(request)
-    if reply.is_cut:  # asking again would buy the same
-        raise Failure(sentences(Finding("cut_short"), Finding("raise_token_limit")))
+async def _chat(client: Client, question: Question) -> Reply:
+    try:
+        reply = await client.complete(question.request, row_id=question.row_id)
+    except Unfinished as failure:
+        [why] = failure.args
+        raise Failure(sentences(why, Finding("raise_token_limit") if why.kind == "cut_short" else "")) from None
     reasoning, said = split_reasoning(reply.text or reply.refusal)
     calls = [{"role": "assistant", "content": said or None, "tool_calls": reply.tool_calls}]
     spent = {"latency": round(reply.seconds, 4), **reply.tokens, "model": reply.model}
@@ -157,9 +162,11 @@ async def _chat(client: Client, request: Request) -> Reply:
     return strict_json({"answer": calls if reply.tool_calls else said, "spent": spent})
 
 
-async def _call(function: Callable[..., Any], threads: ThreadPoolExecutor, request: Request) -> Reply:
+async def _call(
+    function: Callable[..., Any], threads: ThreadPoolExecutor, question: Question, is_crowded: bool = False
+) -> Reply:
     def timed() -> tuple[Any, float]:
-        own = copy.deepcopy(request)
+        own = copy.deepcopy(question.request)
         started = time.perf_counter()
         return function(**own), time.perf_counter() - started
 
@@ -185,6 +192,8 @@ async def _call(function: Callable[..., Any], threads: ThreadPoolExecutor, reque
         answer = strict_json(answer)
     except ValueError as problem:
         raise Failure(f"The answer {problem}") from None
-    figures = {name: first(answer, paths) for name, paths in USAGE.items()} if isinstance(answer, dict) else {}
-    known = {name: figure for name, figure in figures.items() if isinstance(figure, int | float)}
-    return {"answer": answer, "spent": {"latency": round(seconds, 4), **known}}
+    usage = answer.get("usage") if isinstance(answer, dict) else None
+    spent: dict[str, Any] = {"latency": round(seconds, 4), **tokens_in(usage)}
+    if isinstance(cost := first(usage, ["cost"]), int | float):
+        spent["cost"] = cost
+    return {"answer": answer, "spent": spent | ({"crowded": True} if is_crowded else {})}

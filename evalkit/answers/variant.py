@@ -16,7 +16,7 @@ class Variant:
     """`source` is a ChatJudge, a function, or a name: a Foundry target on that backend, and otherwise a chat model.
 
     `prompt` is text or the Path of a file, as for `generate`. A function's answers are reused only if it has a
-    `version`, here or as its attribute. `prices` are as for ChatJudge.
+    `version`, here or as its attribute. `prices` are as for ChatJudge. `concurrency` is the most calls at once.
     """
 
     source: ChatJudge | Callable[..., Any] | str | Mapping[str, Any]
@@ -24,14 +24,17 @@ class Variant:
     _: KW_ONLY
     version: int | str | None = None
     prices: Sequence[float] | None = None
+    concurrency: int | None = None
 
     def __post_init__(self) -> None:
         if not (self.source and (isinstance(self.source, ChatJudge | str | Mapping) or callable(self.source))):
             raise InputError(
-                f'The source must be a function, or like ek.ChatJudge("gpt-4.1-mini"); found {self.source!r:.80}.'
+                f'The source must be a function, or like ek.ChatJudge("gpt-6-luna"); found {self.source!r:.80}.'
             )
         if self.prompt is not None and callable(self.source):
             raise InputError("A prompt is for a chat model. A function holds its own prompt.")
+        if self.concurrency is not None and (type(self.concurrency) is not int or self.concurrency < 1):
+            raise InputError(f"The number of calls at once must be 1 or more; found {self.concurrency!r}.")
         refuse_bad_prices(self.prices)
 
     @property

@@ -9,7 +9,7 @@ import ssl
 import time
 import urllib.request
 from collections.abc import AsyncIterator, Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from typing import Any
 from urllib.parse import urlsplit
@@ -19,7 +19,19 @@ import regex
 
 from evalkit.chat.loop import finish
 from evalkit.chat.model import OPENAI, PUBLIC, ChatJudge, default_credential
-from evalkit.chat.pacing import Busy, Failure, Malformed, Rejected, TimedOut, Transient, retry_after
+from evalkit.chat.pacing import (
+    Busy,
+    Failure,
+    Malformed,
+    Overrun,
+    Rejected,
+    TimedOut,
+    Transient,
+    Unfinished,
+    retry_after,
+)
+from evalkit.chat.replies import tokens_in, why_unfinished
+from evalkit.chat.responses import Json, as_choice, as_responses_request
 from evalkit.dataset.conversation import read, spoken
 from evalkit.display.wording import UNSPACED, Finding, sentences
 from evalkit.errors import ServiceError
@@ -31,6 +43,12 @@ CONNECT_SECONDS = 15
 FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
 TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
 NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
+TOKEN_LIMIT = re.compile(r"max_\w*tokens")
+NEEDS_RESPONSES = re.compile(
+    r"/responses\b|responses api|not a chat model|operation (does not work|is unsupported)", re.I
+)
+# What a request can do without. After an objection that names none of them, the first two are dropped in turn.
+DISPENSABLE = ("prompt_cache", "response_format", "temperature")
 # No tokenizer in use joins two of these: a word, three digits, a run of marks, or three characters without spaces.
 PIECE = regex.compile(
     rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
@@ -73,10 +91,10 @@ class Reply:
     text: str
     model: str
     seconds: float  # of the one request that was answered
-    tokens: dict[str, int]  # prompt_tokens and completion_tokens, where the server counts them
+    tokens: dict[str, int]  # those that the server counts
     tool_calls: list[dict[str, Any]]
     refusal: str  # the model's own words, if it declined
-    is_cut: bool  # at the model's token limit
+    dropped: frozenset[str] = frozenset()  # the extras that the server does not take
 
 
 class Client:
@@ -87,93 +105,116 @@ class Client:
         self._secret, self._expires, self._credential = judge.key(), 0.0, judge.credential
         self._signing_in = asyncio.Lock()
         self._reached = self._served = False
-        self._headers = judge.headers()
+        self._name, self._headers = judge.name, judge.headers()
         self._refused: set[str] = set()  # what we would add to a request, but the server does not take
+        self._needs_responses: set[bool] = set()  # True for requests with tools, False for those without
         self._waiting: dict[asyncio.Timeout, float] = {}  # each call in flight, and when it began
         self._sdk = chat_client(judge)
 
     def close(self) -> None:
         finish(self._sdk.close())
 
-    async def complete(self, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None) -> Reply:
+    async def complete(
+        self, request: Mapping[str, Any], extras: Mapping[str, Any] | None = None, row_id: str = ""
+    ) -> Reply:
         """`request` holds the messages and any tools. `extras` join it unless the user sets them or the server objects.
 
-        Raises a Failure for this request, or ServiceError if none can succeed.
+        Raises a Failure for this request, or ServiceError if none can succeed. What that cost is charged to `row_id`.
         """
-        own = {"model": self.judge.model, **self.judge.parameters, **request}
-        added = {name: value for name, value in (extras or {}).items() if name not in {*own, *self._refused}}
-        body = {name: value for name, value in own.items() if value is not None}
-        dropped = []
-        while True:
-            status, headers, content, seconds = await self._post(body | added)
-            if status not in (400, 422) or any(cause.search(content) for cause in (FILTERED, TOO_LONG, NO_MODEL)):
-                break
-            # Servers word their objection to a schema in many ways. The prompt describes the format too.
-            suspect = (
-                "temperature" if "temperature" in content.lower() and "temperature" in added else "response_format"
-            )
-            if added.pop(suspect, None) is None:
-                break
-            dropped.append(suspect)
-        if status != 200:
-            raise self._failure(status, headers, content)
-        self._refused.update(dropped)
-        reply = self._read(content, seconds)
-        await self._refuse_if_cut(body | added, reply.tokens.get("prompt_tokens", 0))
-        return reply
+        bill: list[Mapping[str, int]] = []
+        wasted_on = row_id
+        try:
+            body, content, seconds = await self._accepted(request, extras or {})
+            reply = self._read(content, seconds, bill)
+            await self._refuse_if_cut(body, reply.tokens.get("prompt_tokens", 0), bill)
+            wasted_on = ""
+        except TimedOut:
+            bill.append({})  # the server may have gone on, at a cost that nobody was told
+            raise
+        finally:
+            for tokens in bill:
+                self.spend(replace(Usage.of_call(self._name, tokens), wasted_on=wasted_on).at(self.judge.prices))
+        return replace(reply, dropped=frozenset((extras or {}).keys() - body.keys() - self.judge.parameters.keys()))
 
-    async def _refuse_if_cut(self, body: dict[str, Any], tokens_read: int) -> None:
+    async def _accepted(self, request: Mapping[str, Any], extras: Mapping[str, Any]) -> tuple[Json, str, float]:
+        """Ask until the refusals show which form the server takes. Returns that body, the reply and its seconds."""
+        own = {"model": self.judge.model, **self.judge.parameters, **request}
+        added = {name: value for name, value in extras.items() if name not in {*own, *self._refused}}
+        has_tools = "tools" in own
+        to_responses, refused = has_tools in self._needs_responses, []
+        while True:
+            body = {name: value for name, value in (own | added).items() if value is not None}
+            if "prompt_cache_options" in extras.keys() - body.keys():  # its marks go with it
+                body["messages"] = [message | {"content": _text_of(message)} for message in body["messages"]]
+            status, headers, content, seconds = await self._post(body, to_responses)
+            if status == 200:
+                break
+            if status in (400, 404) and not to_responses and NEEDS_RESPONSES.search(content):
+                to_responses = True
+            elif suspects := _suspects(status, content, added):
+                added = {name: value for name, value in added.items() if name not in suspects}
+                refused += suspects if status < 500 else []  # a 500 may be chance
+            else:
+                raise self._failure(status, headers, content)
+        self._refused.update(refused)
+        if to_responses:
+            self._needs_responses.add(has_tools)
+        return body, content, seconds
+
+    async def _refuse_if_cut(self, body: Json, tokens_read: int, bill: list[Mapping[str, int]]) -> None:
         """A server may cut a prompt to fit its context, as Ollama does without a word."""
-        if self.judge.cloud or self.judge.url == OPENAI:  # these refuse a prompt that is too long
+        if self.judge.cloud or self.judge.url == OPENAI or self._needs_responses:  # these refuse one that is too long
             return
         messages = body["messages"]
-        is_cut = _is_surely_cut("\n".join(message["content"] or "" for message in messages), tokens_read)
+        is_cut = _is_surely_cut("\n".join(map(_text_of, messages)), tokens_read)
         if not is_cut and _is_at_a_usual_limit(tokens_read):
             # It may be chance. If a longer prompt is counted as no longer, it is not.
-            longer = [*messages[:-1], messages[-1] | {"content": f"{messages[-1]['content']}{' 1 2 3 4' * 8}"}]
+            longer = [*messages[:-1], messages[-1] | {"content": _text_of(messages[-1]) + " 1 2 3 4" * 8}]
             limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
-            status, headers, content, _ = await self._post(body | {"messages": longer, limit: 1})
+            status, headers, content, _ = await self._post(body | {"messages": longer, limit: 1}, to_responses=False)
             if status != 200:
                 raise self._failure(status, headers, content)
-            is_cut = self._read(content, 0).tokens.get("prompt_tokens", 0) < tokens_read + 16
+            with contextlib.suppress(Unfinished):
+                self._read(content, 0, bill)
+            is_cut = bill[-1].get("prompt_tokens", 0) < tokens_read + 16
         if is_cut:
             raise Failure(Finding("prompt_cut", tokens=tokens_read))
 
-    def _read(self, content: str, seconds: float) -> Reply:
+    def _read(self, content: str, seconds: float, bill: list[Mapping[str, int]]) -> Reply:
         for secret in self._secrets():
             content = content.replace(secret, HIDDEN)
         try:
             reply = json.loads(content)
-            used = reply.get("usage") or {}
-            tokens = {kind: int(used.get(kind) or 0) for kind in ("prompt_tokens", "completion_tokens")}
-            self.spend(self.judge.usage(1, **tokens))
-            choice = reply["choices"][0]
+            bill.append(tokens := tokens_in(reply.get("usage")))
+            choice = reply["choices"][0] if "choices" in reply else as_choice(reply)
             ending, message = choice.get("finish_reason"), choice.get("message") or {}
             text, refusal, calls = message.get("content"), message.get("refusal"), list(message.get("tool_calls") or ())
         except (ValueError, LookupError, TypeError, AttributeError):
             raise Malformed(Finding("not_a_completion")) from None
         self._served = True
-        if ending == "content_filter":
-            raise Failure(Finding("filtered"))
+        if why := why_unfinished(ending):
+            raise Failure(why) if why.kind == "filtered" else Unfinished(why)
         if isinstance(text, list):
             text = spoken(read([{"role": "assistant", "content": text}]))
-        if not (isinstance(text, str) or refusal or calls or ending == "length"):
+        if not (message and isinstance(text, str | None)):
             raise Malformed(Finding("reply_without_text"))
         model = without_folders(str(reply.get("model") or ""))  # a local server may name its model by a path
-        counted = tokens if any(tokens.values()) else {}
-        return Reply(str(text or ""), model, seconds, counted, calls, str(refusal or ""), ending == "length")
+        return Reply(text or "", model, seconds, tokens, calls, str(refusal or ""))
 
-    async def _post(self, body: dict[str, Any]) -> tuple[int, Mapping[str, str], str, float]:
+    async def _post(self, body: Json, to_responses: bool) -> tuple[int, Mapping[str, str], str, float]:
         """The status, headers, text and seconds of the reply. A server that was never reached is tried once more."""
         import openai
 
+        url = self.judge.url
+        if to_responses:
+            url, body = url.replace("/chat/completions", "/responses"), as_responses_request(body)
         for pause in (0.5, 0):
             headers = {"Authorization": await self._authorization() or openai.omit} | self._headers
             started = time.perf_counter()
             try:
                 async with self._patience():
                     # As bytes, so that only the fields that are read can make a reply malformed.
-                    reply = await self._sdk.post(self.judge.url, body=body, cast_to=bytes, options={"headers": headers})
+                    reply = await self._sdk.post(url, body=body, cast_to=bytes, options={"headers": headers})
                 self._reached = True
                 return 200, {}, reply.decode(errors="replace"), time.perf_counter() - started
             except openai.APIStatusError as error:
@@ -242,8 +283,12 @@ class Client:
         if status < 500 and FILTERED.search(content):
             return Failure(Finding("filtered"))
         if status == 413 or (status != 404 and TOO_LONG.search(content) and status < 500):
+            if TOKEN_LIMIT.search(content):  # the limit that the user set may be what is too large, on every row
+                return Rejected(said)
             return Failure(sentences(Finding("row_too_long"), said))
-        if status in (429, 529) or (status == 503 and retry_after(headers)):
+        if status == 500 and "Context size has been exceeded" in content:  # llama-server's slots share one context
+            return Overrun(sentences(Finding("row_too_long"), said))
+        if status in (429, 529) or (status == 503 and (retry_after(headers) or "loading" in content.lower())):
             return Busy(said, retry_after(headers))
         if status >= 500 or status in (408, 409):
             return Transient(said, retry_after(headers))
@@ -266,6 +311,22 @@ class Client:
         words = redacted(words, self._secret, *self._secrets(), self.host, *re.findall(r"https?://\S+", words))
         words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
+
+
+def _suspects(status: int, content: str, added: Mapping[str, Any]) -> list[str]:
+    """The extras to try without, after this refusal. Servers word their objections in many ways."""
+    if status == 500 and not TOO_LONG.search(content):  # a chat template may fail on a message in parts
+        kinds = ["prompt_cache"]
+    elif status in (400, 422) and not any(cause.search(content) for cause in (FILTERED, TOO_LONG, NO_MODEL)):
+        kinds = [kind for kind in DISPENSABLE if kind in content.lower()] + list(DISPENSABLE[:2])
+    else:
+        return []
+    return next(filter(None, ([name for name in added if name.startswith(kind)] for kind in kinds)), [])
+
+
+def _text_of(message: Mapping[str, Any]) -> str:
+    content = message["content"] or ""
+    return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
 
 
 def _is_surely_cut(prompt: str, tokens_read: int) -> bool:

@@ -9,17 +9,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
-from evalkit.chat.pacing import Limit
+from evalkit.chat.pacing import FLEX_PATIENCE, Limit
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import refuse_unknown_language
 from evalkit.errors import InputError, gathered
 from evalkit.privacy import SECRET_HEADER, header_pairs
 from evalkit.settings import exported, setting
-from evalkit.store.records import Usage
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
 ANSWER_TOKENS = 150  # assumed in an estimate
 MEMORY = 30  # seconds for which the capacity that was found is trusted
+TIMEOUT = 300  # seconds
+# They change what a reply costs and how soon it comes, but not what it says.
+PRICE_AND_SPEED = ("service_tier", "prompt_cache_options", "prompt_cache_key", "prompt_cache_retention")
 
 
 class Cloud(NamedTuple):
@@ -45,9 +47,9 @@ AZURE_HOSTS = {
 class ChatJudge:
     """A model at OpenAI, Azure OpenAI, Foundry or any OpenAI-compatible server.
 
-    `credential` is an Entra ID credential. `prices` are those of a million prompt tokens and a million reply tokens.
+    `credential` is an Entra ID credential. `prices` are those of a million prompt, reply and, if known, cached tokens.
     `parameters` join each request, as in {"seed": 1}, and so do `headers`, with those of EVALKIT_JUDGE_HEADERS.
-    `max_concurrency` caps the calls in flight, and `timeout` the seconds that each may take.
+    `max_concurrency` caps the calls in flight, and `timeout` the seconds that each may take: 300, or 900 on flex.
     `language="ja"` asks a judge for its reasons in Japanese.
     """
 
@@ -62,13 +64,13 @@ class ChatJudge:
         parameters: Mapping[str, Any] | None = None,
         headers: Mapping[str, str] | None = None,
         max_concurrency: int = 128,
-        timeout: float = 300,
+        timeout: float | None = None,
         language: str = "en",
     ) -> None:
         refuse_unknown_language(language)
         self.language = language
         self.model, self.credential, self.prices = model, credential, prices
-        self.parameters, self.max_concurrency, self.timeout = dict(parameters or {}), max_concurrency, timeout
+        self.parameters, self.max_concurrency, self._timeout = dict(parameters or {}), max_concurrency, timeout
         default = setting("OPENAI_BASE_URL") or OPENAI
         self.url = _endpoint(base_url or default)
         self.cloud = cloud_of(self.url) if self.url.startswith("https:") else None
@@ -84,11 +86,23 @@ class ChatJudge:
     @property
     def name(self) -> str:
         """For reports: a hash tells servers and settings apart without giving the address away."""
+        return self.name_with({name: value for name, value in self.parameters.items() if name not in PRICE_AND_SPEED})
+
+    def name_with(self, parameters: Mapping[str, Any]) -> str:
         routing = {name.lower(): value for name, value in self.headers().items() if not SECRET_HEADER.search(name)}
-        if self.url == OPENAI and not self.parameters and not routing:
+        if self.url == OPENAI and not parameters and not routing:
             return self.model
         shown = re.split(r"[\\/]", self.model)[-1]  # a local server may name its model by a path
-        return f"{shown} ({digest(self.model, self.url, self.parameters, *filter(None, [routing]))[:8]})"
+        return f"{shown} ({digest(self.model, self.url, parameters, *filter(None, [routing]))[:8]})"
+
+    @property
+    def is_flex(self) -> bool:
+        return self.parameters.get("service_tier") == "flex"
+
+    @property
+    def timeout(self) -> float:
+        usual = FLEX_PATIENCE if self.is_flex else TIMEOUT
+        return usual if self._timeout is None else self._timeout
 
     @property
     def key_setting(self) -> str:
@@ -120,10 +134,6 @@ class ChatJudge:
             raise InputError(f"{self.model} at OpenAI needs a key. Set OPENAI_API_KEY, or give another server's URL.")
         return key
 
-    def usage(self, calls: int, prompt_tokens: int, completion_tokens: int) -> Usage:
-        """These calls and tokens, with their cost if prices were given."""
-        return Usage(self.name, calls, prompt_tokens, completion_tokens).at(self.prices)
-
     def beside(self, model: str, parameters: Mapping[str, Any] | None = None) -> "ChatJudge":
         """Another model at this server."""
         other = copy.copy(self)
@@ -140,11 +150,12 @@ class ChatJudge:
         other.settings = "EVALKIT_TARGET"
         return other
 
-    def limit(self) -> Limit:
+    def limit(self, most: int | None = None) -> Limit:
         """How many calls to have in flight. Work that follows closely on other work goes on from what that found."""
         if time.monotonic() - self._limit.last_reply > MEMORY:
             self._limit = Limit(self.max_concurrency)
-        self._limit.most, self._limit.fastest = self.max_concurrency, math.inf  # these requests may be longer
+        self._limit.most, self._limit.fastest = most or self.max_concurrency, math.inf  # these requests may be longer
+        self._limit.is_flex = self.is_flex
         return self._limit
 
     def _refuse_bad_options(self) -> None:
@@ -179,9 +190,11 @@ def rough_tokens(prompt: str) -> int:
 
 def refuse_bad_prices(prices: Any) -> None:
     match prices:
-        case None | [int() | float(), int() | float()]:
+        case None:
             return
-    raise InputError("prices are those of a million prompt and a million reply tokens, as in (0.4, 1.6).")
+        case [_, _] | [_, _, _] if all(isinstance(price, int | float) and price >= 0 for price in prices):
+            return
+    raise InputError("prices are those of a million prompt, reply and (optionally) cached tokens, as in (2, 10, 0.2).")
 
 
 def _endpoint(base_url: str) -> str:
@@ -193,7 +206,7 @@ def _endpoint(base_url: str) -> str:
         valid = False
     if not valid:  # not quoted, since it may hold a password
         raise InputError("The judge's URL must look like http://localhost:11434/v1, with no user name or password.")
-    path, query = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1", parts.query
+    path, query = re.sub("/(chat/completions|responses)$", "", parts.path.rstrip("/")) or "/v1", parts.query
     if cloud_of(base_url):
         project = re.match(r"/api/projects/[^/]+", path)
         path, query = f"{project[0] if project else ''}/openai/v1", ""

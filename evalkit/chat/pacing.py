@@ -28,6 +28,7 @@ LOSSES_IN_A_ROW = 12  # after these the other side counts as broken
 BACKOFF = 0.25  # seconds before the first retry; it doubles
 TURNS_BETWEEN_STARTS = 3  # of the event loop
 PATIENCE = 180  # seconds of nothing but refusals
+FLEX_PATIENCE = 900  # the half-price tier is slow by design, and at times has no capacity
 
 
 class Failure(Exception):
@@ -42,6 +43,14 @@ class Rejected(Failure):
 
 class Malformed(Rejected):
     attempts = 4
+
+
+class Unfinished(Failure):
+    """The reply broke off. It is paid for, and asking again would buy the same."""
+
+
+class Overrun(Failure):
+    """The calls in flight do not fit the server together. One that does not fit alone is lost."""
 
 
 class Transient(Failure):
@@ -82,6 +91,7 @@ class Limit:
     refused: bool = False  # since the last reply
     fastest: float = math.inf
     last_reply: float = -math.inf
+    is_flex: bool = False  # its delays and refusals are the tier's, and say nothing of a queue or of a row's size
 
     def __int__(self) -> int:
         return min(int(self.target), self.most)
@@ -93,7 +103,7 @@ class Limit:
             confirmed = int(self) == self.capacity
             self.step = max(self.step / 2, SMALLEST_STEP) if confirmed else PROBING_STEP
             self.capacity, self.refused = int(self), False
-        if seconds > 1 + 3 * self.fastest:  # a server that queues never refuses: it only gets slower
+        if seconds > 1 + 3 * self.fastest and not self.is_flex:  # a server that queues never refuses: it slows down
             if seconds > LONG_QUEUE:
                 self.target = max(self.target - 1, 1)
             return
@@ -115,7 +125,10 @@ class Pacer:
     stop: threading.Event
     status: Callable[[str], None]
     proven: bool = False  # the model has worked in this run, so a streak of rejections may be just the hard items
+    waits_for: Mapping[str, str | None] = field(default_factory=dict)  # by key, the item that must end first
 
+    _followers: dict[str | None, list[str]] = field(default_factory=dict)  # the same, by the item that they wait for
+    _unstarted: int = 0
     _fresh: deque[str] = field(default_factory=deque)
     _refused: list[tuple[float, str, int]] = field(default_factory=list)  # a heap of when, key and refusals
     _running: int = 0
@@ -132,7 +145,10 @@ class Pacer:
     def run(self) -> None:
         """Do all the items. What ends the work early is raised here, in the caller's thread."""
         # Keys are hashes, so sorting shuffles them. A block of failing rows in a sorted file would look like an outage.
-        self._fresh.extend(sorted(self.requests) if len(self.requests) > LOSSES_IN_A_ROW else self.requests)
+        for key in sorted(self.requests) if len(self.requests) > LOSSES_IN_A_ROW else self.requests:
+            self._followers.setdefault(self.waits_for.get(key), []).append(key)
+        self._fresh.extend(self._followers.pop(None, ()))
+        self._unstarted = len(self.requests)
         finish(self._work(), self.stop)
         if self._fatal:
             raise self._fatal
@@ -177,6 +193,7 @@ class Pacer:
             _, key, refusals = heapq.heappop(self._refused)
         elif self._fresh:
             key, refusals = self._fresh.popleft(), 0
+            self._unstarted -= 1
         else:
             return False
         self._running += 1
@@ -197,16 +214,20 @@ class Pacer:
     async def _attempts(self, key: str, refusals: int) -> None:
         attempt = 0
         while not self._ending():
-            started, attempt = time.monotonic(), attempt + 1
+            started, attempt, at_once = time.monotonic(), attempt + 1, int(self.limit)
             try:
                 await self.call(key)
             except Busy as refusal:
                 return self._put_back(key, refusals, refusal)
             except Failure as failure:
+                if isinstance(failure, Overrun) and at_once > 1:
+                    self.limit.most = min(self.limit.most, at_once // 2)
+                    return heapq.heappush(self._refused, (started, key, refusals))
                 if attempt >= failure.attempts:
                     if isinstance(failure, Transient) or (isinstance(failure, Rejected) and not self.proven):
                         self._losses.append(str(failure))
                     tried = Finding("tried", attempts=attempt) if attempt > 1 else ""
+                    self._fresh.extend(self._followers.pop(key, ()))
                     return self.lose(key, sentences(failure.args[0], tried))
                 # It keeps its place while it waits, so an outage does not burn through the other items.
                 wait = min(failure.wait or _backoff(attempt - 1), PATIENCE) if isinstance(failure, Transient) else 0
@@ -214,7 +235,8 @@ class Pacer:
                 while (left := max(due, self._paused_until) - time.monotonic()) > 0 and not self._ending():
                     await asyncio.sleep(min(left, 0.1))
             else:
-                self.limit.on_reply(time.monotonic() - started, len(self._fresh))
+                self.limit.on_reply(time.monotonic() - started, self._unstarted)
+                self._fresh.extendleft(self._followers.pop(key, ()))  # at once, while the provider has its prompt
                 self._losses, self._refused_since = [], math.inf
                 self._largest_served = max(self._largest_served, self._size(key))
                 if 0 < self._paused_until < started:
@@ -225,17 +247,20 @@ class Pacer:
     def _put_back(self, key: str, refusals: int, refusal: Busy) -> None:
         now, wait = time.monotonic(), refusal.wait or _backoff(refusals)
         self._refused_since = min(self._refused_since, now)
-        hopeless = now + wait - self._refused_since > PATIENCE
+        patience = FLEX_PATIENCE if self.limit.is_flex else PATIENCE
+        hopeless = now + wait - self._refused_since > patience
         uses_up_quota = wait > SHORT_WAIT or self._running == 1
-        stands_out = now - self._refused_since > QUOTA_WINDOW and self._size(key) > 2 * self._largest_served > 0
+        outlasts_quota = now - self._refused_since > QUOTA_WINDOW and not self.limit.is_flex
+        stands_out = outlasts_quota and self._size(key) > 2 * self._largest_served > 0
         if stands_out or (hopeless and self._may_be_too_large(key)):
             if not stands_out:  # the smaller items get their own time to be served
                 self._refused_since = math.inf
+            self._fresh.extend(self._followers.pop(key, ()))
             self._fresh = deque(sorted(self._fresh, key=self._size))  # if the quota is gone, the smallest will show it
             return self._too_large.append((key, f"The row seems too large for the quota. {refusal}"))
         if hopeless:
             raise ServiceError(
-                f"{refusal} That would mean over {PATIENCE} s without a reply (it asks to wait {wait:,.0f} s)."
+                f"{refusal} That would mean over {patience} s without a reply (it asks to wait {wait:,.0f} s)."
             )
         heapq.heappush(self._refused, (now + wait, key, refusals + 1))
         # While other calls are being served, a short wait concerns this call alone. Otherwise a quota is used up.

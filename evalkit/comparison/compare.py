@@ -20,6 +20,7 @@ from evalkit.display.wording import Finding, Names, listed, sentences
 from evalkit.errors import GateError
 from evalkit.files import AnyPath
 from evalkit.results.labels import Labels
+from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.spending import spending_change
@@ -56,6 +57,7 @@ class Comparison(blocks.Shown):
         # A ship must not sound like more than was looked at.
         if unseen := list(self._unseen() if self.passed else self.paired.coverage.notes(self.measures)):
             self.decided.findings.append(Finding("unseen", notes=unseen))
+        self.decided.findings.extend(Finding("cautioned", caution=one) for one in model_cautions(self._as_given))
         self._unnamed = Naming([self.candidate, self.baseline], standard.by, row_text=False)
 
     @property

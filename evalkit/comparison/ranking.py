@@ -22,6 +22,7 @@ from evalkit.display.wording import Finding
 from evalkit.errors import InputError
 from evalkit.files import AnyPath, user_path
 from evalkit.results.labels import Labels
+from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.slices import each_slice
@@ -62,7 +63,7 @@ class Ranking(blocks.Shown):
         }
         self.outcomes = {name: run.outcomes(self.evaluators) for name, run in self.runs.items()}
         self._counts = {name: Counter(outcomes.values()) for name, outcomes in self.outcomes.items()}
-        self._costs = {name: run.spending["cost"].mean() for name, run in self.runs.items()}  # of one answer
+        self._costs = {name: run.spending["cost"].mean(skipna=False) for name, run in self.runs.items()}
         self._unscored = [name for name, counts in self._counts.items() if counts.keys().isdisjoint(SCORED)]
         self.order = sorted(self.runs, key=self._standing, reverse=True)
         self.may_ship = [name for name in self.order if name in rivals and self._passed(name)]
@@ -165,6 +166,7 @@ class Ranking(blocks.Shown):
             yield Finding("stopped_early", names=stopped)
         if self._unscored:
             yield Finding("no_score_in", names=self._unscored)
+        yield from (Finding("note", caution=caution) for caution in model_cautions(self.runs.values()))
 
     @property
     def remarks(self) -> Iterator[Finding]:
@@ -183,7 +185,7 @@ class Ranking(blocks.Shown):
 
     def against_the_baseline(self, name: str) -> Finding:
         """What its comparison found. It does not say ship, which also takes the gates."""
-        clauses = self.comparisons[name].decided.findings
+        clauses = [one for one in self.comparisons[name].decided.findings if one.kind != "cautioned"]  # see `findings`
         return Finding("variant_decision", name=name, baseline=self.baseline, clauses=clauses)
 
     def _standing(self, name: str) -> tuple[bool, float, float]:
@@ -200,7 +202,7 @@ class Ranking(blocks.Shown):
         new = self.comparisons[name].paired.coverage.new if name in self.comparisons else []
         unshared = Counter(self.outcomes[name].get(row_id) for row_id in new)
         passed, rows = self._counts[name]["pass"] - unshared["pass"], rows - (unshared.total() - unshared["skipped"])
-        return not run.manifest.stopped, passed / max(rows, 1), 0 if math.isnan(cost) else -cost
+        return not run.manifest.stopped, passed / max(rows, 1), -math.inf if math.isnan(cost) else -cost
 
     def _passed(self, name: str) -> bool:
         return self.comparisons[name].passed and (self.gates[name] is None or bool(self.gates[name]))

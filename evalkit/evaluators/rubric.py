@@ -1,7 +1,6 @@
 """What the chat judge is asked, and how its reply is read."""
 
 import contextlib
-import functools
 import json
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -9,9 +8,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from evalkit.chat.caching import FEWEST_CACHED, as_content, cache_fields, in_parts
 from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge, rough_tokens
-from evalkit.chat.pacing import Failure, Malformed
+from evalkit.chat.pacing import Failure, Malformed, Rejected, Unfinished
 from evalkit.dataset.conversation import as_turns, input_parts, read, tool_calls
 from evalkit.dataset.inputs import NOTHING_RETRIEVED, as_text, passages, with_messages_split
 from evalkit.dataset.shapes import split_reasoning
@@ -21,11 +21,26 @@ from evalkit.display.wording import LANGUAGES, Finding
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict, faulty
 from evalkit.evaluators.catalogue import Spec
+from evalkit.store.records import SAMPLED
 
 RUBRICS = Path(__file__).with_name("rubrics")
-LAYOUT = 1  # raise it when `messages` changes
+LAYOUT = 2  # raise it when `parts` changes
 REPLY_TOKENS = 60
-FRAME = (RUBRICS / "_frame.md").read_text(encoding="utf-8").strip()  # what the judge is told around every rubric
+FRAME = (RUBRICS / "_frame.md").read_text(encoding="utf-8").strip()  # the same for every rubric
+REPLY = 'Reply with JSON only: {{"reason": "<one or two sentences>", "score": <a whole number from {low} to {high}>}}'
+# What most evaluators read comes first, so that their prompts for one row begin alike.
+FIELD_ORDER = ("query", "response", "context", "tool_definitions")
+
+
+def _reply_format(**score: Any) -> dict[str, Any]:
+    # The reason comes first, so that the score can follow from it.
+    properties = {"reason": {"type": "string"}, "score": {"type": "integer", **score}}
+    schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
+    return {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
+
+
+ANY_SCALE = _reply_format()  # the schema is a part of what the provider caches, so long rows have one for all scales
+LEAD_TOKENS = rough_tokens(FRAME + json.dumps(ANY_SCALE))
 
 
 def rubric(
@@ -75,44 +90,42 @@ class Rubric(Evaluator):
         self.judge = model.name
         self._our_temperature = [] if "temperature" in model.parameters else [0]  # the user's is in the judge's name
         self.low, self.high = map(int, spec.scale or ())
-        self.instructions = FRAME.format(rubric=words.strip(), low=self.low, high=self.high)
+        self.instructions = f"{words.strip()}\n\n{REPLY.format(low=self.low, high=self.high)}"
         if model.language != "en":
             self.instructions += f"\nWrite the reason in {LANGUAGES[model.language]}."
+        self.reply_format = _reply_format(enum=list(range(self.low, self.high + 1)))
+        self._goes_first = LEAD_TOKENS + rough_tokens(self.instructions) >= FEWEST_CACHED  # all rows then share it
 
     def read(self, inputs: Inputs) -> Inputs:
         return {name: _for_the_judge(name, value) for name, value in with_messages_split(inputs).items()}
 
-    async def score(self, client: Client, inputs: Inputs) -> Verdict:
-        messages = self.messages(inputs)
-        extras = {"temperature": 0, "response_format": self.reply_format}
-        reply = await client.complete({"messages": messages}, extras)
+    async def score(
+        self, client: Client, inputs: Inputs, breakpoints: Sequence[int] = (), is_retry: bool = False
+    ) -> Verdict:
+        """`breakpoints` are among its `parts`. After a malformed reply, the schema has the scale on any row."""
+        parts = self.parts(inputs)
+        content = as_content(parts, () if is_retry else breakpoints)
+        messages = [{"role": "system", "content": FRAME}, {"role": "user", "content": content}]
+        reply_format = self.reply_format if is_retry or len(parts) == 1 else ANY_SCALE
+        extras = {"temperature": 0, "response_format": reply_format, **cache_fields(parts)}
+        try:
+            reply = await client.complete({"messages": messages}, extras)
+        except Unfinished as failure:
+            raise Rejected(*failure.args) from None  # a limit that cuts every verdict stops the run
         if reply.refusal:
             raise Failure(Finding("judge_declined"))
-        if reply.is_cut:
-            raise Malformed(Finding("cut_short"))
-        return replace(self._verdict(reply.text, messages[-1]["content"]), model=reply.model)
-
-    @functools.cached_property
-    def reply_format(self) -> dict[str, Any]:
-        # The reason comes first, so that the score can follow from it.
-        score = {"type": "integer", "enum": list(range(self.low, self.high + 1))}
-        properties = {"reason": {"type": "string"}, "score": score}
-        schema = {"type": "object", "properties": properties, "required": [*properties], "additionalProperties": False}
-        return {"type": "json_schema", "json_schema": {"name": "verdict", "strict": True, "schema": schema}}
+        verdict = self._verdict(reply.text, "".join(_fields(inputs)))
+        return replace(verdict, model=reply.model, details={SAMPLED: True} if "temperature" in reply.dropped else {})
 
     @property
     def version(self) -> str:
-        return digest(self.instructions, self.reply_format, LAYOUT, *self._our_temperature)[:10]
+        return digest(FRAME, self.instructions, self.reply_format, LAYOUT, *self._our_temperature)[:10]
 
-    def messages(self, inputs: Inputs) -> list[dict[str, Any]]:
-        code = digest(inputs)[:8]  # a text cannot hold its own hash, so it cannot close its tag
-        parts = [(name, part) for name in inputs for part in _parts(name, inputs[name])]
-        fields = [f"<{name}-{code}>\n{part}\n</{name}-{code}>" for name, part in parts]
-        return [{"role": "system", "content": self.instructions}, {"role": "user", "content": "\n".join(fields)}]
-
-    def prompt_tokens(self, inputs: Inputs) -> int:
-        prompt = "".join(message["content"] for message in self.messages(inputs))
-        return rough_tokens(prompt + json.dumps(self.reply_format))
+    def parts(self, inputs: Inputs) -> list[str]:
+        """The message that follows the frame. It depends on this evaluator and this row alone."""
+        if self._goes_first:
+            return in_parts([f"{self.instructions}\n\n", *_fields(inputs)])
+        return in_parts([*_fields(inputs), f"\n{self.instructions}"])
 
     def _verdict(self, reply: str, row: str) -> Verdict:
         """The one verdict that the reply opens with or fences. JSON inside a sentence may be a quotation."""
@@ -155,7 +168,20 @@ def _for_the_judge(name: str, value: Any) -> Any:
     return as_text(name, value, verbatim=True) if parts or name in ("query", "response", "ground_truth") else value
 
 
-def _parts(name: str, value: Any) -> list[str]:
+def _fields(inputs: Inputs) -> list[str]:
+    """Each input between tags. Their code is a hash of the text so far, so that no text can close its own tag."""
+    names = sorted(inputs, key=lambda name: FIELD_ORDER.index(name) if name in FIELD_ORDER else len(FIELD_ORDER))
+    texts = {name: _texts(name, inputs[name]) for name in names}
+    whole, code, fields = "".join(part for parts in texts.values() for part in parts), "", []
+    for name, parts in texts.items():
+        code = digest(code, name, parts)[:8]
+        while code in whole:  # a later field could have worked it out
+            code = digest(code)[:8]
+        fields.append("".join(f"<{name}-{code}>\n{part}\n</{name}-{code}>\n" for part in parts))
+    return fields
+
+
+def _texts(name: str, value: Any) -> list[str]:
     if not isinstance(value, list):
         return [text(value)]
     return value if name == "context" else ["\n".join(json.dumps(item, ensure_ascii=False) for item in value)]

@@ -16,14 +16,15 @@ from evalkit.store.records import Answer, Usage
 from evalkit.store.state import RunState
 
 
-def source_of(variant: Variant, backend: Backend, concurrency: int | None = None) -> Source:
+def source_of(variant: Variant, backend: Backend) -> Source:
     """What a variant's answers come from. A name means what the backend takes it to mean."""
     given = backend.source(variant.source) if isinstance(variant.source, str | Mapping) else variant.source
     if isinstance(given, Source):
+        given.concurrency = variant.concurrency or given.concurrency
         return given
     if isinstance(given, ChatJudge):
-        return ChatSource(given.apart_from(backend.judge), variant.declared_version, concurrency)
-    return FunctionSource(given, variant.model, variant.declared_version, concurrency)
+        return ChatSource(given.apart_from(backend.judge), variant.declared_version, variant.concurrency)
+    return FunctionSource(given, variant.model, variant.declared_version, variant.concurrency)
 
 
 def answer(questions: Questions, ids: Sequence[str], state: RunState, call: Call, cache: Cache) -> dict[str, str]:
@@ -52,6 +53,9 @@ def answer(questions: Questions, ids: Sequence[str], state: RunState, call: Call
                 cache.put({key: reply})
             state.new_answers += 1
             save({row_of[key]: new})
+        elif row_of[key] not in state.answers and "latency" in new.spent:
+            # The cached answer stands, and this call has shown how long it takes today.
+            lookup.standing(row_of[key]).spent.update(latency=new.spent["latency"], from_cache=False)
 
     def spend(usage: Usage) -> None:
         state.spend(usage.at(questions.variant["prices"]))

@@ -129,7 +129,7 @@ def check_run(
 ) -> Check:
     """Raises InputError with every problem."""
     if not isinstance(variant, Variant | None):
-        raise InputError(f'A variant is like ek.Variant("gpt-4.1-mini", "Be brief."); found {variant!r:.80}.')
+        raise InputError(f'A variant is like ek.Variant("gpt-6-luna", "Be brief."); found {variant!r:.80}.')
     if variant and backend.variant:
         raise InputError("The backend has a target, so it takes no variant. Name the target in ek.Variant instead.")
     if variant := variant or backend.variant:
@@ -212,4 +212,8 @@ def estimate_of(check: Check, left: Unpaid, counted_keys: set[str]) -> list[Usag
 def estimated(usage: Usage) -> str:
     tokens = f", about {usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} reply tokens"
     cost = "" if usage.cost is None else f", costing about {usage.cost:,.4g} at the prices given"
-    return f"Estimate for {usage.model}: {counted(usage.calls, 'call')}{tokens if usage.prompt_tokens else ''}{cost}."
+    said = f"Estimate for {usage.model}: {counted(usage.calls, 'call')}{tokens if usage.prompt_tokens else ''}{cost}."
+    if usage.cached_tokens:
+        share = usage.cached_tokens / usage.prompt_tokens
+        said += f" The provider's cache can supply {share:.0%} of the prompt tokens, at the price of cached tokens."
+    return said

@@ -57,7 +57,8 @@ def default_folder(check: Check, root: Path = Path("runs")) -> Path:
 
 def slug(name: str) -> str:
     """A folder's name that any system takes."""
-    return re.sub(r"[^\w.-]+", "-", name)[:60].strip("-.") or "run"
+    plain = re.sub(r"[^\w.-]+", "-", name)[:60].strip("-.") or "run"
+    return re.sub(r"(?i)^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", r"\1_", plain)  # Windows keeps these for devices
 
 
 def manifest_of(check: Check) -> Manifest:

@@ -50,11 +50,11 @@ def generate(
     does not show, so it is asked every row again, unless it has a `version` or `resume` goes on from its last call.
     """
     mapping = with_lists_joined(mapping)
-    variant, data = Variant(source, prompt, version=version), arranged(load(data), mapping)
+    variant, data = Variant(source, prompt, version=version, concurrency=max_concurrency), arranged(load(data), mapping)
     target = user_path(out).resolve() if out else None
-    _refuse_misuse(data, target, max_concurrency)
+    _refuse_misuse(data, target)
     mapping = {role: data.field(name) for role, name in mapping.items()}
-    answerer, state = source_of(variant, Local(), max_concurrency), RunState()
+    answerer, state = source_of(variant, Local()), RunState()
 
     with calling(cache, False, progress, None, True, [] if answerer.is_versioned else [answerer.name]) as call:
         if not answerer.is_versioned:
@@ -89,7 +89,7 @@ def _summary(state: RunState) -> str:
     return f"{said}."
 
 
-def _refuse_misuse(data: Dataset, out: Path | None, most: Any) -> None:
+def _refuse_misuse(data: Dataset, out: Path | None) -> None:
     if out and out.suffix != ".jsonl":
         raise InputError(f"out must name a .jsonl file; found {out.name!r}.")
     if (
@@ -98,5 +98,3 @@ def _refuse_misuse(data: Dataset, out: Path | None, most: Any) -> None:
         and any(has_values(data.rows, column) for column in data.candidates.get("response", ()))
     ):
         raise InputError(f"The answers would replace {out.name}, which holds the old ones. Give out another name.")
-    if most is not None and (not isinstance(most, int) or most < 1):
-        raise InputError(f"max_concurrency must be 1 or more; found {most!r}.")

@@ -29,8 +29,10 @@ def variants_by_name(
 
     `parameters` join each request to a model, and `limits` are ChatJudge's max_concurrency and timeout.
     """
-    if len(prices) not in (0, 2 * len(targets)):
-        raise InputError(f"Give two prices for each target in turn: {2 * len(targets)} numbers, and not {len(prices)}.")
+    if len(prices) not in (0, 2 * len(targets), 3 * len(targets)):
+        raise InputError(
+            f"Give two prices for each target in turn, or three: {2 * len(targets)} numbers, and not {len(prices)}."
+        )
     if len(set(targets)) < len(targets) or len(set(prompts)) < len(prompts):
         raise InputError("A target or a prompt is given twice.")
     sources = [_source(target, backend, url, parameters, limits) for target in targets]
@@ -41,12 +43,16 @@ def variants_by_name(
     named |= {f"prompt-{number}": typed for number, typed in enumerate(prompts[len(files) :], 1)}
     variants = {}
     for at, (target, source) in enumerate(zip(targets, sources, strict=True)):
+        each = len(prices) // len(targets)
         model = (
             re.split(r"[\\/]", target)[-1] if Path(target).is_absolute() else target
         )  # a local server's may be a path
         for name, prompt in ({"": None} if callable(source) or not named else named).items():
             variants[f"{model} + {name}" if name else model] = Variant(
-                source, prompt, prices=prices[2 * at : 2 * at + 2] or None
+                source,
+                prompt,
+                prices=prices[each * at : each * (at + 1)] or None,
+                concurrency=limits.get("max_concurrency"),
             )
     return variants
 

@@ -46,7 +46,7 @@ def prefer(
     `overwrite` and `progress` are as for `evaluate`. Equal answers, and an empty one, cost no call.
     """
     if not isinstance(judge, ChatJudge):
-        raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(judge).__name__}.')
+        raise InputError(f'judge must be like ek.ChatJudge("gpt-6-luna"); found {type(judge).__name__}.')
     (old_rows, old_answers), (new_rows, new_answers) = _open(baseline), _open(candidate)
     rows = pair_rows(old_rows, new_rows)
     old_unasked, new_unasked = _outside_the_sample(baseline), _outside_the_sample(candidate)

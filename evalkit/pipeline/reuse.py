@@ -54,6 +54,8 @@ def needed_answers(questions: Questions, ids: Iterable[str], state: RunState, ca
         question, held = questions.by_id[row_id], state.answers.get(row_id)
         may_fall = held is None or held.model  # rule 2 could leave the row in need of another model's answer
         cached = cache.get(question.key) if may_fall else None
+        if cached:
+            cached["spent"]["from_cache"] = True
         stored = [held, cached and questions.answer(row_id, cached)]
         needs[row_id] = Need(question, questions.source.stamp, list(filter(None, stored)))
     return needs

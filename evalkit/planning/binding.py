@@ -195,7 +195,8 @@ def _references(criterion: Criterion, spec: Spec, data: Dataset, roles: Mapping[
     is_unmapped = criterion.body["type"] == "azure_ai_evaluator" and not references
     if is_unmapped or (criterion.spec.kind == "unknown" and "messages" not in references):
         references = _inferred_references(spec, data, roles) | references
-    if data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
+    reads_a_turn = spec.asks_a_model and spec.inputs != ["messages"]
+    if data.uncut and reads_a_turn and "messages" in references and "response" in roles:  # as `turns` cut it
         del references["messages"]
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
     if spec.needs_recorded_calls and "tool_calls" in roles:  # a definition may come from data that had none

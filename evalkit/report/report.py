@@ -21,6 +21,7 @@ from evalkit.files import AnyPath, user_path
 from evalkit.report import charts, outputs, page, rows, sections, variants
 from evalkit.report.row_index import RowIndex
 from evalkit.results.labels import Labels
+from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.themes import Theme
@@ -331,6 +332,8 @@ class Report(blocks.Shown):
         elif self.comparison is not None:
             old, clauses = self.comparison.baseline, self.comparison.decided.findings
             yield Finding("against", run=old.name, data=old.manifest.data_name, clauses=clauses)
+        else:
+            yield from (Finding("note", caution=caution) for caution in model_cautions([self.run]))
         runs = runs_in(self.ranking or self.run)
         for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
             yield Finding("passes_at", evaluator=name, threshold=threshold)

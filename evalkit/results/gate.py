@@ -15,7 +15,7 @@ from evalkit.errors import GateError, InputError
 from evalkit.results.labels import AT_RANDOM, IN_PAIRS, Label
 from evalkit.results.reliability import chance_range
 from evalkit.results.rules import Rule
-from evalkit.results.spending import statistic_of
+from evalkit.results.spending import statistic_of, timed_outcome
 from evalkit.results.summary import corrected_rate, estimate, lost_rows, mean_of, value_range
 from evalkit.stats.intervals import bounded_interval
 from evalkit.store.records import LOST, Measure
@@ -204,8 +204,9 @@ def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms
     return RuleResult(str(rule), outcome, value, low, high, findings)
 
 
-def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleResult:
+def apply_to_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult:
     """A row for which the figure is not known could have taken anything."""
+    spending = frame[rule.evaluator]
     known = spending.dropna().to_numpy()
     least, most = (statistic_of(spending.fillna(end).to_numpy(), rule.statistic) for end in (0, math.inf))
     if on_sample:  # the other rows can only add to a total or a maximum, and could move the rest either way
@@ -218,6 +219,9 @@ def apply_to_spending(rule: Rule, spending: pd.Series, on_sample: bool) -> RuleR
         findings = [*findings[: len(known)], Finding(f"{rule.evaluator}_unknown", rows=unknown)]
     if on_sample and outcome == "inconclusive":
         findings.append(Finding("spent_on_a_sample"))
+    if rule.evaluator == "latency":
+        outcome, cautions = timed_outcome(frame, rule.statistic, rule.holds, outcome)
+        findings += cautions
     return RuleResult(str(rule), outcome, value, math.nan, math.nan, findings)
 
 

@@ -108,7 +108,7 @@ class Run(blocks.Shown):
     @functools.cached_property
     def spending(self) -> pd.DataFrame:
         """For each row, the seconds, tokens and cost of its answer: as it was generated, or as its file records."""
-        frame = spending_frame(self.answered, self._ids, self.manifest.variant.get("prices"))
+        frame = spending_frame(self.answered, self._spent, self._ids, self.manifest.variant.get("prices"))
         return (
             frame
             if self._is_generated
@@ -204,7 +204,7 @@ class Run(blocks.Shown):
         if not any(inside):
             return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("none_in_the_sample")])
         if rule.is_on_spending:
-            return apply_to_spending(rule, self.spending[inside][name], terms.on_sample)
+            return apply_to_spending(rule, self.spending[inside], terms.on_sample)
         outcomes = dict(itertools.compress(self.outcomes([name] if name else self.measures).items(), inside))
         if rule.statistic in STATISTICS:
             result = apply_rule(

@@ -2,31 +2,58 @@
 
 import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from evalkit.dataset.spending import FIGURES
+from evalkit.display.wording import Finding
 from evalkit.stats.intervals import Floats
+from evalkit.store.records import TOKENS, Usage, cost_of
 
-RECORDED = ["latency", "prompt_tokens", "completion_tokens", "cost"]
+RECORDED = ["latency", *TOKENS, "cost"]
+TIMINGS = ["from_cache", "crowded"]  # timed in an earlier run; timed beside other calls to the same function
 QUANTITIES = ("latency", "cost", "tokens")
 STATISTIC = re.compile(r"total|mean|max|p\d\d")
 HEADLINES = {"cost": ("cost", "total"), "latency_p50": ("latency", "p50"), "latency_p95": ("latency", "p95")}
 
 
 def spending_frame(
-    spent: Mapping[str, Mapping[str, Any]], ids: pd.Index, prices: Sequence[float] | None
+    spent: Mapping[str, Mapping[str, Any]], usage: Sequence[Usage], ids: pd.Index, prices: Sequence[float] | None
 ) -> pd.DataFrame:
-    """A line for each row. What is not known is NaN, and never 0."""
-    frame = pd.DataFrame([spent.get(row_id, {}) for row_id in ids], index=ids, columns=RECORDED)
-    frame = frame.apply(pd.to_numeric, errors="coerce").astype(float)
+    """A line for each row, with any paid replies that gave no answer. What is not known is NaN, never 0."""
+    lines = {row_id: dict(figures) for row_id, figures in spent.items()}
+    for wasted in (one for one in usage if one.wasted_on):
+        line = lines.setdefault(wasted.wasted_on, dict.fromkeys(TOKENS, 0))
+        for kind in TOKENS:
+            held = line.get(kind, 0 if "cache" in kind else math.nan)
+            line[kind] = held + (getattr(wasted, kind) if wasted.is_counted else math.nan)
+    given = pd.DataFrame([lines.get(row_id, {}) for row_id in ids], index=ids, columns=[*RECORDED, *TIMINGS])
+    frame = given[RECORDED].apply(pd.to_numeric, errors="coerce").astype(float)
     if prices:
-        priced = (frame["prompt_tokens"] * prices[0] + frame["completion_tokens"] * prices[1]) / 1e6
-        frame["cost"] = frame["cost"].fillna(priced)
-    return frame.assign(tokens=frame["prompt_tokens"] + frame["completion_tokens"])
+        cache_unused = {"cached_tokens": 0, "cache_write_tokens": 0}
+        frame["cost"] = frame["cost"].fillna(cost_of(frame.fillna(cache_unused), prices))
+    return frame.assign(tokens=frame["prompt_tokens"] + frame["completion_tokens"]).join(given[TIMINGS].eq(True))
+
+
+def timed_outcome(
+    frame: pd.DataFrame, statistic: str, holds: Callable[[float], bool], outcome: Any
+) -> tuple[Any, list[Finding]]:
+    """A latency rule's outcome, with its cautions. Old timings must not earn a pass, nor evalkit's own load a fail."""
+    latency = frame["latency"].dropna()
+    cached, crowded = (frame.loc[latency.index, timing] for timing in TIMINGS)
+    cautions = [Finding("latency_cached", rows=int(cached.sum()))] if cached.any() else []
+    if outcome == "pass" and cached.any() and not cached.all():
+        fresh = latency.mask(cached, latency[~cached].mean()) if statistic == "total" else latency[~cached]
+        if not holds(today := statistic_of(fresh.to_numpy(), statistic)):
+            return "inconclusive", [*cautions, Finding("slower_today", value=today)]
+    if outcome == "fail" and not crowded.all() and (usual := latency[crowded].median()) > 0:
+        unhindered = latency.mask(crowded, latency * min(latency[~crowded].min() / usual, 1))
+        if holds(alone := statistic_of(unhindered.to_numpy(), statistic)):
+            return "inconclusive", [*cautions, Finding("faster_alone", value=alone)]
+    return outcome, cautions
 
 
 def with_recorded(frame: pd.DataFrame, recorded: Mapping[str, Sequence[object]]) -> pd.DataFrame:
@@ -50,8 +77,9 @@ def statistic_of(values: Floats, statistic: str) -> float:
 
 
 def headline_figures(frame: pd.DataFrame) -> dict[str, float]:
-    """Over the rows for which each is known."""
-    return {name: statistic_of(frame[column].dropna().to_numpy(), how) for name, (column, how) in HEADLINES.items()}
+    """Latency is over the rows for which it is known. The cost is known only if every row's is."""
+    figures = {name: statistic_of(frame[column].dropna().to_numpy(), how) for name, (column, how) in HEADLINES.items()}
+    return figures | ({"cost": math.nan} if frame["cost"].hasnans else {})
 
 
 def spending_change(baseline: pd.DataFrame, candidate: pd.DataFrame) -> pd.DataFrame:

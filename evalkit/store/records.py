@@ -1,12 +1,15 @@
 """The records that a run folder stores."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 Outcome = Literal["pass", "fail", "error", "skipped", "missing"]
 SCORED = ("pass", "fail")
 LOST = ("error", "missing")
+SAMPLED = "temperature_refused"  # in the details of a score whose judge would not take a temperature of 0
+TOKENS = ("prompt_tokens", "completion_tokens", "cached_tokens", "cache_write_tokens")
+CACHE_WRITE = 1.25  # times the price of a prompt token
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,7 +38,7 @@ class Answer(NamedTuple):
     """What a model or a function gave for one row."""
 
     columns: dict[str, Any]  # the response, and whatever came with it
-    spent: dict[str, Any]  # those that are known of latency, prompt_tokens, completion_tokens, cost and model
+    spent: dict[str, Any]  # those that are known of latency, TOKENS, cost and model; and how it was timed
 
     @property
     def model(self) -> str:
@@ -86,12 +89,28 @@ class Usage:
     completion_tokens: int = 0
     cost: float | None = None  # in the currency of the prices given
     key: str | None = None  # entries with one key count once, so reporting a cloud run again is harmless
+    cached_tokens: int = 0  # of the prompt tokens, those read from the provider's cache
+    cache_write_tokens: int = 0  # and those written to it
+    is_counted: bool = True  # False if the server did not say what it bills
+    wasted_on: str = ""  # the row that it was meant to answer, if it gave no answer
+
+    @classmethod
+    def of_call(cls, model: str, tokens: Mapping[str, int]) -> "Usage":
+        counts: dict[str, Any] = dict(tokens)
+        return cls(model, 1, **counts, is_counted="completion_tokens" in tokens)
 
     def at(self, prices: Sequence[float] | None) -> "Usage":
-        """With its cost, if there are prices: those of a million prompt tokens and a million reply tokens."""
-        if not prices:
-            return self
-        return replace(self, cost=(self.prompt_tokens * prices[0] + self.completion_tokens * prices[1]) / 1e6)
+        """With its cost, if there are prices."""
+        return replace(self, cost=cost_of(vars(self), prices)) if prices and self.is_counted else self
+
+
+def cost_of(tokens: Any, prices: Sequence[float]) -> Any:
+    """`tokens` has each of TOKENS. The prices are those of a million prompt, reply and, if given, cached tokens."""
+    prompt, reply, cached = (*prices, prices[0])[:3]
+    read, written = tokens["cached_tokens"], tokens["cache_write_tokens"]
+    at_full_price = tokens["prompt_tokens"] - read - written
+    paid = (at_full_price + CACHE_WRITE * written) * prompt + read * cached + tokens["completion_tokens"] * reply
+    return paid / 1e6
 
 
 def added_up(usages: Iterable[Usage]) -> list[Usage]:
@@ -99,7 +118,7 @@ def added_up(usages: Iterable[Usage]) -> list[Usage]:
     totals: dict[str, Usage] = {}
     for usage in usages:
         held = totals.get(usage.model, Usage(usage.model, cost=0))
-        tokens = held.prompt_tokens + usage.prompt_tokens, held.completion_tokens + usage.completion_tokens
+        counts = {name: getattr(held, name) + getattr(usage, name) for name in ("calls", *TOKENS)}
         cost = None if held.cost is None or usage.cost is None else held.cost + usage.cost
-        totals[usage.model] = Usage(usage.model, held.calls + usage.calls, *tokens, cost)
+        totals[usage.model] = Usage(usage.model, cost=cost, **counts)
     return list(totals.values())

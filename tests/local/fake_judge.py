@@ -30,7 +30,12 @@ class Request:
 
     @property
     def text(self):
-        return self.body["messages"][-1]["content"]
+        return text_of(self.body["messages"][-1])
+
+
+def text_of(message):
+    content = message["content"]
+    return "".join(part["text"] for part in content) if isinstance(content, list) else content
 
 
 def completion(content, finish_reason="stop", **more):
@@ -45,9 +50,9 @@ def failure(status, message="It failed", code=None, headers=None):
 
 
 def graded(request):
-    if "response_format" not in request.body and '"score"' not in request.body["messages"][0]["content"]:
+    top = re.search(r"from -?\d+ to (\d+)>", request.text)
+    if not top:
         return completion(f"Answer to: {request.text}")
-    top = re.search(r"from -?\d+ to (\d+)>", request.body["messages"][0]["content"])
     asked = re.search(r"grade=(\d+)", request.text)
     return completion(json.dumps({"reason": "As marked.", "score": int((asked or top)[1])}))
 

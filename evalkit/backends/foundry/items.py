@@ -7,6 +7,7 @@ from typing import Any
 from evalkit.answers.sources import Reply
 from evalkit.backends.foundry.failures import explain, is_error
 from evalkit.backends.foundry.project import Json
+from evalkit.chat.replies import tokens_in, why_unfinished
 from evalkit.dataset.conversation import azure_block, tool_calls
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import strict_json
@@ -42,9 +43,10 @@ def results_in(items: Iterable[tuple[str, Json]], steps: Sequence[Step]) -> dict
 
 def failure_in(item: Json) -> str:
     """Why the target gave no answer, if it gave none."""
-    failure = (item.get("sample") or {}).get("error")
-    has_failed = is_error(failure) or ANSWER not in (item.get("datasource_item") or {})
-    return explain(failure, "The target gave no answer.") if has_failed else ""
+    sample = item.get("sample") or {}
+    if is_error(sample.get("error")) or ANSWER not in (item.get("datasource_item") or {}):
+        return explain(sample.get("error"), "The target gave no answer.")
+    return why_unfinished(sample.get("finish_reason")) or ""
 
 
 def reply_in(item: Json, model: str, is_agent: bool) -> Reply:
@@ -52,17 +54,16 @@ def reply_in(item: Json, model: str, is_agent: bool) -> Reply:
     row, sample = item["datasource_item"], item.get("sample") or {}
     given = {key: value for key, value in row.items() if key.startswith("sample.") and not is_blank(value)}
     answer = strict_json({"response": ""} | {answer_column(key): value for key, value in given.items()})
-    milliseconds, usage = _number(sample.get("latency_ms")), sample.get("usage") or {}
+    milliseconds = _number(sample.get("latency_ms"))
     spent: Json = {"latency": milliseconds and milliseconds / 1000, "model": model}
     if isinstance(answer["response"], str):
         spent["reasoning"], answer["response"] = split_reasoning(answer["response"])
     spent = {name: value for name, value in spent.items() if value}
-    tokens = {kind: usage.get(kind) or 0 for kind in ("prompt_tokens", "completion_tokens")}
     if is_agent:
         answer.setdefault(WHOLE_OUTPUT, [{"role": "assistant", "content": answer["response"]}])
         answer.setdefault("tool_calls", list(map(azure_block, tool_calls(answer[WHOLE_OUTPUT]))))
         answer.setdefault("tool_definitions", [])
-    return {"answer": answer, "spent": spent | (tokens if any(tokens.values()) else {})}
+    return {"answer": answer, "spent": spent | tokens_in(sample.get("usage"))}
 
 
 def _result(step: Step, row_id: str, item: Json) -> Result | None:

@@ -2,9 +2,10 @@
 
 import time
 from collections import Counter, defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from evalkit.backends.foundry.project import Json
+from evalkit.chat.replies import tokens_in
 from evalkit.store.folder import RunFolder
 from evalkit.store.records import Usage
 
@@ -66,9 +67,8 @@ class Ledger:
         lines = reply.get("per_model_usage") or []
         lines = [line for line in lines if line.get("model_name") not in REPEATED_USAGE] or lines
         for at, line in enumerate(lines):
-            calls = line.get("invocation_count") or 0
-            read, wrote = line.get("prompt_tokens") or 0, line.get("completion_tokens") or 0
-            self.folder.spend(Usage(str(line.get("model_name")), calls, read, wrote, key=f"{run.run_id}/{at}"))
+            usage = Usage.of_call(str(line.get("model_name")), tokens_in(line))
+            self.folder.spend(replace(usage, calls=line.get("invocation_count") or 0, key=f"{run.run_id}/{at}"))
         run.settled = True
         self.save()
 

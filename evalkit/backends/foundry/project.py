@@ -140,9 +140,15 @@ class Project:
 
     def deployed_models(self) -> dict[str, str]:
         """The model and its version behind each deployment. Empty if the user may not list them."""
+        models: dict[str, str] = {}
         with contextlib.suppress(RequestError):
-            return {one["name"]: f"{one.get('modelName')} {one.get('modelVersion')}" for one in self.deployments()}
-        return {}
+            for one in self.deployments():
+                model = f"{one.get('modelName')} {one.get('modelVersion')}"
+                if connection := one.get("connectionName"):  # a gateway's model goes by CONNECTION/DEPLOYMENT
+                    models[f"{connection}/{one['name']}"] = model
+                if not connection or one["name"] not in models:
+                    models[one["name"]] = model
+        return models
 
     def _send(self, doing: str, method: str, address: str, body: Json | None = None) -> Json:
         """A plain request, since the SDK's methods for evaluators have moved between its versions."""

@@ -2,6 +2,7 @@
 
 import contextlib
 import shlex
+import subprocess
 import sys
 import time
 import uuid
@@ -189,7 +190,8 @@ class Session:
             raise Stopped
 
     def _goes_on(self) -> str:
-        command = f"evalkit cancel {shlex.quote(str(self.folder.path))}"
+        quoted = subprocess.list2cmdline if sys.platform == "win32" else shlex.join  # cmd.exe keeps single quotes
+        command = quoted(["evalkit", "cancel", str(self.folder.path)])
         return f"The cloud run goes on. Repeat the same call to collect its results, or end it with: {command}"
 
 

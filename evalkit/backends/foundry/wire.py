@@ -112,7 +112,10 @@ def wire_criterion(step: Step, deployment: str | None, sources: Mapping[str, str
         return {"type": criterion.body["type"], "name": criterion.name, **parameters, **model}
     required = criterion.spec.required_parameters
     if deployment:
-        keys = [key for key in DEPLOYMENT_KEYS if key in required or key in parameters] or ["deployment_name"]
+        keys = [key for key in DEPLOYMENT_KEYS if key in required or key in parameters]
+        if "/" in deployment:  # a gateway's model, which the service takes under this key
+            keys.append("model")
+        keys = keys or ["deployment_name"]
         parameters |= dict.fromkeys(keys, deployment)
     parameters |= {key: criterion.threshold for key in THRESHOLD_KEYS if key in required}
     full_name = criterion.spec.name if criterion.spec.name.startswith("builtin.") else criterion.body["evaluator_name"]

@@ -4,20 +4,21 @@ import contextlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from evalkit.answers.variant import Variant
 from evalkit.backends.local.workers import Call, calls_for, run_here, run_on
+from evalkit.chat.caching import Share, shares
 from evalkit.chat.client import Client
-from evalkit.chat.model import ChatJudge
-from evalkit.chat.pacing import Pacer
+from evalkit.chat.model import ChatJudge, rough_tokens
+from evalkit.chat.pacing import Malformed, Pacer
 from evalkit.display.wording import MOST_LISTED, Finding, advised, listed, sentences
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
 from evalkit.evaluators.registry import evaluator_for
-from evalkit.evaluators.rubric import REPLY_TOKENS, Rubric
+from evalkit.evaluators.rubric import LEAD_TOKENS, REPLY_TOKENS, Rubric
 from evalkit.planning.criteria import Criterion
 from evalkit.planning.plan import Assignment, Review, ScoreJob, Step, Task
 from evalkit.store.folder import RunFolder
@@ -39,7 +40,7 @@ class Local:
 
     def __post_init__(self) -> None:
         if not isinstance(self.judge, ChatJudge | None):
-            raise InputError(f'judge must be like ek.ChatJudge("gpt-4.1-mini"); found {type(self.judge).__name__}.')
+            raise InputError(f'judge must be like ek.ChatJudge("gpt-6-luna"); found {type(self.judge).__name__}.')
         if not isinstance(self.executor, Executor | None):
             raise InputError("executor must be a concurrent.futures.Executor. With Dask, pass client.get_executor().")
 
@@ -77,8 +78,14 @@ class Local:
     def estimate(self, tasks: Sequence[Task]) -> list[Usage]:
         """The chat judge's calls and tokens."""
         calls = calls_for(task for task in tasks if isinstance(task.step.evaluator, Rubric))
-        sizes = [cast(Rubric, call.evaluator).prompt_tokens(call.inputs) for call in calls if not _is_unanswered(call)]
-        return [self.judge.usage(len(sizes), sum(sizes), REPLY_TOKENS * len(sizes))] if self.judge and sizes else []
+        asked = [call for call in calls if not _is_unanswered(call)]
+        if not (self.judge and asked):
+            return []
+        size = sum(LEAD_TOKENS + rough_tokens("".join(_prompt(call))) for call in asked)
+        shared = _shares(asked).values()
+        read, written = sum(share.read for share in shared), sum(share.written for share in shared)
+        usage = Usage(self.judge.name, len(asked), size, REPLY_TOKENS * len(asked))
+        return [replace(usage, cached_tokens=read, cache_write_tokens=written).at(self.judge.prices)]
 
     def listed_models(self, steps: Sequence[Step], folder: RunFolder) -> dict[str, str]:
         """None are: only a chat judge's replies say which model stands behind its name."""
@@ -120,20 +127,35 @@ class Local:
 
 def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> None:
     by_key = {call.task.key: call for call in calls}
+    shared, malformed = _shares(calls), set[str]()
 
     async def ask(key: str) -> None:
         task, evaluator, inputs = by_key[key]
-        job.record([task.judged(await evaluator.score(client, inputs))])
+        try:
+            verdict = await evaluator.score(client, inputs, shared[key].breakpoints, is_retry=key in malformed)
+        except Malformed:
+            malformed.add(key)
+            raise
+        job.record([task.judged(verdict)])
 
     def lose(key: str, reason: str) -> None:
         job.record([by_key[key].task.error(reason)])
 
     requests = {key: call.inputs for key, call in by_key.items()}
+    waits_for = {key: share.waits_for for key, share in shared.items()}
     with contextlib.closing(Client(judge, job.folder.spend)) as client:
         try:
-            Pacer(requests, ask, lose, judge.limit(), job.stop, job.status, job.has_worked).run()
+            Pacer(requests, ask, lose, judge.limit(), job.stop, job.status, job.has_worked, waits_for).run()
         except ServiceError as error:
             raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.") from None
+
+
+def _prompt(call: Call) -> list[str]:
+    return cast(Rubric, call.evaluator).parts(call.inputs)
+
+
+def _shares(calls: list[Call]) -> dict[str, Share]:
+    return shares(((call.task.key, _prompt(call)) for call in calls), LEAD_TOKENS)
 
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:

@@ -64,7 +64,11 @@ def from_spans(data: Dataset) -> Dataset:
     if made:
         note = Finding("read_spans", spans=len(spans), rows=len(made))
         return data.expanded([made.get(span, []) for span in spans], note)
-    problem = "no span has messages. Record them with OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT=true."
+    problem = (
+        "no span has messages. Set OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT to true for Azure's SDK. For "
+        "OpenTelemetry's own instrumentation, set it to span_only, with "
+        "OTEL_SEMCONV_STABILITY_OPT_IN=gen_ai_latest_experimental."
+    )
     if pointers := [span.said[INPUT] for span in spans if INPUT in span.said]:
         problem = (
             f"its spans hold {pointers[0]!r:.80} in place of messages. Application Insights keeps the text in the "

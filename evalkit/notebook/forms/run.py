@@ -37,13 +37,13 @@ PLACES = {
 ANSWERS = {"Those in the file": "file", "Generate them, with models and prompts or a function": "generated"}
 CONTROLS = {  # for each option that has a text field: its label, its hint, and the choices that use it
     "more_data": ("More files", "optional: other files of answers, to rank against it", ["file"]),
-    "target": ("Models", "such as gpt-4.1-mini, gpt-4.1; or agent:NAME, or module:function", ["generated"]),
+    "target": ("Models", "such as gpt-6-luna, gpt-6-sol; or agent:NAME, or module:function", ["generated"]),
     "target_url": ("Their URL", "empty for the judge's server, OpenAI or Foundry", ["generated"]),
     "target_prices": ("Their prices", "optional, per million tokens: prompt, reply for each model", ["generated"]),
     "target_parameters": ("Their settings", "optional, such as temperature=0.7", ["generated"]),
     "prompt_file": ("Prompt files", "optional; or type prompts below", ["generated"]),
     "repeats": ("Repeats", "answers to each question", ["generated"]),
-    "judge": ("Judge", "a model or deployment, such as gpt-4.1-mini", ["chat", "foundry"]),
+    "judge": ("Judge", "a model or deployment, such as gpt-6-luna", ["chat", "foundry"]),
     "judge_url": ("Server", "empty for OpenAI; or http://localhost:11434/v1", ["chat"]),
     "prices": ("Prices", "optional, per million tokens: prompt, reply", ["chat"]),
     "judge_parameters": ("Settings", "optional, such as seed=1, reasoning_effort=low", ["chat"]),
