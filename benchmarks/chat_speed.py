@@ -14,7 +14,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from tests.local.fake_judge import FakeJudge, Request, completion
+from tests.local.fake_judge import FakeJudge, Request, completion, text_of
 
 ROWS = 500
 BARE = """
@@ -95,7 +95,7 @@ def main() -> None:
         with FakeJudge(reply, latency=0.5, capacity=64, retry_after=1) as server:
             wall, cpu, (scores, total, peak) = measure(python, script, rows, server.url)
         bare = bare or wall
-        characters = sum(len(str(m["content"])) for request in server.paid for m in request.body["messages"])
+        characters = sum(len(text_of(m)) for request in server.paid for m in request.body["messages"])
         print(
             f"{name}: {wall:.1f} s ({wall / bare:.2f} x bare), {cpu:.1f} CPU s, {int(peak) / 1024:.0f} MB, "
             f"{scores} scores (sum {total} of {ROWS * 6}), {len(server.paid)} paid calls, "

@@ -16,7 +16,7 @@ from evalkit.answers.prompts import Request, arguments, chats, slots_in
 from evalkit.answers.rows import Roles
 from evalkit.chat.client import Client
 from evalkit.chat.model import ANSWER_TOKENS, ChatJudge, rough_tokens
-from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, Unfinished, retry_after
+from evalkit.chat.pacing import FIRST_CALLS, Busy, Failure, Limit, Pacer, Rejected, Transient, Unfinished, retry_after
 from evalkit.chat.replies import tokens_in
 from evalkit.dataset import Dataset
 from evalkit.dataset.shapes import split_reasoning
@@ -30,7 +30,6 @@ from evalkit.store.folder import RunFolder
 from evalkit.store.records import Usage
 
 FUNCTION_THREADS = 16
-TIMED_ALONE = 2  # calls to a function, which show whether the others hold each other up; the first may be a cold one
 Reply = dict[str, Any]  # the `answer`, and what was `spent` on it, which names the model that replied
 
 
@@ -131,9 +130,11 @@ class FunctionSource(Source):
             with running([self.function]):
                 if self.concurrency:
                     return _pace(job, call, Limit(self.concurrency))
-                alone, rest = job.questions[:TIMED_ALONE], job.questions[TIMED_ALONE:]
-                _pace(replace(job, questions=alone), call, Limit(1))
-                _pace(replace(job, questions=rest), partial(call, is_crowded=True), Limit(FUNCTION_THREADS))
+                # The last of many goes alone, to show whether the others held each other up.
+                last = max(len(job.questions) - 1, FIRST_CALLS)
+                together, crowd = job.questions[:last], min(len(job.questions), FUNCTION_THREADS)
+                _pace(replace(job, questions=together), partial(call, crowd=crowd), Limit(FUNCTION_THREADS))
+                _pace(replace(job, questions=job.questions[last:]), call, Limit(1))
         finally:
             threads.shutdown(wait=False)
 
@@ -162,9 +163,7 @@ async def _chat(client: Client, question: Question) -> Reply:
     return strict_json({"answer": calls if reply.tool_calls else said, "spent": spent})
 
 
-async def _call(
-    function: Callable[..., Any], threads: ThreadPoolExecutor, question: Question, is_crowded: bool = False
-) -> Reply:
+async def _call(function: Callable[..., Any], threads: ThreadPoolExecutor, question: Question, crowd: int = 1) -> Reply:
     def timed() -> tuple[Any, float]:
         own = copy.deepcopy(question.request)
         started = time.perf_counter()
@@ -193,7 +192,7 @@ async def _call(
     except ValueError as problem:
         raise Failure(f"The answer {problem}") from None
     usage = answer.get("usage") if isinstance(answer, dict) else None
-    spent: dict[str, Any] = {"latency": round(seconds, 4), **tokens_in(usage)}
+    spent: dict[str, Any] = {"latency": round(seconds, 4), "crowd": crowd, **tokens_in(usage)}
     if isinstance(cost := first(usage, ["cost"]), int | float):
         spent["cost"] = cost
-    return {"answer": answer, "spent": spent | ({"crowded": True} if is_crowded else {})}
+    return {"answer": answer, "spent": spent}

@@ -21,7 +21,8 @@ class Share(NamedTuple):
 
     breakpoints: list[int]  # the parts of its prompt that end a shared beginning
     waits_for: str | None  # the call that writes what it reads
-    read: int  # tokens, roughly
+    tokens: int  # roughly, as are these two of them
+    read: int
     written: int
 
 
@@ -34,13 +35,13 @@ def in_parts(texts: Sequence[str]) -> list[str]:
 def shares(prompts: Iterable[tuple[str, Sequence[str]]], lead: int) -> dict[str, Share]:
     """For prompts in parts, by key. `lead` is the number of tokens that go before each."""
     beginnings = {key: _beginnings(parts, lead) for key, parts in prompts}
-    readers = Counter(name for own in beginnings.values() for name, _ in own)
+    readers = Counter(name for own in beginnings.values() for name, _ in own[:-1])
     writers: dict[str, str] = {}
     found = {}
     for key, own in beginnings.items():
         # A beginning needs no mark of its own if all who share it share a longer one.
-        counts = [*(readers[name] for name, _ in own), 1]
-        marked = [at for at in range(len(own)) if counts[at] > counts[at + 1]][-MOST_BREAKPOINTS:]
+        counts = [*(readers[name] for name, _ in own[:-1]), 1]
+        marked = [at for at in range(len(own) - 1) if counts[at] > counts[at + 1]][-MOST_BREAKPOINTS:]
         waits_for, read, written = None, 0, 0
         for name, size in (own[at] for at in marked):
             cached = size if size >= FEWEST_CACHED else 0
@@ -48,7 +49,7 @@ def shares(prompts: Iterable[tuple[str, Sequence[str]]], lead: int) -> dict[str,
                 written = cached - read
             else:
                 waits_for, read = writers[name], cached
-        found[key] = Share(marked, waits_for, read, written)
+        found[key] = Share(marked, waits_for, own[-1][1], read, written)
     return found
 
 
@@ -67,7 +68,7 @@ def cache_fields(parts: Sequence[str]) -> dict[str, Any]:
 
 
 def _beginnings(parts: Sequence[str], lead: int) -> list[tuple[str, int]]:
-    """A hash and the tokens of the prompt up to the end of each part but the last."""
-    names = accumulate(parts[:-1], digest, initial="")
-    sizes = accumulate(map(rough_tokens, parts[:-1]), initial=lead)
+    """A hash and the tokens of the prompt up to the end of each part."""
+    names = accumulate(parts, digest, initial="")
+    sizes = accumulate(map(rough_tokens, parts), initial=lead)
     return list(zip(names, sizes, strict=True))[1:]

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from threading import Event
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from evalkit.answers.variant import Variant
 from evalkit.dataset import load
@@ -14,8 +14,10 @@ from evalkit.pipeline.define import Evaluators, checked
 from evalkit.pipeline.folders import default_folder, holds_another_run, refuse_other_run
 from evalkit.pipeline.open_run import OpenRun
 from evalkit.planning.plan import Backend
-from evalkit.results.run import Run, load_run
 from evalkit.store.folder import RunFolder
+
+if TYPE_CHECKING:
+    from evalkit.results.run import Run
 
 
 def evaluate(
@@ -34,7 +36,7 @@ def evaluate(
     wait: bool = True,
     progress: Watch = True,
     stop: Event | None = None,
-) -> Run:
+) -> "Run":
     """Score the data and return the run. The same call again redoes only errors and missing rows.
 
     `definition` may be a list of evaluators, with `mapping` and `thresholds` as for `define`. A `variant` generates
@@ -63,7 +65,7 @@ class RunPlan:
         stop: Event | None = None,
         wait: bool = True,
         resume: bool = False,
-    ) -> Run:
+    ) -> "Run":
         """The arguments are as for `evaluate`."""
         check, folder = self.check, RunFolder(self.path)
         assert check.backend
@@ -72,6 +74,8 @@ class RunPlan:
             run = OpenRun(check, folder, check.sample, overwrite, resume)
             to_score = run.answer(call)  # see pipeline/answer.py
             run.score(to_score, call)  # see pipeline/score.py, and pipeline/reuse.py for what is not paid for again
+        from evalkit.results.run import load_run  # with pandas, which no call should wait for
+
         return load_run(folder.path)
 
     def holds_another_run(self) -> bool:

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterable, Set
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import Finding, sentences
@@ -14,10 +15,12 @@ from evalkit.pipeline.check import Check
 from evalkit.pipeline.folders import is_same_run, manifest_of, refuse_other_run
 from evalkit.pipeline.score import score
 from evalkit.planning.check import Work
-from evalkit.results.run import Run
 from evalkit.store.folder import GENERATED, ROWS, SCORES, STATE, USAGE, Manifest, RunFolder
 from evalkit.store.records import LOST, Answer
 from evalkit.store.state import Pair, RunState
+
+if TYPE_CHECKING:
+    from evalkit.results.run import Run
 
 FIRST_ANSWERS = 8  # that show whether a function hands back the columns that the evaluators need
 RENEWED = (
@@ -105,8 +108,10 @@ class OpenRun:
             work = replace(work, tasks=tasks, decided=decided)
         score(work, self.check.backend, self.state, call)
 
-    def opened(self) -> Run:
+    def opened(self) -> "Run":
         """The run as it stands."""
+        from evalkit.results.run import Run
+
         rows = dict(zip(self.check.ids, self.check.data.rows, strict=True))
         return Run(self.folder, self.folder.existing_manifest(), rows)
 

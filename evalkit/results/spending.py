@@ -13,8 +13,12 @@ from evalkit.display.wording import Finding
 from evalkit.stats.intervals import Floats
 from evalkit.store.records import TOKENS, Usage, cost_of
 
-RECORDED = ["latency", *TOKENS, "cost"]
-TIMINGS = ["from_cache", "crowded"]  # timed in an earlier run; timed beside other calls to the same function
+RECORDED = [
+    "latency",
+    *TOKENS,
+    "cost",
+    "crowd",
+]  # the crowd is the calls that evalkit, unasked, made at once to a function
 QUANTITIES = ("latency", "cost", "tokens")
 STATISTIC = re.compile(r"total|mean|max|p\d\d")
 HEADLINES = {"cost": ("cost", "total"), "latency_p50": ("latency", "p50"), "latency_p95": ("latency", "p95")}
@@ -30,12 +34,13 @@ def spending_frame(
         for kind in TOKENS:
             held = line.get(kind, 0 if "cache" in kind else math.nan)
             line[kind] = held + (getattr(wasted, kind) if wasted.is_counted else math.nan)
-    given = pd.DataFrame([lines.get(row_id, {}) for row_id in ids], index=ids, columns=[*RECORDED, *TIMINGS])
+    given = pd.DataFrame([lines.get(row_id, {}) for row_id in ids], index=ids, columns=[*RECORDED, "from_cache"])
     frame = given[RECORDED].apply(pd.to_numeric, errors="coerce").astype(float)
     if prices:
         cache_unused = {"cached_tokens": 0, "cache_write_tokens": 0}
         frame["cost"] = frame["cost"].fillna(cost_of(frame.fillna(cache_unused), prices))
-    return frame.assign(tokens=frame["prompt_tokens"] + frame["completion_tokens"]).join(given[TIMINGS].eq(True))
+    tokens = frame["prompt_tokens"] + frame["completion_tokens"]
+    return frame.assign(tokens=tokens, from_cache=given["from_cache"].eq(True))
 
 
 def timed_outcome(
@@ -43,14 +48,15 @@ def timed_outcome(
 ) -> tuple[Any, list[Finding]]:
     """A latency rule's outcome, with its cautions. Old timings must not earn a pass, nor evalkit's own load a fail."""
     latency = frame["latency"].dropna()
-    cached, crowded = (frame.loc[latency.index, timing] for timing in TIMINGS)
+    cached, crowd = frame["from_cache"][latency.index], frame["crowd"][latency.index].fillna(1)
     cautions = [Finding("latency_cached", rows=int(cached.sum()))] if cached.any() else []
     if outcome == "pass" and cached.any() and not cached.all():
         fresh = latency.mask(cached, latency[~cached].mean()) if statistic == "total" else latency[~cached]
         if not holds(today := statistic_of(fresh.to_numpy(), statistic)):
             return "inconclusive", [*cautions, Finding("slower_today", value=today)]
-    if outcome == "fail" and not crowded.all() and (usual := latency[crowded].median()) > 0:
-        unhindered = latency.mask(crowded, latency * min(latency[~crowded].min() / usual, 1))
+    if outcome == "fail" and (usual := latency[crowd > 1].median()) > 0:
+        quickest = (latency if (crowd > 1).all() else latency[crowd == 1]).min()
+        unhindered = latency / crowd.clip(upper=max(usual / quickest, 1) if quickest else None)
         if holds(alone := statistic_of(unhindered.to_numpy(), statistic)):
             return "inconclusive", [*cautions, Finding("faster_alone", value=alone)]
     return outcome, cautions

@@ -1,6 +1,7 @@
 """The local backend."""
 
 import contextlib
+import importlib
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
@@ -11,7 +12,7 @@ from evalkit.answers.variant import Variant
 from evalkit.backends.local.workers import Call, calls_for, run_here, run_on
 from evalkit.chat.caching import Share, shares
 from evalkit.chat.client import Client
-from evalkit.chat.model import ChatJudge, rough_tokens
+from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Malformed, Pacer
 from evalkit.display.wording import MOST_LISTED, Finding, advised, listed, sentences
 from evalkit.errors import InputError, ServiceError, gathered
@@ -78,13 +79,11 @@ class Local:
     def estimate(self, tasks: Sequence[Task]) -> list[Usage]:
         """The chat judge's calls and tokens."""
         calls = calls_for(task for task in tasks if isinstance(task.step.evaluator, Rubric))
-        asked = [call for call in calls if not _is_unanswered(call)]
-        if not (self.judge and asked):
+        shared = _shares([call for call in calls if not _is_unanswered(call)]).values()
+        if not (self.judge and shared):
             return []
-        size = sum(LEAD_TOKENS + rough_tokens("".join(_prompt(call))) for call in asked)
-        shared = _shares(asked).values()
+        usage = Usage(self.judge.name, len(shared), sum(share.tokens for share in shared), REPLY_TOKENS * len(shared))
         read, written = sum(share.read for share in shared), sum(share.written for share in shared)
-        usage = Usage(self.judge.name, len(asked), size, REPLY_TOKENS * len(asked))
         return [replace(usage, cached_tokens=read, cache_write_tokens=written).at(self.judge.prices)]
 
     def listed_models(self, steps: Sequence[Step], folder: RunFolder) -> dict[str, str]:
@@ -143,19 +142,16 @@ def _ask(judge: ChatJudge, calls: list[Call], job: ScoreJob) -> None:
 
     requests = {key: call.inputs for key, call in by_key.items()}
     waits_for = {key: share.waits_for for key, share in shared.items()}
-    with contextlib.closing(Client(judge, job.folder.spend)) as client:
+    with contextlib.closing(Client(judge, job.folder.spend)) as client, ThreadPoolExecutor(1) as meanwhile:
+        meanwhile.submit(importlib.import_module, "evalkit.results.run")  # pandas loads while the first calls are out
         try:
             Pacer(requests, ask, lose, judge.limit(), job.stop, job.status, job.has_worked, waits_for).run()
         except ServiceError as error:
             raise ServiceError(f"{error} What was done is kept: once that is mended, the same call resumes.") from None
 
 
-def _prompt(call: Call) -> list[str]:
-    return cast(Rubric, call.evaluator).parts(call.inputs)
-
-
 def _shares(calls: list[Call]) -> dict[str, Share]:
-    return shares(((call.task.key, _prompt(call)) for call in calls), LEAD_TOKENS)
+    return shares(((task.key, cast(Rubric, rubric).parts(inputs)) for task, rubric, inputs in calls), LEAD_TOKENS)
 
 
 def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
