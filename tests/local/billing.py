@@ -1,4 +1,4 @@
-"""Bills for a FakeJudge by OpenAI's documented rules of prompt caching for GPT-5.6 and later, at four characters a token.
+"""Bills for a FakeJudge by the rules of prompt caching from GPT-5.6 on, at four characters a token.
 
 with FakeJudge(bill := Bill()) as server: ...
 """
