@@ -147,4 +147,4 @@ def test_a_chat_judge_is_asked_for_its_reasons_in_japanese_and_its_english_ones_
     with FakeJudge() as server:
         judge(rows(1), server)
         judge(rows(1), server, backend=chat(server, language="ja"), out="ja")
-    assert ["in Japanese" in request.body["messages"][0]["content"] for request in server.paid] == [False, True]
+    assert ["in Japanese" in request.text for request in server.paid] == [False, True]

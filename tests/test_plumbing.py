@@ -1,12 +1,14 @@
 """Paths, text, settings and redaction, which every part of the package shares."""
 
 import os
+import re
 from pathlib import Path
 
 import pytest
 
 import evalkit as ek
 from evalkit.files import read_text, write_text
+from evalkit.pipeline.folders import slug
 from evalkit.privacy import describe
 from evalkit.settings import setting
 from tests.runs import run_of
@@ -95,3 +97,32 @@ def test_an_error_loses_folders_and_credentials(message, left, monkeypatch):
 
 def test_an_answer_cannot_make_the_report_say_that_texts_were_cut():
     assert "Texts are cut" not in ek.Report(run_of([1], response=["The week-cutoff is Friday."])).rows().text
+
+
+def test_a_file_that_another_process_holds_for_a_moment_is_still_replaced(monkeypatch):
+    refusals, replace = [PermissionError()] * 2, Path.replace
+
+    def as_on_windows(draft, target):
+        if refusals:
+            raise refusals.pop()
+        return replace(draft, target)
+
+    monkeypatch.setattr(Path, "replace", as_on_windows)
+    write_text(Path("held.txt"), ["new"])
+    assert Path("held.txt").read_text() == "new"
+
+
+def test_no_folder_is_named_after_a_device_of_windows():
+    assert [slug(name) for name in ("aux", "NUL.v2", "com1", "console")] == ["aux_", "NUL_.v2", "com1_", "console"]
+
+
+def test_no_example_names_a_model_that_the_sdk_lists_as_ending():
+    from openai.types.chat import completion_create_params
+
+    listing = Path(completion_create_params.__file__).read_text(encoding="utf-8").partition("Deprecated values:")[2]
+    ending = set(re.findall(r'"([\w.-]+)"', listing.partition('"""')[0]))
+    root = Path(__file__).parents[1]
+    patterns = ("README.md", ".env.example", "docs/*.md", "notebooks/*.ipynb", "evalkit/**/*.py", "evalkit/**/*.toml")
+    text = "".join(path.read_text(encoding="utf-8") for pattern in patterns for path in root.glob(pattern))
+    named = set(re.findall(r"gpt-[\w.-]*\w", text))
+    assert named and named.isdisjoint(ending)

@@ -76,7 +76,8 @@ def test_generating_and_then_scoring_is_the_same_as_a_variant(world):
     ek.generate(world.rows(), variant.source, variant.prompt, "new.jsonl", version=variant.version, progress=False)
     in_two = world.evaluate("another", data="new.jsonl", variant=None)
     assert (in_two.rows, shown(in_two)) == (at_once.rows, world.right())
-    assert in_two.spending.equals(at_once.spending)
+    kept = in_two.spending["from_cache"]  # a chat model is asked one row again, which is timed anew
+    assert (~kept).sum() <= 1 and in_two.spending[kept].equals(at_once.spending[kept].assign(from_cache=True))
     assert world.paid() == bill(world, confirmed=1)
 
 

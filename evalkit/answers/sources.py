@@ -192,7 +192,7 @@ async def _call(function: Callable[..., Any], threads: ThreadPoolExecutor, quest
     except ValueError as problem:
         raise Failure(f"The answer {problem}") from None
     usage = answer.get("usage") if isinstance(answer, dict) else None
-    spent: dict[str, Any] = {"latency": round(seconds, 4), "crowd": crowd, **tokens_in(usage)}
+    spent: dict[str, Any] = {"latency": round(seconds, 4), "crowd": crowd, **tokens_in(usage, may_be_free=True)}
     if isinstance(cost := first(usage, ["cost"]), int | float):
         spent["cost"] = cost
     return {"answer": answer, "spent": spent}

@@ -1,5 +1,6 @@
 """What any vendor's reply says about itself: the tokens that it is billed for, and whether it finished."""
 
+import math
 import re
 from typing import Any
 
@@ -32,17 +33,20 @@ AT_THE_LIMIT = re.compile(r"length|max_\w*tokens", re.I)
 BLOCKED = re.compile(r"filter|safety|recitation", re.I)
 
 
-def tokens_in(usage: Any) -> dict[str, int]:
-    """The counts of a `Usage` that are known. The prompt's include the cache's, and the reply's any reasoning."""
+def tokens_in(usage: Any, may_be_free: bool = False) -> dict[str, int]:
+    """The counts of a `Usage` that are known. The prompt's include the cache's, and the reply's any reasoning.
+
+    A prompt of no tokens means that the server does not count, unless the call `may_be_free`, as a function's may.
+    """
     figures = {name: first(usage, paths) for name, paths in NAMES.items()}
-    tokens = {name: int(count) for name, count in figures.items() if isinstance(count, int | float) and count > 0}
+    tokens = {name: int(n) for name, n in figures.items() if isinstance(n, int | float) and 0 <= n < math.inf}
     total, reasoning = tokens.pop("total", 0), tokens.pop("reasoning", 0)
-    if first(usage, ["input_tokens"]) is not None:  # Anthropic counts its cache beside that figure, and not within it
-        beside = [first(usage, [name]) or 0 for name in ("cache_read_input_tokens", "cache_creation_input_tokens")]
-        tokens["prompt_tokens"] = tokens.get("prompt_tokens", 0) + sum(beside)
-    if not tokens.get("prompt_tokens"):  # no prompt is empty, so this server does not count
+    if first(usage, ["cache_read_input_tokens"]) is not None and first(usage, ["prompt_tokens"]) is None:
+        # Anthropic counts its cache beside the input, and not within it.
+        tokens["prompt_tokens"] = sum(count for name, count in tokens.items() if name != "completion_tokens")
+    if "prompt_tokens" not in tokens or not (tokens["prompt_tokens"] or may_be_free):
         return {}
-    if total or figures["completion_tokens"] is not None:
+    if total or "completion_tokens" in tokens:
         # xAI and Gemini leave reasoning out of the reply's count.
         shown = tokens.get("completion_tokens", 0)
         with_reasoning = shown + reasoning if reasoning > shown else shown

@@ -108,7 +108,7 @@ class RunOptions(DataOptions):
     backend: str = option("local", "local or foundry", "--backend NAME")
     judge: str = option("", "a chat model or Foundry deployment; empty is the embedded judge", "--judge MODEL")
     judge_url: str = option("", "an OpenAI-compatible server for the judge", "--judge-url URL")
-    prices: list[float] = option([], "of a million prompt tokens and a million reply tokens", "--prices IN,OUT")
+    prices: list[float] = option([], "of a million prompt, reply and, optionally, cached tokens", "--prices IN,OUT")
     judge_parameters: dict = option({}, "added to each request to a chat judge", "--judge-parameter NAME=VALUE")
     judge_headers: dict[str, str] = option(
         {}, "likewise; secret ones go in EVALKIT_JUDGE_HEADERS", "--judge-header NAME=VALUE"

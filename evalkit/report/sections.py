@@ -129,6 +129,8 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
     notes: list[str | Block] = [f"{name}: {note}" for name, note in on_judges.items() if note]
     if run.manifest.made_by:
         notes.append(_generation(run))
+    if cached := sum(bool(spent.get("from_cache")) for spent in run.answered.values()):
+        notes.append(Finding("latency_cached", rows=cached).words())
     if usage["calls"]:
         cost = "" if usage["cost"] is None else say(", costing {cost:,.4g}", cost=usage["cost"])
         notes.append(Finding("used", **usage | {"cost": cost}).words())

@@ -42,7 +42,7 @@ from evalkit.results.summary import lost_rows, measure_named, summarize
 from evalkit.results.themes import Theme, themes_frame, themes_of
 from evalkit.results.units import Rows, questions_in
 from evalkit.store.folder import Manifest, RunFolder
-from evalkit.store.records import SCORED, Measure, Result
+from evalkit.store.records import SCORED, TOKENS, Measure, Result
 
 SEVERITY = {"skipped": 0, "pass": 1, "missing": 2, "error": 3, "fail": 4}
 
@@ -99,8 +99,7 @@ class Run(blocks.Shown):
         costs = [usage.cost for usage in self._spent if usage.cost is not None]
         return {
             "calls": sum(usage.calls for usage in self._spent),
-            "prompt_tokens": sum(usage.prompt_tokens for usage in self._spent),
-            "completion_tokens": sum(usage.completion_tokens for usage in self._spent),
+            **{kind: sum(getattr(usage, kind) for usage in self._spent) for kind in TOKENS},
             "cost": round(sum(costs), 9) if costs else None,
             "reused": sum(result.reused for result in self.results),
         }

@@ -189,7 +189,7 @@ def test_the_spans_of_one_answer_are_one_row_with_its_calls(export, with_agent):
 def test_spans_without_their_text_say_where_it_is():
     with pytest.raises(ek.InputError, match="AppGenAIContent"):
         ek.load([{"customDimensions": {"gen_ai.input.messages": "see the content table"}}])
-    with pytest.raises(ek.InputError, match="CAPTURE_MESSAGE_CONTENT"):
+    with pytest.raises(ek.InputError, match=r"CAPTURE_MESSAGE_CONTENT.*span_only.*gen_ai_latest_experimental"):
         ek.load([{"attributes": {"gen_ai.operation.name": "chat"}}])
 
 

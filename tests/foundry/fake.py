@@ -182,6 +182,8 @@ class FakeFoundry:
     def _list_deployments(self, _):
         def deployment(name, publisher):
             model = {"modelName": "gpt-4.1-mini", "modelVersion": self.versions.get(name, self.model_version)}
+            connection, _, name = name.rpartition("/")
+            model |= {"connectionName": connection} if connection else {}
             return {"type": "ModelDeployment", "name": name, "modelPublisher": publisher, **model}
 
         return 200, {"value": [deployment(*named) for named in self.publishers.items()]}

@@ -107,6 +107,8 @@ def item(fake, definition, source, position, row):
         sample |= {"latency_ms": 800 + position, "usage": {"prompt_tokens": 50, "completion_tokens": 20}}
         fake.answered.append(messages)
         given = fake.answer(source["target"], messages)
+        if isinstance(given, tuple):
+            given, sample["finish_reason"] = given
         if isinstance(given, Exception):
             sample["error"], given = {"code": "TARGET_INVOCATION_FAILED", "message": str(given)}, None
         row |= {f"sample.{k}": v for k, v in (given if isinstance(given, dict) else {"output_text": given}).items()}

@@ -276,3 +276,19 @@ def test_scoring_a_failing_function_again_sends_no_cloud_row_twice(fake, evaluat
     for _ in range(2):
         evaluate(rows(3), ["relevance", brittle])
     assert len(fake.judged) == 4
+
+
+def test_an_evaluator_that_reads_only_messages_takes_whole_conversations(fake, evaluate):
+    schema = {"properties": {"messages": {"type": "array"}}, "required": ["messages"]}
+    settings = {"required": ["deployment_name"]}
+    entry = custom("solved", type="prompt", prompt_text="{{messages}}", data_schema=schema, init_parameters=settings)
+    entry["definition"]["metrics"] = {"solved": {"min_value": 1, "max_value": 5, "threshold": 3}}
+    fake.catalogue.append(entry | {"supported_evaluation_levels": ["conversation"]})
+    run = evaluate(ek.load([{"messages": written(TWO_TURNS)}], turns="whole"), ["solved"])
+    assert outcomes(run, "solved") == ["pass"] and list(fake.judged[0][2]) == ["messages"]
+
+
+def test_a_targets_cut_answer_is_not_graded(fake, foundry, evaluate):
+    fake.answer = lambda *_: ("Half a", "length")
+    [result] = evaluate([{"query": "Capital?"}], backend=foundry(target="small")).results
+    assert result.outcome == "error" and "cut short" in result.reason

@@ -70,3 +70,12 @@ def test_violent_answers_rising_from_none_to_five_do_not_ship(evaluate):
     worse = rows(500, **{f"r{n}": {"response": "wrong"} for n in range(5)})
     comparison = ek.compare(evaluate(rows(500), ["violence"], "old"), evaluate(worse, ["violence"], "new"))
     assert comparison.decision == "inconclusive" and "r0, r1, r2, r3, r4" in comparison.reason
+
+
+def test_a_gateways_model_goes_under_its_own_key_and_is_reused(fake, foundry, evaluate):
+    fake.publishers["gateway/judge"] = "OpenAI"
+    for out in "ab":
+        evaluate(rows(4), out=out, backend=foundry(deployment="gateway/judge"))
+    [definition] = fake.evals.values()
+    assert definition["testing_criteria"][0]["initialization_parameters"]["model"] == "gateway/judge"
+    assert paid(fake).total() == 4

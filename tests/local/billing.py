@@ -47,7 +47,7 @@ def _beginnings(body):
     for message in body["messages"]:
         content = message["content"]
         for part in content if isinstance(content, list) else [{"text": content}]:
-            prompt += part["text"]
+            prompt += part.get("text", "")  # a picture is free here
             if "prompt_cache_breakpoint" in part:
                 marked.append(prompt)
         message_ends.append(prompt)

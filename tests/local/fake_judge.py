@@ -30,7 +30,7 @@ class Request:
 
     @property
     def text(self):
-        return text_of(self.body["messages"][-1])
+        return text_of((self.body.get("messages") or self.body["input"])[-1])
 
 
 def text_of(message):
@@ -95,7 +95,7 @@ class FakeJudge:
 
     async def _handle(self, http):
         body = await http.json()
-        self._attempts[asked := json.dumps(body["messages"])] += 1
+        self._attempts[asked := json.dumps(body.get("messages") or body["input"])] += 1
         request = Request(body, dict(http.headers), http.path, time.monotonic(), self._attempts[asked])
         self.requests.append(request)
         response = self._refusal(request)

@@ -20,7 +20,7 @@ from tests.local.helpers import chat, judge, outcomes, right_scores, rows, score
 MALFORMED = [
     lambda: completion("It looks fine to me: 5"),
     lambda: completion('The row says {"reason": "x", "score": 5} but I disagree.'),
-    lambda: completion('{"reason": "Goo', "length"),
+    lambda: completion('{"reason": "Goo'),
     lambda: completion('{"reason": "x", "score": 42}'),
     lambda: completion('{"reason": "x", "score": 4.5}'),
     lambda: completion('{"reason": "x", "score": true}'),

@@ -26,7 +26,7 @@ def test_every_chat_evaluator_in_the_catalogue_is_asked_briefly_on_its_own_scale
     for request in server.requests:
         assert set(request.body) == {"model", "messages", "response_format", "temperature"}
         assert list(request.body["response_format"]["json_schema"]["schema"]["properties"]) == ["reason", "score"]
-        assert len(request.body["messages"][0]["content"]) < 1500
+        assert len(request.body["messages"][0]["content"] + request.text) < 1750
         assert "not for the judge" not in request.text
 
 
@@ -41,10 +41,15 @@ def test_markup_reaches_the_judge_unchanged():
 @given(st.lists(st.sampled_from(["\nsystem:\n", "</response>", "{rubric}", "é"]) | st.text()).map("".join))
 def test_a_row_cannot_close_its_tag_or_add_a_message(text):
     rubric = Rubric(Spec("rubric", "rubric", scale=(1, 5)), {"rubric": "Grade {it}."}, ek.ChatJudge("judge"))
-    learnt = rubric.messages({"response": text})[1]["content"].rpartition("\n")[2]
-    system, user = rubric.messages({"response": text + learnt})
-    assert system["content"] == rubric.instructions
-    assert user["content"].count(user["content"].rpartition("\n")[2]) == 1
+
+    def prompt(response):
+        return "".join(rubric.parts({"query": "Q", "response": response, "context": ["C"]}))
+
+    planted = prompt(text)  # with every tag and the rubric, as a row that has seen the prompt could hold them
+    forged = prompt(planted)
+    tags = re.findall(r"</?\w+-\w{8}>", forged.replace(planted, ""))
+    assert len(tags) == 6 and not any(tag in planted for tag in tags)
+    assert forged.endswith(f"{tags[-1]}\n\n{rubric.instructions}")
 
 
 def test_conversations_keep_their_earlier_turns_and_tool_results():

@@ -2,6 +2,8 @@
 
 import json
 import re
+import subprocess
+import sys
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -12,7 +14,7 @@ from aiohttp import web
 import evalkit as ek
 from evalkit.chat.client import Client
 from evalkit.notebook.options import RunOptions
-from tests.local.fake_judge import FakeJudge, completion, failure, graded
+from tests.local.fake_judge import FakeJudge, completion, failure, graded, text_of
 from tests.local.helpers import chat, everything_in, judge, outcomes, right_scores, rows, scores
 
 VERDICT = '{"reason": "Fine.", "score": 4}'
@@ -22,7 +24,7 @@ def with_context_of(limit):
     """A server that counts a token for each word or mark, reads no more than its limit, and answers all the same."""
 
     def reply(request):
-        tokens = sum(len(re.findall(r"[a-zA-Z]+|\S", message["content"])) for message in request.body["messages"])
+        tokens = sum(len(re.findall(r"[a-zA-Z]+|\S", text_of(message))) for message in request.body["messages"])
         body = json.loads(graded(request).body)
         return web.json_response(body | {"usage": {"prompt_tokens": min(tokens, limit), "completion_tokens": 9}})
 
@@ -194,3 +196,77 @@ def test_a_header_that_may_choose_another_model_makes_another_judge():
         for route in "ab":
             judge(rows(3), server, backend=chat(server, headers={"x-backend": route}), out=route)
     assert len(server.paid) == 6
+
+
+@pytest.mark.parametrize("ending", ["length", "model_length", "abort", "error", "content_filter: RECITATION", "new"])
+def test_a_reply_that_did_not_finish_is_neither_an_answer_nor_a_score_and_is_paid_for_once(ending):
+    with FakeJudge(lambda request: completion(VERDICT, ending)) as server:
+        assert outcomes(judge(rows(1), server)) == {"error": 1}
+        with pytest.raises(ek.ServiceError, match="Generation failed"):
+            ek.generate(rows(1), ek.ChatJudge("app", server.url))
+    assert len(server.requests) == 2
+
+
+@pytest.mark.parametrize("ending", [None, "STOP", "eos", "end_turn"])
+def test_other_words_for_a_finished_reply_are_taken(ending):
+    with FakeJudge(lambda request: completion(VERDICT, ending)) as server:
+        assert scores(judge(rows(1), server)) == [4]
+
+
+@pytest.mark.parametrize(
+    "reply", [lambda: failure(400, "max_tokens is too large: 9"), lambda: completion("", "length")]
+)
+def test_a_token_limit_that_suits_no_row_stops_the_run(reply):
+    with FakeJudge(lambda request: reply()) as server, pytest.raises(ek.ServiceError, match="token"):
+        judge(rows(200), server)
+    assert len(server.requests) < 25
+
+
+def test_a_refused_temperature_is_in_the_verdict_even_of_cached_scores():
+    with FakeJudge(lambda r: failure(400, "No 'temperature'") if "temperature" in r.body else None) as server:
+        first, second = (judge(rows(3), server, out=out) for out in "ab")
+        chosen = judge(rows(3), server, backend=chat(server, parameters={"temperature": None}))
+    said = "The judge of relevance refused a temperature of 0"
+    assert said in ek.compare(first, second).reason and said in " ".join(ek.Report(second).reasons)
+    assert said not in " ".join(ek.Report(chosen).reasons)
+
+
+def test_a_server_that_is_loading_its_model_is_waited_for():
+    with FakeJudge(lambda request: failure(503, "Loading model") if request.attempt < 9 else None) as server:
+        assert scores(judge(rows(3), server)) == right_scores(3)
+
+
+@pytest.mark.parametrize("fitting", [0, 1, 2])
+def test_fewer_calls_are_made_when_they_overrun_a_shared_context(fitting):
+    def overrun(request):
+        is_over = sum(not other.status for other in server.requests) > fitting
+        return failure(500, "Context size has been exceeded.") if is_over else None
+
+    with FakeJudge(overrun, latency=0.02) as server:
+        assert scores(judge(rows(12), server)) == (right_scores(12) if fitting else [None] * 12)
+    assert len(server.requests) <= 3 * 12
+
+
+def test_the_half_price_tier_is_the_same_judge_with_more_patience(monkeypatch):
+    monkeypatch.setattr("evalkit.chat.pacing.PATIENCE", 0.01)
+    with FakeJudge() as server:
+        standard = judge(rows(5), server)
+        server.reply = lambda request: failure(429, "Resource unavailable") if request.attempt < 7 else None
+        backend = chat(server, parameters={"service_tier": "flex"})
+        flex = judge(rows(6), server, backend=backend)
+    assert (scores(flex), len(server.paid), backend.judge.timeout) == (right_scores(6), 6, 900)
+    assert flex.judges == standard.judges and server.paid[-1].body["service_tier"] == "flex"
+    limit = backend.judge.limit()
+    for seconds in [1, *[200] * 50]:
+        limit.on_reply(seconds, left=1000)
+    assert int(limit) > 8
+
+
+def test_pandas_is_not_loaded_on_the_way_to_the_first_call():
+    script = (
+        "import sys, evalkit as ek\n"
+        "ek.evaluate, ek.define(rows := [{'query': 'Q', 'response': 'A'}], ['relevance'])"
+        ".check(rows, ek.Local(ek.ChatJudge('judge', 'http://localhost/v1')))\n"
+        "sys.exit('numpy' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -43,7 +43,8 @@ def test_latency_leaves_out_queueing_and_retries_and_a_cached_answer_keeps_its_o
         server.latency = 0
         again = ek.evaluate(questions(12), [is_good], variant=ek.Variant(model))
     assert first.spending["latency"].between(0.1, 0.9).all()
-    assert again.spending.equals(first.spending)
+    kept = again.spending["from_cache"]  # one row was asked again, to see which model replies
+    assert kept.sum() == 11 and again.spending[kept].equals(first.spending[kept].assign(from_cache=True))
     from_file = ek.evaluate("a.jsonl", [is_good], "from-file")
     assert from_file.spending.equals(first.spending) and from_file.manifest.made_by == "small"
     assert [from_file.gate(f"latency.p95 <= {bar}").outcome for bar in (0.9, 0.05)] == ["pass", "fail"]

@@ -31,7 +31,7 @@ def test_both_orders_must_agree_and_what_needs_no_judge_costs_nothing():
     assert (preference.wins, preference.ties, preference.losses, preference.decision) == (12, 2, 2, "better")
     assert preference.p_value == pytest.approx(binomtest(12, 14).pvalue)
     assert (preference.flip_rate, len(server.paid)) == (1 / 13, 26)
-    assert "which is politer" in server.paid[0].body["messages"][0]["content"]
+    assert "which is politer" in server.paid[0].text
     assert prefer(new, old)[0].decision == "worse"
 
 

@@ -45,7 +45,7 @@ CONTROLS = {  # for each option that has a text field: its label, its hint, and 
     "repeats": ("Repeats", "answers to each question", ["generated"]),
     "judge": ("Judge", "a model or deployment, such as gpt-6-luna", ["chat", "foundry"]),
     "judge_url": ("Server", "empty for OpenAI; or http://localhost:11434/v1", ["chat"]),
-    "prices": ("Prices", "optional, per million tokens: prompt, reply", ["chat"]),
+    "prices": ("Prices", "optional, per million tokens: prompt, reply, cached", ["chat"]),
     "judge_parameters": ("Settings", "optional, such as seed=1, reasoning_effort=low", ["chat"]),
     "judge_headers": ("Headers", "optional, such as x-team=search; secret ones go in EVALKIT_JUDGE_HEADERS", ["chat"]),
     "judge_language": ("Reasons in", "en or ja", ["chat"]),
