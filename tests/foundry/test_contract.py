@@ -280,7 +280,7 @@ def test_scoring_a_failing_function_again_sends_no_cloud_row_twice(fake, evaluat
 
 def test_an_evaluator_that_reads_only_messages_takes_whole_conversations(fake, evaluate):
     schema = {"properties": {"messages": {"type": "array"}}, "required": ["messages"]}
-    settings = {"required": ["deployment_name"]}
+    settings = {"properties": {"deployment_name": {}, "threshold": {"default": 3}}, "required": ["deployment_name"]}
     entry = custom("solved", type="prompt", prompt_text="{{messages}}", data_schema=schema, init_parameters=settings)
     entry["definition"]["metrics"] = {"solved": {"min_value": 1, "max_value": 5, "threshold": 3}}
     fake.catalogue.append(entry | {"supported_evaluation_levels": ["conversation"]})

@@ -41,7 +41,7 @@ def test_a_long_row_is_paid_for_once_at_the_servers_capacity_and_the_estimate_sa
     run, check, server = billed(long_rows(30), JUDGES, latency=0.1, capacity=12, retry_after=0.02)
     assert run.usage["cached_tokens"] > 0.65 * run.usage["prompt_tokens"] and server.peak == 12
     assert check.estimate[0].cost == pytest.approx(run.usage["cost"], rel=0.1)
-    assert "The provider's cache can supply 6" in repr(check)
+    assert "The provider's cache can supply 71% of the prompt tokens" in repr(check)
 
 
 @pytest.mark.parametrize(("data", "evaluators"), [(long_rows(3), ["relevance"]), (rows(3), JUDGES[:2])])
