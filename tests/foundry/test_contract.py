@@ -285,7 +285,9 @@ def test_an_evaluator_that_reads_only_messages_takes_whole_conversations(fake, e
     entry["definition"]["metrics"] = {"solved": {"min_value": 1, "max_value": 5, "threshold": 3}}
     fake.catalogue.append(entry | {"supported_evaluation_levels": ["conversation"]})
     run = evaluate(ek.load([{"messages": written(TWO_TURNS)}], turns="whole"), ["solved"])
-    assert outcomes(run, "solved") == ["pass"] and list(fake.judged[0][2]) == ["messages"]
+    [criterion] = next(iter(fake.evals.values()))["testing_criteria"]
+    assert outcomes(run, "solved") == ["pass"] and list(criterion["data_mapping"]) == ["messages"]
+    assert [one.get("evaluation_level") for one in fake.runs.values()] == ["conversation"]
 
 
 def test_a_targets_cut_answer_is_not_graded(fake, foundry, evaluate):
