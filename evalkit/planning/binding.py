@@ -195,8 +195,9 @@ def _references(criterion: Criterion, spec: Spec, data: Dataset, roles: Mapping[
     is_unmapped = criterion.body["type"] == "azure_ai_evaluator" and not references
     if is_unmapped or (criterion.spec.kind == "unknown" and "messages" not in references):
         references = _inferred_references(spec, data, roles) | references
-    reads_a_turn = spec.asks_a_model and spec.inputs != ["messages"]
-    if data.uncut and reads_a_turn and "messages" in references and "response" in roles:  # as `turns` cut it
+    if spec.asks_a_model and "messages" in spec.inputs and "response" not in spec.inputs:  # it has no turn to score
+        references = {name: one for name, one in references.items() if name not in TURN}
+    elif data.uncut and spec.asks_a_model and "messages" in references and "response" in roles:  # as `turns` cut it
         del references["messages"]
         references |= {role: f"item.{roles[role]}" for role in ("query", "response") if role in roles}
     if spec.needs_recorded_calls and "tool_calls" in roles:  # a definition may come from data that had none

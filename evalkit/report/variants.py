@@ -16,7 +16,7 @@ from evalkit.results.run import Run
 MOST_SLICES, MOST_QUESTIONS, BYTES_PER_ANSWER = 20, 500, 900
 # What quality is charted against: the first of these that two variants know.
 AXES = {
-    "cost of 1,000 answers": lambda spending: 1000 * spending["cost"].mean(),
+    "cost of 1,000 answers": lambda spending: 1000 * spending["cost"].mean(skipna=False),
     "median latency in seconds": lambda spending: spending["latency"].median(),
 }
 MOST_TRIALS = 10
