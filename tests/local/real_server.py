@@ -62,7 +62,7 @@ def test_it_answers_and_is_found_to_be_one_model_under_two_names(url):
     run = ranking.runs["small"]
     assert all(row["ground_truth"] in row["response"] for row in run.rows.values())
     assert run.spending["cost"].sum() == pytest.approx(run.usage["cost"])
-    assert "One model, smol.gguf, answered for large and small" in str(ranking)
+    assert "One model, smol.gguf, answered for large, small" in str(ranking)
 
 
 def test_its_responses_api_reads_a_conversation_as_its_chat_api_does(url):

@@ -96,7 +96,7 @@ def test_a_cost_that_is_not_known_in_full_passes_no_gate_and_is_never_the_cheape
         ranking = ek.experiment(questions(100), variants, ["f1_score"], "runs", progress=False)
     assert (ranking.best, ranking.cheapest) == ("plain", "plain") and math.isnan(ranking.summary()["cost"]["vague"])
     assert ranking.runs["vague"].gate("cost.total <= 9").outcome == "inconclusive"
-    assert str(ranking).count("One model, judge, answered for old and plain and vague") == 1
+    assert str(ranking).count("One model, judge, answered for old, plain, vague") == 1
     assert "One model, judge" in ek.compare(ranking.runs["old"], ranking.runs["plain"]).reason
 
 
