@@ -56,7 +56,7 @@ def holds_links(rows: Sequence[Row], field: str) -> bool:
 
 
 def _parent_and_name(rows: Sequence[Row], field: str) -> tuple[str, str]:
-    """The object that holds the field, and its own name as lower-case words. The dot in gpt-4.1 opens no object."""
+    """The object that holds the field, and its own name as lower-case words. The dot in gpt-6.1-sol opens no object."""
     is_column = field in rows[0] and not PREFIX.match(field)
     parent, _, name = ("", "", field) if is_column else field.rpartition(".")
     return parent, re.sub("(?<=[a-z]{2})(?=[A-Z])", " ", name).lower()
