@@ -33,6 +33,7 @@ from evalkit.chat.pacing import (
 from evalkit.chat.replies import tokens_in, why_unfinished
 from evalkit.chat.responses import Json, as_choice, as_responses_request
 from evalkit.dataset.conversation import read, spoken
+from evalkit.dataset.strict import digest
 from evalkit.display.wording import UNSPACED, Finding, sentences
 from evalkit.errors import ServiceError
 from evalkit.privacy import HIDDEN, describe, is_secret, redacted, secret_values, without_folders
@@ -53,6 +54,9 @@ DISPENSABLE = ("prompt_cache", "response_format", "temperature")
 PIECE = regex.compile(
     rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
 )
+WORD = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9]+)")  # in JSON; an escape is matched only to pass over it
+ECHO = 5  # words in a row that a refusal shares with the request
+GATEWAY_TIMEOUTS = (504, 524)
 SMALLEST_CONTEXT = 500  # tokens; a smaller count is a server that does not really count
 
 
@@ -124,7 +128,7 @@ class Client:
         bill: list[Mapping[str, int]] = []
         wasted_on = row_id
         try:
-            body, content, seconds = await self._accepted(request, extras or {})
+            body, content, seconds = await self._accepted(request, extras or {}, bill)
             reply = self._read(content, seconds, bill)
             await self._refuse_if_cut(body, reply.tokens.get("prompt_tokens", 0), bill)
             wasted_on = ""
@@ -136,7 +140,9 @@ class Client:
                 self.spend(replace(Usage.of_call(self._name, tokens), wasted_on=wasted_on).at(self.judge.prices))
         return replace(reply, dropped=frozenset((extras or {}).keys() - body.keys() - self.judge.parameters.keys()))
 
-    async def _accepted(self, request: Mapping[str, Any], extras: Mapping[str, Any]) -> tuple[Json, str, float]:
+    async def _accepted(
+        self, request: Mapping[str, Any], extras: Mapping[str, Any], bill: list[Mapping[str, int]]
+    ) -> tuple[Json, str, float]:
         """Ask until the refusals show which form the server takes. Returns that body, the reply and its seconds."""
         own = {"model": self.judge.model, **self.judge.parameters, **request}
         added = {name: value for name, value in extras.items() if name not in {*own, *self._refused}}
@@ -149,13 +155,16 @@ class Client:
             status, headers, content, seconds = await self._post(body, to_responses)
             if status == 200:
                 break
-            if status in (400, 404) and not to_responses and NEEDS_RESPONSES.search(content):
+            if status in GATEWAY_TIMEOUTS:
+                bill.append({})  # the model behind it may have gone on
+            objection = content if status == 429 else _without_echo(content, body["messages"])
+            if status in (400, 404) and not to_responses and NEEDS_RESPONSES.search(objection):
                 to_responses = True
-            elif suspects := _suspects(status, content, added):
+            elif suspects := _suspects(status, objection, added):
                 added = {name: value for name, value in added.items() if name not in suspects}
                 refused += suspects if status < 500 else []  # a 500 may be chance
             else:
-                raise self._failure(status, headers, content)
+                raise self._failure(status, headers, content, objection)
         self._refused.update(refused)
         if to_responses:
             self._needs_responses.add(has_tools)
@@ -172,8 +181,10 @@ class Client:
             longer = [*messages[:-1], messages[-1] | {"content": _text_of(messages[-1]) + " 1 2 3 4" * 8}]
             limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
             status, headers, content, _ = await self._post(body | {"messages": longer, limit: 1}, to_responses=False)
+            if status in (400, 422):  # the limit only saves money, and some models take none
+                status, headers, content, _ = await self._post(body | {"messages": longer}, to_responses=False)
             if status != 200:
-                raise self._failure(status, headers, content)
+                raise self._failure(status, headers, content, content)
             with contextlib.suppress(Unfinished):
                 self._read(content, 0, bill)
             is_cut = bill[-1].get("prompt_tokens", 0) < tokens_read + 16
@@ -198,8 +209,9 @@ class Client:
             text = spoken(read([{"role": "assistant", "content": text}]))
         if not (message and isinstance(text, str | None)):
             raise Malformed(Finding("reply_without_text"))
-        model = without_folders(str(reply.get("model") or ""))  # a local server may name its model by a path
-        return Reply(text or "", model, seconds, tokens, calls, str(refusal or ""))
+        return Reply(
+            text or "", _fit_to_share(str(reply.get("model") or "")), seconds, tokens, calls, str(refusal or "")
+        )
 
     async def _post(self, body: Json, to_responses: bool) -> tuple[int, Mapping[str, str], str, float]:
         """The status, headers, text and seconds of the reply. A server that was never reached is tried once more."""
@@ -273,26 +285,26 @@ class Client:
             ) from None
         return token.token, token.expires_on
 
-    def _failure(self, status: int, headers: Mapping[str, str], content: str) -> Exception:
+    def _failure(self, status: int, headers: Mapping[str, str], content: str, objection: str) -> Exception:
         said = f"The server answered {status}{self._explanation(content)}."
-        if status == 402 or "insufficient_quota" in content:
+        if status == 402 or "insufficient_quota" in objection:
             return ServiceError(f"The account has no credit left. {said}")
         if status == 401 or (status == 403 and not self._served):
             fix = "the role of your Entra ID identity" if self._credential else f"{self.judge.key_setting} or api_key"
             return ServiceError(f"{self.host} refused access. {said} Check {fix}.")
-        if status < 500 and FILTERED.search(content):
+        if status < 500 and FILTERED.search(objection):
             return Failure(Finding("filtered"))
-        if status == 413 or (status != 404 and TOO_LONG.search(content) and status < 500):
-            if TOKEN_LIMIT.search(content):  # the limit that the user set may be what is too large, on every row
+        if status == 413 or (status != 404 and TOO_LONG.search(objection) and status < 500):
+            if TOKEN_LIMIT.search(objection):  # the limit that the user set may be what is too large, on every row
                 return Rejected(said)
             return Failure(sentences(Finding("row_too_long"), said))
-        if status == 500 and "Context size has been exceeded" in content:  # llama-server's slots share one context
+        if status == 500 and "Context size has been exceeded" in objection:  # llama-server's slots share one context
             return Overrun(sentences(Finding("row_too_long"), said))
-        if status in (429, 529) or (status == 503 and (retry_after(headers) or "loading" in content.lower())):
+        if status in (429, 529) or (status == 503 and (retry_after(headers) or "loading" in objection.lower())):
             return Busy(said, retry_after(headers))
         if status >= 500 or status in (408, 409):
             return Transient(said, retry_after(headers))
-        if status < 400 or status in (404, 405) or NO_MODEL.search(content):
+        if status < 400 or status in (404, 405) or NO_MODEL.search(objection):
             return ServiceError(
                 f"{self.host} does not serve {self.judge.model!r} at {urlsplit(self.judge.url).path}. {said} "
                 "Check the URL and the name of the model (on Azure, of the deployment)."
@@ -313,6 +325,18 @@ class Client:
         return f": {words.rstrip('.')}"
 
 
+def _without_echo(refusal: str, messages: list[Json]) -> str:
+    """A refusal without its quotations of the request, since a row's words must not be taken for the server's."""
+    sent = list(filter(None, WORD.findall(json.dumps(messages))))
+    phrases = {tuple(sent[at : at + ECHO]) for at in range(len(sent))}
+    found = [word for word in WORD.finditer(refusal) if word[1]]
+    echoed: set[int] = set()
+    for at in range(len(found) - ECHO + 1):
+        if tuple(word[1] for word in found[at : at + ECHO]) in phrases:
+            echoed.update(word.start() for word in found[at : at + ECHO])
+    return WORD.sub(lambda word: "" if word.start() in echoed else word[0], refusal)
+
+
 def _suspects(status: int, content: str, added: Mapping[str, Any]) -> list[str]:
     """The extras to try without, after this refusal. Servers word their objections in many ways."""
     if status == 500 and not TOO_LONG.search(content):  # a chat template may fail on a message in parts
@@ -322,6 +346,12 @@ def _suspects(status: int, content: str, added: Mapping[str, Any]) -> list[str]:
     else:
         return []
     return next(filter(None, ([name for name in added if name.startswith(kind)] for kind in kinds)), [])
+
+
+def _fit_to_share(model: str) -> str:
+    """A local server may name its model by a path. A hash stands for the folders, which may be all that differs."""
+    name = without_folders(model)
+    return model if name == model else f"{name} ({digest(model)[:8]})"
 
 
 def _text_of(message: Mapping[str, Any]) -> str:

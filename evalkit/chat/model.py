@@ -48,7 +48,7 @@ class ChatJudge:
     """A model at OpenAI, Azure OpenAI, Foundry or any OpenAI-compatible server.
 
     `credential` is an Entra ID credential. `prices` are those of a million prompt, reply and, if known, cached tokens.
-    `parameters` join each request, as in {"seed": 1}, and so do `headers`, with those of EVALKIT_JUDGE_HEADERS.
+    `parameters` join each request, as in {"top_p": 1}, and so do `headers`, with those of EVALKIT_JUDGE_HEADERS.
     `max_concurrency` caps the calls in flight, and `timeout` the seconds that each may take: 300, or 900 on flex.
     `language="ja"` asks a judge for its reasons in Japanese.
     """

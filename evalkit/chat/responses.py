@@ -36,7 +36,8 @@ def as_choice(response: Json) -> Json:
     final = [message for message in messages if message.get("phase") != "commentary"] or messages
     parts = [part for message in final for part in message["content"]]
     text, refusal = ("".join(part.get(kind) or "" for part in parts) for kind in ("text", "refusal"))
-    ending = (response.get("incomplete_details") or {}).get("reason") or response.get("status")
+    unfinished = next((message["status"] for message in final if message.get("status") == "incomplete"), None)
+    ending = (response.get("incomplete_details") or {}).get("reason") or unfinished or response.get("status")
     return {"finish_reason": ending, "message": {"content": text, "refusal": refusal, "tool_calls": calls}}
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 
 from evalkit.display import blocks
 from evalkit.display.wording import counted
+from evalkit.results.models import model_cautions
 from evalkit.results.run import Run
 from evalkit.stats.intervals import Units
 from evalkit.stats.significance import ALPHA
@@ -56,6 +57,7 @@ class Preference(blocks.Shown):
             notes.append(
                 f"{counted(self.lost, 'pair')} errored or had only one answer, and count against either claim."
             )
+        notes += [f"{caution}." for caution in model_cautions([self.run] if self.run else [])]
         title = "No clear preference." if self.decision == "no clear change" else f"The candidate is {self.decision}."
         return blocks.card(title, [blocks.table([counts], kind="ek-narrow")], notes, self.decision)
 

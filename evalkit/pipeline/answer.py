@@ -1,6 +1,7 @@
 """The answering stage: where a generated answer comes from, whether a function, a chat model or a Foundry target."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from evalkit.answers.questions import Questions
 from evalkit.answers.sources import AnswerJob, ChatSource, FunctionSource, Question, Reply, Source
@@ -14,6 +15,29 @@ from evalkit.planning.plan import Backend
 from evalkit.store.cache import Cache
 from evalkit.store.records import Answer, Usage
 from evalkit.store.state import RunState
+
+
+class Waste:
+    """Paid replies that gave no answer. They wait in the cache for their question's answer, and then go with it."""
+
+    def __init__(self, cache: Cache) -> None:
+        self._cache = cache
+        self._waiting: dict[str, list[dict[str, int]]] = {}
+
+    def add(self, key: str, usage: Usage) -> None:
+        self._waiting[key] = [*self._of(key), usage.counts]
+        self._cache.put({f"waste {key}": self._waiting[key]})
+
+    def handed_over(self, key: str) -> dict[str, Any]:
+        """As a part of what the answer `spent`."""
+        if not (wasted := self._of(key)):
+            return {}
+        self._waiting[key] = []
+        self._cache.put({f"waste {key}": []})
+        return {"wasted": wasted}
+
+    def _of(self, key: str) -> list[dict[str, int]]:
+        return self._waiting.get(key) or self._cache.get(f"waste {key}") or []
 
 
 def source_of(variant: Variant, backend: Backend) -> Source:
@@ -43,22 +67,28 @@ def answer(questions: Questions, ids: Sequence[str], state: RunState, call: Call
 
     lookup = Lookup(needs, state.answers, save, state.forget_answers, call.models)
     listed_model = source.listed_model() if lookup.open_names() else None
+    earlier, timed_again = set(state.answers), set()
+    waste = Waste(cache)
 
     def keep(key: str, reply: Reply) -> None:
         if key not in row_of:  # a cloud run that an earlier call started may have been asked other questions
             return
+        reply["spent"] |= waste.handed_over(key)
         new = questions.answer(row_of[key], reply)
         if lookup.accepts(row_of[key], new):
             if new.model or listed_model is None:  # see reuse.is_worth_caching
                 cache.put({key: reply})
             state.new_answers += 1
             save({row_of[key]: new})
-        elif row_of[key] not in state.answers and "latency" in new.spent:
-            # The cached answer stands, and this call has shown how long it takes today.
+        elif "latency" in new.spent:
+            # The stored answer stands, and this call has shown how long it takes today.
             lookup.standing(row_of[key]).spent.update(latency=new.spent["latency"], from_cache=False)
+            timed_again.add(row_of[key])
 
     def spend(usage: Usage) -> None:
         state.spend(usage.at(questions.variant["prices"]))
+        if usage.wasted_on:
+            waste.add(questions.by_id[usage.wasted_on].key, usage)
 
     def buy(wanted: list[Question]) -> None:
         to_ask = [question for question in wanted if question.key not in call.unanswered]
@@ -80,6 +110,8 @@ def answer(questions: Questions, ids: Sequence[str], state: RunState, call: Call
         raise ServiceError(f"{questions.variant['model']} could not answer. {error} What was done is kept.") from None
     finally:
         watcher.close()
+    if earlier & timed_again:
+        state.mark_as_cached(earlier - timed_again)
     state.record_answers(questions.completed(state.answers))
     return {
         row_of[key]: why for key, why in call.unanswered.items() if key in row_of and row_of[key] not in state.answers

@@ -133,6 +133,8 @@ def provenance(run: Run, baseline: Run | None, portal_link: bool, labelled: Coll
         notes.append(Finding("latency_cached", rows=cached).words())
     if usage["calls"]:
         cost = "" if usage["cost"] is None else say(", costing {cost:,.4g}", cost=usage["cost"])
+        if cost and usage["uncosted"]:
+            cost = say(", costing {cost:,.4g} without the {uncosted:,} whose cost is not known", **usage)
         notes.append(Finding("used", **usage | {"cost": cost}).words())
     if usage["reused"]:
         notes.append(say("Reused from identical inputs, at no cost: {reused:score}.", **usage))

@@ -95,12 +95,13 @@ class Run(blocks.Shown):
 
     @property
     def usage(self) -> dict[str, Any]:
-        """Calls and tokens spent, their cost if prices were given, and how many results came from the cache."""
+        """Calls and tokens spent, the cost of all but the `uncosted` calls, and how many results were reused."""
         costs = [usage.cost for usage in self._spent if usage.cost is not None]
         return {
             "calls": sum(usage.calls for usage in self._spent),
             **{kind: sum(getattr(usage, kind) for usage in self._spent) for kind in TOKENS},
             "cost": round(sum(costs), 9) if costs else None,
+            "uncosted": sum(usage.calls for usage in self._spent if usage.cost is None),
             "reused": sum(result.reused for result in self.results),
         }
 

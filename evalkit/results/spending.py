@@ -2,6 +2,7 @@
 
 import math
 import re
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -29,11 +30,15 @@ def spending_frame(
 ) -> pd.DataFrame:
     """A line for each row, with any paid replies that gave no answer. What is not known is NaN, never 0."""
     lines = {row_id: dict(figures) for row_id, figures in spent.items()}
-    for wasted in (one for one in usage if one.wasted_on):
-        line = lines.setdefault(wasted.wasted_on, dict.fromkeys(TOKENS, 0))
-        for kind in TOKENS:
-            held = line.get(kind, 0 if "cache" in kind else math.nan)
-            line[kind] = held + (getattr(wasted, kind) if wasted.is_counted else math.nan)
+    wasted_here = defaultdict(list)
+    for one in (one for one in usage if one.wasted_on):
+        wasted_here[one.wasted_on].append(one.counts)
+        lines.setdefault(one.wasted_on, dict.fromkeys(TOKENS, 0))
+    for row_id, line in lines.items():
+        # An answer carries its own waste, unless the cache was off when an earlier call failed.
+        for wasted in max(line.get("wasted", []), wasted_here.get(row_id, []), key=len):
+            for kind in TOKENS:
+                line[kind] = line.get(kind, 0 if "cache" in kind else math.nan) + wasted.get(kind, math.nan)
     given = pd.DataFrame([lines.get(row_id, {}) for row_id in ids], index=ids, columns=[*RECORDED, "from_cache"])
     frame = given[RECORDED].apply(pd.to_numeric, errors="coerce").astype(float)
     if prices:

@@ -99,6 +99,11 @@ class Usage:
         counts: dict[str, Any] = dict(tokens)
         return cls(model, 1, **counts, is_counted="completion_tokens" in tokens)
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """Its tokens, or nothing if they are not known."""
+        return {kind: getattr(self, kind) for kind in TOKENS if self.is_counted}
+
     def at(self, prices: Sequence[float] | None) -> "Usage":
         """With its cost, if there are prices."""
         return replace(self, cost=cost_of(vars(self), prices)) if prices and self.is_counted else self

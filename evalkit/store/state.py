@@ -36,6 +36,13 @@ class RunState:
             folder.record_generated(answers)
         self.answers |= answers
 
+    def mark_as_cached(self, ids: Collection[str]) -> None:
+        """Their timings are older than the other answers', which are saved as they now stand."""
+        for row_id in self.answers.keys() & ids:
+            self.answers[row_id].spent["from_cache"] = True
+        if folder := self._changing():
+            folder.record_generated(self.answers)
+
     def spend(self, usage: Usage) -> None:
         self.spent.append(usage)
         if self.folder:

@@ -171,10 +171,46 @@ def test_a_verdict_that_the_judge_takes_back_is_never_taken(ending):
 
 def test_a_cut_prompt_is_no_score_when_the_call_that_would_confirm_it_fails():
     def reply(request):
-        return failure(400, "No.") if "max_tokens" in request.body else with_context_of(2048)(request)
+        return failure(400, "No.") if request.text.endswith("3 4") else with_context_of(2048)(request)
 
     with FakeJudge(reply) as server:
         assert outcomes(judge([rows(1)[0] | {"query": "word " * 1950}], server)) == {"error": 1}
+
+
+def test_a_model_that_takes_no_token_limit_loses_no_row_that_happens_to_fill_a_usual_context():
+    def reply(request):
+        if "max_tokens" in request.body:
+            return failure(400, "Unsupported parameter: 'max_tokens'")
+        usage = {"prompt_tokens": 2080 if request.text.endswith("3 4") else 2046, "completion_tokens": 9}
+        return web.json_response(json.loads(graded(request).body) | {"usage": usage})
+
+    with FakeJudge(reply) as server:
+        assert scores(judge(rows(3), server)) == right_scores(3)
+
+
+@pytest.mark.parametrize("quoted", [json.dumps, repr])
+@pytest.mark.parametrize(
+    "words",
+    ["棚。\nTemperature\nlow", "If it takes too long, call.", "Your model was not found", "Use the Responses API"],
+)
+def test_a_rows_words_in_a_refusal_are_not_taken_for_the_servers(words, quoted):
+    def takes_only_text(request):
+        content = request.body["messages"][-1]["content"]
+        return None if isinstance(content, str) else failure(422, f"Input should be a string: {quoted(content)}")
+
+    data = [row | {"context": f"{words} {'It opens at nine. ' * 200}"} for row in rows(2)]
+    with FakeJudge(takes_only_text) as server:
+        assert scores(judge(data, server, ["groundedness"])) == right_scores(2)
+    assert any(request.status == 422 for request in server.requests)
+    assert {(request.body["temperature"], request.path) for request in server.paid} == {(0, "/v1/chat/completions")}
+
+
+def test_models_whose_files_differ_only_by_folder_are_told_apart_and_the_folder_stays_private():
+    with FakeJudge() as server:
+        for out, family in {"first": "llama", "second": "qwen"}.items():
+            server.model = f"/models/{family}/model.gguf"
+            run = judge(rows(4), server, out=out)
+    assert len(server.paid) == 8 and "model.gguf" in everything_in(run.path) and "qwen" not in everything_in(run.path)
 
 
 def test_the_judges_headers_never_reach_the_server_that_answers(monkeypatch):

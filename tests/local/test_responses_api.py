@@ -92,3 +92,8 @@ def test_a_response_that_did_not_complete_is_no_answer(ending, cause):
     with serving(message("Half a"), **ending) as server, pytest.raises(ek.ServiceError, match=cause):
         ek.generate(rows(1), ek.ChatJudge("app", server.url), progress=False)
     assert len(server.paid) == 1
+
+
+def test_a_message_that_broke_off_is_no_score_though_its_response_is_complete():
+    with serving(message('{"reason": "Fine.", "score": 4}', status="incomplete")) as server:
+        assert scores(judge(rows(1), server)) == [None]

@@ -11,7 +11,7 @@ from aiohttp import web
 import evalkit as ek
 from evalkit.chat.replies import tokens_in
 from evalkit.store.records import TOKENS
-from tests.local.fake_judge import FakeJudge, completion
+from tests.local.fake_judge import FakeJudge, completion, failure
 
 
 def questions(count):
@@ -77,6 +77,34 @@ def test_a_cut_reply_is_charged_to_its_row_even_after_the_row_is_answered():
             assert run.spending["cost"].sum() == pytest.approx(run.usage["cost"])
 
 
+@pytest.mark.parametrize("route", ["generate", "evaluate"])
+def test_a_cut_reply_goes_with_its_answer_into_files_and_other_runs(route):
+    def cut_at_first(request):
+        return completion("Ye", "length") if "3" in request.text and request.attempt == 1 else None
+
+    with FakeJudge(cut_at_first) as server:
+        model = ek.ChatJudge("app", server.url)
+        for _ in range(2):
+            if route == "generate":
+                ek.generate(questions(4), model, out="answers.jsonl", allow_failures=True)
+            else:
+                answered(model)
+        run = ek.evaluate("answers.jsonl", ["f1_score"]) if route == "generate" else answered(model, out="other")
+    assert list(run.spending["tokens"]) == [110, 110, 110, 220]
+
+
+def test_a_total_says_how_many_calls_it_leaves_out():
+    def reply(request):
+        if "0" in request.text and request.attempt == 1:
+            return failure(504, "Upstream timeout")
+        return using({})(request) if "1" in request.text else None
+
+    with FakeJudge(reply) as server:
+        run = answered(ek.ChatJudge("app", server.url, prices=(1, 1)))
+    assert list(run.spending["cost"].isna()) == [True, True, False, False] and run.usage["uncosted"] == 2
+    assert "without the 2 whose cost is not known" in ek.Report(run).to_html("report.html").read_text(encoding="utf-8")
+
+
 def test_an_empty_reply_is_a_failed_answer_and_is_not_drawn_again():
     with FakeJudge(lambda request: completion(None)) as server:
         run = answered(ek.ChatJudge("app", server.url))
@@ -108,11 +136,12 @@ def test_a_call_that_timed_out_may_have_been_billed():
         assert answered(ek.ChatJudge("app", server.url, prices=(1, 1)), 1).gate("cost.total <= 9").outcome != "pass"
 
 
-def test_cached_timings_are_marked_and_earn_no_pass_that_a_fresh_call_fails():
+@pytest.mark.parametrize("folder", ["friday", "monday"])
+def test_cached_timings_are_marked_and_earn_no_pass_that_a_fresh_call_fails(folder):
     with FakeJudge() as server:
         answered(model := ek.ChatJudge("app", server.url), 8, "monday")
         server.latency = 1
-        run = answered(model, 8, "friday")
+        run = ek.evaluate(questions(8), ["f1_score"], folder, variant=ek.Variant(model), overwrite=True)
     rules = run.gate("latency.max <= 0.9", "latency.p50 <= 0.9", "latency.total <= 7", "latency.p50 <= 30").rules
     assert [rule.outcome for rule in rules] == ["fail", "inconclusive", "inconclusive", "pass"]
     assert all("7 rows comes from the cache" in rule.reason for rule in rules)

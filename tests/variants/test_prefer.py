@@ -76,3 +76,10 @@ def test_the_judge_is_shown_a_system_prompt_only_if_both_sides_had_it():
 
     assert "Speak" not in prefer(told("Speak English.", "1"), told("Speak French.", "2"))[1].paid[0].text
     assert "Speak up." in prefer(told("Speak up.", "1"), told("Speak up.", "2"))[1].paid[0].text
+
+
+def test_a_refused_temperature_is_said():
+    def reply(request):
+        return failure(400, "No 'temperature'") if "temperature" in request.body else prefers_the_higher(request)
+
+    assert "refused a temperature of 0" in str(prefer(answers("1"), answers("2"), reply)[0])
