@@ -14,12 +14,8 @@ from evalkit.display.wording import Finding
 from evalkit.stats.intervals import Floats
 from evalkit.store.records import TOKENS, Usage, cost_of
 
-RECORDED = [
-    "latency",
-    *TOKENS,
-    "cost",
-    "crowd",
-]  # the crowd is the calls that evalkit, unasked, made at once to a function
+# The crowd is the calls that evalkit, unasked, made at once to a function.
+RECORDED = ["latency", *TOKENS, "cost", "crowd"]
 QUANTITIES = ("latency", "cost", "tokens")
 STATISTIC = re.compile(r"total|mean|max|p\d\d")
 HEADLINES = {"cost": ("cost", "total"), "latency_p50": ("latency", "p50"), "latency_p95": ("latency", "p95")}
@@ -39,13 +35,13 @@ def spending_frame(
         for wasted in max(line.get("wasted", []), wasted_here.get(row_id, []), key=len):
             for kind in TOKENS:
                 line[kind] = line.get(kind, 0 if "cache" in kind else math.nan) + wasted.get(kind, math.nan)
-    given = pd.DataFrame([lines.get(row_id, {}) for row_id in ids], index=ids, columns=[*RECORDED, "from_cache"])
-    frame = given[RECORDED].apply(pd.to_numeric, errors="coerce").astype(float)
+    in_order = [lines.get(row_id, {}) for row_id in ids.tolist()]
+    given = {name: _numbers([line.get(name) for line in in_order]) for name in RECORDED}
     if prices:
-        cache_unused = {"cached_tokens": 0, "cache_write_tokens": 0}
-        frame["cost"] = frame["cost"].fillna(cost_of(frame.fillna(cache_unused), prices))
-    tokens = frame["prompt_tokens"] + frame["completion_tokens"]
-    return frame.assign(tokens=tokens, from_cache=given["from_cache"].eq(True))
+        cache_unused = {kind: _or_else(given[kind], 0) for kind in ("cached_tokens", "cache_write_tokens")}
+        given["cost"] = _or_else(given["cost"], cost_of(given | cache_unused, prices))
+    given["tokens"] = given["prompt_tokens"] + given["completion_tokens"]
+    return pd.DataFrame(given | {"from_cache": [line.get("from_cache") is True for line in in_order]}, ids)
 
 
 def timed_outcome(
@@ -69,6 +65,8 @@ def timed_outcome(
 
 def with_recorded(frame: pd.DataFrame, recorded: Mapping[str, Sequence[object]]) -> pd.DataFrame:
     """The frame with the figures that the answers' own file holds."""
+    if not recorded:
+        return frame
     cells = pd.DataFrame(recorded, frame.index, [*FIGURES, "cache_reads", "cache_writes"], dtype=object)
     given = cells.apply(pd.to_numeric, errors="coerce").astype(float)
     given["latency"] = given.pop("latency_s").fillna(given.pop("latency_ms") / 1000)
@@ -102,3 +100,11 @@ def spending_change(baseline: pd.DataFrame, candidate: pd.DataFrame) -> pd.DataF
     }
     frame = pd.DataFrame.from_dict(lines, orient="index", columns=["baseline", "candidate"]).dropna(how="all")
     return frame.assign(change=frame["candidate"] / frame["baseline"].where(frame["baseline"] > 0) - 1)
+
+
+def _numbers(cells: Sequence[Any]) -> Floats:
+    return np.asarray(pd.to_numeric(np.array(cells, object), errors="coerce"), float)
+
+
+def _or_else(figures: Floats, others: Floats | float) -> Floats:
+    return np.where(np.isnan(figures), others, figures)
