@@ -127,8 +127,9 @@ class Comparison(blocks.Shown):
         return changes_frame(self._slices)
 
     def spending(self) -> pd.DataFrame:
-        """Latency, tokens and cost of an answer on each side, and the change as a share. Empty if neither run knows."""
-        return spending_change(*(run.spending for run in self._as_given))
+        """Latency, tokens and cost of a compared answer on each side, and the change as a share. It may be empty."""
+        sides = zip(self._as_given, zip(*self.paired.partners, strict=True), strict=True)
+        return spending_change(*(run.spending.loc[sorted(set(ids))] for run, ids in sides))
 
     def prompt_diff(self) -> str:
         """The baseline's prompt against the candidate's, as a unified diff. Empty if they are equal or not known."""

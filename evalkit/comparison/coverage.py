@@ -24,6 +24,7 @@ class Coverage:
 
     def __init__(self, baseline: Run, candidate: Run, rows: PairedRows, subset: bool) -> None:
         self.baseline, self.candidate, self.subset = baseline, candidate, subset
+        self._places = rows.baseline  # a row stands in several pairs where the candidate has more trials
         self.shared = set(rows.shared) - rows.changed
         dropped, new = rows.baseline.keys() - rows.candidate.keys(), rows.candidate.keys() - rows.baseline.keys()
         self.awaited: set[str] = set()
@@ -38,7 +39,8 @@ class Coverage:
 
     def notes(self, evaluators: Collection[str]) -> Iterator[Finding]:
         if self.dropped and self.subset:
-            yield Finding("covers_a_subset", rows=len(self.shared), of=len(self.baseline.rows))
+            covered = {self._places[row_id] for row_id in self.shared}
+            yield Finding("covers_a_subset", rows=len(covered), of=len(set(self._places.values())))
         for kind, ids in {"new_rows": self.new, "reworded_rows": self.reworded}.items():
             passed, failed = self._counts(ids, evaluators)
             if ids:

@@ -44,6 +44,8 @@ class PairedRuns:
         if not self._paired:
             fault = f"Runs {baseline.name!r} and {candidate.name!r} share no row."
             raise InputError(sentences(fault, why_none_pair(*sides, rows)))
+        # The compared rows, by the ids that they have in their own runs.
+        self.partners = {(sides[0].ids[rows.baseline[key]], sides[1].ids[rows.candidate[key]]) for key in self._paired}
         self.notes: list[Finding] = []
         for run in self.runs:
             if extra := len(run.rows.keys() & self.coverage.awaited):

@@ -26,7 +26,7 @@ from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.slices import each_slice
-from evalkit.results.spending import headline_figures
+from evalkit.results.spending import headline_figures, statistic_of
 from evalkit.results.summary import EVERY_EVALUATOR, estimate, mean_of
 from evalkit.stats.significance import ALPHA
 from evalkit.store.experiment import members_of, run_folders
@@ -63,7 +63,7 @@ class Ranking(blocks.Shown):
         }
         self.outcomes = {name: run.outcomes(self.evaluators) for name, run in self.runs.items()}
         self._counts = {name: Counter(outcomes.values()) for name, outcomes in self.outcomes.items()}
-        self._costs = {name: run.spending["cost"].mean(skipna=False) for name, run in self.runs.items()}
+        self._costs = self._costs_per_answer()
         self._unscored = [name for name, counts in self._counts.items() if counts.keys().isdisjoint(SCORED)]
         self.order = sorted(self.runs, key=self._standing, reverse=True)
         self.may_ship = [name for name in self.order if name in rivals and self._passed(name)]
@@ -188,18 +188,33 @@ class Ranking(blocks.Shown):
         clauses = [one for one in self.comparisons[name].decided.findings if one.kind != "cautioned"]  # see `findings`
         return Finding("variant_decision", name=name, baseline=self.baseline, clauses=clauses)
 
+    def _costs_per_answer(self) -> dict[str, float]:
+        """On the baseline's rows that every variant which passed its comparison has, since questions differ in cost."""
+        common = set(self.runs[self.baseline].rows)
+        for comparison in self.comparisons.values():
+            if comparison.passed:
+                common &= {old for old, _ in comparison.paired.partners}
+        rows = {
+            name: {new for old, new in one.paired.partners if old in common} for name, one in self.comparisons.items()
+        }
+        return {
+            name: statistic_of(self.runs[name].spending["cost"].loc[list(ids)].to_numpy(), "mean")
+            for name, ids in (rows | {self.baseline: common}).items()
+        }
+
     def _standing(self, name: str) -> tuple[bool, float, float]:
         """Rows without a result count as failed, so no error, skip or absence raises a variant. Cost breaks ties."""
         run, first, cost = self.runs[name], self.runs[self.baseline], self._costs[name]
         judged = {first.questions[key] for key, outcome in self.outcomes[self.baseline].items() if outcome != "skipped"}
         skipped = [run.questions[key] for key, outcome in self.outcomes[name].items() if outcome == "skipped"]
         rows: float = len(run.rows) - sum(question not in judged for question in skipped)
-        if not run.manifest.stopped:
-            own = set(run.questions.values())
-            absent = set(first.questions.values()) - own
-            rows += len(absent) * len(run.rows) / len(own)  # each with as many repeats as its own questions have
+        coverage = self.comparisons[name].paired.coverage if name in self.comparisons else None
+        if coverage and not run.manifest.stopped:
+            lacking, asked = {*coverage.dropped, *coverage.awaited}, coverage.baseline.questions
+            absent = {asked[row_id] for row_id in lacking & asked.keys()} - set(run.questions.values())
+            rows += len(absent) * len(run.rows) / len(set(run.questions.values()))  # each with its usual repeats
         # Questions that the baseline was never asked may be easier, so they raise no variant either.
-        new = self.comparisons[name].paired.coverage.new if name in self.comparisons else []
+        new = coverage.new if coverage else []
         unshared = Counter(self.outcomes[name].get(row_id) for row_id in new)
         passed, rows = self._counts[name]["pass"] - unshared["pass"], rows - (unshared.total() - unshared["skipped"])
         return not run.manifest.stopped, passed / max(rows, 1), -math.inf if math.isnan(cost) else -cost

@@ -1,11 +1,12 @@
 """The columns in which a file records what each answer took."""
 
+import itertools
 import re
 from collections import defaultdict
 from collections.abc import Mapping
 
 from evalkit.dataset.dataset import Dataset
-from evalkit.dataset.fields import ROLES, spelling
+from evalkit.dataset.fields import CUT, ROLES, spelling
 from evalkit.display.wording import advised, listed, sentences
 
 FIGURES = ("latency_s", "latency_ms", "prompt_tokens", "completion_tokens", "tokens", "cost")  # a mapping may name them
@@ -31,10 +32,15 @@ def spending_fields(data: Dataset, roles: Mapping[str, str]) -> dict[str, list[s
     return {figure: fields for figure, fields in found.items() if not (is_timed and "latency" in figure)} | mapped
 
 
-def recorded_spending(data: Dataset, roles: Mapping[str, str]) -> dict[str, list[object]]:
-    """Each row's cell for the figures that one field holds."""
+def recorded_spending(data: Dataset, roles: Mapping[str, str], was_cut: bool) -> dict[str, list[object]]:
+    """Each row's cell for the figures that one field holds. A conversation that `was_cut` into turns pays once."""
     fields = spending_fields(data, roles)
-    return {figure: list(data.values(found[0])) for figure, found in fields.items() if len(found) == 1}
+    cells = {figure: list(data.values(found[0])) for figure, found in fields.items() if len(found) == 1}
+    later_turns = [at for at, row in enumerate(data.rows) if was_cut and row.get(CUT) == "each" and row["turn"] > 1]
+    for figure, at in itertools.product(cells, later_turns):
+        if cells[figure][at] is not None:
+            cells[figure][at] = None if "latency" in figure else 0
+    return cells
 
 
 def spending_question(data: Dataset, roles: Mapping[str, str], quantity: str) -> str:

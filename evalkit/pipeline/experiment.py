@@ -5,7 +5,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from threading import Event
 from typing import Any
@@ -17,8 +17,9 @@ from evalkit.comparison.ranking import Ranking, looks
 from evalkit.comparison.standard import Standard
 from evalkit.comparison.stopping import Stop, losers, still_in_doubt
 from evalkit.dataset import load
-from evalkit.dataset.repeats import first_questions, questions_of
+from evalkit.dataset.repeats import first_questions, has_repeats, questions_of
 from evalkit.dataset.strict import digest
+from evalkit.dataset.trials import trials_in
 from evalkit.display import blocks
 from evalkit.display.progress import Watch
 from evalkit.display.wording import advised, counted, listed, sentences
@@ -178,10 +179,15 @@ class Experiment(blocks.Shown):
         if not call.models.checks_finished_work:
             _refuse_two_models(runs)
 
-    @property
+    @cached_property
     def _looks(self) -> list[int]:
-        first = next(iter(self.checks.values()))
-        return looks(len(set(questions_of(first.data, first.ids)))) if self.stop_early and not self.sample else []
+        """Files of trials are scored whole, since a look would split a question's trials."""
+        if not self.stop_early or self.sample:
+            return []
+        first, *_ = checks = self.checks.values()
+        if any(not has_repeats(check.data) and trials_in(check.data, check.roles) for check in checks):
+            return []
+        return looks(len(set(questions_of(first.data, first.ids))))
 
     def _members(self, finished: bool) -> Members:
         return Members({name: folder.path.name for name, folder in self.folders.items()}, finished, vars(self.standard))

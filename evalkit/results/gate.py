@@ -160,8 +160,7 @@ def _by_people(
     judged: RuleResult, rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
 ) -> RuleResult:
     """A random sample of labels decides if it can. Any labels can put the judge's outcome in doubt."""
-    chosen = max(IN_PAIRS, *(label.chosen for label in labels.values()))
-    sample = {row_id: label.passed for row_id, label in labels.items() if label.chosen == chosen}
+    chosen, sample = _best_sample(labels)
     value, low, high = corrected_rate(counted, sample, terms.clusters, terms.confidence or 0.95)
     result, met = judged, [rule.holds(low), rule.holds(high)]
     if math.isnan(value):
@@ -182,6 +181,27 @@ def _by_people(
         overruled = int((outcomes != counted["outcome"]).sum())
         return result.adding(Finding("rate_overruled", rows=overruled, value=again.value), "inconclusive")
     return result
+
+
+def _best_sample(labels: Mapping[str, Label]) -> tuple[int, dict[str, bool]]:
+    """The labels whose rows were chosen most nearly at random, and how that was."""
+    chosen = max([IN_PAIRS, *(label.chosen for label in labels.values())])
+    return chosen, {row_id: label.passed for row_id, label in labels.items() if label.chosen == chosen}
+
+
+def unless_contradicted(
+    result: RuleResult, results: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
+) -> RuleResult:
+    """A rule on trials is in doubt if a sample of labels shows that its judge's pass rate is wrong."""
+    counted = results[results["outcome"] != "skipped"]
+    _, sample = _best_sample({row_id: label for row_id, label in labels.items() if row_id in counted.index})
+    if not sample or result.outcome == "inconclusive":
+        return result
+    value, low, high = corrected_rate(counted, sample, terms.clusters, terms.confidence or 0.95)
+    if math.isnan(value) or low <= estimate(counted, measure, "pass_rate", None)[0] <= high:
+        return result
+    facts = {"evaluator": measure.name, "rows": len(sample), "value": value}
+    return result.adding(Finding("judge_contradicted", **facts), "inconclusive")
 
 
 def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> RuleResult:

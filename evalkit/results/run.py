@@ -31,9 +31,10 @@ from evalkit.results.gate import (
     apply_to_spending,
     apply_to_trials,
     refuse_bad_options,
+    unless_contradicted,
     with_what_is_unseen,
 )
-from evalkit.results.labels import Labels
+from evalkit.results.labels import Label, Labels
 from evalkit.results.rules import STATISTICS, Rule, parse_rules, refuse_untestable
 from evalkit.results.slices import weak_spots
 from evalkit.results.spending import spending_frame, with_recorded
@@ -109,11 +110,10 @@ class Run(blocks.Shown):
     def spending(self) -> pd.DataFrame:
         """For each row, the seconds, tokens and cost of its answer: as it was generated, or as its file records."""
         frame = spending_frame(self.answered, self._spent, self._ids, self.manifest.variant.get("prices"))
-        return (
-            frame
-            if self._is_generated
-            else with_recorded(frame, recorded_spending(self.groupable, self.manifest.roles))
-        )
+        if self._is_generated:
+            return frame
+        was_cut = any(isinstance(note, Finding) and note.kind == "turns_scored" for note in self.manifest.notes)
+        return with_recorded(frame, recorded_spending(self.groupable, self.manifest.roles, was_cut))
 
     def flaky(self) -> pd.DataFrame:
         """The questions whose trials both pass and fail an evaluator, the most evenly split first."""
@@ -156,13 +156,19 @@ class Run(blocks.Shown):
         """One row's result from each evaluator."""
         return [results[row_id] for results in self.results_of.values()]
 
-    def outcomes(self, evaluators: Iterable[str]) -> dict[str, str]:
+    def outcomes(
+        self, evaluators: Iterable[str], labels: Mapping[str, Mapping[str, Label]] | None = None
+    ) -> dict[str, str]:
         """Each row's worst outcome among these evaluators. It passes if it passed each that applied."""
         worst = dict.fromkeys(self.rows, "skipped")
         for name in evaluators:
+            labelled = (labels or {}).get(name, {})
             for row_id, result in self.results_of[name].items():
-                if SEVERITY[result.outcome] > SEVERITY[worst[row_id]]:
-                    worst[row_id] = result.outcome
+                outcome = result.outcome
+                if row_id in labelled and outcome != "skipped":
+                    outcome = "pass" if labelled[row_id].passed else "fail"
+                if SEVERITY[outcome] > SEVERITY[worst[row_id]]:
+                    worst[row_id] = outcome
         return worst
 
     def summary(self, cluster: str | None = None) -> pd.DataFrame:
@@ -211,8 +217,27 @@ class Run(blocks.Shown):
                 rule, self.by_evaluator[name][inside], self.measures[name], terms, labels.on(self, name)
             )
         else:
-            result = apply_to_trials(rule, reliability.tallies(outcomes, self._trial_groups), terms)
+            result = self._apply_to_trials(rule, inside, outcomes, terms, labels)
         return with_what_is_unseen(result, outcomes.values(), terms)
+
+    def _apply_to_trials(
+        self, rule: Rule, inside: list[bool], outcomes: Mapping[str, str], terms: Terms, labels: Labels
+    ) -> RuleResult:
+        """Labels can put the judge's outcome in doubt, but decide nothing here."""
+        given = {name: labels.on(self, name) for name in ([rule.evaluator] if rule.evaluator else self.measures)}
+        corrected = dict(itertools.compress(self.outcomes(given, given).items(), inside))
+        result, again = (
+            apply_to_trials(rule, reliability.tallies(each, self._trial_groups), terms)
+            for each in (outcomes, corrected)
+        )
+        if result.outcome not in ("inconclusive", again.outcome):
+            overruled = sum(outcomes[row_id] != corrected[row_id] for row_id in outcomes)
+            return result.adding(Finding("trials_overruled", rows=overruled, value=again.value), "inconclusive")
+        for name in filter(given.get, given):
+            result = unless_contradicted(
+                result, self.by_evaluator[name][inside], self.measures[name], terms, given[name]
+            )
+        return result
 
     @property
     def unanswered(self) -> int:

@@ -5,6 +5,7 @@ from typing import Any
 
 from evalkit.dataset.fields import Row, names_an_exchange, role_of, sure_role_of
 from evalkit.dataset.shapes import is_messages
+from evalkit.dataset.spending import figure_in
 from evalkit.dataset.values import structured
 
 ROW_KEYS = ("data", "rows", "records", "items", "examples", "results", "tests", "test_cases", "samples")
@@ -46,5 +47,7 @@ def rows_at(value: Any, path: str) -> Iterator[Row]:
         raise LookupError(path)
     above = {name: held for name, held in value.items() if role_of(name) or not isinstance(held, dict | list)}
     above.pop(key, None)
-    for item in items:
-        yield from (above | row for row in (rows_at(item, rest) if rest else [item]))
+    rows = [row for item in items for row in (rows_at(item, rest) if rest else [item])]
+    if len(rows) > 1:  # what they took together is not what each took
+        above = {name: held for name, held in above.items() if not figure_in(name)}
+    yield from (above | row for row in rows)
