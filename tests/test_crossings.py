@@ -26,9 +26,9 @@ def in_trials(questions, wrong=0):
     return [row(number, number >= wrong, trial=trial) for number in range(questions) for trial in range(2)]
 
 
-@pytest.mark.parametrize("rule", ["pass^2 >= 0.7", "f1_score.pass^1 >= 0.7", "pass@2 >= 0.7"])
+@pytest.mark.parametrize("rule", ["pass^2 >= 0.7", "f1_score.pass^1 >= 0.7", "pass@2 >= 0.7", "f1_score.mean >= 0.7"])
 @pytest.mark.parametrize("labelled", [20, 400])
-def test_labels_that_fail_the_answers_put_a_gate_on_trials_in_doubt(rule, labelled):
+def test_labels_that_fail_the_answers_put_a_gate_on_trials_or_a_mean_in_doubt(rule, labelled):
     run = scored(in_trials(200))
     sheet = ek.sample_to_label(run, rows=labelled)
     outcomes = [run.gate(rule, labels={"f1_score": sheet.assign(label=word)}).outcome for word in ("pass", "fail")]

@@ -113,8 +113,8 @@ def apply_rule(
     result = _by_the_judge(rule, counted, measure, terms)
     labels = {row_id: label for row_id, label in labels.items() if row_id in counted.index}
     if labels and rule.statistic == "pass_rate":
-        result = _by_people(result, rule, counted, measure, terms, labels)
-    return result
+        return _by_people(result, rule, counted, measure, terms, labels)
+    return unless_contradicted(result, counted, measure, terms, labels)
 
 
 def with_what_is_unseen(result: RuleResult, outcomes: Collection[str], terms: Terms) -> RuleResult:
@@ -192,7 +192,7 @@ def _best_sample(labels: Mapping[str, Label]) -> tuple[int, dict[str, bool]]:
 def unless_contradicted(
     result: RuleResult, results: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
 ) -> RuleResult:
-    """A rule on trials is in doubt if a sample of labels shows that its judge's pass rate is wrong."""
+    """A rule on a mean or on trials is in doubt if a sample of labels shows that its judge's pass rate is wrong."""
     counted = results[results["outcome"] != "skipped"]
     _, sample = _best_sample({row_id: label for row_id, label in labels.items() if row_id in counted.index})
     if not sample or result.outcome == "inconclusive":
