@@ -30,6 +30,7 @@ from evalkit.chat.pacing import (
     Unfinished,
     retry_after,
 )
+from evalkit.chat.refusals import FILTERED, NEEDS_RESPONSES, NO_MODEL, TOKEN_LIMIT, TOO_LONG, suspects_in, without_echo
 from evalkit.chat.replies import tokens_in, why_unfinished
 from evalkit.chat.responses import Json, as_choice, as_responses_request
 from evalkit.dataset.conversation import read, spoken
@@ -41,21 +42,10 @@ from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
 CONNECT_SECONDS = 15
-FILTERED = re.compile(r"content_filter|content_policy|ResponsibleAIPolicy|invalid_prompt", re.I)
-TOO_LONG = re.compile(r"context[_ ](length|size|window)|too (long|large)|string_above_max", re.I)
-NO_MODEL = re.compile(r"(invalid|unknown|unavailable)[_ ]model|model.{0,80}(not[_ ]found|not exist)", re.I)
-TOKEN_LIMIT = re.compile(r"max_\w*tokens")
-NEEDS_RESPONSES = re.compile(
-    r"/responses\b|responses api|not a chat model|operation (does not work|is unsupported)", re.I
-)
-# What a request can do without. After an objection that names none of them, the first two are dropped in turn.
-DISPENSABLE = ("prompt_cache", "response_format", "temperature")
 # No tokenizer in use joins two of these: a word, three digits, a run of marks, or three characters without spaces.
 PIECE = regex.compile(
     rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
 )
-WORD = re.compile(r"\\+(?:u[0-9a-fA-F]{4}|[nrt])|([A-Za-z0-9]+)")  # in JSON; an escape is matched only to pass over it
-ECHO = 5  # words in a row that a refusal shares with the request
 GATEWAY_TIMEOUTS = (504, 524)
 SMALLEST_CONTEXT = 500  # tokens; a smaller count is a server that does not really count
 
@@ -157,10 +147,10 @@ class Client:
                 break
             if status in GATEWAY_TIMEOUTS:
                 bill.append({})  # the model behind it may have gone on
-            objection = content if status == 429 else _without_echo(content, body["messages"])
+            objection = content if status == 429 else without_echo(content, body["messages"])
             if status in (400, 404) and not to_responses and NEEDS_RESPONSES.search(objection):
                 to_responses = True
-            elif suspects := _suspects(status, objection, added):
+            elif suspects := suspects_in(status, objection, added):
                 added = {name: value for name, value in added.items() if name not in suspects}
                 refused += suspects if status < 500 else []  # a 500 may be chance
             else:
@@ -323,29 +313,6 @@ class Client:
         words = redacted(words, self._secret, *self._secrets(), self.host, *re.findall(r"https?://\S+", words))
         words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
-
-
-def _without_echo(refusal: str, messages: list[Json]) -> str:
-    """A refusal without its quotations of the request, since a row's words must not be taken for the server's."""
-    sent = list(filter(None, WORD.findall(json.dumps(messages))))
-    phrases = {tuple(sent[at : at + ECHO]) for at in range(len(sent))}
-    found = [word for word in WORD.finditer(refusal) if word[1]]
-    echoed: set[int] = set()
-    for at in range(len(found) - ECHO + 1):
-        if tuple(word[1] for word in found[at : at + ECHO]) in phrases:
-            echoed.update(word.start() for word in found[at : at + ECHO])
-    return WORD.sub(lambda word: "" if word.start() in echoed else word[0], refusal)
-
-
-def _suspects(status: int, content: str, added: Mapping[str, Any]) -> list[str]:
-    """The extras to try without, after this refusal. Servers word their objections in many ways."""
-    if status == 500 and not TOO_LONG.search(content):  # a chat template may fail on a message in parts
-        kinds = ["prompt_cache"]
-    elif status in (400, 422) and not any(cause.search(content) for cause in (FILTERED, TOO_LONG, NO_MODEL)):
-        kinds = [kind for kind in DISPENSABLE if kind in content.lower()] + list(DISPENSABLE[:2])
-    else:
-        return []
-    return next(filter(None, ([name for name in added if name.startswith(kind)] for kind in kinds)), [])
 
 
 def _fit_to_share(model: str) -> str:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -44,8 +45,7 @@ class PairedRuns:
         if not self._paired:
             fault = f"Runs {baseline.name!r} and {candidate.name!r} share no row."
             raise InputError(sentences(fault, why_none_pair(*sides, rows)))
-        # The compared rows, by the ids that they have in their own runs.
-        self.partners = {(sides[0].ids[rows.baseline[key]], sides[1].ids[rows.candidate[key]]) for key in self._paired}
+        self._sides, self._rows = sides, rows
         self.notes: list[Finding] = []
         for run in self.runs:
             if extra := len(run.rows.keys() & self.coverage.awaited):
@@ -53,6 +53,12 @@ class PairedRuns:
         for name in evaluators:
             self._check_scoring(name)
         self._clusters = self._clusters_by(cluster, rows)
+
+    @cached_property
+    def partners(self) -> set[tuple[str, str]]:
+        """The compared rows, by the ids that they have in their own runs."""
+        old, new = (side.ids for side in self._sides)
+        return {(old[self._rows.baseline[key]], new[self._rows.candidate[key]]) for key in self._paired}
 
     def pass_rates(self, evaluators: Collection[str]) -> Pairs:
         """Whether each row passed all of these evaluators."""

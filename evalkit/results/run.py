@@ -225,11 +225,11 @@ class Run(blocks.Shown):
     ) -> RuleResult:
         """Labels can put the judge's outcome in doubt, but decide nothing here."""
         given = {name: labels.on(self, name) for name in ([rule.evaluator] if rule.evaluator else self.measures)}
+        result = apply_to_trials(rule, reliability.tallies(outcomes, self._trial_groups), terms)
+        if not any(given.values()):
+            return result
         corrected = dict(itertools.compress(self.outcomes(given, given).items(), inside))
-        result, again = (
-            apply_to_trials(rule, reliability.tallies(each, self._trial_groups), terms)
-            for each in (outcomes, corrected)
-        )
+        again = apply_to_trials(rule, reliability.tallies(corrected, self._trial_groups), terms)
         if result.outcome not in ("inconclusive", again.outcome):
             overruled = sum(outcomes[row_id] != corrected[row_id] for row_id in outcomes)
             return result.adding(Finding("trials_overruled", rows=overruled, value=again.value), "inconclusive")
