@@ -8,7 +8,7 @@ from pathlib import Path
 
 from evalkit.display import tables, wording
 from evalkit.evaluators.catalogue import builtins
-from evalkit.report import rows, variants
+from evalkit.report import briefing, rows, variants
 from evalkit.results import complaints, themes
 from evalkit.store.records import LOST
 
@@ -57,7 +57,9 @@ def kinds_used():
 
 
 def notebook_prose():
-    for cell in json.loads((ROOT / "notebooks/03_analyze.ipynb").read_bytes())["cells"]:
+    folders = ("notebooks", "tests/inputs/notebooks-released")  # a team's copy of those has a heading for each section
+    books = [json.loads((ROOT / folder / "03_analyze.ipynb").read_bytes()) for folder in folders]
+    for cell in (cell for book in books for cell in book["cells"]):
         if cell["cell_type"] == "markdown" and not cell["metadata"].get("tags"):
             yield from filter(None, (line.strip("# \n") for line in cell["source"]))
 
@@ -68,9 +70,11 @@ def messages():
     found += [f"{{count:,}} {noun}{ending}" for noun in wording.NOUNS for ending in ("", "s")]
     found += [message for nodes in sources() for call in calls_of("say", nodes) for message in spelt_out(call)]
     for template in sorted((ROOT / "evalkit/display/templates").iterdir()):
-        found += re.findall(r'say\("([^"]+)"\)', template.read_text(encoding="utf-8"))
+        found += re.findall(r'say\("([^"]+)"', template.read_text(encoding="utf-8"))
     found += [*tables.COUNTS, *tables.SPENDING.values(), *rows.LABELS.values(), *variants.AXES]
     found += [*(fault["theme"] for fault in themes.FAULTS.values()), *complaints.WRITTEN["kinds"], *complaints.BROAD]
+    found += [*briefing.CHECKS.values(), *briefing.BOUNDS.values(), *briefing.STATISTICS.values()]
+    found += [sentence for entry in briefing.EVERYDAY.values() for sentence in entry.values()]
     found += [themes.BY_ANSWERS, themes.OTHER]
     agreement = json.loads((ROOT / "evalkit/evaluators/embedded/agreement.json").read_bytes())
     found += [measured["set"] for sets in agreement.values() for measured in sets]

@@ -421,4 +421,4 @@ def test_the_verdict_never_counts_a_skipped_row_as_passed():
 
 def test_the_headline_of_a_trial_says_so():
     run = ek.evaluate([{"id": n, "response": "yes", "ground_truth": "yes"} for n in range(9)], ["f1_score"], sample=2)
-    assert ek.Report(run, gates=["pass_rate >= 1"]).headline.endswith("on a sample of only 2 rows")
+    assert ek.Report(run, gates=["pass_rate >= 1"]).headline.endswith("on a sample of only 2 answers")

@@ -13,7 +13,7 @@ from evalkit.files import user_path
 from evalkit.notebook.options import bundled
 from evalkit.report.page import notebook_page, save_page
 from evalkit.store.experiment import run_folders
-from evalkit.store.folder import ANALYSIS, RunFolder, is_evalkits
+from evalkit.store.folder import ANALYSIS, RunFolder, is_evalkits, is_the_report_of
 
 RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
 
@@ -54,10 +54,21 @@ def report(
         notebook, target = source, out or source.with_suffix(".html")
     is_executed = notebook.is_file() and b'"output_type"' in notebook.read_bytes()
     if is_evalkits(source) and not is_executed:
-        written = ek.Report(source).to_html(target, row_text)
+        written = _plain_report(source, target).to_html(target, row_text)
     else:
         written = save_page(notebook_page(notebook, row_text), target)
     print(f"Report: {written.resolve()}")
+
+
+def _plain_report(folder: Path, target: Path) -> "ek.Report":
+    """A folder alone does not say which gates or baseline were used, and that verdict must not be replaced."""
+    report = ek.Report(folder)
+    if is_the_report_of(target, folder) and (folder / "results.json").exists() and report.is_contradicted():
+        raise ek.InputError(
+            f"{folder / 'results.json'} was decided with gates, a baseline or options that this report would lack. "
+            "Write the report with the same ek.Report(...).to_html, or name another file with --out."
+        )
+    return report
 
 
 def cancel(folder: Annotated[Path, Argument(help="The run folder.")]) -> None:

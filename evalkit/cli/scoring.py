@@ -92,6 +92,7 @@ def _says_what_to_measure(define: dict[str, Any]) -> bool:
 
 def _analyze(notebooks: Notebooks, out: Path, analysis: dict[str, Any], row_text: bool = True) -> EvalkitError | None:
     error = notebooks.analyze(out, analysis, row_text)
+    out = notebooks.folder_for(out, analysis)
     results = json.loads((out / "results.json").read_bytes())
     for name, line in results.get("variants", {}).items():
         print(f"{name}: {_standing(line)}")

@@ -30,6 +30,7 @@ from evalkit.results.spending import headline_figures, statistic_of
 from evalkit.results.summary import EVERY_EVALUATOR, estimate, mean_of
 from evalkit.stats.significance import ALPHA
 from evalkit.store.experiment import members_of, run_folders
+from evalkit.store.rankings import ranking_folder
 from evalkit.store.records import LOST, SCORED
 
 FIRST_LOOK = 50  # questions, at which an experiment first looks for losers; each later look has twice as many
@@ -155,18 +156,35 @@ class Ranking(blocks.Shown):
             yield Finding("none_may_ship", **facts)
         else:
             yield Finding("best_is_better" if self.is_better(self.best) else "best_may_ship", **facts)
-        if others := [name for name in self.tied if name != self.best]:
-            yield Finding("tied", best=self.best, names=others)
-        if self.cheapest and len(self.may_ship) > 1:
-            yield Finding("cheapest", name=self.cheapest, margin=self.margin)
-        chosen = self.cheapest or self.best
-        if self._costs[self.baseline] < self._costs[chosen] and self.baseline in self.tied:
-            yield Finding("baseline_is_cheaper", name=chosen, baseline=self.baseline)
+        if self.may_ship:
+            yield from self._alternatives()
         if stopped := [name for name in self.order if self.runs[name].manifest.stopped]:
             yield Finding("stopped_early", names=stopped)
-        if self._unscored:
-            yield Finding("no_score_in", names=self._unscored)
+        if errored := [name for name in self._unscored if self._counts[name]["error"]]:
+            yield Finding("no_score_in", names=errored)
+        if untried := [name for name in self._unscored if name not in errored]:
+            yield Finding("never_scored", names=untried)
         yield from (Finding("note", caution=caution) for caution in model_cautions(self.runs.values()))
+
+    def _alternatives(self) -> Iterator[Finding]:
+        """Those that may be as good as the best, and why each of them that costs less was passed over."""
+        if others := [name for name in self.tied if name != self.best]:
+            yield Finding("tied", best=self.best, names=others)
+        chosen = self.cheapest or self.best
+        cheaper = [name for name in others if self._costs[name] < self._costs[chosen]]
+        if self.cheapest and len(self.may_ship) > 1 and not (cheaper and chosen == self.best):
+            yield Finding("cheapest", name=self.cheapest, margin=self.margin)
+        if unproven := [name for name in cheaper if name in self.may_ship and name not in self._unpriced]:
+            yield Finding("cheaper_unproven", names=unproven, best=self.best, margin=self.margin)
+        if held := [name for name in cheaper if name not in (*self.may_ship, self.baseline)]:
+            yield Finding("cheaper_but_held", names=held)
+        if self.baseline in cheaper:
+            yield Finding("baseline_is_cheaper", name=chosen, baseline=self.baseline)
+
+    @property
+    def prompts(self) -> dict[str, str]:
+        """By name, for the variants whose answers evalkit generated."""
+        return {name: run.manifest.variant["prompt"] for name, run in self.runs.items() if run.manifest.variant}
 
     @property
     def remarks(self) -> Iterator[Finding]:
@@ -243,7 +261,7 @@ class Ranking(blocks.Shown):
         lead = " ".join(finding.words() for finding in self.findings)
         unnamed = Naming(list(self.runs.values()), self.standard.by, row_text=False)
         notes = [blocks.worded(remark, unnamed) for remark in self.remarks]
-        table = blocks.table(tables.ranking_lines(self.summary(), self.best))
+        table = tables.ranking_table(self.summary(), self.best, self.prompts)
         return blocks.card(lead, [table], notes, "ship" if self.may_ship else "inconclusive")
 
 
@@ -270,12 +288,15 @@ def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], stand
     """
     defaults = vars(Standard(confidence=0, cluster=""))
     given = {name: value for name, value in vars(standard).items() if value != defaults[name]}
-    return Ranking(aligned(folder, baseline, rivals), Standard.of(folder).unless(**given), folder)
+    path = ranking_folder([folder, *filter(None, [baseline]), *rivals]) if rivals else folder
+    return Ranking(aligned(folder, baseline, rivals), Standard.of(folder).unless(**given), path)
 
 
 def aligned(subject: Run | AnyPath, baseline: Run | AnyPath | None, rivals: Sequence[AnyPath] = ()) -> dict[str, Run]:
     """The baseline, the subject's runs and the rivals, all held to the subject's thresholds."""
-    runs = _opened(filter(None, [baseline, subject, *rivals]))
+    named = [source for source in (baseline, subject) if source]
+    taken = {folder.resolve() for source in named if not isinstance(source, Run) for folder in run_folders(source)}
+    runs = _opened([*named, *(rival for rival in rivals if user_path(rival).resolve() not in taken)])
     first = subject if isinstance(subject, Run) else load_run(run_folders(subject)[0])
     marks = {name: measure.threshold for name, measure in first.measures.items() if measure.threshold is not None}
     for name, run in runs.items():

@@ -38,6 +38,11 @@ def is_named_like_a_category(field: str) -> bool:
     return any(name in folded(field) for name in CATEGORY_NAMES)
 
 
+def is_numbering(field: str) -> bool:
+    """Whether it is named like an id, as that of a conversation is."""
+    return bool(re.search(ROLES["numbering"], field))
+
+
 def with_objects_opened(rows: Sequence[Row], inputs: Iterable[str]) -> list[Row] | None:
     """The rows with objects in place of their JSON text, as a CSV file holds metadata. None if there is none."""
     columns = {column for row in rows for column, value in row.items() if isinstance(value, str) and value[:1] == "{"}

@@ -99,18 +99,14 @@ def badge(outcome: str, label: str = "") -> Block:
     return Block(f'<span class="ek-badge ek-{tone}">{SIGNS[tone]} {escape(label)}</span>', label)
 
 
-def range_bar(value: float, low: float, high: float, ends: tuple[float, float], outcome: str = "pass") -> Block:
-    """A value and its interval on a track between `ends`, with a tick at zero where the track spans it."""
-
-    def at(point: float) -> float:
-        return 100 * (min(max(point, ends[0]), ends[1]) - ends[0]) / (ends[1] - ends[0])
-
-    if math.isnan(low):
-        return Block("", "")
-    marks = f'<u style="left:{at(0):.1f}%"></u>' if ends[0] < 0 else ""
-    marks += f'<i style="left:{at(low):.1f}%;width:{at(high) - at(low):.1f}%"></i>'
-    marks += "" if math.isnan(value) else f'<b style="left:{at(value):.1f}%"></b>'
-    return Block(f'<span class="ek-range ek-{TONES.get(outcome, "unsure")}" aria-hidden="true">{marks}</span>', "")
+def results(each: Mapping[str, Block]) -> Block:
+    """Named results in one cell, so that a table is as wide with ten evaluators as with one."""
+    page = ""
+    for name, result in each.items():
+        data = "".join(f' data-{key}="{escape(str(value))}"' for key, value in {"name": name, **result.data}.items())
+        page += f'<div{data}><span class="ek-label">{escape(name)}</span>{result.html}</div>'
+    text = ", ".join(f"{name}: {result.text}" for name, result in each.items())
+    return Block(f'<div class="ek-results">{page}</div>', text)
 
 
 def absent(why: str) -> Block:

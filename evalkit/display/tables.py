@@ -1,6 +1,7 @@
 """Totals and changes as people read them, from frames and plain values."""
 
 import difflib
+import itertools
 import math
 from collections.abc import Iterable, Mapping
 from html import escape
@@ -9,7 +10,7 @@ from typing import Any
 import pandas as pd
 import regex
 
-from evalkit.display.blocks import Block, badge, card, private, range_bar, table
+from evalkit.display.blocks import Block, badge, card, private, table
 from evalkit.display.wording import UNSPACED, restated, say
 
 COUNTS = ("passed", "failed", "errored", "skipped", "missing")
@@ -19,6 +20,7 @@ SPENDING = {
     "tokens.mean": "tokens",
     "cost.mean": "cost",
 }
+LONGEST_PROMPT = 160  # characters that a ranking shows unfolded
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+|\s+|.", regex.DOTALL)
 Lines = list[dict[str, Any]]
 
@@ -42,15 +44,15 @@ def with_interval(line: Mapping[Any, Any], key: str, write: Any = percent, prefi
 def rate_lines(summary: pd.DataFrame, corrected: Mapping[str, Mapping[str, float]] | None = None) -> Lines:
     """`corrected` holds, for the evaluators that have labels, the pass rate by them and the judge's agreement."""
     lines = []
+    counts = [count for count in COUNTS if count in ("passed", "failed") or summary[count].any()]
     for name, line in summary.to_dict("index").items():
         cells = {say("evaluator"): name, say("pass rate (95% interval)"): with_interval(line, "pass_rate")}
-        cells[""] = range_bar(line["pass_rate"], line["low"], line["high"], (0, 1))
         if corrected:
             labels = corrected.get(str(name))
             agreeing = say("{share:.0%} of {rows:,}", share=labels["agreement"], rows=labels["rows"]) if labels else ""
             cells[say("corrected by labels")] = with_interval(labels, "pass_rate") if labels else ""
             cells[say("agrees with labels")] = agreeing
-        cells |= {say(count): f"{line[count]:,}" for count in COUNTS}
+        cells |= {say(count): f"{line[count]:,}" for count in counts}
         lines.append(cells | {say("mean score"): with_interval(line, "mean", "{:.2f}".format, "mean_")})
     return lines
 
@@ -58,10 +60,10 @@ def rate_lines(summary: pd.DataFrame, corrected: Mapping[str, Mapping[str, float
 def change_lines(summary: pd.DataFrame) -> Lines:
     lines = []
     for name, line in summary.to_dict("index").items():
-        cells = {say("evaluator"): name} | change_cells(line, summary)
+        cells = {say("evaluator"): name} | change_cells(line)
         if summary["by_labels"].notna().any():
             by_people = {say("change by people (95% interval)"): with_interval(line, "by_labels", points, "by_labels_")}
-            cells = dict([*list(cells.items())[:5], *by_people.items()]) | cells  # beside the judge's
+            cells = dict([*list(cells.items())[:4], *by_people.items()]) | cells  # beside the judge's
         lines.append(
             cells | {say("change in mean score"): with_interval(line, "mean_change", "{:+.2f}".format, "mean_")}
         )
@@ -126,21 +128,32 @@ def variant_change(old: Mapping[str, Any], new: Mapping[str, Any]) -> Block:
     return table(lines, kind="ek-prompts")
 
 
+def standing(line: Mapping[Any, Any]) -> tuple[str, str]:
+    """The outcome and the words for a variant of a ranking's summary, by its comparison and its gates together."""
+    if line["decision"] == "baseline":
+        return "baseline", say("current version")
+    if line["decision"] == "hold":
+        return "hold", say("worse")
+    if line["gates"] == "fail":
+        return "hold", say("misses a target")
+    if line["decision"] == "inconclusive" or line["gates"] == "inconclusive":
+        return "inconclusive", say("stopped early" if line["stopped"] else "in doubt")
+    return "ship", say("may ship, and better" if line["better"] else "may ship")
+
+
 def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
     lines = []
-    for name, line in summary.to_dict("index").items():
-        has_winner = summary.loc[best, "decision"] != "baseline"
+    has_winner = summary.loc[best, "decision"] != "baseline"
+    for rank, (name, line) in enumerate(summary.to_dict("index").items(), 1):
         marks = [say("best") if name == best else say("tied with the best")] if line["tied"] and has_winner else []
-        marks += [say("stopped early")] * line["stopped"]
-        marks += [say("a gate is not met")] * (line["gates"] not in ("", "pass"))
+        outcome, words = standing(line)
+        marks += [say("stopped early")] if line["stopped"] and outcome != "inconclusive" else []
         aside = f'<span class="ek-field ek-soft">{say(", ").join(marks)}</span>' if marks else ""
-        decision = say("ship, and better") if line["better"] and line["decision"] == "ship" else ""
         plain = f"{name} ({', '.join(marks)})" if marks else str(name)
         cells = {
-            say("variant"): Block(f"<b>{escape(str(name))}</b>{aside}", plain),
-            say("against the baseline"): badge(line["decision"], decision),
+            say("variant"): Block(f'<span class="ek-soft">{rank}.</span> <b>{escape(str(name))}</b>{aside}', plain),
+            say("verdict"): badge(outcome, words),
             say("pass every evaluator (95% interval)"): with_interval(line, "pass_rate"),
-            "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), line["decision"]),
             say("rows"): row_count(line),
         }
         if summary["cost"].notna().any():
@@ -151,16 +164,35 @@ def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:
     return lines
 
 
-def change_cells(line: Mapping[Any, Any], among: pd.DataFrame) -> dict[str, Any]:
-    reach = max(0.1, *among["low"].abs(), *among["high"].abs())  # one track for the table, so that bars compare
+def ranking_table(summary: pd.DataFrame, best: str, prompts: Mapping[str, str]) -> Block:
+    """With each variant's prompt, in which the words that the baseline's lacks are marked."""
+    lines = ranking_lines(summary, best)
+    if any(prompts.values()):
+        first = prompts.get(summary.index[summary["decision"] == "baseline"][0]) or next(iter(prompts.values()))
+        for name, line in zip(summary.index, lines, strict=True):
+            line[say("prompt")] = _prompt(prompts.get(name, ""), first)
+    return table(lines, private=[say("prompt")])
+
+
+def _prompt(prompt: str, baseline: str) -> Block:
+    """A long one is folded under the passage in which it first differs."""
+    page = word_diff(baseline, prompt)[1]
+    if len(prompt) > LONGEST_PROMPT:
+        differing = (at for at, (new, old) in enumerate(itertools.zip_longest(prompt, baseline)) if new != old)
+        start = max(0, next(differing, 0) - LONGEST_PROMPT // 5)
+        end = start + LONGEST_PROMPT
+        passage = "…" * bool(start) + prompt[start:end] + "…" * (end < len(prompt))
+        page = f'<details class="ek-prompt"><summary>{escape(passage)}</summary>{page}</details>'
+    return Block(page, prompt)
+
+
+def change_cells(line: Mapping[Any, Any]) -> dict[str, Any]:
     return {
         say("verdict"): badge(line["verdict"]),
         say("pass rate"): f"{percent(line['baseline'])} → {percent(line['candidate'])}",
-        say("change in points (95% interval)"): with_interval(line, "change", points),
-        "": range_bar(line["change"], line["low"], line["high"], (-reach, reach), line["verdict"]),
+        say("change in percentage points (95% interval)"): with_interval(line, "change", points),
         say("rows"): row_count(line),
-        say("gained / lost"): f"{line['gained']:,} / {line['lost']:,}",
-        say("corrected p"): "<0.001" if line["p_adjusted"] < 0.001 else f"{line['p_adjusted']:.3f}",
+        say("got better / worse"): f"{line['gained']:,} / {line['lost']:,}",
     }
 
 

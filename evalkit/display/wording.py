@@ -117,6 +117,15 @@ def restated(text: str) -> str:
     return text.words() if isinstance(text, Finding) else text
 
 
+def findings_in(value: Any) -> Iterator[Finding]:
+    """A finding after those that it is made of, or those of a list."""
+    if isinstance(value, Finding | list):
+        for inner in value.facts.values() if isinstance(value, Finding) else value:
+            yield from findings_in(inner)
+    if isinstance(value, Finding):
+        yield value
+
+
 def packed(value: Any) -> Any:
     """A JSON value, in which each finding has become its kind and facts."""
     if isinstance(value, Finding):
@@ -160,6 +169,10 @@ class _Formatter(string.Formatter):
                 return say(value)
             case ["points"]:
                 return say("{points:g} points", points=value * 100)
+            case ["in_100"]:
+                return f"{value * 100:g}"
+            case ["share"]:
+                return share(value)
             case ["signed"]:
                 return f"{value * 100:+.1f}"
             case ["ids", most]:
@@ -195,3 +208,8 @@ def listed(items: Sequence[object], most: int = MOST_LISTED) -> Finding:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def share(part: float) -> str:
+    """As in 76% or 76.4%."""
+    return f"{part * 100:.1f}".removesuffix(".0") + "%"

@@ -1,7 +1,9 @@
 """Checks that compare structures and not their text: `json_match` and `tool_calls_match`."""
 
+import itertools
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -12,12 +14,12 @@ from evalkit.dataset import conversation
 from evalkit.dataset.inputs import NOT_JSON, as_json, as_list, definitions, words
 from evalkit.dataset.shapes import PATHS, Part, call_of, is_messages, messages_in
 from evalkit.dataset.values import is_blank, structured, text
-from evalkit.display.wording import Finding, did_you_mean
+from evalkit.display.wording import Finding, did_you_mean, listed
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator, Inputs, Verdict
 
 HOW_TO_WRITE_CALLS = 'Write it as in [{"name": "search", "arguments": {"q": 1}}].'
-MOST_FAULTS = 5  # that a reason names
+MOST_FAULTS, MOST_ARGUMENTS = 5, 3  # that a reason names
 CONSTRAINTS = re.compile(  # the keywords of JSON Schema that can fail a value
     r"type|enum|const|required|not|if|then|else|pattern|multipleOf|contains|propertyNames|(all|any|one)Of|\$\w*[rR]ef"
     r"|dependen\w+|(min|max|exclusive)\w+|(additional|pattern|unevaluated|prefix|unique)?([pP]roperties|[iI]tems)"
@@ -75,7 +77,7 @@ class JsonMatch(Evaluator):
         if self.schema is not None and (fault := next(self._validator().iter_errors(given), None)):
             place = ".".join(map(str, fault.instance_path)) or Finding("top_level")
             return Verdict(passed=False, reason=Finding("breaks_schema", place=place, message=fault.message[:200]))
-        if expected is not NOT_JSON and (found := difference(given, expected)):
+        if expected is not NOT_JSON and (found := next(differences(given, expected), None)):
             return Verdict(passed=False, reason=Finding("json_differs", difference=found))
         return Verdict(passed=True, reason=Finding("fits_schema" if expected is NOT_JSON else "json_matches"))
 
@@ -123,19 +125,13 @@ class ToolCallsMatch(Evaluator):
                 missing.append(call)
             else:
                 del extra[match]
-        faults = []
-        for call in missing:
-            if near := next((each for each in extra if each.name == call.name), None):
-                extra.remove(near)
-                faults.append(Finding("other_arguments", tool=call.name, difference=_other_arguments(near, call)))
-            else:
-                faults.append(Finding("not_called", tool=call.name))
-        faults += [Finding("unexpected_call", tool=call.name) for call in extra]
+        details = {"wrong_calls": _stored(extra), "unmet_calls": _stored(missing)}
+        faults = list(_faults(missing, extra, made, expected))
         if not faults and self.order and not all(map(self._fits, made, expected)):
             faults = [Finding("other_order", tools=[call.name for call in made])]
         if faults:
             kind = "calls_differ_and_more" if len(faults) > MOST_FAULTS else "calls_differ"
-            return Verdict(passed=False, reason=Finding(kind, faults=faults[:MOST_FAULTS]))
+            return Verdict(passed=False, reason=Finding(kind, faults=faults[:MOST_FAULTS]), details=details)
         return Verdict(passed=True, reason=Finding("calls_match" if made else "no_calls"))
 
     def _counted(self, value: Any) -> list[Part]:
@@ -143,27 +139,56 @@ class ToolCallsMatch(Evaluator):
 
     def _fits(self, made: Part, expected: Part) -> bool:
         checks_arguments = self.arguments and expected.content is not None
-        return made.name == expected.name and not (checks_arguments and _other_arguments(made, expected))
+        return made.name == expected.name and not (checks_arguments and any(_other_arguments(made, expected)))
 
 
-def difference(given: Any, expected: Any, path: str = "") -> str:
-    """The first way in which two JSON values differ, as a clause; empty if none. 1 is 1.0, but is not true or "1"."""
+def _faults(missing: list[Part], extra: list[Part], made: list[Part], expected: list[Part]) -> Iterator[Finding]:
+    """Each expected call that is `missing` is held against the nearest `extra` call of its tool, if there is one."""
+    unmade, unwanted = dict(enumerate(missing)), dict(enumerate(extra))
+    gaps = {
+        (wanted, given): list(_other_arguments(extra[given], missing[wanted]))
+        for wanted, given in itertools.product(unmade, unwanted)
+        if missing[wanted].name == extra[given].name
+    }
+    for wanted, given in sorted(gaps, key=lambda pair: len(gaps[pair])):
+        if wanted in unmade and given in unwanted:
+            del unmade[wanted], unwanted[given]
+            found = listed(gaps[wanted, given], MOST_ARGUMENTS)
+            yield Finding("other_arguments", tool=missing[wanted].name, difference=found)
+    made_to, expected_of = (Counter(call.name for call in calls) for calls in (made, expected))
+    for tool in dict.fromkeys(call.name for call in unmade.values()):
+        kind = "called_too_seldom" if made_to[tool] else "not_called"
+        yield Finding(kind, tool=tool, made=made_to[tool], expected=expected_of[tool])
+    for tool in dict.fromkeys(call.name for call in unwanted.values()):
+        kind = "called_too_often" if expected_of[tool] else "unexpected_call"
+        yield Finding(kind, tool=tool, made=made_to[tool], expected=expected_of[tool])
+
+
+def _stored(calls: list[Part]) -> list[dict[str, Any]]:
+    """For the report to mark."""
+    return [{"name": call.name, "arguments": call.content} for call in calls]
+
+
+def differences(given: Any, expected: Any, path: str = "") -> Iterator[Finding]:
+    """Each way in which two JSON values differ, as a clause. 1 is 1.0, but is not true or "1"."""
     if isinstance(given, dict) and isinstance(expected, dict):
-        for key in [*expected, *given]:
-            if key not in given or key not in expected:
-                return Finding("lacks_key" if key in expected else "extra_key", key=f"{path}{key}")
-        return next(filter(None, (difference(given[key], expected[key], f"{path}{key}.") for key in expected)), "")
-    if isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
-        return next(filter(None, map(difference, given, expected, (f"{path}{at}." for at in range(len(given))))), "")
-    if given == expected and isinstance(given, bool) == isinstance(expected, bool):
-        return ""
-    given, expected = (json.dumps(value, ensure_ascii=False, default=str)[:120] for value in (given, expected))
-    return Finding("other_value_for" if path else "other_value", key=path[:-1], given=given, expected=expected)
+        yield from (Finding("lacks_key", key=f"{path}{key}") for key in expected if key not in given)
+        yield from (Finding("extra_key", key=f"{path}{key}") for key in given if key not in expected)
+        for key in filter(given.__contains__, expected):
+            yield from differences(given[key], expected[key], f"{path}{key}.")
+    elif isinstance(given, list) and isinstance(expected, list) and len(given) == len(expected):
+        for at, pair in enumerate(zip(given, expected, strict=True)):
+            yield from differences(*pair, f"{path}{at}.")
+    elif isinstance(given, list) and isinstance(expected, list) and path:
+        yield Finding("other_length", key=path[:-1], given=len(given), expected=len(expected))
+    elif given != expected or isinstance(given, bool) != isinstance(expected, bool):
+        given, expected = (json.dumps(value, ensure_ascii=False, default=str)[:120] for value in (given, expected))
+        yield Finding("other_value_for" if path else "other_value", key=path[:-1], given=given, expected=expected)
 
 
-def _other_arguments(made: Part, expected: Part) -> str:
+def _other_arguments(made: Part, expected: Part) -> Iterator[Finding]:
     given = made.content or {}
-    return difference(_without_nulls(given, expected.content), _without_nulls(expected.content, given))
+    return differences(_without_nulls(given, expected.content), _without_nulls(expected.content, given))
 
 
 def _is_call(item: Any) -> bool:

@@ -20,6 +20,7 @@ from evalkit.notebook.options import NEWER_COPY, OPTION_TYPES, PLANNED_ANALYSIS,
 from evalkit.notebook.parameters import assignments, convert, undeclared
 from evalkit.report.page import NO_ROW_TEXT, notebook_page
 from evalkit.store.folder import EXPERIMENT, FOR_CI, OUTPUTS, ROWS, RunFolder, is_evalkits
+from evalkit.store.rankings import ranking_folder
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
@@ -108,16 +109,25 @@ class Notebooks(contextlib.ExitStack):
         if error:
             raise error
 
-    def analyze(self, out: Path, parameters: Values, row_text: bool = True, report: str = "") -> EvalkitError | None:
+    def folder_for(self, run_dir: Path, parameters: Values) -> Path:
+        """Where the third notebook leaves its results."""
+        planned = self._planned(parameters)
+        others = [*filter(None, [planned.get("baseline")]), *planned.get("rivals", ())]
+        return ranking_folder([run_dir, *others]) if planned.get("rivals") else run_dir
+
+    def analyze(
+        self, run_dir: Path, parameters: Values, row_text: bool = True, report: str = ""
+    ) -> EvalkitError | None:
         """The third notebook, and its report. Returns the error that the verdict or a failed cell calls for, if any.
 
         With the name of a `report` to write, the other kind of report is left as it is.
         """
+        out = self.folder_for(run_dir, parameters)
         folder, outputs = RunFolder(out), [report, *FOR_CI] if report else OUTPUTS
         folder.drop(outputs)
         try:
             with tempfile.TemporaryDirectory() as scratch:
-                given = {**parameters, "run_dir": _literally(out)}
+                given = {**parameters, "run_dir": _literally(run_dir)}
                 error = self._execute(ANALYZE, Path(scratch), given, **{NO_ROW_TEXT: "" if row_text else "1"})
                 _keep(Path(scratch), out)
             if not (out / "results.json").exists():

@@ -2,7 +2,6 @@
 
 import contextlib
 import io
-import itertools
 import math
 import re
 import warnings
@@ -17,6 +16,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from evalkit.display.blocks import Block, absent, card
+from evalkit.display.tables import standing
 from evalkit.display.wording import counted, say
 from evalkit.store.records import SCORED, Measure
 
@@ -94,18 +94,16 @@ def trend(lines: pd.DataFrame) -> Block:
 def quality_against(summary: pd.DataFrame, spent: pd.Series, what: str) -> Block:
     """Each variant of a ranking's summary: its pass rate and interval, against what one of its answers takes."""
     drawn: list[str] = []
-    height = max(2.4, 0.22 * len(spent))
-    with _chart(drawn, say("Pass rate against {what}", what=what), height, width=6.4) as axes:
-        for (name, amount), marker in zip(spent.items(), itertools.cycle("osD^vPX<>")):
-            line = summary.loc[str(name)]
-            colour = {"ship": GOOD, "hold": BAD}.get(str(line["decision"]), GREY)
-            axes.vlines(amount, line["low"], line["high"], color=colour, linewidth=1)
-            label = f" {name}"[:40] + f" {say('(stopped)')}" * bool(line["stopped"])  # a leading _ would hide it
-            fill = "none" if bool(line["stopped"]) else colour
-            axes.plot(amount, line["pass_rate"], marker, color=colour, markerfacecolor=fill, label=label)
+    with _chart(drawn, say("Pass rate against {what}", what=what), height=2.6, width=4.2) as axes:
+        for rank, line in enumerate(summary.assign(spent=spent).to_dict("records"), 1):
+            colour = {"ship": GOOD, "hold": BAD}.get(standing(line)[0], GREY)
+            point = line["spent"], line["pass_rate"]
+            axes.vlines(line["spent"], line["low"], line["high"], color=colour, linewidth=1)
+            axes.plot(*point, "o", color=colour, markersize=13)
+            axes.annotate(str(rank), point, color="white", ha="center", va="center")
         axes.set(xlabel=what, ylabel=say("pass every evaluator"), xlim=(0, 1.08 * spent.max() or 1))
+        axes.set_title(say("Each number is a rank in the table"))
         axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
-        axes.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return _gallery(drawn)
 
 

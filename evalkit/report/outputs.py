@@ -35,6 +35,7 @@ def results(report: Any, names: Naming) -> dict[str, Any]:
         "generation": headline_figures(report.run.spending),
         "labels": {name: agreement.figures() for name, agreement in report.agreements.items()},
         "stopped": bool(report.run.manifest.stopped),
+        "fingerprint": report.fingerprint,
     }
     if ranking := report.ranking:
         variants = ranking.summary().to_dict("index")

@@ -43,7 +43,7 @@ def safe_page(content: str, row_text: bool, folder: Path, untitled: str = "") ->
         row_text=row_text,
         script=script,
         script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
-        words=json.dumps({word: say(word) for word in re.findall(r'say\("([^"]+)"\)', script)}),
+        words=json.dumps({word: say(word) for word in re.findall(r'say\("([^"]+)"', script)}),
     )
 
 

@@ -9,29 +9,33 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, calibrate
+from evalkit.comparison.changes import Subject
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import Margin, margins_of
 from evalkit.comparison.ranking import Ranking, aligned, runs_in
 from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.dataset.inputs import is_no_answer
+from evalkit.dataset.strict import digest
 from evalkit.display import blocks, tables
-from evalkit.display.wording import SENTENCES, Finding, refuse_unknown_language, say, speaking
+from evalkit.display.wording import SENTENCES, Finding, Names, refuse_unknown_language, say, speaking
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import charts, outputs, page, rows, sections, variants
+from evalkit.report import outputs, overview, page, rows, sections, variants
+from evalkit.report.briefing import Briefing
 from evalkit.report.row_index import RowIndex
 from evalkit.results.labels import Labels
 from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
-from evalkit.results.themes import Theme
+from evalkit.results.themes import BY_ANSWERS, OTHER, Theme
 from evalkit.settings import setting
-from evalkit.store.folder import RunFolder
+from evalkit.store.folder import REPORTS, RunFolder, is_the_report_of
+from evalkit.store.rankings import ranking_folder
 from evalkit.store.records import LOST, SCORED
 
 NO_BASELINE, ONE_RUN = "No baseline was given.", "There are no variants to rank."
 NO_LABELS = "No row has a label. Give some in the form above, or as labels."
-FEW_ROWS, MOST_ROWS = 8, 1000
+FEW_ROWS = 8
 FEW_BYTES, BYTES_PER_ROW, BYTES_PER_BASELINE_ROW = 120_000, 2_800, 700
 Class = TypeVar("Class", bound=type)
 
@@ -108,8 +112,11 @@ class Report(blocks.Shown):
             self.comparison = self._compared(runs[0], standard) if baseline else None
         self.rivalry = self.ranking if self.ranking and self.ranking.comparisons else None  # not the baseline alone
         self.baseline = None if self.comparison is None else self.comparison.baseline
-        self.folder = (self.ranking and self.ranking.path) or self.run.path  # where `write` writes
+        self.folder = self.run.path  # where `write` writes
+        if self.ranking:
+            self.folder = self.ranking.path or ranking_folder([run.path for run in runs_in(self.ranking)])
         self._by, self._cluster = list(standard.by), standard.cluster or None
+        self.slice_columns = self._by or self.run.slice_columns(self._cluster)
         self._unnamed = self.naming(row_text=False)
         self.summary = self.run.summary(self._cluster)
         self.unscored = [name for name in self.run.measures if self._scored_nothing(name)]
@@ -132,8 +139,8 @@ class Report(blocks.Shown):
         if self.run.manifest.sample is None or (self.rivalry and self.run.manifest.stopped):
             return headline
         if self.run.manifest.stopped:
-            return say("{headline}, stopped early, after {rows:row}", headline=headline, rows=len(self.run.rows))
-        return say("{headline}, on a sample of only {rows:row}", headline=headline, rows=len(self.run.rows))
+            return say("{headline}, stopped early, after {rows:answer}", headline=headline, rows=len(self.run.rows))
+        return say("{headline}, on a sample of only {rows:answer}", headline=headline, rows=len(self.run.rows))
 
     @property
     def passed(self) -> bool | None:
@@ -146,21 +153,38 @@ class Report(blocks.Shown):
         return [finding.words() for finding in self.findings()]
 
     def verdict(self) -> blocks.Block:
-        """The headline, its reasons, and each gate rule."""
-        parts = [] if self.gate is None else [blocks.table(self.gate.lines(), kind="ek-stack")]
+        """The first screen, in everyday words. Folded beneath it, and as text, are the exact reasons and gate rules."""
+        briefing, neutral = Briefing(self, Names()), Briefing(self, self._unnamed)
+        reasons = "\n".join(self.reasons)
+        gates = blocks.table([] if self.gate is None else self.gate.lines(), kind="ek-stack")
+        run = Finding("note", caution=self.run.headline).words()
+        screen = blocks.render(
+            "first_screen.html",
+            why=[blocks.replaceable(*pair) for pair in dict(zip(briefing.why(), neutral.why(), strict=True)).items()],
+            what_to_do=blocks.replaceable(briefing.what_to_do(), neutral.what_to_do()),
+            people=blocks.replaceable(briefing.people(), neutral.people()),
+            picture=overview.picture(self, briefing.focus, self._unnamed),
+            reasons=blocks.replaceable(reasons, "\n".join(found.words(self._unnamed) for found in self.findings())),
+            gates=gates,
+            run=run,
+        )
         tone = "fail" if self.unscored else self.outcome
-        neutral = [finding.words(self._unnamed) for finding in self.findings()]
-        lead = blocks.replaceable("\n".join(self.reasons), "\n".join(neutral))
-        return blocks.card(self.headline, parts, [Finding("note", caution=self.run.headline).words()], tone, lead)
+        card = blocks.card(self.headline, [blocks.Block(screen, "")], outcome=tone, lead=briefing.introduction())
+        return blocks.Block(card.html, "\n".join(filter(None, [self.headline, reasons, gates.text, run])))
 
     def sections(self, portal_link: bool = False) -> blocks.Block:
-        """All that follows the verdict, under headings. A section that does not apply is left out."""
+        """All that follows the verdict, folded under headings. A section that does not apply is left out."""
         printed: list[str] = []
         html = blocks.render("sections.html", report=self, link=portal_link, absent=blocks.ABSENT, printed=printed)
         return blocks.Block(html, "\n\n".join(printed))
 
     def to_html(self, path: AnyPath, row_text: bool = True, portal_link: bool = False) -> Path:
-        """Write the verdict and the sections as one file that is safe to send. It needs no notebook."""
+        """Write the verdict and the sections as one file that is safe to send. It needs no notebook.
+
+        As the run folder's own report.html, it brings the files for CI with it, so that they agree.
+        """
+        if is_the_report_of(path, self.folder):
+            self.write(row_text)
         content = f"<h1>{say('May these answers ship?')}</h1>{self.verdict().html}{self.sections(portal_link).html}"
         return page.save_page(page.safe_page(content, _may_show(row_text), self.folder), path)
 
@@ -168,7 +192,7 @@ class Report(blocks.Shown):
         """What the regressions have in common, and what all the failures have."""
         cards: list[blocks.Block] = []
         for title, found in self.themes_by_title.items():
-            cards.append(sections.themes_card(say(title), found, self.run, self._unnamed, with_examples=not cards))
+            cards.append(sections.themes_card(say(title), found, self._index, self._unnamed, with_examples=not cards))
         return blocks.joined(cards) if cards else blocks.absent("No row failed.")
 
     def agreement(self) -> blocks.Block:
@@ -193,16 +217,20 @@ class Report(blocks.Shown):
         return variants.flaky(self.run, self._unnamed, count)
 
     def pass_rates(self) -> blocks.Block:
-        """Each evaluator's counts, pass rate and mean score."""
+        """Each evaluator's counts, pass rate and mean score, and which labels were mistaken for which."""
         title = say("From here on, the report is about {name}.", name=self.rivalry.nearest) if self.rivalry else ""
-        return tables.pass_rates(self.rate_lines(), self.run.judges, self.run.lost(), self.run.never_passed(), title)
+        lines = self.rate_lines()
+        for line, measure in zip(lines, self.run.measures.values(), strict=True):
+            line[say("evaluator")] = sections.explained(measure)
+        rates = tables.pass_rates(lines, self.run.judges, self.run.lost(), self.run.never_passed(), title)
+        return blocks.joined([rates, *sections.confusions(self.run)])
 
     def distributions(self) -> blocks.Block:
-        """A histogram of each evaluator's scores, over the baseline's, and which labels were mistaken for which."""
+        """A histogram of each evaluator's scores, over the baseline's. It is not one of `sections`."""
+        from evalkit.report import charts  # matplotlib is slow to load
+
         earlier = self.baseline.by_evaluator if self.baseline else {}
-        drawn = charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
-        tables = sections.confusions(self.run)
-        return blocks.card(parts=[drawn, *tables]) if tables else drawn
+        return charts.distributions(self.run.by_evaluator, self.run.measures, earlier)
 
     def change(self) -> blocks.Block:
         """Each evaluator's change from the baseline."""
@@ -214,7 +242,7 @@ class Report(blocks.Shown):
     def slices(self) -> blocks.Block:
         """Where the change is worst or, with no baseline, where the run is weakest."""
         slices = self.run.slices(self._by, self._cluster) if self.comparison is None else self.comparison.slices()
-        return sections.slices_card(slices, self._unnamed)
+        return sections.slices_card(slices, self._index, self._unnamed)
 
     def worst_rows(self, count: int = FEW_ROWS) -> blocks.Block:
         """The rows that failed most evaluators, and by most."""
@@ -236,8 +264,8 @@ class Report(blocks.Shown):
         return self._few_rows(ids[:count], notes, paired=True)
 
     def rows(self) -> blocks.Block:
-        """Up to 1,000 rows, failures first, in a table that the HTML report can search and sort."""
-        views = [self._index.view(row_id, paired=True) for row_id in self._index.chosen(MOST_ROWS)]
+        """Up to 1,000 rows, the worst first, in a table that the HTML report can search and sort."""
+        views = [self._index.view(row_id, paired=True) for row_id in self._index.shown]
         each = BYTES_PER_ROW + (BYTES_PER_BASELINE_ROW if self.baseline else 0)
         sample = Finding("rows_sampled", shown=len(views), all=len(self.run.rows)).words()
         notes = [sample] if len(views) < len(self.run.rows) else []
@@ -260,12 +288,27 @@ class Report(blocks.Shown):
         for run in runs_in(self.ranking or self.run):
             if RunFolder(run.path).stamp() != run.stamp:
                 raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
+        if self.is_contradicted():
+            folder.drop_reports()
         folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
         folder.write("junit.xml", [outputs.junit(self, names), "\n"])
         folder.write("summary.md", [summary])
         if job_page := setting("GITHUB_STEP_SUMMARY"):
             with user_path(job_page).open("a", encoding="utf-8") as file:
                 file.write(summary + "\n")
+
+    @functools.cached_property
+    def fingerprint(self) -> str:
+        """Equal for the same verdict on the same scores, in any language and with or without row text."""
+        rules = [] if self.gate is None else [(rule.rule, rule.findings) for rule in self.gate.rules]
+        return digest(list(self.findings()), rules, self.summary.to_json())[:16]
+
+    def is_contradicted(self) -> bool:
+        """Whether its folder's results.json holds another verdict."""
+        try:
+            return json.loads((self.folder / "results.json").read_bytes()).get("fingerprint") != self.fingerprint
+        except (FileNotFoundError, ValueError):
+            return any((self.folder / name).exists() for name in REPORTS)
 
     def raise_unless_passed(self) -> None:
         """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
@@ -293,6 +336,13 @@ class Report(blocks.Shown):
         failing = self.run.themes_among(self.run.results)
         titled = {"Answers that got worse": worse, "All failing answers": [] if failing == worse else failing}
         return {title: found for title, found in titled.items() if found}
+
+    def commonest_fault(self, subject: Subject) -> str:
+        """The largest theme's name, among the rows of this subject that got worse or, with no baseline, that fail."""
+        results = self.run.results if self.comparison is None or self.outcome == "fail" else self.comparison.regressed
+        inside = set(self._index.find(group=(subject.column, subject.value))) if subject.column else self.run.rows
+        themes = self.run.themes_among(r for r in results if r.evaluator == subject.evaluator and r.row_id in inside)
+        return themes[0].name if themes and themes[0].name not in (OTHER, BY_ANSWERS) else ""
 
     @functools.cached_property
     def _index(self) -> RowIndex:
@@ -326,20 +376,16 @@ class Report(blocks.Shown):
         """The reasons, ready to be worded."""
         if self.unscored:
             yield Finding("unscored", evaluators=self.unscored)
-        if self.rivalry and self.comparison is not None:
-            yield from (found for found in self.rivalry.findings if found.kind != "none_may_ship")  # the headline's
-            yield self.rivalry.against_the_baseline(self.rivalry.nearest)
-        elif self.comparison is not None:
-            old, clauses = self.comparison.baseline, self.comparison.decided.findings
-            yield Finding("against", run=old.name, data=old.manifest.data_name, clauses=clauses)
-        else:
-            yield from (Finding("note", caution=caution) for caution in model_cautions([self.run]))
+        # What stops a ship comes first.
+        is_gated_out = self.gate is not None and self.gate.outcome == self.outcome != "pass"
+        if is_gated_out:
+            yield from self._gate_findings()
+        yield from self._comparison_findings()
         runs = runs_in(self.ranking or self.run)
         for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
             yield Finding("passes_at", evaluator=name, threshold=threshold)
-        if self.gate is not None:
-            rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
-            yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
+        if not is_gated_out:
+            yield from self._gate_findings()
         for name, agreement in self.agreements.items():
             figures = agreement.figures()
             if figures["random_rows"] >= FEWEST_TO_CORRECT and not math.isnan(figures["pass_rate"]):
@@ -355,6 +401,22 @@ class Report(blocks.Shown):
             yield Finding("unchecked", rows=unchecked)
         if lost := self.rows_with(*LOST):
             yield Finding("lost", rows=len(lost))
+
+    def _gate_findings(self) -> Iterator[Finding]:
+        if self.gate is not None:
+            rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
+            yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
+
+    def _comparison_findings(self) -> Iterator[Finding]:
+        if self.rivalry:
+            ranked = [found for found in self.rivalry.findings if found.kind != "none_may_ship"]  # the headline's
+            nearest = self.rivalry.against_the_baseline(self.rivalry.nearest)
+            yield from [*ranked, nearest] if self.passed else [nearest, *ranked]
+        elif self.comparison is not None:
+            old, clauses = self.comparison.baseline, self.comparison.decided.findings
+            yield Finding("against", run=old.name, data=old.manifest.data_name, clauses=clauses)
+        else:
+            yield from (Finding("note", caution=caution) for caution in model_cautions([self.run]))
 
     def rows_with(self, *outcomes: str) -> set[str]:
         """The ids of the rows that have one of these for any evaluator."""

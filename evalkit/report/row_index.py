@@ -1,13 +1,16 @@
 """Find rows of a run and gather what is known about each, for the report and the analysis form."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from html import escape
 
+from evalkit.comparison.changes import Subject
 from evalkit.comparison.compare import Comparison
 from evalkit.dataset.fields import field_value, folded
 from evalkit.dataset.groups import groups_in
 from evalkit.dataset.values import text
+from evalkit.display.blocks import Block
 from evalkit.display.wording import Names
 from evalkit.report.rows import LABELS, RowView
 from evalkit.results.complaints import plain
@@ -16,7 +19,7 @@ from evalkit.results.naming import Naming
 from evalkit.results.run import Run
 from evalkit.store.records import LOST, SCORED, Result
 
-MOST_TAGS = 8
+MOST_TAGS, MOST_ROWS = 8, 1000
 ROOM = {"regressed": 0.8, "improved": 0.2}  # the share of a full table that each may take
 
 
@@ -27,7 +30,7 @@ class RowIndex:
         self.run, self.baseline, self._flips = run, baseline, {} if comparison is None else comparison.flips
         self._labels = [{name: labels.on(each, name) for name in run.measures} for each in (run, baseline or run)]
         self.groups = run.groups(run.slice_columns())
-        self._unnamed = Naming([run], (), row_text=False)
+        self._comparison, self._unnamed = comparison, Naming([run], (), row_text=False)
 
     @functools.cached_property
     def worst_first(self) -> list[str]:
@@ -48,7 +51,8 @@ class RowIndex:
             for column in self.groups.columns[:4]
             for name in list(groups_in(str(self.groups.at[row_id, column])))[:MOST_TAGS]
         ]
-        alone = RowView(row_id, self._unnamed.row(row_id), texts, groups, self.run.results_for(row_id))
+        results, place = self.run.results_for(row_id), self._places[row_id]
+        alone = RowView(row_id, self._unnamed.row(row_id), place, texts, groups, results, self.run.measures)
         alone = replace(alone, overruled=self._overruled(0, alone.results))
         if not (paired and self.baseline and row_id in self.baseline.rows):
             return alone
@@ -70,32 +74,56 @@ class RowIndex:
 
         def matches(row_id: str) -> bool:
             is_found = all(word in self._searchable[row_id] for word in sought)
-            return is_found and any(map(has_outcome, self.run.results_for(row_id)))
+            is_inside = not group or _is_in(self.run.group_of(group[0])[row_id], group[1])
+            return is_found and is_inside and any(map(has_outcome, self.run.results_for(row_id)))
 
-        return [row_id for row_id in self.worst_first if (not group or self._is_in(row_id, *group)) and matches(row_id)]
+        return list(filter(matches, self.worst_first))
 
-    def chosen(self, most: int) -> list[str]:
-        """The worst rows, with room kept for those that regressed or improved."""
-        if len(self.worst_first) <= most:
-            return self.worst_first
-        kept = [row_id for flip, room in ROOM.items() for row_id in self.find(outcome=flip)[: int(room * most)]]
-        taken = set(list(dict.fromkeys([*kept, *self.worst_first]))[:most])
-        return [row_id for row_id in self.worst_first if row_id in taken]
+    @functools.cached_property
+    def shown(self) -> list[str]:
+        """The report's rows: those that got worse, then the worst. Room is kept for those that improved."""
+        flipped = {flip: self.find(outcome=flip) if self._flips else [] for flip in ROOM}
+        ordered = list(dict.fromkeys([*flipped["regressed"], *self.worst_first]))
+        kept = [row_id for flip, room in ROOM.items() for row_id in flipped[flip][: int(room * MOST_ROWS)]]
+        taken = set(list(dict.fromkeys([*kept, *ordered]))[:MOST_ROWS])
+        return [row_id for row_id in ordered if row_id in taken]
+
+    def rows_of(self, subject: Subject) -> list[str]:
+        """Those that a slice's figures count."""
+        if self._comparison is not None:
+            return list(next(one for one in self._comparison._slices if one.subject == subject).pairs.ids)
+        results, cells = self.run.results_of[subject.evaluator], self.run.group_of(subject.column)
+        matching = {cell for cell in set(cells.values()) if _is_in(cell, subject.value)}
+        return [row_id for row_id, cell in cells.items() if cell in matching and results[row_id].outcome != "skipped"]
+
+    def link(self, ids: Collection[str], evaluator: str = "", text: str = "") -> Block:
+        """Their count, which in the HTML report opens those rows. An id can be row text, so places stand for them."""
+        wanted, text = set(ids), text or f"{len(ids):,}"
+        places = " ".join(str(self._places[row_id]) for row_id in self.shown if row_id in wanted)
+        data = f'data-places="{places}" data-rows="{len(ids)}" data-name="{escape(evaluator)}"'
+        return Block(f"<span {data}>{escape(text)}</span>", text)
 
     def _overruled(self, side: int, results: Sequence[Result]) -> dict[str, str]:
         labels = [(r, self._labels[side].get(r.evaluator, {}).get(r.row_id)) for r in results if r.outcome in SCORED]
         verdicts = [(r, "pass" if label.passed else "fail") for r, label in labels if label]
         return {r.evaluator: verdict for r, verdict in verdicts if verdict != r.outcome}
 
-    def _is_in(self, row_id: str, column: str, name: str) -> bool:
-        return folded(name) in map(folded, groups_in(str(self.groups.at[row_id, column])))
+    @functools.cached_property
+    def _places(self) -> dict[str, int]:
+        return {row_id: place for place, row_id in enumerate(self.run.rows)}
 
     @functools.cached_property
     def _searchable(self) -> dict[str, str]:
-        return {key: plain("\n".join([key, *map(text, row.values())])) for key, row in self.run.rows.items()}
+        reasons = {row_id: [result.reason for result in self.run.results_for(row_id)] for row_id in self.run.rows}
+        rows = self.run.rows.items()
+        return {row_id: plain("\n".join([row_id, *map(text, row.values()), *reasons[row_id]])) for row_id, row in rows}
 
     def _shortfall(self, result: Result) -> float:
         measure = self.run.measures[result.evaluator]
         if result.score is None or measure.best is None or measure.worst is None:
             return 1.0
         return (result.score - measure.best) / (measure.worst - measure.best)
+
+
+def _is_in(cell: str, group: str) -> bool:
+    return folded(group) in map(folded, groups_in(cell))

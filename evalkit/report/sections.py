@@ -7,10 +7,14 @@ from typing import Any
 
 import pandas as pd
 
+from evalkit.comparison.changes import Subject
+from evalkit.dataset.groups import is_numbering
 from evalkit.dataset.inputs import words
-from evalkit.display.blocks import Block, absent, badge, card, private, range_bar, replaceable, table
+from evalkit.display.blocks import Block, absent, badge, card, private, replaceable, table, worded
 from evalkit.display.tables import Lines, amount, change_cells, percent, row_count, seconds, with_interval
 from evalkit.display.wording import Finding, Names, restated, say, sentences
+from evalkit.report.briefing import meaning
+from evalkit.report.row_index import RowIndex
 from evalkit.results.frames import NO_ANSWER, confusion
 from evalkit.results.run import Run
 from evalkit.results.spending import headline_figures
@@ -22,46 +26,61 @@ MOST_THEMES, MOST_SLICES, MOST_LABELS = 5, 10, 15
 LONGEST_TEXT = 300
 
 
-def themes_card(title: str, themes: Sequence[Theme], run: Run, unnamed: Names, with_examples: bool) -> Block:
-    questions, lines = run.values("query"), []
+def themes_card(title: str, themes: Sequence[Theme], index: RowIndex, unnamed: Names, with_examples: bool) -> Block:
+    questions, lines = index.run.values("query"), []
     for theme in themes[:MOST_THEMES]:
         name = replaceable(theme.words(), theme.words(unnamed, quoting=False))
         question = _short(words(questions[theme.row_ids[0]], "query"))
-        ids = say("Rows {ids:ids 5}", ids=theme.row_ids)
-        fields = {"": question, "ek-soft": _short(restated(theme.example)), "ek-label": ids}
+        fields = {"": question, "ek-soft": _short(restated(theme.example))}
         example = "".join(f'<span class="ek-field {css}">{escape(text)}</span>' for css, text in fields.items() if text)
-        line = {say("what went wrong"): Block(f"<b>{name.html}</b>", name.text), **_size(theme)}
+        line = {
+            say("what went wrong"): Block(f"<b>{name.html}</b>", name.text),
+            say("rows"): index.link(theme.row_ids, theme.evaluator),
+            say("evaluator"): theme.evaluator,
+        }
         lines.append(line | ({say("example"): Block(example, theme.example)} if with_examples else {}))
-    notes = []
-    if rest := themes[MOST_THEMES:]:
-        failures = sum(len(theme.row_ids) for theme in rest)
-        notes.append(say("Not shown: {failures:,} more in smaller themes. themes() lists them all.", failures=failures))
+    counted = sum(len(theme.row_ids) for theme in themes[:MOST_THEMES])
+    if rest := {row_id for theme in themes[MOST_THEMES:] for row_id in theme.row_ids}:
+        lines.append(
+            dict.fromkeys(lines[0], "") | {say("what went wrong"): say("All the rest"), say("rows"): index.link(rest)}
+        )
+    rows = len({row_id for theme in themes for row_id in theme.row_ids})
+    notes = [say("A row that fails several evaluators can be on several lines.")] if counted + len(rest) > rows else []
+    heading = say("{title}: {rows:row}, over all categories", title=title, rows=rows)
     kind = "ek-themes" if with_examples else "ek-narrow"
-    return card(title, [table(lines, private=[say("example")], kind=kind)], notes)
+    return card(heading, [table(lines, private=[say("example")], kind=kind)], notes)
 
 
 def theme_lines(themes: Sequence[Theme], names: Names) -> Lines:
     """With no row text, for CI."""
-    return [{say("what went wrong"): one.words(names, quoting=False), **_size(one)} for one in themes[:MOST_THEMES]]
-
-
-def _size(theme: Theme) -> dict[str, str]:
-    return {say("rows"): f"{len(theme.row_ids):,}", say("evaluator"): theme.evaluator}
+    return [
+        {
+            say("what went wrong"): theme.words(names, quoting=False),
+            say("rows"): f"{len(theme.row_ids):,}",
+            say("evaluator"): theme.evaluator,
+        }
+        for theme in themes[:MOST_THEMES]
+    ]
 
 
 def _short(text: str) -> str:
     return text if len(text) <= LONGEST_TEXT else f"{text[:LONGEST_TEXT]}…"
 
 
-def slices_card(slices: pd.DataFrame, unnamed: Names) -> Block:
+def slices_card(slices: pd.DataFrame, index: RowIndex, unnamed: Names) -> Block:
     """A run's weakest slices, or a comparison's worst. Each clear finding is shown, however many there are."""
     if slices.empty:
         return absent(say("No column of categories could be used to slice by."))
     clear = slices["weak"] if "weak" in slices else slices["verdict"] == "worse"
-    lines = slice_lines(slices.head(max(MOST_SLICES, clear.sum())), unnamed)
-    notes = [say("The verdicts allow for the {tried:,} tests made.", tried=len(slices))]
+    shown = slices.head(max(MOST_SLICES, clear.sum()))
+    lines = slice_lines(shown, unnamed)
+    for line, subject in zip(lines, map(Subject._make, shown[list(Subject._fields)].to_numpy()), strict=True):
+        line[say("rows")] = index.link(index.rows_of(subject), subject.evaluator, line[say("rows")])
+    notes: list[str | Block] = [say("The verdicts allow for the {tried:,} tests made.", tried=len(slices))]
     if len(lines) < len(slices):
         notes.append(say("The worst {count:,} are shown.", count=len(lines)))
+    for column in filter(is_numbering, slices["column"].unique()):
+        notes.append(worded(Finding("may_be_a_cluster", column=column), unnamed))
     return card(parts=[table(lines)], notes=notes)
 
 
@@ -69,7 +88,7 @@ def slice_lines(slices: pd.DataFrame, unnamed: Names) -> Lines:
     lines = []
     for line in slices.to_dict("records"):
         name = slice_name(line["column"], line["value"], unnamed)
-        figures = _gap_cells(line) if "weak" in line else change_cells(line, slices)
+        figures = _gap_cells(line) if "weak" in line else change_cells(line)
         lines.append({say("slice"): name, say("evaluator"): line["evaluator"], **figures})
     return lines
 
@@ -79,10 +98,15 @@ def _gap_cells(line: Mapping[Any, Any]) -> dict[str, Any]:
     return {
         say("verdict"): badge(verdict),
         say("pass rate (95% interval)"): with_interval(line, "pass_rate"),
-        "": range_bar(line["pass_rate"], line["low"], line["high"], (0, 1), verdict),
         say("other rows"): percent(line["other_rows"]),
         say("rows"): row_count(line),
     }
+
+
+def explained(measure: Measure) -> Block:
+    """An evaluator's name, over what it means."""
+    about = meaning(measure) or say(measure.about)
+    return Block(f'{escape(measure.name)}<span class="ek-field ek-soft">{escape(about)}</span>', measure.name)
 
 
 def confusions(run: Run) -> list[Block]:
@@ -177,7 +201,7 @@ def _source(side: str, manifest: Manifest) -> dict[str, str]:
     return {
         say("run"): side,
         say("data"): manifest.data_name,
-        say("data hash"): manifest.data_hash[:16],
+        say("checksum of the data"): manifest.data_hash[:16],
         say("definition"): manifest.name,
         say("backend"): say(manifest.backend),
         say("started (UTC)"): manifest.created[:16].replace("T", " "),

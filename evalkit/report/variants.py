@@ -10,7 +10,7 @@ from evalkit.dataset.ids import positions
 from evalkit.display import blocks, tables
 from evalkit.display.blocks import Block
 from evalkit.display.wording import Finding, Names, say
-from evalkit.report import charts, rows, sections
+from evalkit.report import rows, sections
 from evalkit.results.run import Run
 
 MOST_SLICES, MOST_QUESTIONS, BYTES_PER_ANSWER = 20, 500, 900
@@ -24,10 +24,12 @@ MOST_TRIALS = 10
 
 def ranked(ranking: Ranking, unnamed: Names) -> Block:
     summary = ranking.summary()
-    parts = [blocks.table(tables.ranking_lines(summary, ranking.best))]
+    parts = [tables.ranking_table(summary, ranking.best, ranking.prompts)]
     for what, figure in AXES.items():
         spent = pd.Series({name: figure(ranking.runs[name].spending) for name in ranking.order}).dropna()
         if len(spent) > 1:
+            from evalkit.report import charts  # matplotlib is slow to load
+
             parts.append(charts.quality_against(summary, spent, say(what)))
             break
     return blocks.card(parts=parts, notes=[blocks.worded(remark, unnamed) for remark in ranking.remarks])
@@ -46,7 +48,9 @@ def by_slice(ranking: Ranking, unnamed: Names) -> Block:
         lines.append({say("slice"): sections.slice_name(column, value, unnamed), **named})
     key = say("The share of rows that pass every evaluator. A ✗ marks a clear fall from the baseline in one of them.")
     cut = Finding("slices_cut", shown=len(lines), all=len(rates)).words()
-    return blocks.card(parts=[blocks.table(lines)], notes=[key, cut] if len(lines) < len(rates) else [key])
+    return blocks.card(
+        parts=[blocks.table(lines, kind="ek-by-variant")], notes=[key, cut] if len(lines) < len(rates) else [key]
+    )
 
 
 def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
@@ -70,7 +74,7 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
         outcome, passed = outcomes[name][shown], found.count("pass")
         tally = say("{passed} of {all} pass", passed=passed, all=len(found)) if len(found) > 1 else ""
         verdict = blocks.badge(outcome, tally)
-        answer = f'<span class="ek-field ek-text ek-words">{rows.shown_answer(answers[name][shown], cut)}</span>'
+        answer = f'<span class="ek-field ek-text">{rows.shown_answer(answers[name][shown], cut)}</span>'
         return Block(verdict.html + answer, verdict.text, {"outcome": outcome, "sort": f"{passed / len(found):.3g}"})
 
     def draw(questions: Sequence[str], cut: rows.Cut) -> Block:
@@ -79,7 +83,8 @@ def side_by_side(ranking: Ranking, unnamed: Names) -> Block:
             row_id = ids[ranking.baseline][question][0]
             line: dict[str, Any] = {say("row"): blocks.replaceable(question, unnamed.row(row_id))}
             line[say("question")] = Block(rows.shown_question(asked[row_id], cut), "")
-            lines.append(line | {_heading(ranking, name): cell(name, question, cut) for name in names})
+            each = {_heading(ranking, name).strip(): cell(name, question, cut) for name in names}
+            lines.append(line | {say("answers"): blocks.results(each)})
         return blocks.table(lines, private=[say("question")], kind="ek-rows ek-browse ek-sides")
 
     questions = sorted(ids[ranking.baseline], key=split, reverse=True)
@@ -113,7 +118,7 @@ def flaky(run: Run, unnamed: Names, count: int) -> Block:
         named = {say("row"): blocks.replaceable(question, neutral), say("question"): line["query"][:300]}
         lines.append(named | {say(key): line[key] for key in ("evaluator", "passed", "failed")})
     questions = found["question_id"].nunique()
-    note = say("{count:question} both passed and failed. run.flaky() lists them all.", count=questions)
+    note = say("{count:question} both passed and failed.", count=questions)
     return blocks.card(parts=[by_trials, blocks.table(lines, private=[say("question")])], notes=[note])
 
 

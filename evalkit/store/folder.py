@@ -171,9 +171,14 @@ class RunFolder:
 
     def drop_outputs(self) -> None:
         """Remove whatever gives a verdict on the scores, before those change."""
-        self.drop(OUTPUTS)
+        self.drop(FOR_CI)
+        self.drop_reports()
         if (self.path.parent / EXPERIMENT).exists() and self.path.parent != self.path:
             RunFolder(self.path.parent).drop_outputs()
+
+    def drop_reports(self) -> None:
+        """And the executed notebook, from which a report could be made again."""
+        self.drop(REPORTS)
         with contextlib.suppress(OSError, ValueError, KeyError):  # a notebook that papermill did not run is the user's
             if json.loads((self.path / ANALYSIS).read_bytes())["metadata"]["papermill"]:
                 self.drop([ANALYSIS])
@@ -275,6 +280,10 @@ class RunFolder:
 def is_evalkits(path: Path) -> bool:
     """Whether it is a run's or an experiment's folder. In any other, files of our names are the user's."""
     return (path / MANIFEST).is_file() or (path / EXPERIMENT).is_file()
+
+
+def is_the_report_of(path: AnyPath, folder: Path) -> bool:
+    return user_path(path).resolve() in [(folder / name).resolve() for name in REPORTS]
 
 
 def _row_entries(rows: Iterable[tuple[str, dict[str, Any]]]) -> Iterator[dict[str, Any]]:

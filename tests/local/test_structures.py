@@ -69,7 +69,7 @@ BOOK, LOOK = {"name": "book", "kwargs": {"nights": 2.0}}, {"name": "look", "argu
         ([BOOK], {}, "look was called, and not expected."),
         (json.dumps([BOOK]), {"only": ["book"]}, "The expected calls were made."),
         ([BOOK, BOOK, LOOK], {}, "book was not called."),
-        ([{"name": "book", "args": {"nights": 3}}, LOOK], {}, "book has 2 for nights, and not 3."),
+        ([{"name": "book", "args": {"nights": 3}}, LOOK], {}, "book has 2 for nights instead of 3."),
         ([{"name": "book", "args": {"nights": 3}}, LOOK], {"arguments": False}, "The expected calls were made."),
         ("[]", {"only": "book"}, "book was called, and not expected."),
     ],
@@ -119,7 +119,7 @@ def test_labels_match_loosely_and_their_confusion_is_in_the_report():
         "not spam": {"not spam": 1, "spam": 0, "(no answer)": 0, "who knows": 1},
         "spam": {"not spam": 1, "spam": 1, "(no answer)": 1, "who knows": 0},
     }
-    assert "which labels are confused?" in ek.Report(run).distributions().html
+    assert "which labels are confused?" in ek.Report(run).pass_rates().html
 
 
 def test_recorded_scores_are_compared_and_a_missing_one_earns_no_pass():
