@@ -6,8 +6,9 @@ from pathlib import Path
 import pytest
 from distributed import Client
 
+import evalkit as ek
 from evalkit.cli.chores import init
-from tests.local.fake_judge import FakeJudge
+from tests.local.fake_judge import FakeJudge, completion
 
 ROOT = Path(__file__).parents[1]
 
@@ -33,7 +34,7 @@ def run_examples(page):
         ("docs/runs.md", "len(ek.load('first.xlsx')) == len(run.rows) == 500"),
         ("docs/decisions.md", "comparison.decision == 'hold' and len(history) == 2"),
         ("docs/labels.md", "comparison.summary()['by_labels'].item() == 0 and agreement.rows == 50"),
-        ("docs/test-sets.md", "comparison.passed and gate.passed and reliable.passed"),
+        ("docs/reuse.md", "len(run.rows) == 30 and sum(not result.reused for result in run.results) == 10"),
         ("docs/evaluators.md", "len(ek.runs()) == 4"),
         pytest.param("docs/local.md", "len(run.rows) == 500", marks=pytest.mark.slow),
         ("docs/variants.md", "len(ranking.runs) == 3 and preference.ties == 120"),
@@ -50,6 +51,25 @@ def test_the_examples_run_and_print_what_is_shown(page, claim, monkeypatch):
     with FakeJudge() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         assert eval(claim, run_examples(page))
+
+
+def test_the_page_on_test_sets_runs_and_its_recipe_gives_each_passage_a_question(monkeypatch):
+    def writer(request):
+        subject = "tents" if "Tents" in request.body["messages"][0]["content"] else "returns"
+        is_asked = request.text.startswith("What about")
+        return completion(f"All about {subject}." if is_asked else f"What about {subject}?")
+
+    with FakeJudge(writer) as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        names = run_examples("docs/test-sets.md")
+
+    assert names["comparison"].passed and names["gate"].passed and names["reliable"].passed
+    made = [(row["id"], row["query"], row["ground_truth"]) for row in ek.load("questions.xlsx").rows]
+    assert made == [
+        ("returns-1", "What about returns?", "All about returns."),
+        ("warranty-1", "What about tents?", "All about tents."),
+    ]
+    assert len(server.paid) == 4
 
 
 def test_links_between_pages_lead_somewhere():
