@@ -54,34 +54,73 @@ def test_the_report_is_one_quiet_file_with_a_working_table():
             page.on(event, lambda what: heard.append(what))
         page.goto(address)
         assert page.locator(".ek").first.inner_text().startswith("Hold")
-        rows = page.locator(".ek-browse tbody tr:visible")
+        rows, status = page.locator(".ek-browse tbody tr:visible"), page.locator("output")
+        assert rows.count() == 0 and page.evaluate("document.documentElement.scrollHeight") < 1100
+
+        page.get_by_text("What went wrong?").click()
+        page.get_by_role("button", name="7", exact=True).click()
+        assert sorted(rows.locator("td:first-child").all_inner_texts()) == [
+            f"r{n}\ntopic: <b>odd</b>" for n in range(7)
+        ]
+        page.emulate_media(media="print")
+        expect(status).to_be_visible()
+        expect(status).to_contain_text("7 of 14 rows · Other failures · quality")
+        expect(page.get_by_text("checksum of the data")).to_be_visible()
+        page.emulate_media(media="screen")
+        page.get_by_text("What went wrong?").click()
+        page.get_by_text("Does one kind of question fare worse?").click()
+        page.get_by_role("button", name="7 (1 with no result)").click()
+        expect(status).to_have_text("7 of 14 rows · topic: plain · quality")
+        expect(rows.first).to_contain_text("plain")
+
+        page.get_by_role("button", name="Show all").click()
         assert set(AWKWARD) <= set(rows.locator("[data-label=answer]").all_inner_texts())
         page.get_by_label("Outcome").select_option("fail")
         expect(rows).to_have_count(7)
         page.get_by_label("Search").fill("WEEK_PASS")
         expect(rows).to_have_count(1)
-        for words, count in {"fail": 0, "Because": 0, "topic": 0, "plain 13?": 1, "Answer 3.": 2}.items():
-            page.get_by_label("Outcome").select_option("")
+        page.get_by_label("Outcome").select_option("")
+        found = {"fail": 0, "timed out": 1, "topic": 0, "plain 13?": 1, "Answer 3.": 2, "r1": 1, "r1, r12,r3": 3}
+        for words, count in found.items():
             page.get_by_label("Search").fill(words)
             expect(rows).to_have_count(count)
         page.get_by_label("Search").fill("")
         page.get_by_label("Outcome").select_option("regressed")
         expect(rows).to_have_count(7)
-        expect(rows.first).to_contain_text("pass 5 → ✗ fail 1")
+        expect(rows.first).to_contain_text("pass 5 / 5 → ✗ fail 1 / 5")
         page.get_by_label("Outcome").select_option("")
         page.get_by_label("Slice").select_option("topic: plain")
-        for expected in (["3", "4", "5", "5", "5", "5", ""], ["5", "5", "5", "5", "4", "3", ""]):
-            page.get_by_role("button", name="quality").click()
+        for order, expected in {
+            "↑": ["3", "4", "5", "5", "5", "5", ""],
+            "↓": ["5", "5", "5", "5", "4", "3", ""],
+        }.items():
+            page.get_by_label("Sort by").select_option(f"quality {order}")
             assert rows.locator("[data-sort]").evaluate_all("cells => cells.map(cell => cell.dataset.sort)") == expected
-        page.set_viewport_size({"width": 375, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 375
-        page.get_by_label("Sort by").select_option("quality ↑")
-        assert rows.first.locator("[data-sort]").get_attribute("data-sort") == "3"
         assert heard == [address]
 
         plain = browser.new_context(java_script_enabled=False).new_page()
         plain.goto(address)
-        assert plain.locator(".ek-browse tbody tr:visible").count() == 14 and plain.locator("svg").first.is_visible()
+        plain.get_by_text("What were the answers?").click()
+        assert plain.locator(".ek-browse tbody tr:visible").count() == 14 and plain.locator("figure").is_visible()
+
+        for language in ("en", "ja"):
+            page.goto(ek.Report(wide_ranking(), language=language).to_html("wide.html").resolve().as_uri())
+            page.evaluate("document.querySelectorAll('details').forEach(each => each.open = true)")
+            for media, width in (("screen", 1280), ("screen", 375), ("print", 700)):  # the last is A4, less its margins
+                page.emulate_media(media=media)
+                page.set_viewport_size({"width": width, "height": 700})
+                assert page.evaluate(TOO_WIDE) == [], (language, media, width)
+
+
+TOO_WIDE = """[document.documentElement, ...document.querySelectorAll('.ek-scroll')]
+    .filter(box => box.scrollWidth > box.clientWidth + 1).map(box => box.textContent.slice(0, 80))"""
+
+
+def wide_ranking():
+    names = ["groundedness", "intent_resolution", "response_completeness", "tool_call_accuracy"]
+    columns = {"topic": ["returns", "shipping"] * 10, "response": ["A long answer, of many words. " * 9] * 20}
+    scores = ({name: [5] * (20 - n) + [1] * n for name in names} for n in range(6))
+    return ek.rank({f"the-prompt-number-{n}": run_of(each, **columns) for n, each in enumerate(scores)})
 
 
 def test_any_notebook_loses_its_code_logs_secrets_paths_and_requests(monkeypatch):
@@ -156,7 +195,7 @@ def test_the_command_reports_on_a_folder_by_its_executed_notebook_or_else_withou
 
     files = {name: [{"id": 1, "response": f"PRIVATE {name}", "truth": "a"}] for name in "ab"}
     ek.experiment(None, files, ["f1_score"], "trial", gates=["mean >= 0.9"])
-    assert "Which variant is best?" in report_of("trial") and "f1_score.mean &gt;= 0.9" in report_of("trial")
+    assert "Which version is best?" in report_of("trial") and "f1_score.mean &gt;= 0.9" in report_of("trial")
     assert "PRIVATE" in report_of("trial/a") and "PRIVATE" not in report_of("trial/a", "--no-row-text")
     nbformat.write(new_notebook(cells=[new_code_cell("never_run()")]), "trial/a/03_analyze.ipynb")
     assert "How many answers pass?" in report_of("trial/a")
@@ -168,16 +207,19 @@ def test_the_command_reports_on_a_folder_by_its_executed_notebook_or_else_withou
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("language", "row_text"), [("en", False), ("ja", True)])
-def test_python_and_both_notebooks_write_the_same_report(language, row_text):
-    def words(path):
-        return BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser").main.get_text(" ").split()
+def test_python_and_the_notebook_write_the_same_report_and_a_released_notebook_has_all_of_it(language, row_text):
+    def cards(path):
+        page = BeautifulSoup(path.read_text(encoding="utf-8"), "html.parser")
+        return [" ".join(card.get_text(" ").split()) for card in page.select("h1, div.ek")], page.select("h2")
 
     baseline, run = (run_of(scores, topic=["a", "b"] * 10) for scores in paired(10, 0, 10))
-    expected = words(ek.Report(run, baseline, language=language).to_html("python.html", row_text))
+    expected, _ = cards(ek.Report(run, baseline, language=language).to_html("python.html", row_text))
     for folder in (None, INPUTS / "notebooks-released"):
         with Notebooks(folder) as notebooks:
             notebooks.analyze(run.path, {"baseline": str(baseline.path), "language": language}, row_text)
-        assert words(run.path / "report.html") == expected
+        written, headings = cards(run.path / "report.html")
+        assert set(expected) <= set(written) if folder else written == expected
+    assert headings and all(heading.text.isascii() == (language == "en") for heading in headings)
 
 
 def test_a_report_can_leave_out_all_row_text():

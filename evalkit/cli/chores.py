@@ -63,7 +63,8 @@ def report(
 def _plain_report(folder: Path, target: Path) -> "ek.Report":
     """A folder alone does not say which gates or baseline were used, and that verdict must not be replaced."""
     report = ek.Report(folder)
-    if is_the_report_of(target, folder) and (folder / "results.json").exists() and report.is_contradicted():
+    is_another = (folder / "results.json").exists() and not RunFolder(folder).agrees("results.json", report.fingerprint)
+    if is_another and is_the_report_of(target, folder):
         raise ek.InputError(
             f"{folder / 'results.json'} was decided with gates, a baseline or options that this report would lack. "
             "Write the report with the same ek.Report(...).to_html, or name another file with --out."

@@ -137,8 +137,8 @@ def standing(line: Mapping[Any, Any]) -> tuple[str, str]:
     if line["gates"] == "fail":
         return "hold", say("misses a target")
     if line["decision"] == "inconclusive" or line["gates"] == "inconclusive":
-        return "inconclusive", say("stopped early" if line["stopped"] else "in doubt")
-    return "ship", say("may ship, and better" if line["better"] else "may ship")
+        return "inconclusive", say("stopped early" if line["stopped"] else "not sure yet")
+    return "ship", say("OK to ship, and better" if line["better"] else "OK to ship")
 
 
 def ranking_lines(summary: pd.DataFrame, best: str) -> Lines:

@@ -15,7 +15,7 @@ from evalkit.store.records import Measure
 EVERYDAY = tomllib.loads(Path(__file__).with_name("everyday.toml").read_text(encoding="utf-8"))
 CHECKS = EVERYDAY.pop("checks")
 MOST_TARGETS = 2
-SAID_BY_THE_RANKING = ("ruled_out", "each_ruled_out", "improved")
+PRAISE = ("ruled_out", "each_ruled_out", "improved", "slices_held")  # no reason for a hold, nor for a rank
 BOUNDS = {">=": "at least {bar}", ">": "over {bar}", "<=": "at most {bar}", "<": "under {bar}"}
 STATISTICS = {"mean": "on average", "max": "at the most", "total": "when all are added up"}
 
@@ -50,7 +50,9 @@ class Briefing:
         self._report, self._names = report, names
         self._measures = (report.baseline.measures if report.baseline else {}) | report.run.measures
         self._new = quoted(report.rivalry.nearest) if report.rivalry else say("the new version")
-        self._points = [point for finding in report.findings() for point in self._points_in(finding)]
+        # Those with people, and not with another judge.
+        self._agreements = {name: one for name, one in report.agreements.items() if report.labels.on(report.run, name)}
+        self._points = [point for finding in report.findings for point in self._points_in(finding)]
         # What the decision turns on, where that is one evaluator.
         self.focus = None if report.outcome in ("ship", "scored") else self._points[0].subject
 
@@ -61,7 +63,7 @@ class Briefing:
             tested = say("{count} versions of the AI answered the same test questions.", count=len(rivalry.runs))
         elif self._report.comparison is not None:
             tested = say("The current and the new version of the AI answered the same test questions.")
-        return say("{tested} The checks on each answer: {checks:first 6}.", tested=tested, checks=checks)
+        return say("{tested} Each answer got only these checks: {checks:first 6}.", tested=tested, checks=checks)
 
     def why(self) -> list[str]:
         reasons = self._worded("why")
@@ -74,19 +76,20 @@ class Briefing:
         if report.outcome == "scored":
             return steps[0]
         if report.passed:
-            is_doubted = any(point.kind == "same_answers" for point in self._points)
-            go = say("Switch to {new}.", new=self._new) if report.baseline else say("Go ahead and ship.")
-            return steps[0] if is_doubted else go
+            go = say("switch to {new}", new=self._new) if report.baseline else say("go ahead and ship")
+            if not (steps or self._agreements):
+                steps = [say("Have someone read a few of the answers.")]
+            return say("{step} If all is well, {go}.", step=steps[0], go=go) if steps else say("You can {go}.", go=go)
         stay = say("Keep the current version for now.") if report.baseline else say("Do not ship yet.")
-        return say("{all:sentences}", all=[stay, steps[0], *self._commonest_fault()])
+        step = next(iter(steps), say("Have the team read the details below."))
+        return say("{all:sentences}", all=[stay, step, *self._commonest_fault()])
 
     def people(self) -> str:
         """Whether anyone has read the answers, and what they found."""
         report, found = self._report, []
-        for name, agreement in report.agreements.items():
-            if report.labels.on(report.run, name):
-                facts = {"rows": agreement.rows, "agreed": agreement.accuracy, "check": self._check(name)}
-                found.append(say("On {check}, they marked {rows:answer} and agreed on {agreed:share}.", **facts))
+        for name, agreement in self._agreements.items():
+            facts = {"rows": agreement.rows, "agreed": agreement.accuracy, "check": self._check(name)}
+            found.append(say("On {check}, they marked {rows:answer} and agreed on {agreed:share}.", **facts))
         for finding in () if report.comparison is None else report.comparison.checks:
             if finding.kind == "change_by_people":
                 facts = self._facts(Point(finding.kind, finding.facts, _subject_of(finding)))
@@ -95,7 +98,7 @@ class Briefing:
             return say("{all:sentences}", all=[say("Yes, people marked some answers themselves."), *found])
         if set(report.run.judges.values()) == {"recorded in the data"}:
             return say("Not known. The marks came with the data, and this report cannot tell who gave them.")
-        return say("No. The checks are automatic and can be wrong, so it is worth having someone read a sample.")
+        return say("No. The checks are automatic, and can be wrong.")
 
     def _change_by_people(self, change: float, where: str) -> str:
         facts = {"count": abs(100 * change), "where": where}
@@ -104,12 +107,16 @@ class Briefing:
         return say("By their marks, about {count:.0f} more answers in every 100 pass{where} than before.", **facts)
 
     def _points_in(self, finding: Finding) -> Iterator[Point]:
-        if finding.kind in ("bars_unmet", "all_bars_met"):
+        if finding.kind == "bars_unmet" or (finding.kind == "all_bars_met" and self._report.passed):
             gate = self._report.gate
-            for result in [result for result in gate.rules if result.outcome == gate.outcome][:MOST_TARGETS]:
+            deciding = [result for result in gate.rules if result.outcome == gate.outcome]
+            for result in deciding[:MOST_TARGETS]:
                 yield from self._target_points(result)
+            if more := len(deciding[MOST_TARGETS:]):
+                yield Point("more_targets", {"count": more}, None)
+        left_out = () if self._report.passed and not self._report.rivalry else PRAISE
         for part in findings_in(finding):
-            if part.kind in EVERYDAY and not (self._report.rivalry and part.kind in SAID_BY_THE_RANKING):
+            if part.kind in EVERYDAY and part.kind not in left_out:
                 yield Point(part.kind, part.facts, _subject_of(part))
 
     def _target_points(self, result: RuleResult) -> Iterator[Point]:
@@ -127,13 +134,13 @@ class Briefing:
         points = [point for point in self._points if part in EVERYDAY[point.kind]]
         if part == "next" and self._report.outcome != "fail":
             points = [point for point in points if not point.kind.startswith("target_")]
-        said = (say(EVERYDAY[point.kind][part], **self._facts(point)) for point in points)
-        return [sentence[:1].upper() + sentence[1:] for sentence in said]
+        return [say(EVERYDAY[point.kind][part], **self._facts(point)) for point in points]
 
     def _facts(self, point: Point) -> dict[str, Any]:
         evaluator, column, value = point.subject or Subject("")
         return {
             "new": self._new,
+            "New": self._new[0].upper() + self._new[1:],
             "check": self._check(evaluator) if evaluator else "",
             "where": self._where(column, value) if column else "",
             "checks": listed(list(map(self._check, point.facts.get("evaluators", ()))), 3),

@@ -7,18 +7,34 @@ from typing import Any
 import pandas as pd
 
 from evalkit.comparison.compare import Comparison
+from evalkit.comparison.ranking import runs_in
 from evalkit.display import blocks, tables
 from evalkit.display.wording import OUTCOME_COUNTS, Finding, Names, say
+from evalkit.errors import InputError
 from evalkit.report import sections
 from evalkit.results.naming import Naming
 from evalkit.results.spending import headline_figures
+from evalkit.store.folder import RunFolder
 from evalkit.store.records import LOST
 
 NOT_XML = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
+def write(report: Any, names: Naming) -> str:
+    """Write the three files, and return the summary."""
+    folder, summary = RunFolder(report.folder), markdown(report, names)
+    for run in runs_in(report.ranking or report.run):
+        if RunFolder(run.path).stamp() != run.stamp:
+            raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
+    folder.drop_reports(unless=report.fingerprint)
+    folder.write("results.json", [json.dumps(results(report, names), ensure_ascii=False, indent=2), "\n"])
+    folder.write("junit.xml", [junit(report, names), "\n"])
+    folder.write("summary.md", [summary])
+    return summary
+
+
 def results(report: Any, names: Naming) -> dict[str, Any]:
-    sentences = [Finding("note", caution=report.headline), *report.findings()]
+    sentences = [Finding("note", caution=report.headline), *report.findings]
     content: dict[str, Any] = {
         "metrics": report.summary["mean"].to_dict(),
         "passed": report.passed,
@@ -71,7 +87,7 @@ def markdown(report: Any, names: Naming) -> str:
         lines[say("Latency and cost")] = tables.spending_lines(report.comparison.spending())
         lines[say("Slices that got worse")] = sections.slice_lines(worse.head(20), Names())
         notes += [note.words(names) for note in report.comparison.notes]
-    reasons = [finding.words(names) for finding in report.findings()]
+    reasons = [finding.words(names) for finding in report.findings]
     content = {"headline": report.headline, "reasons": reasons, "tables": lines, "notes": [*notes, *names.notes()]}
     return blocks.render("summary.md", literal=_literal, **content)
 

@@ -1,14 +1,12 @@
 """A Report: one run, its gates and its comparison, as a verdict and the sections that explain it."""
 
 import functools
-import json
-import math
 import os
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from evalkit.comparison.calibration import FEWEST_TO_CORRECT, agreements, calibrate
+from evalkit.comparison.calibration import agreements, calibrate
 from evalkit.comparison.changes import Subject
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import Margin, margins_of
@@ -17,19 +15,19 @@ from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.dataset.strict import digest
 from evalkit.display import blocks, tables
-from evalkit.display.wording import SENTENCES, Finding, Names, refuse_unknown_language, say, speaking
+from evalkit.display.wording import SENTENCES, Finding, refuse_unknown_language, say, speaking
 from evalkit.errors import GateError, InputError, ServiceError
 from evalkit.files import AnyPath, user_path
-from evalkit.report import outputs, overview, page, rows, sections, variants
-from evalkit.report.briefing import Briefing
+from evalkit.report import outputs, page, rows, sections, variants
+from evalkit.report.first_screen import first_screen
+from evalkit.report.reasons import reasons_for
 from evalkit.report.row_index import RowIndex
 from evalkit.results.labels import Labels
-from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.themes import BY_ANSWERS, OTHER, Theme
 from evalkit.settings import setting
-from evalkit.store.folder import REPORTS, RunFolder, is_the_report_of
+from evalkit.store.folder import RunFolder, is_the_report_of
 from evalkit.store.rankings import ranking_folder
 from evalkit.store.records import LOST, SCORED
 
@@ -88,7 +86,7 @@ class Report(blocks.Shown):
         judges = {name: other for name, other in given if isinstance(other, Run)}  # shown, but they outrank nobody
         labels = {name: source for name, source in given if name not in judges} if judges else labels
         kept = run.standard if isinstance(run, Ranking) else Standard.of(run)
-        standard = kept.unless(
+        self.standard = standard = kept.unless(
             gates=gates,
             confidence=confidence,
             max_skipped=max_skipped,
@@ -150,27 +148,11 @@ class Report(blocks.Shown):
     @property
     def reasons(self) -> list[str]:
         """The sentences under the headline."""
-        return [finding.words() for finding in self.findings()]
+        return [finding.words() for finding in self.findings]
 
     def verdict(self) -> blocks.Block:
         """The first screen, in everyday words. Folded beneath it, and as text, are the exact reasons and gate rules."""
-        briefing, neutral = Briefing(self, Names()), Briefing(self, self._unnamed)
-        reasons = "\n".join(self.reasons)
-        gates = blocks.table([] if self.gate is None else self.gate.lines(), kind="ek-stack")
-        run = Finding("note", caution=self.run.headline).words()
-        screen = blocks.render(
-            "first_screen.html",
-            why=[blocks.replaceable(*pair) for pair in dict(zip(briefing.why(), neutral.why(), strict=True)).items()],
-            what_to_do=blocks.replaceable(briefing.what_to_do(), neutral.what_to_do()),
-            people=blocks.replaceable(briefing.people(), neutral.people()),
-            picture=overview.picture(self, briefing.focus, self._unnamed),
-            reasons=blocks.replaceable(reasons, "\n".join(found.words(self._unnamed) for found in self.findings())),
-            gates=gates,
-            run=run,
-        )
-        tone = "fail" if self.unscored else self.outcome
-        card = blocks.card(self.headline, [blocks.Block(screen, "")], outcome=tone, lead=briefing.introduction())
-        return blocks.Block(card.html, "\n".join(filter(None, [self.headline, reasons, gates.text, run])))
+        return first_screen(self, self._unnamed)
 
     def sections(self, portal_link: bool = False) -> blocks.Block:
         """All that follows the verdict, folded under headings. A section that does not apply is left out."""
@@ -183,8 +165,8 @@ class Report(blocks.Shown):
 
         As the run folder's own report.html, it brings the files for CI with it, so that they agree.
         """
-        if is_the_report_of(path, self.folder):
-            self.write(row_text)
+        if is_the_report_of(path, self.folder) and not RunFolder(self.folder).agrees("results.json", self.fingerprint):
+            outputs.write(self, self.naming(_may_show(row_text)))
         content = f"<h1>{say('May these answers ship?')}</h1>{self.verdict().html}{self.sections(portal_link).html}"
         return page.save_page(page.safe_page(content, _may_show(row_text), self.folder), path)
 
@@ -281,18 +263,11 @@ class Report(blocks.Shown):
         return outputs.results(self, self.naming(row_text))
 
     def write(self, row_text: bool = True) -> None:
-        """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page."""
-        row_text = _may_show(row_text)
-        names = self.naming(row_text)
-        folder, summary = RunFolder(self.folder), outputs.markdown(self, names)
-        for run in runs_in(self.ranking or self.run):
-            if RunFolder(run.path).stamp() != run.stamp:
-                raise InputError(f"The scores in {run.name} have changed since it was opened. Load the run again.")
-        if self.is_contradicted():
-            folder.drop_reports()
-        folder.write("results.json", [json.dumps(self.to_dict(row_text), ensure_ascii=False, indent=2), "\n"])
-        folder.write("junit.xml", [outputs.junit(self, names), "\n"])
-        folder.write("summary.md", [summary])
+        """Write results.json, junit.xml and summary.md in the run folder, and add the summary to GitHub's job page.
+
+        A report in that folder that gives another verdict is removed.
+        """
+        summary = outputs.write(self, self.naming(_may_show(row_text)))
         if job_page := setting("GITHUB_STEP_SUMMARY"):
             with user_path(job_page).open("a", encoding="utf-8") as file:
                 file.write(summary + "\n")
@@ -301,14 +276,7 @@ class Report(blocks.Shown):
     def fingerprint(self) -> str:
         """Equal for the same verdict on the same scores, in any language and with or without row text."""
         rules = [] if self.gate is None else [(rule.rule, rule.findings) for rule in self.gate.rules]
-        return digest(list(self.findings()), rules, self.summary.to_json())[:16]
-
-    def is_contradicted(self) -> bool:
-        """Whether its folder's results.json holds another verdict."""
-        try:
-            return json.loads((self.folder / "results.json").read_bytes()).get("fingerprint") != self.fingerprint
-        except (FileNotFoundError, ValueError):
-            return any((self.folder / name).exists() for name in REPORTS)
+        return digest(self.findings, rules, self.summary.to_json())[:16]
 
     def raise_unless_passed(self) -> None:
         """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
@@ -372,51 +340,10 @@ class Report(blocks.Shown):
             return not scored
         return all(r.outcome == "fail" and r.own_verdict and is_no_answer(answers[r.row_id]) for r in scored)
 
-    def findings(self) -> Iterator[Finding]:
+    @functools.cached_property
+    def findings(self) -> list[Finding]:
         """The reasons, ready to be worded."""
-        if self.unscored:
-            yield Finding("unscored", evaluators=self.unscored)
-        # What stops a ship comes first.
-        is_gated_out = self.gate is not None and self.gate.outcome == self.outcome != "pass"
-        if is_gated_out:
-            yield from self._gate_findings()
-        yield from self._comparison_findings()
-        runs = runs_in(self.ranking or self.run)
-        for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
-            yield Finding("passes_at", evaluator=name, threshold=threshold)
-        if not is_gated_out:
-            yield from self._gate_findings()
-        for name, agreement in self.agreements.items():
-            figures = agreement.figures()
-            if figures["random_rows"] >= FEWEST_TO_CORRECT and not math.isnan(figures["pass_rate"]):
-                yield Finding("corrected_by_labels", evaluator=name, judged=self.summary["pass_rate"][name], **figures)
-        checks = [] if self.comparison is None else self.comparison.checks
-        yield from checks
-        if self.passed is not None and not (checks or self.agreements or self.unscored):
-            yield Finding("no_person")
-        if self.passed is None and not self.unscored:
-            good = self.rows_with("pass") - self.rows_with("fail", *LOST)
-            yield Finding("answers_passed", count=len(good), rows=len(self.run.rows))
-        if unchecked := len(self.run.rows) - len(self.rows_with(*SCORED, *LOST)):
-            yield Finding("unchecked", rows=unchecked)
-        if lost := self.rows_with(*LOST):
-            yield Finding("lost", rows=len(lost))
-
-    def _gate_findings(self) -> Iterator[Finding]:
-        if self.gate is not None:
-            rules, unmet = len(self.gate.rules), [rule.rule for rule in self.gate.rules if rule.outcome != "pass"]
-            yield Finding("bars_unmet" if unmet else "all_bars_met", met=rules - len(unmet), rules=rules, unmet=unmet)
-
-    def _comparison_findings(self) -> Iterator[Finding]:
-        if self.rivalry:
-            ranked = [found for found in self.rivalry.findings if found.kind != "none_may_ship"]  # the headline's
-            nearest = self.rivalry.against_the_baseline(self.rivalry.nearest)
-            yield from [*ranked, nearest] if self.passed else [nearest, *ranked]
-        elif self.comparison is not None:
-            old, clauses = self.comparison.baseline, self.comparison.decided.findings
-            yield Finding("against", run=old.name, data=old.manifest.data_name, clauses=clauses)
-        else:
-            yield from (Finding("note", caution=caution) for caution in model_cautions([self.run]))
+        return list(reasons_for(self))
 
     def rows_with(self, *outcomes: str) -> set[str]:
         """The ids of the rows that have one of these for any evaluator."""

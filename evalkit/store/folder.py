@@ -176,12 +176,17 @@ class RunFolder:
         if (self.path.parent / EXPERIMENT).exists() and self.path.parent != self.path:
             RunFolder(self.path.parent).drop_outputs()
 
-    def drop_reports(self) -> None:
-        """And the executed notebook, from which a report could be made again."""
-        self.drop(REPORTS)
+    def drop_reports(self, unless: str = "") -> None:
+        """And the executed notebook, which could be made into one. Those that give the verdict `unless` stay."""
+        reports = list(REPORTS)
         with contextlib.suppress(OSError, ValueError, KeyError):  # a notebook that papermill did not run is the user's
             if json.loads((self.path / ANALYSIS).read_bytes())["metadata"]["papermill"]:
-                self.drop([ANALYSIS])
+                reports.append(ANALYSIS)
+        self.drop(name for name in reports if not (unless and self.agrees(name, unless)))
+
+    def agrees(self, name: str, fingerprint: str) -> bool:
+        """Whether the file is there, and gives the verdict that has this fingerprint."""
+        return (self.path / name).is_file() and fingerprint.encode() in (self.path / name).read_bytes()
 
     def forget(self, keys: Collection[tuple[str, str]]) -> None:
         """Remove these results, by (row id, evaluator), so that they count as missing."""

@@ -68,7 +68,7 @@ BOOK, LOOK = {"name": "book", "kwargs": {"nights": 2.0}}, {"name": "look", "argu
         ([BOOK, LOOK], {"order": True}, "The calls came in the order look, book."),
         ([BOOK], {}, "look was called, and not expected."),
         (json.dumps([BOOK]), {"only": ["book"]}, "The expected calls were made."),
-        ([BOOK, BOOK, LOOK], {}, "book was not called."),
+        ([BOOK, BOOK, LOOK], {}, "book was called only 1 of the 2 times expected."),
         ([{"name": "book", "args": {"nights": 3}}, LOOK], {}, "book has 2 for nights instead of 3."),
         ([{"name": "book", "args": {"nights": 3}}, LOOK], {"arguments": False}, "The expected calls were made."),
         ("[]", {"only": "book"}, "book was called, and not expected."),

@@ -16,6 +16,7 @@ from evalkit.results.slices import each_slice
 from evalkit.results.summary import mean_of
 
 MOST_BARS = 8
+FEWEST_TO_TELL = 20  # answers; in a smaller category, one of them moves the bar by over 5 points
 
 
 class Bar(NamedTuple):
@@ -37,13 +38,18 @@ def picture(report: Any, focus: Subject | None, unnamed: Names) -> blocks.Block:
         bars, column = _variants(report.rivalry), ""
     else:
         bars, column = _categories(report, focus or Subject(""), unnamed)
+    is_paired = report.comparison is not None and not report.rivalry
     page = blocks.render(
-        "overview.html",
+        "picture.html",
         title=title,
-        column=blocks.replaceable(column, unnamed.column(column)) if column else "",
+        column=blocks.replaceable(*(say("By {column}", column=name) for name in (column, unnamed.column(column))))
+        if column
+        else "",
+        fewest=FEWEST_TO_TELL,
         bars=bars[: MOST_BARS + 1],
         left_out=len(bars[MOST_BARS + 1 :]),
-        is_paired=not math.isnan(bars[0].before),
+        is_paired=is_paired,
+        is_in_part=is_paired and bars[0].rows < len(report.run.rows),
         share=lambda rate: "–" if math.isnan(rate) else share(rate),
     )
     return blocks.Block(page, "")
@@ -73,7 +79,9 @@ def _categories(report: Any, focus: Subject, unnamed: Names) -> tuple[list[Bar],
     def bar(name: str | blocks.Block, chosen: Any, subject: Subject) -> Bar:
         before, now = (mean_of(passed[side].to_numpy()[chosen]) for side in ("before", "now"))
         mark = _mark(report, subject, focus)
-        return Bar(name, int(chosen.sum()), before, now, mark, "bad" if mark else "good")
+        return Bar(
+            name, int(chosen.sum()), before, now, mark, "bad" if mark and report.outcome != "inconclusive" else "good"
+        )
 
     bars = []
     for _, value, chosen in each_slice(groups[[column]], smallest=1) if column else ():
@@ -114,5 +122,5 @@ def _mark(report: Any, subject: Subject, focus: Subject) -> blocks.Block | None:
     if report.outcome == "fail" and is_the_focus:
         return blocks.badge("fail", say("misses a target"))
     if report.outcome == "inconclusive" and is_the_focus:
-        return blocks.badge("inconclusive", say("in doubt"))
+        return blocks.badge("inconclusive", say("not sure yet"))
     return None
