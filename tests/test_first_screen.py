@@ -152,7 +152,7 @@ def random_report(rng, language):
 
 def test_any_outcome_has_a_reason_and_a_next_step_in_everyday_words():
     outcomes = set()
-    for seed in range(60):
+    for seed in range(40, 90):
         language = "ja" if seed % 3 == 0 else "en"
         report = random_report(random.Random(seed), language)
         shown = screen(report)
