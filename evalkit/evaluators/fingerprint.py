@@ -32,7 +32,8 @@ NOT_THE_USERS = (sysconfig.get_path("stdlib"), f"{Path(__file__).parents[1]}{os.
 VOLATILE = re.compile(
     r"(random|numpy\.random|openai|anthropic|azure)\..*|.*(Client|Session|Credential|Connection|Pool)"
 )
-SETTINGS = ("model", "model_name", "deployment_name", "temperature")  # all that counts of such an object
+SETTINGS = ("model", "model_name", "deployment_name", "temperature")  # all that counts of one, but for its server
+ADDRESS_NAME = re.compile(r"_?(\w*((base|server|endpoint)_url|endpoint|api_base)|url|host|port)")
 KEY_NAME = re.compile(r"api[_-]?key$", re.IGNORECASE)
 MAYBE_KEY_NAME = re.compile(r"^_?key$|(token|secret|password|authorization)$", re.IGNORECASE)
 KEY_SHAPE = re.compile(r"Bearer \S+|(?=.*(?=[^\W_]*\d)[^\W_]{10})[\w.~+/=-]{16,}")  # not words joined by _ or -
@@ -41,7 +42,7 @@ _before_running: dict[str, str] = {}
 
 
 def fingerprint(function: Any) -> str:
-    now = _hash(function)
+    now = current_hash(function)
     return _before_running.get(now, now)
 
 
@@ -52,10 +53,11 @@ def running(functions: Sequence[Any]) -> Iterator[None]:
     try:
         yield
     finally:
-        _before_running.update(zip(map(_hash, functions), before, strict=True))
+        _before_running.update(zip(map(current_hash, functions), before, strict=True))
 
 
-def _hash(function: Any) -> str:
+def current_hash(function: Any) -> str:
+    """Unlike the fingerprint, it follows what the function changes by running."""
     home = getattr(getattr(function, "func", function), "__module__", None) or ""
     return digest(_Walk(home.partition(".")[0]).describe(function))[:10]
 
@@ -139,12 +141,14 @@ class _Walk:
         if home not in ("builtins", "collections", "types") and not self._is_users(sys.modules.get(home)):
             if VOLATILE.fullmatch(f"{home}.{type(value).__name__}"):
                 settings = {key: getattr(value, key, None) for key in SETTINGS}
-                return {key: held for key, held in settings.items() if isinstance(held, str | int | float)}
+                plain = {key: held for key, held in settings.items() if isinstance(held, str | int | float)}
+                return _with_server(plain, value)
             try:
                 pickle.dumps(value)
             except Exception:  # it holds a socket or a lock: its plain settings count, and those do not
                 public = {key: held for key, held in vars(value).items() if not key.startswith("_")}
-                return {key: held for key, held in public.items() if isinstance(held, (*SIMPLE, FunctionType))}
+                plain = {key: held for key, held in public.items() if isinstance(held, (*SIMPLE, FunctionType))}
+                return _with_server(plain, value)
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]
@@ -154,6 +158,32 @@ class _Walk:
             return True
         file = vars(module).get("__file__")
         return not _is_library(file) if file else "__path__" in vars(module)
+
+
+def _with_server(settings: dict[str, Any], client: Any) -> dict[str, Any]:
+    """The settings, with the address that the client calls. That leaves out any password, and any key in a query.
+
+    An address that the settings hold already adds nothing, nor does a vendor's own, as api.openai.com is to `openai`.
+    """
+    addresses = {
+        re.sub(r"[^/]*@|[?#].*", "", address).rstrip("/")
+        for package, address in _addresses([client])
+        if address not in map(str, settings.values()) and not f"{address}/".startswith(f"https://api.{package}.com/")
+    }
+    return settings | {"server": sorted(addresses)} if addresses else settings
+
+
+def _addresses(holders: list[Any], depth: int = 3) -> list[tuple[str, str]]:
+    """Each with its holder's package. Only the nearest count, since those of inner parts may change with use."""
+    parts = [(holder, name, part) for holder in holders for name, part in getattr(holder, "__dict__", {}).items()]
+    found = [
+        (type(holder).__module__.partition(".")[0], str(part))
+        for holder, name, part in parts
+        if ADDRESS_NAME.fullmatch(name) and type(part).__name__ in ("str", "int", "URL") and str(part)
+    ]
+    if found or depth == 1:
+        return found
+    return _addresses([part for *_, part in parts if not isinstance(part, type | ModuleType)], depth - 1)
 
 
 def _unless_key(name: object, value: Any) -> Any:
