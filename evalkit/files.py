@@ -1,6 +1,7 @@
 """Paths as users type them, bytes as text, and files that appear whole or not at all."""
 
 import contextlib
+import hashlib
 import os
 import re
 import time
@@ -60,6 +61,11 @@ def read_text(path: AnyPath) -> str:
         raise InputError(f"Cannot read {path}: {error.strerror}.") from error
     except ValueError as problem:
         raise InputError(f"Cannot read {path}: {problem}. Save it as UTF-8.") from None
+
+
+def content_key(path: Path) -> str:
+    """Under this key the cache remembers that evalkit wrote exactly these bytes."""
+    return f"export {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import sys
 from collections.abc import Callable, Mapping
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,15 +12,16 @@ from evalkit.answers.variant import Variant
 from evalkit.backends.local.backend import Local
 from evalkit.chat.model import ChatJudge
 from evalkit.dataset import Dataset, load
-from evalkit.dataset.fields import has_values, with_lists_joined
+from evalkit.dataset.fields import with_lists_joined
 from evalkit.dataset.repeats import repeated
 from evalkit.dataset.turns import arranged
 from evalkit.display.wording import Finding, counted, listed, sentences
 from evalkit.errors import InputError, ServiceError
-from evalkit.files import AnyPath, user_path
+from evalkit.files import AnyPath, content_key, user_path
 from evalkit.pipeline.answer import answer, source_of
 from evalkit.pipeline.call import calling
 from evalkit.pipeline.reuse import stamp_for_one_call
+from evalkit.store.cache import Cache
 from evalkit.store.records import added_up
 from evalkit.store.state import RunState
 
@@ -41,6 +43,8 @@ def generate(
 ) -> Dataset:
     """The data with new answers, `repeats` to each question, also written to `out` as JSONL.
 
+    `out` replaces no file but an unedited one that `generate` wrote on this machine, and never the data's own.
+
     A function's parameters name the columns it reads; it returns the answer, or a dict of columns that has `response`.
     For a chat model, `prompt` is text or a Path, and may have `{{column}}` slots. With one for the question it is the
     user's message. Otherwise it is the system message, and the question follows it. A row that fails raises
@@ -52,7 +56,8 @@ def generate(
     mapping = with_lists_joined(mapping)
     variant, data = Variant(source, prompt, version=version, concurrency=max_concurrency), arranged(load(data), mapping)
     target = user_path(out).resolve() if out else None
-    _refuse_misuse(data, target)
+    if target:
+        _refuse_to_replace(target, data)
     mapping = {role: data.field(name) for role, name in mapping.items()}
     answerer, state = source_of(variant, Local()), RunState()
 
@@ -74,6 +79,8 @@ def generate(
         answered.notes.append(sentences(lacking, Finding("answers_left_empty")))
     if target:
         answered.source, answered.name = answered.to_jsonl(target), target.name
+        with closing(Cache()) as written:
+            written.put({content_key(target): True})
     if models := {each.model for each in state.answers.values()} - {""}:
         answered.notes.append(Finding("answered_by", models=listed(sorted(models))))
     for remark in filter(None, [progress and _summary(state), failed and lacking]):
@@ -89,12 +96,15 @@ def _summary(state: RunState) -> str:
     return f"{said}."
 
 
-def _refuse_misuse(data: Dataset, out: Path | None) -> None:
-    if out and out.suffix != ".jsonl":
+def _refuse_to_replace(out: Path, data: Dataset) -> None:
+    """Any file but an earlier output may be the only copy of its questions, answers or labels."""
+    if out.suffix != ".jsonl" or out.is_dir():
         raise InputError(f"out must name a .jsonl file; found {out.name!r}.")
-    if (
-        out
-        and out == data.source
-        and any(has_values(data.rows, column) for column in data.candidates.get("response", ()))
-    ):
-        raise InputError(f"The answers would replace {out.name}, which holds the old ones. Give out another name.")
+    if out == data.source:
+        raise InputError(f"The answers would replace {out.name}, which they are made from. Give out another name.")
+    with closing(Cache()) as cache:
+        if out.exists() and out.stat().st_size and not cache.get(content_key(out)):
+            raise InputError(
+                f"{out} was edited or comes from elsewhere, and the answers would erase it. "
+                "Give out another name, or delete the file."
+            )
