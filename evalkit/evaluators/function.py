@@ -53,6 +53,13 @@ class FunctionEvaluator(Evaluator):
         return kept | ({"safety": True} if spec.safety else {})
 
     @property
+    def defaults(self) -> dict[str, Any]:
+        """Those of its optional parameters, but for what a functools.partial has set on purpose."""
+        given = self.function.keywords if isinstance(self.function, functools.partial) else ()
+        optional = [p for p in parameters_of(self.function) if p.default is not p.empty]
+        return {p.name: p.default for p in optional if p.name not in given}
+
+    @property
     def version(self) -> str:
         return f"{self.declared_version or 0}-{fingerprint(self.function)}"
 

@@ -2,19 +2,20 @@
 
 import contextlib
 import importlib
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from typing import Any, cast
 
 from evalkit.answers.variant import Variant
+from evalkit.backends.local.review import refused_rows, review_defaults
 from evalkit.backends.local.workers import Call, calls_for, run_here, run_on
 from evalkit.chat.caching import Share, shares
 from evalkit.chat.client import Client
 from evalkit.chat.model import ChatJudge
 from evalkit.chat.pacing import Malformed, Pacer
-from evalkit.display.wording import MOST_LISTED, Finding, advised, listed, sentences
+from evalkit.display.wording import Finding, advised, sentences
 from evalkit.errors import InputError, ServiceError, gathered
 from evalkit.evaluators.base import Evaluator, Inputs, faulty
 from evalkit.evaluators.fingerprint import running
@@ -65,7 +66,8 @@ class Local:
     def review(self, tasks: Sequence[Task], unpaid: Sequence[Task]) -> Review:
         """Rows that an evaluator would refuse, models to download, and a chat judge's missing key."""
         calls = list(calls_for(task for task in unpaid if not _is_quick(task) or _can_refuse(task)))
-        review = _refusals(calls, tasks)
+        review = refused_rows(calls, tasks)
+        review_defaults(review, tasks)
         downloads = {}
         for evaluator, rows in _rows_by_evaluator(calls).items():
             for model, size in evaluator.downloads(rows).items():
@@ -79,7 +81,7 @@ class Local:
     def estimate(self, tasks: Sequence[Task]) -> list[Usage]:
         """The chat judge's calls and tokens."""
         calls = calls_for(task for task in tasks if isinstance(task.step.evaluator, Rubric))
-        shared = _shares([call for call in calls if not _is_unanswered(call)]).values()
+        shared = _shares([call for call in calls if not call.is_unanswered]).values()
         if not (self.judge and shared):
             return []
         usage = Usage(self.judge.name, len(shared), sum(share.tokens for share in shared), REPLY_TOKENS * len(shared))
@@ -94,9 +96,9 @@ class Local:
         """Score the job's tasks: what is free first, and paid chat calls last."""
         self._run(calls_for(filter(_is_quick, job.tasks)), job, batch=500, threads=1)
         calls = list(calls_for(task for task in job.tasks if not _is_quick(task)))
-        unanswered = [call.task for call in calls if _is_unanswered(call)]
+        unanswered = [call.task for call in calls if call.is_unanswered]
         job.record([task.step.failed(task.row_id, Finding("no_answer")) for task in unanswered])
-        calls = [call for call in calls if not _is_unanswered(call)]
+        calls = [call for call in calls if not call.is_unanswered]
 
         to_compute = [call for call in calls if not call.evaluator.remote]
         if not self.executor and not job.stop.is_set():  # a worker fetches what it needs by itself
@@ -154,32 +156,8 @@ def _shares(calls: list[Call]) -> dict[str, Share]:
     return shares(((task.key, cast(Rubric, rubric).parts(inputs)) for task, rubric, inputs in calls), LEAD_TOKENS)
 
 
-def _refusals(calls: list[Call], tasks: Sequence[Task]) -> Review:
-    """What is only likely, such as a row's language, is a note unless it holds for most rows."""
-    refused: dict[tuple[str, str], list[str]] = defaultdict(list)
-    unserved: dict[tuple[str, str], list[str]] = defaultdict(list)
-    for call in calls:
-        sure = call.evaluator.refusal(call.inputs)
-        why = sure or call.evaluator.unserved(call.inputs)
-        if why and not _is_unanswered(call):
-            (refused if sure else unserved)[call.task.step.measure.name, why].append(call.task.where)
-    rows = Counter(task.step.measure.name for task in tasks)
-    doubted = Counter(name for (name, _), places in unserved.items() for _ in places)
-    review = Review()
-    for (name, why), places in [*refused.items(), *unserved.items()][:MOST_LISTED]:
-        stops_the_run = (name, why) in refused or 2 * doubted[name] > rows[name]
-        said = sentences(f"{name!r} cannot score {listed(places)}:", why)
-        (review.problems if stops_the_run else review.notes).append(said)
-    return review
-
-
 def _is_quick(task: Task) -> bool:
     return bool(task.step.evaluator and task.step.evaluator.quick)
-
-
-def _is_unanswered(call: Call) -> bool:
-    """Whether a judge would be shown no response, as in a conversation that ends with the user."""
-    return call.evaluator.spec.asks_a_model and call.inputs.get("response") in ("", [])
 
 
 def _can_refuse(task: Task) -> bool:

@@ -24,6 +24,11 @@ class Call(NamedTuple):
     evaluator: Evaluator
     inputs: Inputs  # as the evaluator takes them
 
+    @property
+    def is_unanswered(self) -> bool:
+        """Whether a judge would be shown no response, as in a conversation that ends with the user."""
+        return self.evaluator.spec.asks_a_model and self.inputs.get("response") in ("", [])
+
     def result(self, answer: Answer) -> Result:
         return self.task.error(answer) if isinstance(answer, str) else self.task.judged(answer)
 
