@@ -4,26 +4,28 @@ import asyncio
 import contextlib
 import copy
 import inspect
+import sys
 import threading
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import islice
 from typing import Any, Literal, NamedTuple
 
 from evalkit.answers.prompts import Request, arguments, chats, slots_in
 from evalkit.answers.rows import Roles
 from evalkit.chat.client import Client
 from evalkit.chat.model import ANSWER_TOKENS, ChatJudge, rough_tokens
-from evalkit.chat.pacing import FIRST_CALLS, Busy, Failure, Limit, Pacer, Rejected, Transient, Unfinished, retry_after
+from evalkit.chat.pacing import Busy, Failure, Limit, Pacer, Rejected, Transient, Unfinished, retry_after
 from evalkit.chat.replies import tokens_in
 from evalkit.dataset import Dataset
 from evalkit.dataset.shapes import split_reasoning
 from evalkit.dataset.strict import digest, strict_json
 from evalkit.dataset.values import first, text
 from evalkit.display.wording import Finding, sentences
-from evalkit.evaluators.fingerprint import fingerprint, running
+from evalkit.evaluators.fingerprint import current_hash, fingerprint, running
 from evalkit.evaluators.function import parameters_of
 from evalkit.privacy import describe
 from evalkit.store.folder import RunFolder
@@ -113,6 +115,7 @@ class FunctionSource(Source):
     def __init__(self, function: Callable[..., Any], name: str, version: object, concurrency: int | None) -> None:
         self.function, self.name, self.concurrency = function, name, concurrency
         self.stamp, self.is_versioned = digest(fingerprint(function), str(version)), version is not None
+        self._is_tried = False
 
     def reads(self, prompt: str) -> list[str]:
         return [parameter.name for parameter in parameters_of(self.function)]
@@ -128,15 +131,33 @@ class FunctionSource(Source):
         call = partial(_call, self.function, threads)
         try:
             with running([self.function]):
-                if self.concurrency:
-                    return _pace(job, call, Limit(self.concurrency))
-                # The last of many goes alone, to show whether the others held each other up.
-                last = max(len(job.questions) - 1, FIRST_CALLS)
-                together, crowd = job.questions[:last], min(len(job.questions), FUNCTION_THREADS)
-                _pace(replace(job, questions=together), partial(call, crowd=crowd), Limit(FUNCTION_THREADS))
-                _pace(replace(job, questions=job.questions[last:]), call, Limit(1))
+                if not (self.concurrency or self._is_tried):
+                    job = self._try_alone(job, call)
+                crowd = 1 if self.concurrency else min(len(job.questions), FUNCTION_THREADS)
+                _pace(job, partial(call, crowd=crowd), Limit(self.concurrency or FUNCTION_THREADS))
         finally:
             threads.shutdown(wait=False)
+
+    def _try_alone(self, job: AnswerJob, call: Callable[[Question], Awaitable[Reply]]) -> AnswerJob:
+        """Ask two different questions, each alone, and return the rest of the job.
+
+        The first call may set things up. If the second changes what the function holds, calls at once could mix up
+        their rows. Its latency also shows whether later calls hold each other up.
+        """
+        different = (question for question in job.questions if question.request != job.questions[0].request)
+        alone, states = [*job.questions[:1], *islice(different, 1)], set()
+        for question in alone:
+            _pace(replace(job, questions=[question]), call, Limit(1))
+            states.add(current_hash(self.function))
+        self._is_tried = len(alone) == 2
+        if len(states) > 1:
+            self.concurrency = 1
+            print(
+                f"{self.name} changes what it holds as it answers, so it is asked one row at a time. If it is "
+                f"thread-safe, give its Variant concurrency={FUNCTION_THREADS} (generate calls that max_concurrency).",
+                file=sys.stderr,
+            )
+        return replace(job, questions=[question for question in job.questions if question not in alone])
 
 
 def _pace(job: AnswerJob, ask: Callable[[Question], Awaitable[Reply]], limit: Limit) -> None:
