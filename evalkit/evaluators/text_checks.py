@@ -84,6 +84,13 @@ class RegexMatch(Evaluator):
 
 
 class LabelMatch(Evaluator):
+    """Passes when the answer is the reference label.
+
+    It ignores case, width, spaces that part no digits, a final full stop, and quotes, brackets or Markdown round the
+    whole label. 7.0 is 7. Every other symbol counts. Of a list of references, `references="any"` accepts any one, and
+    "all" needs the answer to give each and no other. Left unsaid it is "any", but a list that may mean all is refused.
+    """
+
     version = "2"
 
     def configure(self) -> None:

@@ -167,4 +167,4 @@ def test_the_docs_and_reports_quote_one_set_of_figures():
         for each in sets:
             figures = "{rows} | {judge:.2f} | {good_passed:.0%} | {bad_failed:.0%} | {overlap:.2f} |".format_map(each)
             assert f"| {evaluator} | {each['set']} | {figures}" in page
-        assert f": {sets[0]['judge']:.2f} on {sets[0]['set']} (word overlap" in judge(evaluator).note
+        assert f"{sets[0]['judge']:.0%} of the time on {sets[0]['set']} (" in judge(evaluator).note

@@ -275,6 +275,16 @@ def test_a_target_gets_the_whole_history_and_many_rows_at_once(fake, foundry, ev
         evaluate([{"query": turns}], out="other", backend=backend)
 
 
+def test_a_target_dict_carries_its_own_sampling_and_messages(fake, foundry, evaluate):
+    own = {"type": "template", "template": [{"role": "user", "content": {"text": "{{item.資料}}: {{item.query}}"}}]}
+    target = {"type": "azure_ai_model", "model": "small", "sampling_params": {"seed": 7}}
+
+    run = evaluate([{"query": "Why?", "資料": "Text"}], backend=foundry(target=target | {"input_messages": own}))
+
+    assert (fake.answered, outcomes(run)) == ([["Text: Why?"]], ["pass"])
+    assert next(iter(fake.runs.values()))["data_source"]["target"] == target
+
+
 @pytest.mark.parametrize(
     ("prompt", "sent"),
     [

@@ -141,6 +141,46 @@ def test_the_version_follows_data_in_a_librarys_object(made, one, other):
     assert version_of(cell % one) == version_of(cell % one) != version_of(cell % other)
 
 
+@pytest.mark.parametrize(
+    "client",
+    [
+        "openai.OpenAI(api_key='k', base_url=URL)",
+        "openai.AsyncOpenAI(api_key='k', base_url=URL).chat.completions.create",
+        "openai.AzureOpenAI(api_key='k', api_version='1', azure_endpoint=URL)",
+        "openai.DefaultHttpxClient(base_url=URL)",
+        "azure.ai.projects.AIProjectClient(URL, object())",
+        "http.client.HTTPConnection(URL.split('/')[2].split('@')[-1])",
+    ],
+)
+def test_the_version_follows_a_clients_server_and_not_its_password(client):
+    def at(url):
+        made = f"import azure.ai.projects, http.client, openai, evalkit as ek\nURL = {url!r}\nheld = {client}\n"
+        return version_of(made + "check = ek.evaluator(lambda response: bool(held), version=1)")
+
+    assert len({at("https://localhost:1/v1"), at("https://localhost:2/v1"), at("https://127.0.0.1:1/v1")}) == 3
+    assert at("https://me:one@localhost:1/v1?key=one") == at("https://me:two@localhost:1/v1?key=two")
+
+
+def test_a_vendors_own_server_adds_nothing_to_the_version_so_stored_work_stands():
+    made = "import openai, evalkit as ek\nheld = %s\ncheck = ek.evaluator(lambda response: bool(held), version=1)"
+    without_address = "openai.OpenAI.__new__(openai.OpenAI)"
+    assert version_of(made % "openai.OpenAI(api_key='k')") == version_of(made % without_address)
+
+
+def test_a_parameter_that_reads_no_column_is_named_and_refused_if_it_leaves_nothing_to_check():
+    def clean(response: str, forbidden: str = "", longest=100):
+        return len(response) <= longest and not (forbidden and forbidden in response)
+
+    data = [{"response": "The secret", "forbidden_word": "secret"}]
+    with pytest.raises(ek.InputError, match=r"no column as 'forbidden'.*Did you mean 'forbidden_word'"):
+        ek.evaluate(data, [clean])
+    mapped = ek.define(data, [clean], mapping={"forbidden": "forbidden_word"})
+    assert outcomes(ek.evaluate(data, mapped)) == {"fail": 1}
+    assert re.findall(r"no column as '(\w+)'", repr(mapped.check(data))) == ["longest"]
+    assert outcomes(ek.evaluate(data, [functools.partial(clean, forbidden="")])) == {"pass": 1}
+    assert outcomes(ek.evaluate([{"response": "The secret", "topic": "keys"}], [clean])) == {"pass": 1}
+
+
 def test_a_declared_version_does_not_hide_an_edited_constant():
     versioned = CELL.replace("@ek.evaluator", "@ek.evaluator(version=1)")
     assert version_of(versioned.replace("= 10,", "= 11,")) != version_of(versioned)

@@ -1,4 +1,6 @@
+import asyncio
 import threading
+import time
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -96,6 +98,50 @@ def test_answers_are_reused_only_while_the_same_model_gives_them():
     assert (set(answers(new)), new.notes, len(server.requests)) == ({"New."}, ["Answered by next."], 24)
 
 
+class Bot:
+    def plain(self, query):
+        self.asked = query
+        time.sleep(0.002)
+        return self.asked
+
+    async def awaited(self, query):
+        self.asked = query
+        await asyncio.sleep(0.002)
+        return self.asked
+
+
+@pytest.mark.parametrize("method", ["plain", "awaited"])
+def test_a_function_that_keeps_state_never_mixes_up_its_rows(method, capsys):
+    new = ek.generate(QUESTIONS, getattr(Bot(), method), repeats=2)
+    assert answers(new) == [row["question"] for row in new.rows]
+    assert capsys.readouterr().err.count("one row at a time") == 1
+
+
+def test_a_function_that_only_sets_itself_up_is_still_asked_side_by_side():
+    together, loaded = threading.Barrier(4, timeout=20), {}
+
+    def lazy(query):
+        loaded.setdefault("model", "ready")
+        return -1 if query in ("Q0", "Q1") else together.wait()
+
+    assert sorted(answers(ek.generate(QUESTIONS[:6], lazy))) == [-1, -1, 0, 1, 2, 3]
+
+
+def test_out_replaces_only_an_unedited_earlier_output():
+    out = Path("v1.jsonl")
+    out.touch()
+    for answer in ("One", "Two"):
+        ek.generate(QUESTIONS, lambda query, answer=answer: answer, out=out)
+    assert set(answers(ek.load(out))) == {"Two"}
+    with pytest.raises(ek.InputError, match="which they are made from"):
+        ek.generate(out, lambda query: pytest.fail("asked"), out=out)
+    for held in (out.read_text().replace("Two", "Corrected"), '{"query": "Another", "label": "pass"}'):
+        out.write_text(held)
+        with pytest.raises(ek.InputError, match="was edited or comes from elsewhere"):
+            ek.generate(ek.load(out).rows, lambda query: pytest.fail("asked"), out=out)
+        assert out.read_text() == held
+
+
 def test_functions_run_side_by_side_and_wait_out_their_rate_limits():
     together, refused = threading.Barrier(4, timeout=20), set()
 
@@ -108,7 +154,10 @@ def test_functions_run_side_by_side_and_wait_out_their_rate_limits():
             raise RateLimitError
         return query
 
-    assert sorted(answers(ek.generate(QUESTIONS[:4], lambda query: together.wait()))) == [0, 1, 2, 3]
+    def waits(query):
+        return -1 if query in ("Q0", "Q1") else together.wait()
+
+    assert sorted(answers(ek.generate(QUESTIONS[:6], waits))) == [-1, -1, 0, 1, 2, 3]
     assert answers(ek.generate(QUESTIONS, limited)) == [f"Q{n}" for n in range(12)]
 
 

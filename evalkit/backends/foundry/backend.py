@@ -44,7 +44,8 @@ class Foundry:
     """Score in a Foundry project, named by `endpoint` or by `client`, an AIProjectClient.
 
     `deployment` is the judge, and wins over the one in a criterion. `target` generates the answers: a model
-    deployment, "agent:NAME[:VERSION]", or the service's own target dict. `prompt` is as for `generate`.
+    deployment, "agent:NAME[:VERSION]", or the service's own target dict. That dict may carry `sampling_params`, and
+    `input_messages` in place of a `prompt`, which is as for `generate`.
     `timeout` is how many seconds one call waits; the cloud run outlives it. `cache=False` sends every row, even one
     that an earlier run has scored. `max_concurrency` is how many rows the target answers at once.
 
