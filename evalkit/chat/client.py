@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import json
-import math
 import re
 import ssl
 import time
@@ -15,10 +14,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 import aiohttp
-import regex
 
 from evalkit.chat.loop import finish
-from evalkit.chat.model import OPENAI, PUBLIC, ChatJudge, default_credential
+from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.chat.pacing import (
     Busy,
     Failure,
@@ -33,21 +31,18 @@ from evalkit.chat.pacing import (
 from evalkit.chat.refusals import FILTERED, NEEDS_RESPONSES, NO_MODEL, TOKEN_LIMIT, TOO_LONG, suspects_in, without_echo
 from evalkit.chat.replies import tokens_in, why_unfinished
 from evalkit.chat.responses import Json, as_choice, as_responses_request
+from evalkit.chat.signin import SignIn
+from evalkit.chat.truncation import is_at_a_usual_limit, is_surely_cut
 from evalkit.dataset.conversation import read, spoken
 from evalkit.dataset.strict import digest
-from evalkit.display.wording import UNSPACED, Finding, sentences
+from evalkit.display.wording import Finding, sentences
 from evalkit.errors import ServiceError
-from evalkit.privacy import HIDDEN, describe, is_secret, redacted, secret_values, without_folders
+from evalkit.privacy import HIDDEN, redacted, without_folders
 from evalkit.settings import exported, setting
 from evalkit.store.records import Usage
 
 CONNECT_SECONDS = 15
-# No tokenizer in use joins two of these: a word, three digits, a run of marks, or three characters without spaces.
-PIECE = regex.compile(
-    rf"(?V1)[{UNSPACED}]{{1,3}}|[^\r\n\p{{L}}\d]?[[\p{{L}}\p{{M}}]--[{UNSPACED}]]+|\d{{1,3}}|[^\s\p{{L}}\d]+"
-)
 GATEWAY_TIMEOUTS = (504, 524)
-SMALLEST_CONTEXT = 500  # tokens; a smaller count is a server that does not really count
 
 
 def isolated(client: Any, user_agent: str) -> Any:
@@ -96,10 +91,9 @@ class Client:
 
     def __init__(self, judge: ChatJudge, spend: Callable[[Usage], None]) -> None:
         self.judge, self.spend, self.host = judge, spend, urlsplit(judge.url).netloc
-        self._secret, self._expires, self._credential = judge.key(), 0.0, judge.credential
-        self._signing_in = asyncio.Lock()
+        self.sign_in = SignIn(judge.key(), judge.key_setting, judge.headers(), judge.credential, judge.cloud)
         self._reached = self._served = False
-        self._name, self._headers = judge.name, judge.headers()
+        self._name = judge.name
         self._refused: set[str] = set()  # what we would add to a request, but the server does not take
         self._needs_responses: set[bool] = set()  # True for requests with tools, False for those without
         self._waiting: dict[asyncio.Timeout, float] = {}  # each call in flight, and when it began
@@ -165,8 +159,8 @@ class Client:
         if self.judge.cloud or self.judge.url == OPENAI or self._needs_responses:  # these refuse one that is too long
             return
         messages = body["messages"]
-        is_cut = _is_surely_cut("\n".join(map(_text_of, messages)), tokens_read)
-        if not is_cut and _is_at_a_usual_limit(tokens_read):
+        is_cut = is_surely_cut("\n".join(map(_text_of, messages)), tokens_read)
+        if not is_cut and is_at_a_usual_limit(tokens_read):
             # It may be chance. If a longer prompt is counted as no longer, it is not.
             longer = [*messages[:-1], messages[-1] | {"content": _text_of(messages[-1]) + " 1 2 3 4" * 8}]
             limit = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
@@ -182,7 +176,7 @@ class Client:
             raise Failure(Finding("prompt_cut", tokens=tokens_read))
 
     def _read(self, content: str, seconds: float, bill: list[Mapping[str, int]]) -> Reply:
-        for secret in self._secrets():
+        for secret in self.sign_in.secrets:
             content = content.replace(secret, HIDDEN)
         try:
             reply = json.loads(content)
@@ -211,7 +205,7 @@ class Client:
         if to_responses:
             url, body = url.replace("/chat/completions", "/responses"), as_responses_request(body)
         for pause in (0.5, 0):
-            headers = {"Authorization": await self._authorization() or openai.omit} | self._headers
+            headers = {"Authorization": await self.sign_in.authorization() or openai.omit} | self.sign_in.headers
             started = time.perf_counter()
             try:
                 async with self._patience():
@@ -250,38 +244,12 @@ class Client:
             if is_behind and not other.expired() and (other.when() or 0) < now + 0.95 * patience:
                 other.reschedule(now + patience)
 
-    def _secrets(self) -> list[str]:
-        own = [self._secret] if self._secret and is_secret("key", self._secret) else []
-        return own + secret_values(self._headers.items())
-
-    async def _authorization(self) -> str | None:
-        if "authorization" in map(str.lower, self._headers):
-            return None
-        has_key = self._secret or secret_values(self._headers.items())
-        if self._credential or (self.judge.cloud and not has_key):
-            async with self._signing_in:
-                if time.time() > self._expires - 120:  # renewed before it can expire in flight
-                    self._secret, self._expires = await asyncio.to_thread(self._token)
-        return f"Bearer {self._secret}" if self._secret else None
-
-    def _token(self) -> tuple[str, float]:
-        self._credential = self._credential or default_credential(self.judge.cloud)
-        try:
-            with exported():
-                token = self._credential.get_token((self.judge.cloud or PUBLIC).scope)
-        except Exception as error:  # each kind of credential has its own
-            raise ServiceError(
-                f"Could not sign in with Entra ID ({describe(error)}). Run `az login`, or set {self.judge.key_setting}."
-            ) from None
-        return token.token, token.expires_on
-
     def _failure(self, status: int, headers: Mapping[str, str], content: str, objection: str) -> Exception:
         said = f"The server answered {status}{self._explanation(content)}."
         if status == 402 or "insufficient_quota" in objection:
             return ServiceError(f"The account has no credit left. {said}")
         if status == 401 or (status == 403 and not self._served):
-            fix = "the role of your Entra ID identity" if self._credential else f"{self.judge.key_setting} or api_key"
-            return ServiceError(f"{self.host} refused access. {said} Check {fix}.")
+            return ServiceError(f"{self.host} refused access. {said} Check {self.sign_in.what_to_check}.")
         if status < 500 and FILTERED.search(objection):
             return Failure(Finding("filtered"))
         if status == 413 or (status != 404 and TOO_LONG.search(objection) and status < 500):
@@ -310,7 +278,7 @@ class Client:
             words = str(error["message"] if isinstance(error, dict) else error)
         except (ValueError, LookupError, AttributeError):
             return ""
-        words = redacted(words, self._secret, *self._secrets(), self.host, *re.findall(r"https?://\S+", words))
+        words = redacted(words, self.sign_in.key, *self.sign_in.secrets, self.host, *re.findall(r"https?://\S+", words))
         words = " ".join(words[:400].split())
         return f": {words.rstrip('.')}"
 
@@ -324,17 +292,6 @@ def _fit_to_share(model: str) -> str:
 def _text_of(message: Mapping[str, Any]) -> str:
     content = message["content"] or ""
     return content if isinstance(content, str) else "".join(part.get("text", "") for part in content)
-
-
-def _is_surely_cut(prompt: str, tokens_read: int) -> bool:
-    return SMALLEST_CONTEXT <= tokens_read < 0.9 * len(prompt) and tokens_read < 0.9 * len(PIECE.findall(prompt))
-
-
-def _is_at_a_usual_limit(tokens_read: int) -> bool:
-    """Contexts, and the halves that some servers keep of them, are powers of two or round thousands."""
-    if tokens_read <= 1010:
-        return False
-    return abs(tokens_read - 2 ** round(math.log2(tokens_read))) <= 6 or abs(tokens_read - round(tokens_read, -3)) <= 2
 
 
 def _aiohttp_cause(error: BaseException) -> BaseException:

@@ -6,15 +6,16 @@ import math
 import re
 import time
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 from urllib.parse import urlsplit
 
 from evalkit.chat.pacing import FLEX_PATIENCE, Limit
+from evalkit.chat.signin import cloud_of
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import refuse_unknown_language
 from evalkit.errors import InputError, gathered
 from evalkit.privacy import SECRET_HEADER, header_pairs
-from evalkit.settings import exported, setting
+from evalkit.settings import setting
 
 OPENAI = "https://api.openai.com/v1/chat/completions"
 ANSWER_TOKENS = 150  # assumed in an estimate
@@ -22,26 +23,6 @@ MEMORY = 30  # seconds for which the capacity that was found is trusted
 TIMEOUT = 300  # seconds
 # They change what a reply costs and how soon it comes, but not what it says.
 PRICE_AND_SPEED = ("service_tier", "prompt_cache_options", "prompt_cache_key", "prompt_cache_retention")
-
-
-class Cloud(NamedTuple):
-    scope: str  # of an Entra ID token for its models
-    authority: str  # where one signs in
-
-
-PUBLIC = Cloud("https://ai.azure.com/.default", "login.microsoftonline.com")
-GOVERNMENT = Cloud("https://cognitiveservices.azure.us/.default", "login.microsoftonline.us")
-CHINA = Cloud("https://cognitiveservices.azure.cn/.default", "login.chinacloudapi.cn")
-# Only Microsoft's own AI hosts get a token. Anyone can have some other name under these domains.
-AZURE_HOSTS = {
-    f".{service}.azure.{domain}": cloud
-    for service in ("openai", "services.ai", "cognitiveservices")
-    for domain, cloud in {"com": PUBLIC, "us": GOVERNMENT, "cn": CHINA}.items()
-} | {
-    ".api.cognitive.microsoft.com": PUBLIC._replace(scope="https://cognitiveservices.azure.com/.default"),
-    ".api.cognitive.microsoft.us": GOVERNMENT,
-    ".api.cognitive.azure.cn": CHINA,
-}
 
 
 class ChatJudge:
@@ -211,16 +192,3 @@ def _endpoint(base_url: str) -> str:
         project = re.match(r"/api/projects/[^/]+", path)
         path, query = f"{project[0] if project else ''}/openai/v1", ""
     return f"{parts.scheme}://{parts.netloc.lower()}{path}/chat/completions" + (f"?{query}" if query else "")
-
-
-def cloud_of(url: str) -> Cloud | None:
-    host = urlsplit(url.strip()).hostname or ""
-    return next((cloud for ending, cloud in AZURE_HOSTS.items() if host.endswith(ending)), None)
-
-
-def default_credential(cloud: Cloud | None) -> Any:
-    from azure.identity import DefaultAzureCredential
-
-    is_sovereign = cloud and cloud.authority != PUBLIC.authority and not setting("AZURE_AUTHORITY_HOST")
-    with exported():
-        return DefaultAzureCredential(authority=cloud.authority) if cloud and is_sovereign else DefaultAzureCredential()

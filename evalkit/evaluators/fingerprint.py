@@ -147,8 +147,8 @@ class _Walk:
                 pickle.dumps(value)
             except Exception:  # it holds a socket or a lock: its plain settings count, and those do not
                 public = {key: held for key, held in vars(value).items() if not key.startswith("_")}
-                plain = {key: held for key, held in public.items() if isinstance(held, (*SIMPLE, FunctionType))}
-                return _with_server(plain, value)
+                simple = {key: held for key, held in public.items() if isinstance(held, (*SIMPLE, FunctionType))}
+                return _with_server(simple, value)
         reducer = copyreg.dispatch_table.get(type(value))
         reduced = reducer(value) if reducer else value.__reduce_ex__(4)
         return [list(part) if isinstance(part, Iterator) else part for part in reduced]

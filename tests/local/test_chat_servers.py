@@ -13,6 +13,7 @@ from aiohttp import web
 
 import evalkit as ek
 from evalkit.chat.client import Client
+from evalkit.chat.loop import finish
 from evalkit.notebook.options import RunOptions
 from tests.local.fake_judge import FakeJudge, completion, failure, graded, text_of
 from tests.local.helpers import chat, everything_in, judge, outcomes, right_scores, rows, scores
@@ -89,7 +90,7 @@ def test_each_azure_cloud_has_its_path_and_its_scope(host, scope):
     credential = SimpleNamespace(get_token=lambda asked: SimpleNamespace(token=asked, expires_on=time.time() + 900))
     model = ek.ChatJudge("judge", f"https://{host}/", credential=credential)
     assert model.url == f"https://{host}/openai/v1/chat/completions"
-    assert Client(model, print)._token()[0] == f"https://{scope}/.default"
+    assert finish(Client(model, print).sign_in.authorization()) == f"Bearer https://{scope}/.default"
     assert ek.ChatJudge("judge", "https://anyone.cloudapp.azure.cn").cloud is None
 
 

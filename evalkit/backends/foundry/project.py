@@ -13,7 +13,7 @@ from urllib.parse import quote
 
 from evalkit.backends.foundry.failures import ENDPOINT_FORM, RequestError, explained
 from evalkit.chat.client import isolated
-from evalkit.chat.model import cloud_of, default_credential
+from evalkit.chat.signin import cloud_of, default_credential
 from evalkit.dataset.strict import digest
 from evalkit.display.wording import advised, sentences
 from evalkit.errors import InputError, ServiceError
