@@ -33,7 +33,7 @@ def test_an_overall_gain_does_not_hide_a_loss_in_one_category():
     comparison = compare(old, new, topic=topics)
     assert comparison.summary().loc["quality", ["change", "verdict"]].tolist() == [pytest.approx(0.046), "better"]
     assert comparison.decision == "hold"
-    assert '"returns" fell from 73% to 54%' in comparison.reason and "rose from 77% to 82%" in comparison.reason
+    assert '"returns" fell from 73% to 54%' in comparison.reason and "went from 77% to 82%" in comparison.reason
     assert comparison.slices().loc[0, ["value", "verdict", "p_value"]].tolist() == [
         "returns",
         "worse",

@@ -19,8 +19,9 @@ def in_two_calls(data, app, evaluators, prompt=None, **options):
 def through_a_file(data, app, evaluators, prompt=None, **options):
     """Of which the first line has been lost, as when someone filters it."""
     path = ek.generate([data[0] | {"id": "dropped"}, *data], app, prompt, "answers.jsonl").source
-    path.write_text("".join(path.read_text().splitlines(keepends=True)[1:]))
-    return ek.evaluate(path, evaluators, **options)
+    filtered = path.with_name("filtered.jsonl")
+    filtered.write_text("".join(path.read_text().splitlines(keepends=True)[1:]))
+    return ek.evaluate(filtered, evaluators, **options)
 
 
 @pytest.fixture(params=[at_once, in_two_calls, through_a_file])
@@ -100,7 +101,7 @@ def test_generating_again_drops_what_the_last_answers_brought():
 
 def test_generate_replaces_no_answers_in_their_own_file_and_sends_an_agents_name_nowhere(monkeypatch):
     ek.load(logged()).to_jsonl("answers.jsonl")
-    with pytest.raises(ek.InputError, match="holds the old ones"):
+    with pytest.raises(ek.InputError, match="which they are made from"):
         ek.generate("answers.jsonl", lambda query: "new", out="./answers.jsonl")
     with FakeJudge() as server, pytest.raises(ek.InputError, match="in a Foundry project"):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
