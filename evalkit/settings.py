@@ -49,14 +49,19 @@ def exported() -> Iterator[None]:
                     os.environ.pop(name, None)
 
 
+def env_files() -> list[Path]:
+    """The nearest `.env`, if there is one."""
+    return [Path(path)] if (path := dotenv.find_dotenv(usecwd=True)) else []
+
+
 def _sources() -> Iterator[Mapping[str, str | None]]:
     yield os.environ
-    if path := dotenv.find_dotenv(usecwd=True):
-        status = Path(path).stat()
+    for path in env_files():
+        status = path.stat()
         yield _env_file(path, status.st_mtime_ns, status.st_size)
 
 
 @functools.lru_cache(maxsize=1)
-def _env_file(path: str, modified: int, size: int) -> Mapping[str, str | None]:
+def _env_file(path: Path, modified: int, size: int) -> Mapping[str, str | None]:
     """Parsed again only when the file has changed."""
     return dotenv.dotenv_values(stream=io.StringIO(read_text(path)))

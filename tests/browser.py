@@ -71,17 +71,20 @@ def jupyterlab(folder, home):
 
 
 def open_form(page, address):
-    """Open a notebook and run its cells down to the form."""
     page.goto(address)
+    return show_form(page)
+
+
+def show_form(page):
+    """Press the button of the notebook in view."""
     # A cell run before the kernel has answered once is dropped without a word.
     expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
     page.wait_for_timeout(1000)
-    page.locator(".jp-CodeCell .jp-InputPrompt").first.click()
-    page.keyboard.press("Shift+Enter")
-    expect(page.locator(".jp-CodeCell .jp-InputPrompt").first).to_have_text("[1]:")
-    page.locator(".jp-CodeCell .jp-InputPrompt").nth(1).click()
-    page.keyboard.press("Control+Enter")
-    form = page.locator(".ek-form")
+    page.get_by_role("button", name="Show the form").click()
+    form, allow = page.locator(".ek-form").filter(visible=True), page.get_by_role("button", name="Run Once")
+    expect(form.or_(allow)).to_be_visible()
+    if allow.is_visible():  # an older JupyterLab does not ask
+        allow.click()
     expect(form).to_be_visible()
     return form
 

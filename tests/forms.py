@@ -1,6 +1,8 @@
 """A notebook run in this process as JupyterLab would run it, and its form worked through the widgets."""
 
 import ast
+import base64
+import contextlib
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -11,9 +13,25 @@ import nbformat
 import pandas as pd
 from bs4 import BeautifulSoup
 
+from evalkit.cli.chores import init
+from evalkit.notebook.forms import base
+from evalkit.notebook.forms.upload import Upload
+
 # All that evalkit asks of a kernel: whether the request that it is serving came from a person.
 LIVE_SHELL = SimpleNamespace(kernel=SimpleNamespace(get_parent=lambda: {"content": {"allow_stdin": True}}))
 PATIENCE = 60  # seconds
+CLOCK = SimpleNamespace(now=0.0)  # that of the clicks, so that a busy machine makes no double click of two
+
+
+@contextlib.contextmanager
+def notebooks(monkeypatch):
+    """A new folder of notebooks, whose forms are closed afterwards."""
+    monkeypatch.setattr(base, "LOOK_EVERY", 0.05)
+    monkeypatch.setattr(base, "monotonic", lambda: CLOCK.now)
+    init(Path())
+    yield
+    while base._newest:
+        base._newest.popitem()[1].close()
 
 
 def save_answers(path, count, **columns):
@@ -104,9 +122,15 @@ class Notebook:
         options = self[label].options
         return [each if isinstance(each, str) else each[0] for each in options]
 
-    def press(self, label):
+    def press(self, label, after=1.0):
+        """`after` is the seconds since the last click."""
         self.wait_for(lambda: self.all(label) and not self[label].disabled)
+        CLOCK.now += after
         self[label].click()
+
+    def upload(self, name, content):
+        [upload] = [each for each in shown_in(self.form) if isinstance(each, Upload)]
+        upload.children[1].value = f"0 {len(content.encode())} {name} {base64.b64encode(content.encode()).decode()}"
 
     def shows(self, text):
         """Wait until it does, since a form works and follows files in the background."""

@@ -1,26 +1,21 @@
 """The forms, worked in this process. What takes a browser is in test_jupyterlab.py."""
 
-import base64
-import itertools
 import json
 import shutil
 from pathlib import Path
-from types import SimpleNamespace
 
 import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
 import evalkit as ek
-from evalkit.cli.chores import init
 from evalkit.display.wording import ADVICE, SENTENCES
 from evalkit.notebook.forms import base
-from evalkit.notebook.forms.upload import Upload
 from evalkit.notebook.options import RunOptions
 from evalkit.results.labels import AT_RANDOM, Labels, save_label
 from tests.catalogue import calls_of, sources, spelt_out
 from tests.dataset.shapes import written
-from tests.forms import Notebook, add_cell, save_answers, shown_in
+from tests.forms import CLOCK, Notebook, add_cell, notebooks, save_answers
 from tests.foundry import access
 from tests.foundry.fake import FakeFoundry
 from tests.local.fake_judge import FakeJudge
@@ -34,15 +29,12 @@ RANDOM_ROWS = "label 50 random rows"
 @pytest.fixture(autouse=True)
 def project(isolated, monkeypatch):
     """A folder of notebooks, in which a.jsonl and f1_score have been chosen."""
-    monkeypatch.setattr(base, "LOOK_EVERY", 0.05)
-    init(Path())
     save_answers("a.jsonl", 12)
     ek.define("a.jsonl", ["f1_score"]).save("definition.json")
     edits = {"data = 'sample:v2'": "a.jsonl", "evaluators = ['groundedness', 'intent_resolution']": ["f1_score"]}
     Path(".evalkit-edits.json").write_text(json.dumps(edits))
-    yield
-    while base._newest:
-        base._newest.popitem()[1].close()
+    with notebooks(monkeypatch):
+        yield
 
 
 def with_chat_judge(url):
@@ -59,11 +51,11 @@ def test_a_sheet_is_not_applied_to_another_file():
             ek.load("a.jsonl").to_frame().to_excel(book, sheet_name=sheet, index=False)
     save_answers("b.csv", 7)
     first, second = Notebook(1), Notebook(2)
-    first.enter("File", "book.xlsx")
+    first.enter("Path", "book.xlsx")
     first.shows("Type one under Sheet.")
     first.enter("Sheet", "new")
     second.shows("Ready: 12 rows of book.xlsx")
-    second.enter("Data", "b.csv")
+    second.enter("Path", "b.csv")
     second.shows("Ready: 7 rows of b.csv")
     assert (first["Sheet"].value, second["Sheet"].value) == ("new", "")
 
@@ -72,15 +64,15 @@ def test_a_like_file_keeps_the_choice_of_columns():
     save_answers("b.csv", 12, ground_truth="what we expect")
     pd.read_csv("b.csv").assign(id=0).to_csv("b.csv", index=False)
     first = Notebook(1)
-    first.enter("File", "b.csv")
+    first.enter("Path", "b.csv")
     first.shows("needs a ground_truth")
     first.choose("ground_truth", "what we expect")
-    assert first["Save definition"].disabled and "needs a ground_truth" not in first.text  # every id is 0
+    assert "Not saved" in first.text and "needs a ground_truth" not in first.text  # every id is 0
     first.choose("id", "none")
     first.shows("Ready: 12 rows of b.csv")
 
     save_answers("like it.csv", 7, ground_truth="what we expect")
-    first.enter("File", '"like it.csv"')
+    first.enter("Path", '"like it.csv"')
     first.shows("Ready: 7 rows of like it.csv")
 
 
@@ -90,7 +82,7 @@ def test_advice_names_the_forms_fields_and_leaves_the_users_words_alone():
     ek.define(name, ["violence"]).save("definition.json")
     first, second = Notebook(1), Notebook(2)
     second.shows("Evaluator 'violence' runs only on Foundry. Use Microsoft Foundry, under Score on.")
-    first.enter("File", name)
+    first.enter("Path", name)
     first.enter("Sheet", "x")
     first.shows(f"{name}: Sheet is set to 'x', but this is not an xlsx workbook.")
     with pytest.raises(ek.InputError, match="sheet='x' was given"):
@@ -109,7 +101,7 @@ def test_turns_are_chosen_in_the_form():
     chat = written([("user", "Beds?"), ("say", "Three."), ("user", "Dogs?"), ("say", "No."), ("user", "Thanks")])
     ek.load([{"traj": chat, "ground_truth": "Three beds. No dogs."}]).to_jsonl("chats.jsonl")
     first = Notebook(1)
-    first.enter("File", "chats.jsonl")
+    first.enter("Path", "chats.jsonl")
     first.shows("Choose under Conversations")
     first.choose("Conversations", "each")
     first.shows("Ready: 2 rows")
@@ -120,14 +112,14 @@ def test_the_form_asks_about_a_first_line_deeper_rows_and_rival_answers():
     cases = [{"question": f"Q{n}?", "truth": "Noon.", "answer": "Noon.", "gpt-4o": f"At {n}."} for n in range(3)]
     Path("sets.json").write_text(json.dumps({"dev": cases[:1], "test": cases}))
     first = Notebook(1)
-    first.enter("File", "quiz.csv")
+    first.enter("Path", "quiz.csv")
     first.shows("Say which it is, under First line")
     first.choose("First line", "is data")
     first.shows("quiz.csv: 2 rows")
-    first.enter("File", "sets.json")
+    first.enter("Path", "sets.json")
     first.shows("Type dev or another of them under Rows")
     assert first["First line"].label == "automatic"
-    first.enter("Rows", "test")
+    first.enter("Rows at", "test")
     first.shows("answer ('Noon.'), gpt-4o ('At 0.')")
     first.choose("response", "answer")
     first.shows("Ready: 3 rows")
@@ -141,7 +133,6 @@ def test_an_unmapped_answer_is_asked_for_and_later_forms_notice_what_is_saved():
     assert "Ready" not in first.text and "There is no run" in third.text
     first.choose("response", "what the bot wrote")
     first.shows("Ready: 12 rows")
-    first.press("Save definition")
     second.shows("Ready: 12 rows")
     second.press("Start")
     third.shows("8 of 12 answers passed")
@@ -167,7 +158,7 @@ def test_what_is_shown_is_what_runs_and_changed_inputs_get_a_new_folder(monkeypa
     second.press("Start")
     second.finishes("Done, in runs/mine")
     save_answers("b.jsonl", 7)
-    Notebook(1).enter("File", "b.jsonl")
+    Notebook(1).enter("Path", "b.jsonl")
     second.shows("Ready: 7 rows of b.jsonl")
     second.shows("runs/mine holds a different run")
     second.press("Start")
@@ -266,7 +257,7 @@ def test_resume_trusts_a_function_after_a_trial_or_errors_and_never_on_a_finishe
     Path("broken").touch()
     assert not is_trusted_by("Try 5 rows", "Tried.")
     assert not is_trusted_by("Try 5 rows", "Tried.")
-    assert is_trusted_by("Resume", "1 result errored or went missing. Resume retries only those.")
+    assert is_trusted_by("Resume", "1 score errored or went missing. Resume retries only those.")
     Path("broken").unlink()
     assert is_trusted_by("Resume", "Done")
     assert not is_trusted_by("Start", "Done")
@@ -286,8 +277,7 @@ def test_the_forms_work_in_the_released_notebooks():
     shutil.copytree(INPUTS / "notebooks-released", ".", dirs_exist_ok=True)
     save_answers("b.jsonl", 9)
     first, second = Notebook(1), Notebook(2)
-    first.enter("File", "b.jsonl")
-    first.press("Save definition")
+    first.enter("Path", "b.jsonl")
     second.shows("Ready: 9 rows of b.jsonl")
     second.press("Try 5 rows")
     second.finishes("Tried.")
@@ -319,7 +309,7 @@ def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working(
         second.enter("Server", server.url)
         assert "Cannot reach" not in second.text
         start = second["Start"]
-        start.click()
+        second.press("Start")
         start.click()
         second.wait_for(lambda: server.paid)
         second.shows("Scoring: ")
@@ -350,7 +340,7 @@ def test_a_cloud_run_can_be_left_cancelled_and_reattached(tmp_path_factory, monk
         fake.polls = 10**6
         start_and_leave("Start")
         second.press("Cancel the cloud run")
-        second.shows("Cancelled 1 cloud run")
+        second.shows("Cloud runs cancelled: 1")
         start_and_leave("Reattach")
         second.press("Reattach")
         second.shows("in progress in Foundry")
@@ -400,11 +390,10 @@ def test_questions_and_two_typed_prompts_become_a_ranked_report_with_no_code():
     prompts = ["Be right 60% of the time.", "Be right 95% of the time, <b>please</b>."]
     ek.load(questions(120)).to_jsonl("questions.jsonl")
     first = Notebook(1)
-    first.enter("File", "questions.jsonl")
+    first.enter("Path", "questions.jsonl")
     first.enter("f1_score", False)
     first.enter("intent_resolution", True)
     first.shows("120 rows of questions.jsonl, 1 evaluator")
-    first.press("Save definition")
 
     with FakeJudge(by_prompt) as server:
         second = with_chat_judge(server.url)
@@ -439,7 +428,10 @@ def test_a_better_threshold_is_applied_to_its_own_run_only():
     third = Notebook(3)
     third.enter("Gates", "pass_rate >= 0.4")
     third.shows("the judge gives 50%")
-    third.press("Pass score at 0.76")
+    adopt = third["Pass score at 0.76"]
+    for _ in range(2):  # the second click is slow, and finds the button gone
+        CLOCK.now += 0.5
+        adopt.click()
     third.shows("the judge gives 24%")
     assert not third.all("Pass score at") and "Here score passes at 0.76" in third.text
 
@@ -449,13 +441,12 @@ def test_a_better_threshold_is_applied_to_its_own_run_only():
     third.wait_for(lambda: not third.all("Go back to the run's own thresholds"))
 
 
-def test_a_double_click_labels_one_row_and_a_drawn_row_stays_in_the_sample(monkeypatch):
-    monkeypatch.setattr("evalkit.notebook.forms.explorer.DOUBLE_CLICK", 600)  # however busy the machine is
+def test_a_double_click_labels_one_row_and_a_drawn_row_stays_in_the_sample():
     run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
     third.enter(RANDOM_ROWS, True)
-    third.shows("12 random rows")
+    third.shows("12 rows at random")
     third.press("✓ Pass")
-    third.press("✓ Pass")
+    third.press("✓ Pass", after=0.15)
     third.enter(RANDOM_ROWS, False)
     third.shows("12 of 12 rows")
     [row_id] = Labels([run]).on(run, "f1_score")
@@ -539,8 +530,7 @@ def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own():
     assert "Q1?" not in page and "採点完了" in page and (run.path / "report.html").read_text() == "the full one"
 
 
-def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked(monkeypatch):
-    monkeypatch.setattr("evalkit.notebook.forms.checker.time", SimpleNamespace(monotonic=itertools.count().__next__))
+def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked():
     for name in ("old", "new"):
         rows = [{"id": n, "query": f"Q{n}?", "response": f"{name} words {n}", "ok": 1} for n in range(80)]
         ek.evaluate(rows, [ek.recorded("ok")], f"runs/{name}")
@@ -550,25 +540,21 @@ def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked(monkeypatch):
 
     def mark(times):
         for _ in range(times):
-            third["Only A" if "ABanswerold" in third.text.replace(" ", "") else "Only B"].click()
+            third.press("Only A" if "ABanswerold" in third.text.replace(" ", "") else "Only B")
 
     mark(12)
     assert "Hold:" in third.text and "People checked ok on 12 questions" in third.text
     third = Notebook(3)
     mark(8)
     assert "20 of 20 questions marked" in third.text and not third.all("Only A")
-    third["20 more"].click()
-    third["Export as a workbook"].click()
+    third.press("20 more")
+    third.press("Export as a workbook")
     sheet = ek.load("runs/new/ok-to-label-40.xlsx").to_frame()
-    filled = base64.b64encode(content := sheet.assign(label="pass").to_csv(index=False).encode()).decode()
-    [upload] = [each for each in shown_in(third.form) if isinstance(each, Upload)]
-    upload.children[1].value = f"0 {len(content)} filled.csv {filled}"
+    third.upload("filled.csv", sheet.assign(label="pass").to_csv(index=False))
     assert "Took 40 labels" in third.text and "40 of 40 questions marked" in third.text
     assert ek.compare("runs/old", "runs/new").summary().loc["ok", "by_labels"] == -0.5
 
     for rater in ("second", "third"):
-        content = (
-            sheet.assign(label=["pass" if "old" in said else "fail" for said in sheet["response"]]).to_csv().encode()
-        )
-        upload.children[1].value = f"0 {len(content)} {rater}.csv {base64.b64encode(content).decode()}"
+        labels = ["pass" if "old" in said else "fail" for said in sheet["response"]]
+        third.upload(f"{rater}.csv", sheet.assign(label=labels).to_csv())
     assert ek.compare("runs/old", "runs/new").summary().loc["ok", "by_labels"] == -1

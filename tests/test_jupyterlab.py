@@ -13,7 +13,7 @@ from playwright.sync_api import expect
 
 import evalkit as ek
 from evalkit.cli.chores import init
-from tests.browser import chromium, enter, jupyterlab, open_form, run_all
+from tests.browser import chromium, enter, jupyterlab, open_form, run_all, show_form
 from tests.forms import add_cell, save_answers
 from tests.runs import INPUTS
 
@@ -54,43 +54,40 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(lab):
     add_cell("print('my own finding')")  # below the cell that fails on a hold
 
     form = open_form(page, address("01_define.ipynb"))
-    enter(form.get_by_label("File", exact=True), "mine.cvs")
-    expect(form).to_contain_text("Did you mean 'mine.csv'?")
-    enter(form.get_by_label("File", exact=True), "mine.csv")
-    expect(form).to_contain_text("needs a context")
-    assert {row["response"] for row in MARKUP} <= set(cell_texts(form))
-    form.get_by_label("groundedness", exact=True).uncheck()
+    form.get_by_label("File", exact=True).select_option("mine.csv")
+    expect(form).to_contain_text("Ready: 12 rows")
+    assert {row["response"] for row in MARKUP[:3]} <= set(cell_texts(form))
     form.get_by_label("intent_resolution", exact=True).uncheck()
-    form.get_by_text("more that run on this machine").click()
+    form.get_by_text("exact checks").click()
     form.get_by_label("f1_score", exact=True).check()
     expect(form).to_contain_text("needs a ground_truth")
     form.get_by_label("ground_truth", exact=True).select_option("what we expect")
     expect(form).to_contain_text("Ready: 12 rows")
     enter(form.get_by_label("Passes at").filter(visible=True), "70%")
-    expect(form.get_by_role("button", name="Save definition")).to_be_disabled()
+    expect(form).to_contain_text("Not saved")
     enter(form.get_by_label("Passes at").filter(visible=True), "0.7")
-    expect(form).to_contain_text("thresholds={'f1_score': 0.7}")
-    form.get_by_role("button", name="Save definition").click()
     expect(form).to_contain_text("Saved as definition.json")
     saved = Path("definition.json").read_text(encoding="utf-8")
     assert "{{item.what we expect}}" in saved
 
-    Path("definition.json").unlink()
     run_all(page)
-    expect(page.locator(".jp-CodeCell .jp-InputPrompt").last).to_have_text(re.compile(r"\[\d+\]"))
+    expect(page.get_by_text("Ready: 12 rows")).to_have_count(2)
     assert Path("definition.json").read_text(encoding="utf-8") == saved
     expect(form.get_by_label("File", exact=True)).to_have_value("mine.csv")
     assert {row["response"] for row in MARKUP} <= set(cell_texts(page.locator(".jp-RenderedHTMLCommon .ek")))
 
-    form = open_form(page, address("02_run.ipynb"))
+    form.get_by_role("link", name="Next: score the answers").click()
+    expect(page.get_by_role("heading", name="Score the answers")).to_be_visible()
+    form = show_form(page)
     expect(form).to_contain_text("Ready: 12 rows of mine.csv")
+    assert not Path("runs").exists()
     form.get_by_role("button", name="Try 5 rows").click()
     expect(form).to_contain_text("a sample of 5 rows")
     form.get_by_role("button", name="Resume").click()
     expect(form).to_contain_text("Done, in runs")
 
     form = open_form(page, address("03_analyze.ipynb"))
-    enter(form.get_by_label("Gates"), "pass_rate >= 0.9")
+    form.get_by_label("Bar to meet").select_option("90% of answers pass each evaluator")
     expect(form).to_contain_text("Hold: a quality bar is not met")
     form.get_by_label("Outcome").select_option("fail")
     expect(form).to_contain_text("5 of 12 rows")
@@ -125,7 +122,7 @@ def test_a_large_upload_arrives_whole(lab):
         form.get_by_role("button", name="upload").click()
     chooser.value.set_files(Path("big.csv").resolve())
     expect(form.get_by_label("File", exact=True)).to_have_value("data/big.csv")
-    expect(form).to_contain_text("needs a context")
+    expect(form).to_contain_text("big.csv: 12 rows")
     assert Path("data/big.csv").read_bytes() == Path("big.csv").read_bytes()
 
 

@@ -12,10 +12,11 @@ from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from email.utils import parsedate_to_datetime
 from typing import Any
+from weakref import WeakSet
 
 from evalkit.chat.loop import finish
 from evalkit.dataset.strict import characters
-from evalkit.display.wording import Finding, counted, sentences
+from evalkit.display.wording import Finding, advised, counted, sentences
 from evalkit.errors import ServiceError
 
 FIRST_CALLS = 8  # all that a wrong key or model can cost
@@ -29,6 +30,17 @@ BACKOFF = 0.25  # seconds before the first retry; it doubles
 TURNS_BETWEEN_STARTS = 3  # of the event loop
 PATIENCE = 180  # seconds of nothing but refusals
 FLEX_PATIENCE = 900  # the half-price tier is slow by design, and at times has no capacity
+
+
+class Stop(threading.Event):
+    """A `stop` for work on another thread, which a second interrupt cannot reach."""
+
+    abandons = False
+
+    def abandon(self) -> None:
+        """Give up the calls in flight too."""
+        self.abandons = True
+        self.set()
 
 
 class Failure(Exception):
@@ -132,6 +144,7 @@ class Pacer:
     _fresh: deque[str] = field(default_factory=deque)
     _refused: list[tuple[float, str, int]] = field(default_factory=list)  # a heap of when, key and refusals
     _running: int = 0
+    _tasks: WeakSet[asyncio.Task[None]] = field(default_factory=WeakSet)
     _changed: asyncio.Event = field(default_factory=asyncio.Event)
     _paused_until: float = 0
     _has_quota: bool = False
@@ -161,14 +174,21 @@ class Pacer:
                     for _ in range(TURNS_BETWEEN_STARTS):
                         await asyncio.sleep(0)
                     continue
-                self._changed.clear()
-                with contextlib.suppress(TimeoutError):
-                    async with asyncio.timeout(0.05):
-                        await self._changed.wait()
+                await self._next_change()
             if self._running:
-                self.status(f"waiting for {counted(self._running, 'call')} in flight; interrupt again to abandon")
+                self.status(advised("abandon_calls", calls=counted(self._running, "call")))
+            while self._running and not getattr(self.stop, "abandons", False):
+                await self._next_change()
+            for task in self._tasks:
+                task.cancel()
         while self._too_large and not self._ending():  # had the quota simply run out, the work would have ended early
             self.lose(*self._too_large.pop())
+
+    async def _next_change(self) -> None:
+        self._changed.clear()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(0.05):
+                await self._changed.wait()
 
     def _size(self, key: str) -> int:
         return characters(self.requests[key])
@@ -197,7 +217,7 @@ class Pacer:
         else:
             return False
         self._running += 1
-        calls.create_task(self._guarded(key, refusals))
+        self._tasks.add(calls.create_task(self._guarded(key, refusals)))
         return True
 
     async def _guarded(self, key: str, refusals: int) -> None:

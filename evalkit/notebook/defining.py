@@ -6,7 +6,7 @@ import evalkit as ek
 from evalkit.dataset.groups import is_named_like_a_category
 from evalkit.display.blocks import Block, card
 from evalkit.display.progress import in_live_notebook
-from evalkit.display.wording import listed
+from evalkit.display.wording import listed, say
 from evalkit.errors import InputError
 from evalkit.files import read_text, user_path
 from evalkit.notebook.options import SHARED_KERNEL, DefineOptions
@@ -24,8 +24,9 @@ def check_data(definition: "ek.Definition", data: "ek.Dataset") -> Check | Block
     spare = [column for column in data.columns if column not in used and not is_named_like_a_category(column)]
     is_settled = "response_column" in definition.metadata or "messages" in check.roles
     if spare and check.awaits_answers and not is_settled:
-        advice = "Choose it as the response, or choose none if a model or a function is to give the answers."
-        return card(f"Which column holds the answers: {listed(spare)}? {advice}", outcome="waiting")
+        question = say("Which column holds the answers: {columns}?", columns=listed(spare))
+        advice = say("Choose it as the response, or choose none if a model or a function is to give the answers.")
+        return card(f"{question} {advice}", outcome="waiting")
     return check
 
 

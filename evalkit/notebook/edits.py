@@ -27,6 +27,7 @@ EDITS = Path(".evalkit-edits.json")
 SHARED = (*vars(DataOptions()), "definition_file")  # the second notebook follows the first in these
 # Two more parts of the file: what the first notebook last chose for the second, and choices that are no parameter.
 HANDED_ON, REMEMBERED = "handed on", "remembered"
+LANGUAGE = "the forms' language"
 Edits = dict[str, dict[str, Any]]
 
 
@@ -87,8 +88,10 @@ class Parameters:
         return {name: own[name]["value"] for name in names}
 
     def _followed(self, edits: Edits) -> dict[str, Any]:
-        """What the second notebook takes from the first: all for which its cell has no value of its own."""
+        """What the second notebook takes from the first, and the third from the forms, unless its cell has a value."""
         handed_on = edits[HANDED_ON] if self._notebook == RunOptions.notebook else {}
+        if self._notebook == AnalyzeOptions.notebook:
+            handed_on = {"language": {"cell": "", "value": edits[REMEMBERED].get(LANGUAGE, DEFAULTS["language"])}}
         return {
             name: choice["value"]
             for name, choice in handed_on.items()
@@ -104,8 +107,9 @@ def remembered(name: str, default: Any) -> Any:
 
 
 def remember(name: str, value: Any) -> None:
-    with _changing() as edits:
-        edits[REMEMBERED][name] = value
+    if remembered(name, None) != value:
+        with _changing() as edits:
+            edits[REMEMBERED][name] = value
 
 
 @contextlib.contextmanager

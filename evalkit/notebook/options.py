@@ -135,6 +135,15 @@ class RunOptions(DataOptions):
     planned_gates: list[str] = option([], "checked here, so that a typo costs nothing; 03_analyze.ipynb applies them")
     planned_baseline: str = option("", "likewise")
 
+    def definition(self, dataset: "ek.Dataset", from_form: bool = False) -> "ek.Definition":
+        """The saved one. With no file named, or in Jupyter before the first is saved, what the data can feed."""
+        from evalkit.pipeline.define import usual_evaluators
+
+        is_first = self.definition_file == DEFAULTS["definition_file"] and not Path(self.definition_file).exists()
+        if not self.definition_file or (is_first and (from_form or in_live_notebook())):
+            return ek.define(dataset, usual_evaluators(dataset, {}))
+        return ek.load_definition(self.definition_file)
+
     def make_backend(self) -> "Backend":
         """The backend and judge that these options name."""
         if self.backend not in BACKENDS:

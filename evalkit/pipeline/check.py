@@ -1,20 +1,22 @@
 """The check: find every problem of a run before any work, or say what it will do and cost."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from evalkit.answers.questions import Questions
+from evalkit.answers.rows import RETRIEVED
 from evalkit.answers.sources import Question
 from evalkit.answers.variant import Variant
 from evalkit.dataset import Dataset
+from evalkit.dataset.fields import JOIN
 from evalkit.dataset.repeats import first_questions, questions_of, repeated
 from evalkit.dataset.rivals import unread_prose
-from evalkit.dataset.turns import arranged
+from evalkit.dataset.turns import OF_THE_LAST_QUESTION, arranged
 from evalkit.display import blocks
-from evalkit.display.wording import counted, listed
+from evalkit.display.wording import listed, restated, say
 from evalkit.errors import InputError
 from evalkit.pipeline import reuse
 from evalkit.pipeline.answer import source_of
@@ -42,7 +44,15 @@ class Check(Work):
     keys: set[str] = field(default_factory=set)  # of the answers and scores that it is known to lack
     estimate: list[Usage] = field(default_factory=list)  # the calls and tokens of each model, to answer or to judge
     advice: list[str] = field(default_factory=list)  # shown by the check only
-    savings: list[str] = field(default_factory=list)  # likewise: how much the cache will supply
+    cached_answers: int = 0
+    cached_scores: int = 0
+
+    @property
+    def savings(self) -> list[str]:
+        """How much the cache will supply."""
+        counts = [say("{count:answer}", count=self.cached_answers)] if self.cached_answers else []
+        counts += [say("{count:score}", count=self.cached_scores)] if self.cached_scores else []
+        return [say("{some} will come from the cache, at no cost.", some=some) for some in counts]
 
     @property
     def variant(self) -> dict[str, Any]:
@@ -81,18 +91,37 @@ class Check(Work):
 
     def remarks(self) -> list[str]:
         """What a user should know first, apart from the estimate."""
-        judges = [f"{step.measure.name}: {step.measure.note}" for step in self.steps if step.measure.note]
-        return [*self.advice, *self.savings, *self.notes, *self._unread(), *judges]
+        judges = [f"{step.measure.name}: {restated(step.measure.note)}" for step in self.steps if step.measure.note]
+        return [*self._on_inputs(), *self.advice, *self.savings, *self.notes, *self._unread(), *judges]
+
+    def _asked_with(self) -> list[str]:
+        names = self.questions.source.reads(self.variant["prompt"]) if self.questions else []
+        return [self.data.find_field(self.roles.get(name, name)) or name for name in names]
+
+    def _on_inputs(self) -> Iterator[str]:
+        """Where an evaluator will read something else than the user may think."""
+        read = {role: found for step in self.steps for role, found in step.fields.items()}
+        if self.awaits_answers:
+            yield say("The data has no answers yet: when you run it, choose a model or a function to give them.")
+            if brought := [role for role in RETRIEVED if read.get(role) in self.data.answer_columns]:
+                yield say(
+                    "It has no {roles:and} either, which a function can return but a model cannot.", roles=brought
+                )
+        if self.questions and self.questions.source.kind == "model" and "context" in read:
+            sent = {part for found in [*self._asked_with(), read.get("query", "")] for part in found.split(JOIN)}
+            if not sent.issuperset(read["context"].split(JOIN)):
+                yield say(
+                    "The model is not sent the context that it is judged against. Put {slot} in the prompt to send it.",
+                    slot="{{context}}",
+                )
+        if self.data.turns == "each" and (of_one := [read[role] for role in OF_THE_LAST_QUESTION if role in read]):
+            yield say("A conversation's own {columns:and} counts for its last question only.", columns=of_one)
 
     def _unread(self) -> list[str]:
-        asked_with = self.questions.source.reads(self.variant["prompt"]) if self.questions else []
-        roles = (*asked_with, *RECORDED_ROLES)
-        read = [
-            *(self.roles.get(name, name) for name in roles),
-            *(f for step in self.steps for f in step.fields.values()),
-        ]
-        unread = unread_prose(self.data.rows, read)
-        return [f"No evaluator or model sees the text in {listed(list(map(repr, unread)))}."] if unread else []
+        read = [*self._asked_with(), *(self.roles.get(name, name) for name in RECORDED_ROLES)]
+        read += [found for step in self.steps for found in step.fields.values()]
+        columns = list(map(repr, unread_prose(self.data.rows, read)))
+        return [say("No evaluator or model sees the text in {columns}.", columns=listed(columns))] if columns else []
 
     def _table(self) -> list[dict[str, Any]]:
         tried = set(self.sample or self.ids)
@@ -101,24 +130,37 @@ class Check(Work):
         lines = []
         for step in self.steps:
             name = step.measure.name
-            reads = [role if role.endswith(found) else f"{role} from {found}" for role, found in step.fields.items()]
-            counts = {"to score": to_score[name], "skipped": decided[name, "skipped"], "empty": decided[name, "fail"]}
-            lines.append({"evaluator": name, **counts, "judge": step.measure.judge, "reads": ", ".join(reads)})
+            lines.append(
+                {
+                    say("evaluator"): name,
+                    say("to score"): to_score[name],
+                    say("skipped"): decided[name, "skipped"],
+                    say("empty"): decided[name, "fail"],
+                    say("judge"): say(step.measure.judge) if self.backend else say("chosen at the run"),
+                    say("reads"): ", ".join(self._origin(role, found) for role, found in step.fields.items()),
+                }
+            )
         return lines
 
+    def _origin(self, role: str, column: str) -> str:
+        if self.questions and column in self.data.answer_columns:
+            return say("{role} as {model} gives it", role=role, model=self.variant["model"])
+        return role if role.endswith(column) else say("{role} from {column}", role=role, column=column)
+
     def _headline(self) -> str:
-        rows = counted(len(self.data), "row")
-        sampled = "" if self.sample is None else f"{len(self.sample):,} of "
-        return f"Ready: {sampled}{rows} of {self.data.name}, {counted(len(self.steps), 'evaluator')}."
+        rows = say("{count:row}", count=len(self.data))
+        if self.sample is not None:
+            rows = say("{some:,} of {rows}", some=len(self.sample), rows=rows)
+        count = len(self.steps)
+        evaluators = say("{count} evaluator" if count == 1 else "{count} evaluators", count=count)
+        return say("Ready: {rows} of {data}, {evaluators}.", rows=rows, data=self.data.name, evaluators=evaluators)
 
     def _lines(self) -> list[str]:
         return [*map(estimated, self.estimate), *self.remarks()]
 
     def __repr__(self) -> str:
-        line = (
-            "  {evaluator}: {to score:,} to score, {skipped:,} skipped, {empty:,} empty; judge: {judge}; reads {reads}"
-        )
-        return "\n".join([self._headline(), *(line.format_map(row) for row in self._table()), *self._lines()])
+        line = "  {}: {:,} to score, {:,} skipped, {:,} empty; judge: {}; reads {}"
+        return "\n".join([self._headline(), *(line.format(*row.values()) for row in self._table()), *self._lines()])
 
     def _repr_html_(self) -> str:
         return blocks.card(self._headline(), [blocks.table(self._table())], map(blocks.private, self._lines())).html
@@ -146,7 +188,8 @@ def check_run(
     if problems := list(dict.fromkeys(check.problems + review.problems)):
         raise InputError(*problems)
     check.keys = {question.key for question in left.questions} | {task.key for task in left.tasks}
-    check.advice, check.savings, check.estimate = review.notes, left.savings, estimate_of(check, left, set())
+    check.advice, check.estimate = review.notes, estimate_of(check, left, set())
+    check.cached_answers, check.cached_scores = left.cached_answers, left.cached_scores
     return check
 
 
@@ -172,12 +215,13 @@ class Unpaid(NamedTuple):
     tasks: list[Task]
     all_tasks: list[Task]  # the paid ones too
     to_confirm: list[Task]  # a cached one for each chat judge that has nothing new, to see which model replies
-    savings: list[str]
+    cached_answers: int
+    cached_scores: int
 
 
 def unpaid(check: Check, state: RunState, cache: Cache) -> Unpaid:
     ids = check.sample or check.ids
-    tried, questions, savings = set(ids), [], []
+    tried, questions, cached_answers = set(ids), [], 0
     tasks = [task for task in check.tasks if task.row_id in tried]
     if check.questions:
         answers = reuse.needed_answers(check.questions, ids, state, check.answer_cache(cache))
@@ -187,16 +231,15 @@ def unpaid(check: Check, state: RunState, cache: Cache) -> Unpaid:
             real = check.on_answers(known)
             steps = dict(zip(check.steps, real.steps, strict=True))
             tasks = real.tasks + [replace(task, step=steps[task.step]) for task in tasks if task.row_id not in known]
-            savings.append(f"{counted(len(known), 'answer')} will come from the cache, at no cost.")
+            cached_answers = len(known)
 
     stored = {pair: need for pair, need in reuse.needed_scores(tasks, state, cache).items() if need.stored}
-    if stored:
-        savings.append(f"{counted(len(stored), 'score')} will come from the cache, at no cost.")
     new = [task for task in tasks if task.pair not in stored]
     asked_anyway = {reuse.asked_of(step) for step in {task.step for task in new}}
     cached = [need for pair, need in stored.items() if pair not in state.results and need.stored[0].model]
     to_confirm = {need.asked_of: need.subject for need in cached if need.asked_of not in asked_anyway}
-    return Unpaid(questions, new, tasks, [task for task in to_confirm.values() if task.step.evaluator], savings)
+    asked_here = [task for task in to_confirm.values() if task.step.evaluator]
+    return Unpaid(questions, new, tasks, asked_here, cached_answers, len(stored))
 
 
 def estimate_of(check: Check, left: Unpaid, counted_keys: set[str]) -> list[Usage]:
@@ -210,10 +253,18 @@ def estimate_of(check: Check, left: Unpaid, counted_keys: set[str]) -> list[Usag
 
 
 def estimated(usage: Usage) -> str:
-    tokens = f", about {usage.prompt_tokens:,} prompt and {usage.completion_tokens:,} reply tokens"
-    cost = "" if usage.cost is None else f", costing about {usage.cost:,.4g} at the prices given"
-    said = f"Estimate for {usage.model}: {counted(usage.calls, 'call')}{tokens if usage.prompt_tokens else ''}{cost}."
+    said = say(
+        "Estimate for {model}: {calls:,} call" if usage.calls == 1 else "Estimate for {model}: {calls:,} calls",
+        **vars(usage),
+    )
+    if usage.prompt_tokens:
+        said += say(", about {prompt_tokens:,} prompt and {completion_tokens:,} reply tokens", **vars(usage))
+    if usage.cost is not None:
+        said += say(", costing about {cost:,.4g} at the prices given", cost=usage.cost)
+    said = say("{estimate}.", estimate=said)
     if usage.cached_tokens:
-        share = usage.cached_tokens / usage.prompt_tokens
-        said += f" The provider's cache can supply {share:.0%} of the prompt tokens, at the price of cached tokens."
+        said += say(
+            " The provider's cache can supply {share:.0%} of the prompt tokens, at the price of cached tokens.",
+            share=usage.cached_tokens / usage.prompt_tokens,
+        )
     return said

@@ -1,5 +1,6 @@
 """A Definition: Foundry's own eval body, made once and run on any data."""
 
+import contextlib
 import copy
 import json
 from collections.abc import Iterable, Iterator, Mapping
@@ -20,8 +21,9 @@ from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.files import AnyPath, read_text, user_path, write_text
 from evalkit.pipeline.check import Check, check_run
 from evalkit.pipeline.stand_ins import on_stand_ins
+from evalkit.planning.binding import ANSWER
 from evalkit.planning.check import Drafted, check_body, columns_in, mapping_in
-from evalkit.planning.columns import recorded
+from evalkit.planning.columns import once_each, recorded
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.infer import Draft, Wanted, adjust
 from evalkit.planning.plan import Backend
@@ -29,7 +31,7 @@ from evalkit.planning.schema import edit_schema
 
 FORMAT_VERSION = 1
 BODY = ("name", "data_source_config", "testing_criteria")
-ANSWERS_TO_COME = "The data has no answers yet: when you run it, choose a model or a function to give them."
+USUAL = ("groundedness", "intent_resolution", "similarity", "f1_score")  # none needs an account
 
 
 @dataclass(repr=False)
@@ -109,9 +111,22 @@ def define(
     """
     definition, problems = _draft(load(data), evaluators, mapping, name, thresholds, parameters)
     if problems:
-        raise InputError(*problems)
+        raise InputError(*once_each(problems))
     edit_schema(definition.data_source_config["item_schema"], schema or {})
     return definition
+
+
+def usual_evaluators(data: Dataset, mapping: Mapping[str, str]) -> list[str]:
+    """The first two usual ones that the data can feed. Failing that, one that asks only for questions and answers."""
+    fed: list[str] = []
+    for name in USUAL:
+        with contextlib.suppress(InputError):
+            read = references_in(define(data, [name], mapping).testing_criteria)
+            if all(found.startswith("item.") or found == ANSWER for found in read):
+                fed.append(name)
+        if len(fed) == 2:
+            break
+    return fed or ["intent_resolution"]
 
 
 def load_definition(path: AnyPath) -> Definition:
@@ -160,12 +175,12 @@ def checked_without_backend(data: Dataset, definition: Definition) -> Check:
         columns = columns_in(drafted)
         data = arranged(data, columns)
         check = partial(check_body, drafted, backend=None, has_stand_ins=True)
-        work, advice = on_stand_ins(data, data.roles_with(columns), "function", "", check), [ANSWERS_TO_COME]
+        work = on_stand_ins(data, data.roles_with(columns), "function", "", check)
     else:
-        work, advice = check_body(drafted, data, None), []
+        work = check_body(drafted, data, None)
     if work.problems:
-        raise InputError(*dict.fromkeys(work.problems))
-    return Check(**vars(work), backend=None, awaits_answers=awaits_answers, advice=advice)
+        raise InputError(*work.problems)
+    return Check(**vars(work), backend=None, awaits_answers=awaits_answers)
 
 
 def columns_read(data: Dataset, definition: Evaluators, mapping: Mapping[str, str] | None) -> dict[str, str]:

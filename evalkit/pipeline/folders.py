@@ -7,7 +7,7 @@ from importlib import metadata
 from pathlib import Path
 
 from evalkit.dataset.strict import digest
-from evalkit.display.wording import advised, sentences
+from evalkit.display.wording import Finding, advised, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.base import Evaluator
 from evalkit.pipeline.check import Check
@@ -49,9 +49,14 @@ def refuse_other_run(check: Check, folder: RunFolder, overwrite: bool, resume: b
 
 
 def default_folder(check: Check, root: Path = Path("runs")) -> Path:
-    """Named after the data, the model and the prompt. A folder that holds the run already keeps its name."""
+    """Named after what the user chose. A folder that holds the run already keeps its name."""
     mark = fingerprint(check)[:8]
-    parts = [Path(check.data.name).stem, check.variant.get("model"), check.variant.get("prompt_name")]
+    data, variant = check.data, check.variant
+    sheets = [note.facts["sheet"] for note in data.notes if isinstance(note, Finding) and note.kind == "read_sheet"]
+    parts = [Path(data.name).stem, *sheets, data.turns, variant.get("model"), variant.get("prompt_name")]
+    for step in check.steps:
+        if step.measure.threshold not in (None, step.criterion.spec.threshold):
+            parts.append(f"{step.measure.name}-{step.measure.threshold:g}")
     return next(root.glob(f"*-{mark}"), root / f"{slug('-'.join(filter(None, parts)))}-{mark}")
 
 

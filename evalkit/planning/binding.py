@@ -113,7 +113,7 @@ def bind(
         is_response = name in ("response", "item.response") or reference == ANSWER
         if not found:
             role = "response" if is_response else name.removeprefix("item.").removeprefix("sample.")
-            problems.append(no_column(data, criterion.name, role, None if is_sampled else asked))
+            problems.append(no_column(data, criterion.name, role, None if is_sampled else asked, roles.values()))
             continue
         fields[name] = found
         is_ranking = name == "retrieved_ids" and name in spec.may_be_empty
@@ -129,7 +129,7 @@ def bind(
     if not references and not spec.needs and criterion.body["type"] == "azure_ai_evaluator" and assign:
         problems.append(f"Evaluator {criterion.name!r} would read no column. Give it a data_mapping.")
     if needed is None and spec.needs:
-        problems += [_unmapped(criterion, data, name) for name in spec.needs[0] if name not in references]
+        problems += [_unmapped(criterion, data, name, roles) for name in spec.needs[0] if name not in references]
     problems += [
         f"Evaluator {criterion.name!r} would grade {fields[name]!r} against itself: it is both response and {name}."
         for name in ("context", "ground_truth")
@@ -274,11 +274,11 @@ def _answerer(data: Dataset) -> str:
     return (data.generation and data.generation.variant.get("model")) or "the app"
 
 
-def _unmapped(criterion: Criterion, data: Dataset, name: str) -> str:
+def _unmapped(criterion: Criterion, data: Dataset, name: str, roles: Mapping[str, str]) -> str:
     if name not in data.roles:
-        return no_column(data, criterion.name, name)
+        return no_column(data, criterion.name, name, taken=roles.values())
     return (
-        f"Evaluator {criterion.name!r} needs a {name}, but its data_mapping has only "
+        f"Evaluator {criterion.name!r} needs {name}, but its data_mapping has only "
         f"{listed(list(criterion.references))}. "
         f'Add "{name}": "{{{{item.{data.roles[name]}}}}}".'
     )

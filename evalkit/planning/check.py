@@ -16,7 +16,7 @@ from evalkit.display.wording import Finding, advised, listed, sentences
 from evalkit.errors import gathered
 from evalkit.evaluators.function import FunctionEvaluator
 from evalkit.planning.binding import Binding, bind, columns_not_brought
-from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES
+from evalkit.planning.columns import RECORDED_ROLES, TEXT_ROLES, UnmappedInput, once_each
 from evalkit.planning.criteria import parse_criterion
 from evalkit.planning.plan import Backend, Step, Task
 from evalkit.planning.readability import misreadings
@@ -71,7 +71,8 @@ def check_body(drafted: Drafted, data: Dataset, backend: Backend | None, has_sta
     problems += [f"{n} evaluators are named {name!r}. Give each its own name." for name, n in names.items() if n > 1]
 
     schema = body["data_source_config"].get("item_schema") or {}
-    problems += schema_problems(data, schema, roles.get("response"), made_up)
+    missing = [problem.column for problem in problems if isinstance(problem, UnmappedInput)]
+    problems += schema_problems(data, schema, roles.get("response"), [*made_up, *missing])
     unused = {role: "" for role, column in mapping_in(body).items() if not column}
     ids = [str(index) for index in range(len(data))]  # so that faulty ids hide no other problem
     with gathered(problems):
@@ -84,7 +85,7 @@ def check_body(drafted: Drafted, data: Dataset, backend: Backend | None, has_sta
         notes += [Finding("settings_pooled", column=column) for column in trials.settings]
     tasks, decided = _sort_rows(bindings, data, ids, problems, notes)
     steps = [binding.step for binding in bindings]
-    return Work(body, data, ids, roles, steps, tasks, decided, list(dict.fromkeys(notes)), problems)
+    return Work(body, data, ids, roles, steps, tasks, decided, list(dict.fromkeys(notes)), once_each(problems))
 
 
 def on_real_answers(checked: Work, data: Dataset) -> Work:

@@ -1,6 +1,6 @@
 """Which field of the data feeds which input, and what to say when none does."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import has_tool_results
@@ -31,19 +31,30 @@ def unmapped(problem: str, role: str, column: str) -> UnmappedInput:
     return found
 
 
-def no_column(data: Dataset, evaluator: str, role: str, asked: str | None = None) -> UnmappedInput:
-    """Explain why `role` has no field. `asked` is the name that the user gave for it."""
+def once_each(problems: Iterable[str]) -> list[str]:
+    """A missing column is one problem, however many evaluators read it."""
+    first: dict[str, str] = {}
+    for problem in problems:
+        first.setdefault(problem.column if isinstance(problem, UnmappedInput) else problem, problem)
+    return list(first.values())
+
+
+def no_column(
+    data: Dataset, evaluator: str, role: str, asked: str | None = None, taken: Collection[str] = ()
+) -> UnmappedInput:
+    """Explain why `role` has no field. `asked` is the name that the user gave for it, and `taken` have other roles."""
     candidates = data.candidates.get(role, [])
-    likely = candidates or _likely_fields(data, role)
+    likely = candidates or [field for field in _likely_fields(data, role) if field not in taken]
     example = likely[0] if likely else "COLUMN"
+    needs = f"needs a {role}" if role in TEXT_ROLES else f"needs a column for {role}"
     if asked is None and len(candidates) == 1:
-        fault = f"needs a {role}, and none is chosen."
+        fault = f"{needs}, and none is chosen."
     elif asked is not None:
         fault = f"reads its {role} from {asked!r}, but {data.lacks(asked)}"
     elif len(candidates) > 1:
-        fault = f"needs a {role}, and {data.name} has several: {_with_samples(data, candidates)}."
+        fault = f"{needs}, and {data.name} has several: {_with_samples(data, candidates)}."
     else:
-        fault = f"needs a {role}, but {data.lacks(role)}"
+        fault = f"{needs}, but {data.lacks(role)}"
         fault += f" It may be {_with_samples(data, likely)}." if likely else ""
     fault = f"Evaluator {evaluator!r} {fault}"
     if role == "response" and (not candidates or (asked is None and len(candidates) == 1)):

@@ -139,7 +139,7 @@ class Draft:
             elif role in ("tool_definitions", *RETRIEVED) and role in required and is_unanswered and not undecided:
                 templates[role] = slot(f"sample.{role}")  # of the agent or the function that is to answer
             elif role in required or undecided:
-                problems.append(no_column(self.data, name, role))
+                problems.append(no_column(self.data, name, role, taken=self.mapping.values()))
         if problems:
             raise InputError(*problems)
         return dict(sorted(templates.items(), key=lambda item: item[0] != "query"))

@@ -14,8 +14,23 @@ from evalkit.files import user_path
 from evalkit.notebook.edits import remember, remembered
 from evalkit.notebook.forms.base import BaseForm
 from evalkit.notebook.forms.checker import Checker
-from evalkit.notebook.forms.controls import checkbox, dropdown, heading, labelled, offer, row, text_field, visible
+from evalkit.notebook.forms.controls import (
+    LANGUAGES,
+    checkbox,
+    dropdown,
+    fold,
+    heading,
+    hint,
+    labelled,
+    link,
+    offer,
+    row,
+    say,
+    text_field,
+    visible,
+)
 from evalkit.notebook.forms.explorer import Explorer
+from evalkit.notebook.forms.outcomes import prompts_of
 from evalkit.notebook.headless import Notebooks
 from evalkit.notebook.options import AnalyzeOptions
 from evalkit.notebook.parameters import convert
@@ -25,54 +40,68 @@ from evalkit.results.labels import carry_labels_over
 from evalkit.store.experiment import members_of
 from evalkit.store.folder import FOR_CI, MANIFEST, REPORTS, ROWS, SCORES, RunFolder
 
-LANGUAGES = {"English": "en", "日本語": "ja"}
+BARS = {f"pass_rate >= {share:g}": share for share in (0.5, 0.6, 0.7, 0.8, 0.85, 0.9, 0.95, 0.99, 1)}
 WITH_TEXT = "with the rows' text"
 MARKED_RUN = "the run that the pass marks were chosen for"
 
 
 class Form(BaseForm):
     def build(self) -> list[w.Widget]:
-        self._run_choice = self.bound(dropdown("Run", [], None, "520px"), "run_dir")
-        self._baseline = self.bound(dropdown("Baseline", [], None, "520px"), "baseline")
-        self._rivals = w.SelectMultiple(rows=3, **labelled("Also rank", "520px"))
-        no_rivals = self.button("None", lambda: setattr(self._rivals, "value", ()))
-        gates = text_field(
-            "Gates", ", ".join(self.p.gates), "such as pass_rate >= 0.8, pass_rate >= 1 where suite = must-pass"
+        self._run_choice = self.bound(dropdown(say("Run"), [], None, "520px"), "run_dir")
+        self._baseline = self.bound(dropdown(say("Baseline"), [], None, "520px"), "baseline")
+        bars = {say("{share:.0%} of answers pass each evaluator", share=share): rule for rule, share in BARS.items()}
+        bar = next((rule for rule in self.p.gates if rule in BARS), "")
+        self._bar = self.watch(dropdown(say("Bar to meet"), {say("none"): ""} | bars, bar, "520px"), self._choose_gates)
+        typed = ", ".join(rule for rule in self.p.gates if rule != bar)
+        example = say("such as groundedness.mean > 4, pass_rate >= 1 where suite = must-pass")
+        self._gates = self.watch(text_field(say("Gates"), typed, example), self._choose_gates)
+        self._rivals = w.SelectMultiple(rows=3, **labelled(say("Also rank"), "520px"))
+        no_rivals = self.button(say("none"), lambda: setattr(self._rivals, "value", ()))
+        subset = checkbox(say("the run is meant to cover only some of the baseline's questions"), self.p.subset)
+        more = fold(
+            say("Rules of your own, and more runs to rank"),
+            self._gates,
+            row(self.bound(self._rivals, "rivals", list), no_rivals),
+            self.bound(subset, "subset"),
         )
-        self._verdict, self._written = w.HTML(), w.HTML()
+        more.selected_index = 0 if typed or self.p.rivals or self.p.subset else None
+        self._verdict, self._written, self._prompt = w.HTML(), w.HTML(), w.HTML()
+        self._variant = self.watch(dropdown(say("Variant"), [], None, "520px"), self._show_rows)
         self._explorer, self._was_latest = Explorer(self, self._show_labels, self._hold_the_run), False
         self._checker = Checker(self, self._show_marks)
-        self._unmark = self.button("Go back to the run's own thresholds", self._drop_pass_marks)
-        self._row_text = checkbox(WITH_TEXT, remembered(WITH_TEXT, True))
+        self._unmark = self.button(say("Go back to the run's own thresholds"), self._drop_pass_marks)
+        self._row_text = checkbox(say("with the rows' text"), remembered(WITH_TEXT, True))
         self.watch(self._row_text, lambda: remember(WITH_TEXT, self._row_text.value), self._written)
         chosen = self.p.language if self.p.language in LANGUAGES.values() else "en"
-        language = self.bound(dropdown("Language", LANGUAGES, chosen, "240px"), "language")
-        self._write = self.button("Write the report", self._write_report, primary=True, beside=self._written)
+        language = self.bound(dropdown(say("Report in"), LANGUAGES, chosen, "240px"), "language")
+        write = self.button(say("Write the report"), self._write_report, primary=True, beside=self._written)
         exports = [
-            self.button(f"Export {kind}", functools.partial(self._export, kind), beside=self._written)
+            self.button(say("Export {kind}", kind=kind), functools.partial(self._export, kind), beside=self._written)
             for kind in ("xlsx", "csv")
         ]
         sharing = [
-            heading("3. Share"),
-            language,
-            row(self._write, self._row_text, w.HTML("<i>from this notebook as it was last saved</i>")),
+            heading(say("3. Share")),
+            row(language, self._row_text),
+            row(write, hint(say("from this notebook as it was last saved"))),
             self._written,
-            row(*exports, w.HTML("<i>every row, with its text and scores</i>")),
+            row(*exports, hint(say("every row, with its text and scores"))),
         ]
-        reading = [heading("2. Read and label rows"), *self._explorer.widgets]
+        reading = [heading(say("2. Read and label rows")), self._variant, self._prompt, *self._explorer.widgets]
         self._ready = w.VBox([self._verdict, self._unmark, self._checker, *reading, *sharing])
         return [
-            heading("1. Runs and the bar to meet"),
+            heading(say("1. Runs and the bar to meet")),
             self._run_choice,
-            self._baseline,
-            row(self.bound(self._rivals, "rivals", list), no_rivals),
-            self.bound(gates, "gates", lambda text: convert(text, list[str])),
-            self.bound(
-                checkbox("the run is meant to cover only some of the baseline's questions", self.p.subset), "subset"
-            ),
+            row(self._baseline, hint(say("An earlier run, which this one must not fall behind"))),
+            self._bar,
+            more,
             self.message,
             self._ready,
+            link(say("Score another version"), "02_run.ipynb"),
         ]
+
+    def _choose_gates(self) -> None:
+        rules = [self._bar.value, *convert(self._gates.value, list[str])]
+        self.edit(gates=list(dict.fromkeys(filter(None, rules))))
 
     def edit(self, **values: Any) -> None:
         if "pass_marks" in values:
@@ -95,7 +124,7 @@ class Form(BaseForm):
         return [*named, *(folder / name for folder in folders for name in (ROWS, SCORES))]
 
     def refresh(self) -> None:
-        options, self._written.value = AnalyzeOptions.of(self.p), ""
+        options = AnalyzeOptions.of(self.p)
         found = runs().dropna(subset="name")
         self._list_runs(options, found)
         try:
@@ -110,18 +139,34 @@ class Form(BaseForm):
             self._ready.layout.display = "none"
             raise
         visible(self._unmark, "pass_marks" in self.p.edited)
-        self._explorer.show(RowIndex(self._report.run, self._report.comparison, self._report.labels))
+        ranking = self._report.ranking
+        names = list(ranking.runs) if ranking else []
+        is_kept = self._variant.value in names  # a gate may change the winner, but not the rows that are being read
+        with self.quietly():
+            offer(self._variant, list(zip(names, names, strict=True)))
+            if ranking and not is_kept:
+                self._variant.value = ranking.nearest
+        visible(self._variant, bool(names))
+        self._show_rows()
         self._ready.layout.display = None
 
+    def _show_rows(self) -> None:
+        report, name = self._report, self._variant.value
+        run, comparison = report.run, report.comparison
+        if report.ranking:
+            run, comparison = report.ranking.runs[name], report.ranking.comparisons.get(name)
+        self._prompt.value = prompts_of({name or "": run.manifest.variant})
+        self._explorer.show(RowIndex(run, comparison, report.labels))
+
     def _show_labels(self) -> None:
-        """Decide again, with the labels as they stand."""
-        chosen = self._chosen
+        """Decide again, with the labels as they stand. What was written before is out of date."""
+        chosen, self._written.value = self._chosen, ""
         if isinstance(chosen, Ranking):
             chosen = Ranking(chosen.runs, chosen.standard, chosen.path)
         self._report = AnalyzeOptions.of(self.p).report(chosen)
         totals = self._report.variants() if self._report.ranking else self._report.pass_rates()
         self._verdict.value = self._report.verdict().html + totals.html
-        self._checker.show(self._report.comparison)
+        self._checker.show(self._report.comparison, self._report.ranking.nearest if self._report.ranking else "")
 
     def _show_marks(self) -> None:
         self._show_labels()
@@ -136,25 +181,24 @@ class Form(BaseForm):
         members = {parent: held.folders for parent in parents if (held := members_of(parent))}
         variants = {parent / inner: name for parent in members for name, inner in members[parent].items()}
         listed = {line["path"]: _caption(line, variants.get(Path(line["path"]))) for line in found.to_dict("records")}
-        experiments = {str(parent): f"{parent} (all its variants)" for parent in members}
+        experiments = {str(parent): say("{path} (all its variants)", path=parent) for parent in members}
 
         def choices(captions: dict[str, str], chosen: list[str]) -> list[tuple[str, str]]:
             return [(captions.get(path, path), path) for path in dict.fromkeys([*captions, *chosen])]
 
         with self.quietly():
-            offer(self._run_choice, choices({"latest": "the latest"} | experiments | listed, [options.run_dir]))
-            offer(self._baseline, choices({"": "none"} | listed, [options.baseline]))
+            offer(self._run_choice, choices({"latest": say("the latest")} | experiments | listed, [options.run_dir]))
+            offer(self._baseline, choices({"": say("none")} | listed, [options.baseline]))
             self._rivals.options = choices(listed, options.rivals)
             self._run_choice.value, self._baseline.value = options.run_dir, options.baseline
             self._rivals.value = options.rivals
 
     def _write_report(self) -> None:
-        """Of what is shown now, whatever is chosen while it is being written."""
         report, parameters, row_text = self._report, self._values, self._row_text.value
         name = REPORTS[0] if row_text else REPORTS[1]
 
         def write() -> None:
-            self._written.value = "Running the saved 03_analyze.ipynb to write the report..."
+            self._written.value = say("Running the saved 03_analyze.ipynb to write the report...")
             earlier = {path: path.read_bytes() for file in (name, *FOR_CI) if (path := report.folder / file).exists()}
             try:
                 with Notebooks(Path.cwd()) as notebooks:
@@ -170,7 +214,7 @@ class Form(BaseForm):
                 raise
             self._note_files(report.folder / name)
 
-        self.in_background(write, [self._write], self._written)
+        self.in_background(write, beside=self._written)
 
     def _export(self, kind: str) -> None:
         exported = []
@@ -181,7 +225,7 @@ class Form(BaseForm):
 
     def _note_files(self, *paths: Path) -> None:
         written = ", ".join(f"<code>{escape(str(path))}</code>" for path in paths)
-        self._written.value = f"Wrote {written}. Download from the file list on the left."
+        self._written.value = say("Wrote {files}. Download from the file list on the left.", files=written)
 
 
 def _caption(run: dict[Any, Any], variant: str | None) -> str:

@@ -2,9 +2,9 @@
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterable, Iterator
-from html import escape
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import ipywidgets as w
@@ -13,17 +13,23 @@ from IPython.display import display
 from evalkit.display import blocks
 from evalkit.display.wording import IN_A_FORM, restated, speaking
 from evalkit.errors import EvalkitError, InputError
-from evalkit.notebook.edits import Parameters
-from evalkit.notebook.forms.controls import dropdown, row, text_field, visible
+from evalkit.notebook.edits import LANGUAGE, Parameters, remember
+from evalkit.notebook.forms.controls import (
+    LANGUAGES,
+    controls_in,
+    dropdown,
+    hint,
+    language,
+    row,
+    say,
+    text_field,
+    visible,
+    worded,
+)
 
 LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
-TURNS = {
-    "score the final answer": "",
-    "last: score the last answered turn": "last",
-    "each: score every answered turn": "each",
-    "whole: score all after the first question": "whole",
-}
-FIRST_LINES = {"automatic": "", "is the header": True, "is data": False}
+DOUBLE_CLICK = 0.3  # seconds, in which nobody can read a row and mean the next click
+IN_LINE = 0.1  # a click that comes this soon after an action has ended was made before its result showed
 _newest: dict[type, "BaseForm"] = {}  # running a form's cell again makes a new form, which closes the one before
 
 
@@ -37,12 +43,7 @@ class BaseForm:
         self.p, self.box, self.message = parameters, w.VBox().add_class("ek-form"), w.HTML()
         self._quiet, self._closed, self._acting = False, threading.Event(), threading.RLock()
         self._work: threading.Thread | None = None
-        self._edited = w.HTML()
-        self._reset = self.button("Discard edits", lambda: self._note_edits(asking=True))
-        self._answers_to_reset = [
-            self.button("Yes, drop them", self._discard_edits),
-            self.button("No, keep them", self._note_edits),
-        ]
+        self._last_click: tuple[w.Button | None, float] = None, 0  # the button, and until when a click repeats it
         self._show()
         threading.Thread(target=self._follow_files, daemon=True).start()
 
@@ -60,6 +61,7 @@ class BaseForm:
         return ""
 
     def build(self) -> list[w.Widget]:
+        """Its controls, and last the link to another notebook."""
         raise NotImplementedError
 
     def refresh(self) -> None:
@@ -70,14 +72,15 @@ class BaseForm:
         """The form is refreshed when one of these changes."""
         raise NotImplementedError
 
+    def glance(self) -> None:
+        """Keep up with what has changed elsewhere and calls for no refresh."""
+
     def close(self) -> None:
         """A newer form has taken its place."""
         self._closed.set()
 
     def edit(self, **values: Any) -> None:
-        is_behind = self.p.to_dict() != self._values
-        if "data" in values and values["data"] != self.p.data:
-            values |= {"sheet": "", "encoding": "", "rows": "", "header": None}  # they were those of the file before
+        is_behind = self._is_behind()
         self.save_edits(values)
         if is_behind:
             self._show()
@@ -87,9 +90,12 @@ class BaseForm:
     def save_edits(self, values: dict[str, Any]) -> None:
         self.p.edit(**values)
 
+    def _is_behind(self) -> bool:
+        return self.p.to_dict() != self._values or language() != self._language.value
+
     def caught_up(self) -> bool:
         """Show what has been changed elsewhere, and say whether anything had."""
-        if self.p.to_dict() != self._values:
+        if self._is_behind():
             self._show()
         elif stamp_of(self.files()) != self._seen:
             self._redraw()
@@ -106,54 +112,56 @@ class BaseForm:
         field = self._following[name] = text_field(label, "", hint, width)
         return self.bound(field, name, lambda text: text.strip().strip('"') or if_empty)  # Windows copies with quotes
 
-    def reading_controls(self) -> list[w.Widget]:
-        """How the data's file is read."""
-        fields = [
-            self.name_field(name.title(), name, "", "automatic", "260px") for name in ("sheet", "encoding", "rows")
-        ]
-        header = self._following["header"] = dropdown("First line", FIRST_LINES, "", "260px")
-        self.bound(header, "header", lambda chosen: None if chosen == "" else chosen)
-        turns = dropdown("Conversations", TURNS, self.p.turns if self.p.turns in TURNS.values() else "", "520px")
-        return [row(*fields), row(self.bound(turns, "turns"), header)]
-
     def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
-        control.observe(lambda _: self._act(action, beside, unless=lambda: self._quiet), "value")
+        def changed(_: object) -> None:
+            with self._acting:
+                if not self._quiet:
+                    with self.errors_shown(beside):
+                        action()
+
+        control.observe(changed, "value")
         return control
 
     def button(
         self, label: str, action: Callable[[], object], primary: bool = False, beside: w.HTML | None = None
     ) -> w.Button:
+        """A double click counts once. A click on another button always counts."""
         button = w.Button(description=label, button_style="primary" if primary else "", layout={"width": "auto"})
-        # A double click can arrive before the browser has disabled the button.
-        button.on_click(lambda _: self._act(action, beside, unless=lambda: button.disabled))
-        return button
 
-    def _act(self, action: Callable[[], object], beside: w.HTML | None, unless: Callable[[], bool]) -> None:
-        with self._acting:
-            if not unless():
+        def clicked(_: object) -> None:
+            with self._acting:
+                now, (last, repeats_until) = monotonic(), self._last_click
+                is_withdrawn = button.disabled or button.layout.display == "none"  # the browser hears of that later
+                if is_withdrawn or (button is last and now < repeats_until):
+                    return
                 with self.errors_shown(beside):
                     action()
+                self._last_click = button, max(now + DOUBLE_CLICK, monotonic() + IN_LINE)
+
+        button.on_click(clicked)
+        return button
 
     def in_background(
-        self, action: Callable[[], object], disabling: list[w.Widget], beside: w.HTML | None = None
+        self, action: Callable[[], object], sparing: Collection[w.Widget] = (), beside: w.HTML | None = None
     ) -> None:
-        """Keep the kernel free, so that the other buttons still answer."""
-        controls = [*disabling, self._reset, *self._answers_to_reset]
+        """Keep the kernel free. No control takes input meanwhile, but for those that are spared."""
+        controls = [control for control in controls_in(self.box) if not control.disabled and control not in sparing]
 
         def work() -> None:
             with self.errors_shown(beside):
                 action()
-            self._work = None
-            for control in controls:
-                control.disabled = False
+            with self._acting:
+                self._work = None
+                for control in controls:
+                    control.disabled = False
 
         for control in controls:
             control.disabled = True
         self._work = threading.Thread(target=work, daemon=True)
         self._work.start()
 
-    def say(self, text: str, outcome: str = "pass") -> None:
-        self.message.value = blocks.card(text, outcome=outcome).html
+    def tell(self, text: str, outcome: str = "pass") -> None:
+        self.message.value = banner(text, outcome)
 
     @contextlib.contextmanager
     def errors_shown(self, beside: w.HTML | None = None) -> Iterator[None]:
@@ -177,11 +185,25 @@ class BaseForm:
     def _show(self) -> None:
         style = w.HTML(f"<style>{blocks.render('form.css')}</style>")
         self._following: dict[str, w.Widget] = {}
-        self.box.children = [style, *self.build(), row(self._edited, self._reset, *self._answers_to_reset)]
+        self._language = self.watch(dropdown("Language / 言語", LANGUAGES, language(), "240px"), self._choose_language)
+        self._edited = hint("")
+        self._reset = self.button(say("Discard edits"), lambda: self._note_edits(asking=True))
+        self._answers_to_reset = [  # "No" takes the place of Discard, where the rest of a double click lands
+            self.button(say("No, keep them"), self._note_edits),
+            self.button(say("Yes, drop them"), self.discard_edits),
+        ]
+        *controls, onward = self.build()
+        edits = row(self._reset, *self._answers_to_reset, self._edited)
+        self.box.children = [style, self._language.add_class("ek-language"), *controls, edits, onward]
         self._redraw()
+
+    def _choose_language(self) -> None:
+        remember(LANGUAGE, self._language.value)
+        self._show()
 
     def _redraw(self) -> None:
         self._values, self._seen = self.p.to_dict(), stamp_of(self.files())
+        self.glance()
         with self.quietly():
             for name, field in self._following.items():
                 field.value = "" if (value := getattr(self.p, name)) is None else value
@@ -197,22 +219,31 @@ class BaseForm:
                 now = stamp_of(self.files())
                 if now == before and self._work is None:
                     self.caught_up()
+                    self.glance()
                 before = now
 
     def _note_edits(self, asking: bool = False) -> None:
-        edited = escape(", ".join(self.p.edited))
-        said = f"Drop your edits of {edited}?" if asking else f"Edits that override the parameters cell: {edited}."
-        self._edited.value = f"<i>{said}</i>" if edited else ""
+        edited = ", ".join(self.p.edited)
+        said = say(
+            "Drop your edits of {names}?" if asking else "Edits that override the parameters cell: {names}.",
+            names=edited,
+        )
+        self._edited.value = said if edited else ""
         visible(self._reset, bool(edited) and not asking)
         for button in self._answers_to_reset:
             visible(button, asking)
 
-    def _discard_edits(self) -> None:
+    def discard_edits(self) -> None:
         self.p.reset(*self.p.edited)
         self._show()
 
 
-@speaking(IN_A_FORM)
+@worded()
+def banner(text: str, outcome: str) -> str:
+    return blocks.card(text, outcome=outcome).html
+
+
+@worded()
 def html_of(shown: Any) -> str:
     """Its usual display, with advice that names the forms' fields."""
     return shown._repr_html_()
@@ -227,10 +258,10 @@ def error_card(error: Exception) -> str:
     return blocks.card(f"{len(problems)} problems", notes=problems, outcome="fail").html
 
 
-def stamp_of(paths: Iterable[Path]) -> tuple[object, ...]:
+def stamp_of(paths: Iterable[Path]) -> dict[Path, tuple[int, int]]:
     """It changes whenever one of the files does."""
-    found = []
+    found = {}
     for path in paths:
         with contextlib.suppress(OSError, ValueError):  # what is wrong with a file is for `refresh` to say
-            found.append((path, path.stat().st_size, path.stat().st_mtime_ns))
-    return tuple(found)
+            found[path] = path.stat().st_size, path.stat().st_mtime_ns
+    return found

@@ -1,7 +1,6 @@
 """The part of the analysis form in which a person checks a comparison's verdict, blind."""
 
 import functools
-import time
 from collections.abc import Callable
 from html import escape
 from pathlib import Path
@@ -13,11 +12,9 @@ from evalkit.comparison.sheet import in_blind_order, sheet_of, shown, shuffled
 from evalkit.dataset import load
 from evalkit.display import blocks
 from evalkit.display.tables import word_diff
-from evalkit.display.wording import counted
 from evalkit.errors import InputError
 from evalkit.notebook.forms.base import BaseForm
-from evalkit.notebook.forms.controls import dropdown, heading, offer, row, visible
-from evalkit.notebook.forms.explorer import DOUBLE_CLICK
+from evalkit.notebook.forms.controls import dropdown, heading, offer, row, say, visible, worded
 from evalkit.notebook.forms.upload import Upload
 from evalkit.pipeline.folders import slug
 from evalkit.report.rows import LABELS
@@ -26,30 +23,37 @@ from evalkit.results.labels import IN_PAIRS, PICKED, Labels, Reading, save_label
 from evalkit.results.spreadsheet import export
 
 BATCH = 20
-MARKS = {"Both pass": (True, True), "Only A": (True, False), "Only B": (False, True), "Both fail": (False, False)}
 
 
 class Checker(w.VBox):
     def __init__(self, form: BaseForm, on_label: Callable[[], None]) -> None:
         self._form, self._on_label, self._subject = form, on_label, ""
-        self._progress, self._question, self._message = w.HTML(), w.HTML(), w.HTML()
-        self._evaluator = form.watch(dropdown("Check", [], None), self._begin, self._message)
-        self._repeat_until = 0.0  # until then, another click belongs to the one before
+        self._title, self._progress, self._question, self._message = (w.HTML() for _ in range(4))
+        self._evaluator = form.watch(dropdown(say("Check"), [], None), self._begin, self._message)
         button = functools.partial(form.button, beside=self._message)
-        marks = [button(caption, functools.partial(self._mark, verdicts), True) for caption, verdicts in MARKS.items()]
-        self._marking = row(w.HTML("<b>Which answers pass?</b>"), *marks, button("Skip", self._skip))
-        self._back, self._more = button("Back", self._go_back), button(f"{BATCH} more", self._draw_more, True)
-        upload = Upload(form, self._message, self._take_workbook, "Upload it filled in")
-        workbook = row(button("Export as a workbook", self._export), upload)
+        meanings = {
+            say("Both pass"): (True, True),
+            say("Only A"): (True, False),
+            say("Only B"): (False, True),
+            say("Both fail"): (False, False),
+        }
+        marks = [button(caption, functools.partial(self._mark, meant), True) for caption, meant in meanings.items()]
+        self._marking = row(w.HTML(f"<b>{say('Which answers pass?')}</b>"), *marks, button(say("Skip"), self._skip))
+        self._back = button(say("Back"), self._go_back)
+        self._more = button(say("{count} more", count=BATCH), self._draw_more, True)
+        upload = Upload(form, self._message, self._take_workbook, say("Upload it filled in"))
+        workbook = row(button(say("Export as a workbook"), self._export), upload)
         controls = [row(self._evaluator, self._progress), row(self._marking, self._more, self._back)]
-        super().__init__([heading("Check this verdict"), *controls, self._question, workbook, self._message])
+        super().__init__([self._title, *controls, self._question, workbook, self._message])
 
-    def show(self, comparison: Comparison | None) -> None:
+    def show(self, comparison: Comparison | None, variant: str) -> None:
         """A comparison of the same runs keeps its place."""
         visible(self, comparison is not None)
         if comparison is None:
             return
         self._comparison = comparison
+        title = say("Check this verdict on {variant}" if variant else "Check this verdict", variant=variant)
+        self._title.value = heading(title).value
         subject = repr([(run.path, run.stamp, run.measures) for run in comparison.paired.runs])
         if subject != self._subject:
             self._subject = subject
@@ -85,9 +89,11 @@ class Checker(w.VBox):
 
     def _go_to(self, at: int) -> None:
         self._at, is_done = at, at == len(self._ids)
-        marked = f"{sum(map(self._is_marked, self._ids))} of {counted(len(self._ids), 'question')} marked."
-        about = self._comparison.measures[self._evaluator.value].about
-        self._progress.value = f"<b>{marked}</b> {escape(about)}" if self._ids else "No answer differs."
+        marked = say(
+            "{some} of {count:question} marked.", some=sum(map(self._is_marked, self._ids)), count=len(self._ids)
+        )
+        about = say(self._comparison.measures[self._evaluator.value].about)
+        self._progress.value = f"<b>{marked}</b> {escape(about)}" if self._ids else say("No answer differs.")
         self._question.value = "" if is_done else self._side_by_side(self._ids[at])
         self._back.disabled = at == 0
         visible(self._marking, not is_done)
@@ -100,22 +106,21 @@ class Checker(w.VBox):
         self._go_to(self._at - 1)
 
     def _mark(self, verdicts: tuple[bool, bool]) -> None:
-        clicked = time.monotonic()
-        if clicked < self._repeat_until or self._at == len(self._ids):
+        if self._at == len(self._ids):
             return
         row_id = self._ids[self._at]
         for run, passed in zip(in_blind_order(self._comparison, row_id), verdicts, strict=True):
             save_label(run, row_id, self._evaluator.value, passed, IN_PAIRS)
         self._on_label()
         self._skip()
-        self._repeat_until = max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)
 
+    @worded()
     def _side_by_side(self, row_id: str) -> str:
         """What both answers share stands above them."""
         first, second = (shown(run, row_id, self._evaluator.value) for run in in_blind_order(self._comparison, row_id))
         shared, differing = [], []
         for name in dict.fromkeys([*ASKED, *ANSWERED, *first, *second]):
-            label, texts = LABELS.get(name, name.replace("_", " ")), (first.get(name, ""), second.get(name, ""))
+            label, texts = say(LABELS.get(name, name.replace("_", " "))), (first.get(name, ""), second.get(name, ""))
             if texts[0] != texts[1]:
                 differing.append((label, *word_diff(*texts)))
             elif texts[0]:
@@ -130,7 +135,9 @@ class Checker(w.VBox):
         sheet = sheet_of([(run, row_id) for row_id in ids for run in in_blind_order(comparison, row_id)], evaluator)
         sheet.insert(len(sheet.columns) - 1, "evaluator", evaluator)  # so that it finds its way back
         path = export(sheet, comparison.candidate.path / f"{slug(evaluator)}-to-label-{len(self._ids)}.xlsx")
-        self._message.value = f"Wrote <code>{escape(str(path))}</code>. Upload it here once it is filled in."
+        self._message.value = say(
+            "Wrote {file}. Upload it here once it is filled in.", file=f"<code>{escape(str(path))}</code>"
+        )
 
     def _take_workbook(self, path: Path) -> None:
         named = next(load(path).values("evaluator"))
@@ -144,4 +151,7 @@ class Checker(w.VBox):
             save_label(run, row_id, evaluator, label.passed, label.chosen, rater=path.name)
         self._on_label()
         self._begin()
-        self._message.value = f"Took {counted(len(found), 'label')} for {escape(evaluator)} from {escape(path.name)}."
+        said = say(
+            "Took {count:label} for {evaluator} from {file}.", count=len(found), evaluator=evaluator, file=path.name
+        )
+        self._message.value = escape(said)

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import time
 from collections.abc import Callable
 
 import ipywidgets as w
@@ -10,9 +9,8 @@ import ipywidgets as w
 from evalkit.comparison.calibration import agreements
 from evalkit.comparison.sheet import sample_to_label
 from evalkit.dataset.inputs import words
-from evalkit.display.wording import counted
-from evalkit.notebook.forms.base import BaseForm
-from evalkit.notebook.forms.controls import checkbox, dropdown, offer, row, text_field, visible
+from evalkit.notebook.forms.base import BaseForm, html_of
+from evalkit.notebook.forms.controls import checkbox, dropdown, fold, offer, row, say, text_field, visible, worded
 from evalkit.report.row_index import RowIndex
 from evalkit.report.rows import whole_row
 from evalkit.results.labels import AT_RANDOM, PICKED, Label, Labels, save_label
@@ -21,23 +19,19 @@ from evalkit.stats.agreement import VERDICTS
 
 MOST_LISTED = 300
 TO_LABEL = 50
-DOUBLE_CLICK = 0.4  # seconds
 
 
 class Explorer:
     def __init__(self, form: BaseForm, on_label: Callable[[], None], on_blind: Callable[[bool], None]) -> None:
         self._form, self._on_label, self._on_blind = form, on_label, on_blind
         self._evaluator, self._outcome, self._slice = (
-            dropdown(label, [], None) for label in ("Evaluator", "Outcome", "Slice")
+            dropdown(label, [], None) for label in (say("Evaluator"), say("Outcome"), say("Slice"))
         )
-        self._words = text_field("Search", "", width="330px")
-        self._blind = checkbox(f"label {TO_LABEL} random rows, with the judge's scores hidden", False)
+        self._words = text_field(say("Search"), "", width="330px")
+        self._blind = checkbox(say("label {count} random rows, with the judge's scores hidden", count=TO_LABEL), False)
         self._list = w.Select(rows=7, layout={"width": "99%"})
-        self._labelled = dropdown("Your label for", [], None)
+        self._labelled = dropdown(say("Your label for"), [], None)
         self._count, self._detail, self._label, self._agreement, message = (w.HTML() for _ in range(5))
-        self._repeat_until: dict[
-            bool | None, float
-        ] = {}  # by label: until when another click belongs to the one before
         for control in (self._evaluator, self._outcome, self._slice, self._words):
             form.watch(control, self._filter, message)
         form.watch(self._blind, self._switch_blind, message)
@@ -45,7 +39,7 @@ class Explorer:
         form.watch(self._labelled, self.show_row, message)
         self._buttons = [
             form.button(caption, functools.partial(self._save, label), beside=message)
-            for caption, label in (("✓ Pass", True), ("✗ Fail", False), ("Clear", None))
+            for caption, label in ((say("✓ Pass"), True), (say("✗ Fail"), False), (say("Clear"), None))
         ]
         self._adopt = form.button("", self._adopt_threshold, primary=True)
         self.widgets = [
@@ -57,7 +51,7 @@ class Explorer:
             message,
             self._adopt,
             self._detail,
-            w.Accordion([self._agreement], titles=["How well does the judge agree with your labels?"]),
+            fold(say("How well does the judge agree with your labels?"), self._agreement),
         ]
 
     def show(self, index: RowIndex) -> None:
@@ -69,9 +63,9 @@ class Explorer:
             outcomes += ["regressed", "improved"]
         slices = [(f"{column}: {value}", (column, value)) for column, value, _ in each_slice(groups, smallest=2)]
         with self._form.quietly():
-            offer(self._evaluator, [("any", ""), *zip(names, names, strict=True)])
-            offer(self._outcome, [("any", ""), *zip(outcomes, outcomes, strict=True)])
-            offer(self._slice, [("any", ()), *slices])
+            offer(self._evaluator, [(say("any"), ""), *zip(names, names, strict=True)])
+            offer(self._outcome, [(say("any"), ""), *zip(map(say, outcomes), outcomes, strict=True)])
+            offer(self._slice, [(say("any"), ()), *slices])
             offer(self._labelled, list(zip(names, names, strict=True)))
         self._filter()
 
@@ -99,18 +93,18 @@ class Explorer:
             control.disabled = self._blind.value
         if self._blind.value:
             ids = list(sample_to_label(self._index.run, TO_LABEL)["row_id"])
-            self._count.value = (
-                f"{counted(len(ids), 'random row')}. Label them all: the corrected pass rate needs a random sample."
-            )
+            self._count.value = say("{count:row} at random. Label them all, to correct the pass rate.", count=len(ids))
         else:
             ids = self._index.find(*(control.value for control in filters))
-            cut = f"; the first {MOST_LISTED} are listed" if len(ids) > MOST_LISTED else ""
-            self._count.value = f"{len(ids):,} of {counted(len(self._index.run.rows), 'row')}, worst first{cut}."
+            found = say("{some:,} of {count:row}, worst first.", some=len(ids), count=len(self._index.run.rows))
+            cut = say("The first {count} are listed.", count=MOST_LISTED) if len(ids) > MOST_LISTED else ""
+            self._count.value = f"{found} {cut}"
         self._listed = ids[:MOST_LISTED]
         with self._form.quietly():
             self._labelled.value = self._evaluator.value or self._labelled.value
         self.show_row()
 
+    @worded()
     def show_row(self) -> None:
         run, evaluator, labels = self._index.run, self._labelled.value, self._labels()
         captions = [
@@ -122,13 +116,16 @@ class Explorer:
         row_id = self._list.value
         for button in self._buttons:
             button.disabled = row_id is None
-        own = "no label" if row_id not in labels else VERDICTS[labels[row_id].passed]
-        done = " The sample is complete." if self._blind.value and labels.keys() >= set(self._listed) else ""
-        self._label.value = f"This row: <b>{own}</b>. {counted(len(labels), 'label')} saved (●).{done}"
+        own = say("no label" if row_id not in labels else VERDICTS[labels[row_id].passed])
+        saved = say("This row: {own}. {count:label} saved (●).", own=f"<b>{own}</b>", count=len(labels))
+        done = say("The sample is complete.") if self._blind.value and labels.keys() >= set(self._listed) else ""
+        self._label.value = f"{saved} {done}"
         agreement = agreements(run, Labels([run])).get(evaluator)
-        self._agreement.value = agreement._repr_html_() if agreement else "Label some rows first."
+        self._agreement.value = html_of(agreement) if agreement else say("Label some rows first.")
         self._better = agreement.threshold if agreement else None
-        self._adopt.description = f"Pass {evaluator} at {self._better}, which agrees better with your labels"
+        self._adopt.description = say(
+            "Pass {evaluator} at {mark}, which agrees better with your labels", evaluator=evaluator, mark=self._better
+        )
         visible(self._adopt, self._better is not None)
         self._detail.value = ""
         if row_id is not None:
@@ -136,15 +133,11 @@ class Explorer:
             self._detail.value = whole_row(dataclasses.replace(view, results=[]) if self._blind.value else view).html
 
     def _save(self, label: bool | None) -> None:
-        run, row_id, clicked = self._index.run, self._list.value, time.monotonic()
-        if clicked < self._repeat_until.get(label, 0):
-            return
+        run, row_id = self._index.run, self._list.value
         save_label(run, row_id, self._labelled.value, label, AT_RANDOM if self._blind.value else PICKED)
         self._on_label()
         if label is not None and self._blind.value:
             self._go_to_unlabelled(start=self._list.index + 1)
-            # A second click waits in line while the next row is drawn, however long that takes.
-            self._repeat_until = {label: max(clicked + DOUBLE_CLICK, time.monotonic() + 0.1)}
         else:
             self.show_row()
 

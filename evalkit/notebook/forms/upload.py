@@ -17,9 +17,7 @@ MOST_MB = 200
 class Upload(w.HBox):
     """The browser puts each piece in a hidden field, and sends the next once that has been emptied."""
 
-    def __init__(
-        self, form: BaseForm, message: w.HTML, on_arrival: Callable[[Path], None], caption: str = "or upload a file"
-    ) -> None:
+    def __init__(self, form: BaseForm, message: w.HTML, on_arrival: Callable[[Path], None], caption: str) -> None:
         self._piece, self._content, self._on_arrival = w.Textarea(layout={"display": "none"}), bytearray(), on_arrival
         script = (blocks.TEMPLATES / "upload.js").read_text(encoding="utf-8")
         super().__init__(
@@ -32,6 +30,8 @@ class Upload(w.HBox):
         piece, self._piece.value = self._piece.value, ""
         if not piece:
             return
+        if self._piece.disabled:
+            raise InputError("The form is at work. Upload the file once that has ended.")
         offset, size, name, content = piece.split(" ")
         if int(offset) not in (0, len(self._content)):
             raise InputError(f"A part of {unquote(name)} was lost. Upload it again.")
