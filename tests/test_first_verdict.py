@@ -2,6 +2,7 @@
 
 import json
 import re
+import socket
 from pathlib import Path
 
 import ipywidgets as w
@@ -123,7 +124,7 @@ def test_an_edit_is_saved_at_once_or_both_forms_say_that_it_is_not():
     second.shows("runs/mine-f1_score-0.7-")
     first.enter("Passes at", "high")
     assert "Not saved" in first.text
-    second.shows("changes that are not saved")
+    second.shows("What the first form shows is not saved")
 
     ek.define("data/mine.csv", ["bleu_score"]).save("definition.json")
     first.enter("Passes at", "0.8")
@@ -156,7 +157,7 @@ def test_quick_clicks_that_are_meant_each_label_a_row():
     save_answers("a.jsonl", 12)
     run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
     third.enter("label 50 random rows", True)
-    for label, after in [("✓ Pass", 1), ("✗ Fail", 0.1), ("✓ Pass", 0.1), ("✓ Pass", 0.2), ("✓ Pass", 0.15)]:
+    for label, after in [("✓ Pass", 1), ("✗ Fail", 0.1), ("✓ Pass", 0.1), ("✓ Pass", 0.2), ("✓ Pass", 0.25)]:
         third.press(label, after)  # the fourth is half of a double click
     assert len(Labels([run]).on(run, "f1_score")) == 4
 
@@ -164,19 +165,21 @@ def test_quick_clicks_that_are_meant_each_label_a_row():
 def test_calls_that_hang_can_be_given_up_and_an_error_leaves_no_waiting_line():
     ek.load(rows(20)).to_jsonl("a.jsonl")
     ek.define("a.jsonl", ["relevance"]).save("definition.json")
-    with FakeJudge(latency=600) as server:
-        second = with_chat_judge(server.url)
+    with socket.create_server(("127.0.0.1", 0)) as silent:
+        silent.settimeout(60)
+        second = with_chat_judge(f"http://127.0.0.1:{silent.getsockname()[1]}/v1")
         second.choose("File", "a.jsonl")
         second.press("Start")
-        second.wait_for(lambda: len(server.requests) == 8)
-        assert not second.all("Give them up")
-        second.press("Stop")
-        second.shows("Waiting for 8 calls in flight")
-        second.press("Give them up")
-        second.finishes("Stopped.")
+        with silent.accept()[0]:
+            assert not second.all("Give them up")
+            second.press("Stop")
+            second.shows("in flight, whose replies will be kept")
+            second.press("Give them up")
+            second.finishes("Stopped.")
 
-        server.latency, server.reply = 0, lambda request: failure(401, "Incorrect API key")
-        second.press("Resume")
+    with FakeJudge(lambda request: failure(401, "Incorrect API key"), latency=0.1) as server:
+        second.enter("Server", server.url)
+        second.press("Start")
         second.finishes("Incorrect API key")
     assert "in flight" not in second.text and not second.all("Give them up")
 

@@ -522,7 +522,7 @@ def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own():
     third.enter("with the rows' text", False)
     third.run_all()
     (run.path / "report.html").write_text("the full one")
-    third.choose("Language", "日本語")
+    third.choose("Report in", "日本語")
     third.shows("採点完了")
     third.press("Write the report")
     third.finishes("report-without-text.html")

@@ -3,7 +3,6 @@
 import csv
 import json
 import os
-import re
 from pathlib import Path
 
 import openpyxl

@@ -28,7 +28,7 @@ from evalkit.notebook.forms.controls import (
 )
 
 LOOK_EVERY = 1.0  # seconds, for files that were saved elsewhere
-DOUBLE_CLICK = 0.3  # seconds, in which nobody can read a row and mean the next click
+DOUBLE_CLICK = 0.4  # seconds, in which nobody can read a row and mean the next click
 IN_LINE = 0.1  # a click that comes this soon after an action has ended was made before its result showed
 _newest: dict[type, "BaseForm"] = {}  # running a form's cell again makes a new form, which closes the one before
 

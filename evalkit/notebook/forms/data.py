@@ -22,6 +22,7 @@ class DataForm(BaseForm):
     def data_controls(self) -> list[w.Widget]:
         self._load = functools.lru_cache(maxsize=1)(lambda stamp, data, **reading: load_data(data, **reading))
         self._file = self.bound(dropdown(say("File"), [], None, "520px"), "data")
+        self._offered: tuple[Any, ...] = ()
         of_the_upload = w.HTML()
         upload = Upload(self, of_the_upload, lambda path: self.edit(data=path.as_posix()), say("or upload a file"))
         labels = {"sheet": say("Sheet"), "encoding": say("Encoding"), "rows": say("Rows at")}
@@ -46,15 +47,15 @@ class DataForm(BaseForm):
     def glance(self) -> None:
         """Offer the files beside the notebooks and under data/."""
         found = [path for path in [*Path().iterdir(), *Path().glob("data/*")] if path.suffix.lower() in SUFFIXES]
-        names = sorted(path.as_posix() for path in found if not path.name.startswith((".", "~$", "definition")))
-        chosen = self.p.data
-        offered = [
-            (say("the sample ({name})", name=name) if name in SAMPLES else name, name)
-            for name in dict.fromkeys([*names, chosen])
+        found = [
+            path for path in found if not path.name.startswith((".", "~$")) and path != Path(self.p.definition_file)
         ]
-        with self.quietly():
-            self._file.options = offered
-            self._file.value = chosen
+        names = dict.fromkeys([*sorted(path.as_posix() for path in found), self.p.data])
+        offered = tuple((say("the sample ({name})", name=name) if name in SAMPLES else name, name) for name in names)
+        if (offered, self.p.data) != self._offered:  # otherwise a choice that is on its way would be undone
+            self._offered = offered, self.p.data
+            with self.quietly():
+                self._file.options, self._file.value = self._offered
 
     def edit(self, **values: Any) -> None:
         if "data" in values and values["data"] != self.p.data:

@@ -52,9 +52,9 @@ def text_controls() -> dict[str, tuple[str, str, list[str]]]:
         "judge": (say("Judge"), say("a model or deployment, such as gpt-6-luna"), ["chat", "foundry"]),
         "judge_url": (say("Server"), say("empty for OpenAI; or http://localhost:11434/v1"), chat),
         "more_data": (say("More files"), say("other files of answers, to rank against it"), ["file"]),
-        "target_url": (say("Their URL"), say("empty for the judge's server, OpenAI or Foundry"), generated),
-        "target_prices": (say("Their prices"), say("per million tokens: prompt, reply for each model"), generated),
-        "target_parameters": (say("Their settings"), say("such as temperature=0.7"), generated),
+        "target_url": (say("Models' URL"), say("empty for the judge's server, OpenAI or Foundry"), generated),
+        "target_prices": (say("Models' prices"), say("per million tokens: prompt, reply for each model"), generated),
+        "target_parameters": (say("Models' settings"), say("such as temperature=0.7"), generated),
         "prompt_file": (say("Prompt files"), say("in place of typed prompts, or beside them"), generated),
         "repeats": (say("Repeats"), say("answers to each question"), generated),
         "prices": (say("Judge's prices"), say("per million tokens: prompt, reply, cached"), chat),
@@ -144,7 +144,7 @@ class Form(DataForm):
     def glance(self) -> None:
         super().glance()
         path = self.p.definition_file
-        warning = say("The first notebook has changes that are not saved in {path}, so they do not count.", path=path)
+        warning = say("What the first form shows is not saved. This run uses {path} as it was before.", path=path)
         self._unsaved.value = banner(warning, "waiting") if path and remembered(UNSAVED, "") == path else ""
         scores = stamp_of(self._folder.rglob(SCORES)) if self._folder else None
         if scores != self._scores_seen:  # Run All or the command may have finished the run
