@@ -9,11 +9,14 @@ from collections.abc import Coroutine
 from typing import Any, TypeVar
 
 T = TypeVar("T")
+_starting = threading.Lock()  # or threads that arrive together would each start a loop
 
 
 def finish(work: Coroutine[Any, Any, T], stop: threading.Event | None = None) -> T:
     """Wait for a coroutine. An interrupt cancels it or, if it watches `stop`, first lets it end by itself."""
-    future = asyncio.run_coroutine_threadsafe(work, _loop(os.getpid()))
+    with _starting:
+        loop = _loop(os.getpid())
+    future = asyncio.run_coroutine_threadsafe(work, loop)
     try:
         _wait(future)
     except BaseException:

@@ -194,7 +194,7 @@ class Form(BaseForm):
             self._rivals.value = options.rivals
 
     def _write_report(self) -> None:
-        report, parameters, row_text = self._report, self._values, self._row_text.value
+        report, folder, parameters, row_text = self._report, self._folder, self._values, self._row_text.value
         name = REPORTS[0] if row_text else REPORTS[1]
 
         def write() -> None:
@@ -202,7 +202,7 @@ class Form(BaseForm):
             earlier = {path: path.read_bytes() for file in (name, *FOR_CI) if (path := report.folder / file).exists()}
             try:
                 with Notebooks(Path.cwd()) as notebooks:
-                    error = notebooks.analyze(report.folder, parameters, row_text, name)
+                    error = notebooks.analyze(folder, parameters, row_text, name)
                 is_verdict = isinstance(error, GateError) or (report.unscored and isinstance(error, ServiceError))
                 if error and not is_verdict:
                     raise error
