@@ -2,21 +2,26 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass, replace
+from itertools import compress
 from operator import countOf
-from typing import Literal, get_args
+from typing import Any, Literal, NamedTuple, Protocol, get_args
 
 import pandas as pd
 
+from evalkit.dataset import Dataset
+from evalkit.dataset.trials import Trials
 from evalkit.display import blocks, tables
 from evalkit.display.wording import Finding, say
 from evalkit.errors import GateError, InputError
-from evalkit.results.labels import AT_RANDOM, IN_PAIRS, Label
-from evalkit.results.reliability import chance_range
-from evalkit.results.rules import Rule
+from evalkit.results.answer_texts import Answered
+from evalkit.results.labels import AT_RANDOM, IN_PAIRS, Label, Labels
+from evalkit.results.reliability import chance_range, tallies
+from evalkit.results.rules import STATISTICS, Rule, parse_rules, refuse_untestable
 from evalkit.results.spending import statistic_of, timed_outcome
 from evalkit.results.summary import corrected_rate, estimate, lost_rows, mean_of, value_range
+from evalkit.results.units import Rows
 from evalkit.stats.intervals import bounded_interval
 from evalkit.store.records import LOST, Measure
 
@@ -92,6 +97,27 @@ class Gate(blocks.Shown):
         return blocks.Block(card.html, f"{title}\n{self.reason}")
 
 
+class Gated(Answered, Protocol):
+    """What rules need of a Run."""
+
+    @property
+    def by_evaluator(self) -> dict[str, pd.DataFrame]: ...
+    @property
+    def spending(self) -> pd.DataFrame: ...
+    @property
+    def groupable(self) -> Dataset: ...
+    @property
+    def trials(self) -> Trials | None: ...
+    @property
+    def trial_groups(self) -> dict[str, str]: ...
+    @property
+    def is_generated(self) -> bool: ...
+    @property
+    def unanswered(self) -> int: ...
+    def clusters(self, column: str | None) -> pd.Series | None: ...
+    def outcomes(self, evaluators: Iterable[str], labels: Any = None) -> dict[str, str]: ...
+
+
 @dataclass(frozen=True)
 class Terms:
     """What a run's rules are tested on, besides the results."""
@@ -101,30 +127,93 @@ class Terms:
     max_skipped: float
     on_sample: bool  # its rate only estimates that of all the rows, so the interval has to clear the bar
     has_unversioned: bool  # repeating the call would ask a function with no version afresh on every row
-    unanswered: int  # questions of its experiment that its file has no row for
 
 
-def apply_rule(
-    rule: Rule, results: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
-) -> RuleResult:
-    counted = results[results["outcome"] != "skipped"]
-    if counted.empty:
-        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
-    result = _by_the_judge(rule, counted, measure, terms)
-    labels = {row_id: label for row_id, label in labels.items() if row_id in counted.index}
-    if labels and rule.statistic == "pass_rate":
-        return _by_people(result, rule, counted, measure, terms, labels)
-    return unless_contradicted(result, counted, measure, terms, labels)
+class Counted(NamedTuple):
+    """One evaluator on the rows that a rule covers, without those that it skipped."""
+
+    results: pd.DataFrame
+    measure: Measure
+    labels: Mapping[str, Label]
 
 
-def with_what_is_unseen(result: RuleResult, outcomes: Collection[str], terms: Terms) -> RuleResult:
+class Sample(NamedTuple):
+    """The pass rate that a sample of labels shows."""
+
+    ids: Collection[str]
+    is_random: bool  # a comparison's draw leans to disputed answers, so it never decides
+    rate: float
+    low: float
+    high: float
+    contradicts_the_judge: bool
+
+
+def gate_of(
+    run: Gated, texts: list[str], confidence: float | None, max_skipped: float, cluster: str | None, labels: Any
+) -> Gate:
+    """See `Run.gate`."""
+    refuse_bad_options(confidence, max_skipped)
+    if not texts:
+        raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
+    rules, people = parse_rules(texts, run.measures), Labels.of([run], labels)
+    on_sample = run.manifest.sample is not None
+    if not on_sample:
+        refuse_untestable(rules, Rows(run.data, list(run.rows), run.manifest.roles), run.is_generated)
+    terms = Terms(run.clusters(cluster), confidence, max_skipped, on_sample, run.manifest.has_unversioned)
+    settings = run.trials.settings if run.trials else []
+    return Gate([_apply(run, one, terms, people) for rule in rules for one in rule.for_each(settings, run.groupable)])
+
+
+def _apply(run: Gated, rule: Rule, terms: Terms, labels: Labels) -> RuleResult:
+    inside = rule.covers(run.groupable)
+    if not any(inside):
+        return _untested(rule, "none_in_the_sample")
+    if rule.is_on_spending:
+        return _on_spending(rule, run.spending[inside], terms.on_sample)
+    given = {name: labels.on(run, name) for name in ([rule.evaluator] if rule.evaluator else run.measures)}
+    outcomes = dict(compress(run.outcomes(given).items(), inside))
+    if set(outcomes.values()) == {"skipped"}:
+        return _untested(rule, "every_row_skipped")
+
+    def counted(name: str) -> Counted:
+        results = run.by_evaluator[name][inside]
+        results = results[results["outcome"] != "skipped"]
+        labelled = {row_id: label for row_id, label in given[name].items() if row_id in results.index}
+        return Counted(results, run.measures[name], labelled)
+
+    if rule.statistic in STATISTICS:
+        result = _on_scores(rule, counted(rule.evaluator), terms)
+    else:
+        result = _on_trials(rule, tallies(outcomes, run.trial_groups), terms)
+        if any(given.values()):
+            corrected = dict(compress(run.outcomes(given, given).items(), inside))
+            again = _on_trials(rule, tallies(corrected, run.trial_groups), terms)
+            overruled = sum(outcomes[row_id] != corrected[row_id] for row_id in outcomes)
+            result = _unless_overruled(result, again, "trials_overruled", overruled)
+        for name in filter(given.get, given):
+            result = _unless_contradicted(result, counted(name), terms)
+    return _with_what_is_unseen(result, outcomes.values(), terms, run.unanswered)
+
+
+def _untested(rule: Rule, why: str) -> RuleResult:
+    return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding(why)])
+
+
+def _on_scores(rule: Rule, counted: Counted, terms: Terms) -> RuleResult:
+    result = _by_the_judge(rule, counted.results, counted.measure, terms)
+    if counted.labels and rule.statistic == "pass_rate":
+        return _by_people(result, rule, counted, terms)
+    return _unless_contradicted(result, counted, terms)
+
+
+def _with_what_is_unseen(result: RuleResult, outcomes: Collection[str], terms: Terms, unanswered: int) -> RuleResult:
     """Too many skipped rows, or questions with no answer, leave any rule on scores in doubt."""
-    if 0 < (skipped := countOf(outcomes, "skipped")) < len(outcomes):
+    if skipped := countOf(outcomes, "skipped"):
         result = result.adding(Finding("skipped", count=skipped, rows=len(outcomes)))
         if skipped / len(outcomes) > terms.max_skipped:
             result = result.adding(Finding("too_many_skipped", max_skipped=terms.max_skipped), "inconclusive")
-    if terms.unanswered and result.outcome == "pass":
-        result = result.adding(Finding("questions_unanswered", questions=terms.unanswered), "inconclusive")
+    if unanswered and result.outcome == "pass":
+        result = result.adding(Finding("questions_unanswered", questions=unanswered), "inconclusive")
     return result
 
 
@@ -156,58 +245,55 @@ def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Te
     return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
 
 
-def _by_people(
-    judged: RuleResult, rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
-) -> RuleResult:
+def _by_people(judged: RuleResult, rule: Rule, counted: Counted, terms: Terms) -> RuleResult:
     """A random sample of labels decides if it can. Any labels can put the judge's outcome in doubt."""
-    chosen, sample = _best_sample(labels)
-    value, low, high = corrected_rate(counted, sample, terms.clusters, terms.confidence or 0.95)
-    result, met = judged, [rule.holds(low), rule.holds(high)]
-    if math.isnan(value):
-        sample = {}
-    else:
-        result = judged.adding(Finding("rate_by_labels", rows=len(sample), value=value, low=low, high=high))
-        if chosen == AT_RANDOM and met[0] == met[1]:  # a comparison's draw leans to disputed answers, so never decides
+    result, sample = judged, _best_sample(counted, terms)
+    if sample:
+        figures = {"value": sample.rate, "low": sample.low, "high": sample.high}
+        result = judged.adding(Finding("rate_by_labels", rows=len(sample.ids), **figures))
+        met = [rule.holds(sample.low), rule.holds(sample.high)]
+        if sample.is_random and met[0] == met[1]:
             return result.adding(Finding("labels_decide"), "pass" if all(met) else "fail")
-        judges_rate = estimate(counted, measure, "pass_rate", None)[0]
-        agree = low <= judges_rate <= high and rule.holds(value) == (judged.outcome == "pass")
-        if judged.outcome != "inconclusive" and not agree:
+        ends_otherwise = rule.holds(sample.rate) != (judged.outcome == "pass")
+        if judged.outcome != "inconclusive" and (sample.contradicts_the_judge or ends_otherwise):
             return result.adding(Finding("labels_contradict"), "inconclusive")
 
-    picked = {key: "pass" if label.passed else "fail" for key, label in labels.items() if key not in sample}
-    outcomes = counted["outcome"].mask(counted.index.isin(picked), counted.index.to_series().map(picked))
-    again = _by_the_judge(rule, counted.assign(outcome=outcomes), measure, terms)
-    if judged.outcome not in ("inconclusive", again.outcome):
-        overruled = int((outcomes != counted["outcome"]).sum())
-        return result.adding(Finding("rate_overruled", rows=overruled, value=again.value), "inconclusive")
-    return result
+    results, sampled = counted.results, sample.ids if sample else ()
+    picked = {key: "pass" if label.passed else "fail" for key, label in counted.labels.items() if key not in sampled}
+    outcomes = results["outcome"].mask(results.index.isin(picked), results.index.to_series().map(picked))
+    again = _by_the_judge(rule, results.assign(outcome=outcomes), counted.measure, terms)
+    return _unless_overruled(result, again, "rate_overruled", int((outcomes != results["outcome"]).sum()))
 
 
-def _best_sample(labels: Mapping[str, Label]) -> tuple[int, dict[str, bool]]:
-    """The labels whose rows were chosen most nearly at random, and how that was."""
-    chosen = max([IN_PAIRS, *(label.chosen for label in labels.values())])
-    return chosen, {row_id: label.passed for row_id, label in labels.items() if label.chosen == chosen}
+def _best_sample(counted: Counted, terms: Terms) -> Sample | None:
+    """Of the labels whose rows were chosen most nearly at random. None if they give no estimate."""
+    chosen = max([IN_PAIRS, *(label.chosen for label in counted.labels.values())])
+    passed = {row_id: label.passed for row_id, label in counted.labels.items() if label.chosen == chosen}
+    if not passed:
+        return None
+    rate, low, high = corrected_rate(counted.results, passed, terms.clusters, terms.confidence or 0.95)
+    contradicts = not low <= estimate(counted.results, counted.measure, "pass_rate", None)[0] <= high
+    return None if math.isnan(rate) else Sample(passed.keys(), chosen == AT_RANDOM, rate, low, high, contradicts)
 
 
-def unless_contradicted(
-    result: RuleResult, results: pd.DataFrame, measure: Measure, terms: Terms, labels: Mapping[str, Label]
-) -> RuleResult:
+def _unless_overruled(result: RuleResult, again: RuleResult, kind: str, rows: int) -> RuleResult:
+    """`again` is the rule's result with labels in place of the judge's verdicts on that many rows."""
+    if result.outcome in ("inconclusive", again.outcome):
+        return result
+    return result.adding(Finding(kind, rows=rows, value=again.value), "inconclusive")
+
+
+def _unless_contradicted(result: RuleResult, counted: Counted, terms: Terms) -> RuleResult:
     """A rule on a mean or on trials is in doubt if a sample of labels shows that its judge's pass rate is wrong."""
-    counted = results[results["outcome"] != "skipped"]
-    _, sample = _best_sample({row_id: label for row_id, label in labels.items() if row_id in counted.index})
-    if not sample or result.outcome == "inconclusive":
+    sample = _best_sample(counted, terms)
+    if result.outcome == "inconclusive" or not (sample and sample.contradicts_the_judge):
         return result
-    value, low, high = corrected_rate(counted, sample, terms.clusters, terms.confidence or 0.95)
-    if math.isnan(value) or low <= estimate(counted, measure, "pass_rate", None)[0] <= high:
-        return result
-    facts = {"evaluator": measure.name, "rows": len(sample), "value": value}
+    facts = {"evaluator": counted.measure.name, "rows": len(sample.ids), "value": sample.rate}
     return result.adding(Finding("judge_contradicted", **facts), "inconclusive")
 
 
-def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> RuleResult:
+def _on_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> RuleResult:
     """`counts` are the outcomes of each question's trials."""
-    if not counts:
-        return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("every_row_skipped")])
     least, most = chance_range(counts, k=int(rule.statistic[5:]), needs_all="^" in rule.statistic)
     confidence = terms.confidence or (0.95 if terms.on_sample else None)
     clusters = None if terms.clusters is None else terms.clusters[list(counts)]
@@ -224,7 +310,7 @@ def apply_to_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms
     return RuleResult(str(rule), outcome, value, low, high, findings)
 
 
-def apply_to_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult:
+def _on_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult:
     """A row for which the figure is not known could have taken anything."""
     spending = frame[rule.evaluator]
     known = spending.dropna().to_numpy()

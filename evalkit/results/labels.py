@@ -68,6 +68,14 @@ class Labels:
         found = {row_id: _majority(votes[key]) for row_id, key in answer_keys(run, evaluator).items() if key in votes}
         return {row_id: label for row_id, label in found.items() if label}
 
+    def columns_for(self, run: Answered, title: str = "label") -> dict[str, dict[str, str]]:
+        """For an export, a column of pass or fail by row id for each evaluator that has labels."""
+        return {
+            f"{name}.{title}": {row_id: "pass" if label.passed else "fail" for row_id, label in found.items()}
+            for name in run.measures
+            if (found := self.on(run, name))
+        }
+
     def notes(self, evaluator: str) -> Iterator[Finding]:
         if several := [votes for votes in self._votes.get(evaluator, {}).values() if len(votes) > 1]:
             unanimous = sum(len({vote.passed for vote in votes}) == 1 for votes in several)

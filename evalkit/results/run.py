@@ -3,8 +3,6 @@
 import copy
 import dataclasses
 import functools
-import itertools
-import math
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -23,19 +21,8 @@ from evalkit.display.wording import Finding, say
 from evalkit.errors import InputError
 from evalkit.files import AnyPath
 from evalkit.results import frames, reliability
-from evalkit.results.gate import (
-    Gate,
-    RuleResult,
-    Terms,
-    apply_rule,
-    apply_to_spending,
-    apply_to_trials,
-    refuse_bad_options,
-    unless_contradicted,
-    with_what_is_unseen,
-)
+from evalkit.results.gate import Gate, gate_of
 from evalkit.results.labels import Label, Labels
-from evalkit.results.rules import STATISTICS, Rule, parse_rules, refuse_untestable
 from evalkit.results.slices import weak_spots
 from evalkit.results.spending import spending_frame, with_recorded
 from evalkit.results.spreadsheet import export
@@ -110,35 +97,36 @@ class Run(blocks.Shown):
     def spending(self) -> pd.DataFrame:
         """For each row, the seconds, tokens and cost of its answer: as it was generated, or as its file records."""
         frame = spending_frame(self.answered, self._spent, self._ids, self.manifest.variant.get("prices"))
-        if self._is_generated:
+        if self.is_generated:
             return frame
         was_cut = any(isinstance(note, Finding) and note.kind == "turns_scored" for note in self.manifest.notes)
         return with_recorded(frame, recorded_spending(self.groupable, self.manifest.roles, was_cut))
 
     def flaky(self) -> pd.DataFrame:
         """The questions whose trials both pass and fail an evaluator, the most evenly split first."""
-        return frames.flaky(self.by_evaluator, pd.Series(self._trial_groups), self.values("query"))
+        return frames.flaky(self.by_evaluator, pd.Series(self.trial_groups), self.values("query"))
 
     def pass_k(self, evaluator: str | None = None) -> pd.DataFrame:
         """By k, the chance that all of k trials of a question pass, and that any does. By default, every evaluator."""
         names = [self.measure(evaluator).name] if evaluator else self.measures
-        return reliability.pass_k(reliability.tallies(self.outcomes(names), self._trial_groups))
+        return reliability.pass_k(reliability.tallies(self.outcomes(names), self.trial_groups))
 
     def to_frame(self) -> pd.DataFrame:
         """One line per row, evaluator and metric."""
         return frames.long_frame(self.results)
 
-    def to_wide(self, reasons: bool = False) -> pd.DataFrame:
-        """One line per row: the input columns, then `evaluator.score` and `evaluator.outcome`."""
+    def to_wide(self, reasons: bool = False, beside: Mapping[str, Mapping[str, Any]] | None = None) -> pd.DataFrame:
+        """One line per row: the input columns, `evaluator.score` and `evaluator.outcome`, then any `beside` by id."""
         parts = ["score", "outcome", "reason"] if reasons else ["score", "outcome"]
         added = {f"{name}.{part}": frame[part] for name, frame in self.by_evaluator.items() for part in parts}
+        added |= {column: pd.Series(cells, dtype=object) for column, cells in (beside or {}).items()}
         rows = self.data.to_frame().set_axis(self._ids)
         clashes = {column: f"input.{column}" for column in rows.columns if column in added or column == "row_id"}
         return rows.rename(columns=clashes).assign(**added).reset_index()
 
-    def export(self, path: AnyPath) -> Path:
-        """Write the wide table, with reasons, as .csv or .xlsx for Excel."""
-        return export(self.to_wide(reasons=True), path)
+    def export(self, path: AnyPath, labels: Mapping[str, Any] | Labels | None = None) -> Path:
+        """Write the wide table, with reasons and people's labels, as .csv or .xlsx. `labels` are as for `gate`."""
+        return export(self.to_wide(reasons=True, beside=Labels.of([self], labels).columns_for(self)), path)
 
     @functools.cached_property
     def by_evaluator(self) -> dict[str, pd.DataFrame]:
@@ -190,54 +178,8 @@ class Run(blocks.Shown):
         With `confidence`, and always on a sample of the rows, the interval has to clear the bar. `labels` are as for
         `compare`, and outrank the judge in a rule on a pass rate.
         """
-        refuse_bad_options(confidence, max_skipped)
         texts = [text for rule in rules for text in ([rule] if isinstance(rule, str) else rule)]
-        if not texts:
-            raise InputError('A gate needs a rule, such as "pass_rate >= 0.8".')
-        parsed, people = parse_rules(texts, self.measures), Labels.of([self], labels)
-        on_sample = self.manifest.sample is not None
-        if not on_sample:
-            refuse_untestable(parsed, self.to_pair, self._is_generated)
-        terms = Terms(
-            self.clusters(cluster), confidence, max_skipped, on_sample, self.manifest.has_unversioned, self.unanswered
-        )
-        settings = self.trials.settings if self.trials else []
-        each = [one for rule in parsed for one in rule.for_each(settings, self.groupable)]
-        return Gate([self._apply(rule, terms, people) for rule in each])
-
-    def _apply(self, rule: Rule, terms: Terms, labels: Labels) -> RuleResult:
-        inside, name = rule.covers(self.groupable), rule.evaluator
-        if not any(inside):
-            return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding("none_in_the_sample")])
-        if rule.is_on_spending:
-            return apply_to_spending(rule, self.spending[inside], terms.on_sample)
-        outcomes = dict(itertools.compress(self.outcomes([name] if name else self.measures).items(), inside))
-        if rule.statistic in STATISTICS:
-            result = apply_rule(
-                rule, self.by_evaluator[name][inside], self.measures[name], terms, labels.on(self, name)
-            )
-        else:
-            result = self._apply_to_trials(rule, inside, outcomes, terms, labels)
-        return with_what_is_unseen(result, outcomes.values(), terms)
-
-    def _apply_to_trials(
-        self, rule: Rule, inside: list[bool], outcomes: Mapping[str, str], terms: Terms, labels: Labels
-    ) -> RuleResult:
-        """Labels can put the judge's outcome in doubt, but decide nothing here."""
-        given = {name: labels.on(self, name) for name in ([rule.evaluator] if rule.evaluator else self.measures)}
-        result = apply_to_trials(rule, reliability.tallies(outcomes, self._trial_groups), terms)
-        if not any(given.values()):
-            return result
-        corrected = dict(itertools.compress(self.outcomes(given, given).items(), inside))
-        again = apply_to_trials(rule, reliability.tallies(corrected, self._trial_groups), terms)
-        if result.outcome not in ("inconclusive", again.outcome):
-            overruled = sum(outcomes[row_id] != corrected[row_id] for row_id in outcomes)
-            return result.adding(Finding("trials_overruled", rows=overruled, value=again.value), "inconclusive")
-        for name in filter(given.get, given):
-            result = unless_contradicted(
-                result, self.by_evaluator[name][inside], self.measures[name], terms, given[name]
-            )
-        return result
+        return gate_of(self, texts, confidence, max_skipped, cluster, labels)
 
     @property
     def unanswered(self) -> int:
@@ -376,8 +318,8 @@ class Run(blocks.Shown):
     def to_pair(self) -> Rows:
         return Rows(self.data, list(self.rows), self.manifest.roles)
 
-    @property
-    def _trial_groups(self) -> dict[str, str]:
+    @functools.cached_property
+    def trial_groups(self) -> dict[str, str]:
         """A name for each row's question. Under another filter or prompt, it is no trial of the same thing."""
         if not self.trials:
             first: dict[Hashable, str] = {}
@@ -386,7 +328,7 @@ class Run(blocks.Shown):
         return dict(zip(self.rows, map(", ".join, zip(self.trials.questions, *settings, strict=True)), strict=True))
 
     @property
-    def _is_generated(self) -> bool:
+    def is_generated(self) -> bool:
         return bool(self.answered or self.manifest.variant)
 
     @property
@@ -434,8 +376,9 @@ class Run(blocks.Shown):
     def _changed(self, **attributes: Any) -> Self:
         """A copy, which works out again whatever was derived from the rows and results."""
         changed = copy.copy(self)
-        for derived in ("_ids", "by_evaluator", "results_of", "spending", "questions", "groupable", "trials", "units"):
-            vars(changed).pop(derived, None)
+        for name, member in vars(Run).items():
+            if isinstance(member, functools.cached_property) and name != "_slice_fields":
+                vars(changed).pop(name, None)
         vars(changed).update(attributes, _groups={}, gists={})
         return changed
 

@@ -1,10 +1,10 @@
+from dataclasses import replace
+
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import evalkit as ek
-from evalkit.results.gate import Terms, apply_rule
-from evalkit.results.rules import parse_rules
 from tests.runs import run_of
 
 
@@ -137,7 +137,6 @@ def test_one_bad_conversation_is_not_a_weak_spot():
 @pytest.mark.parametrize("has_unversioned", [False, True])
 def test_the_advice_to_run_again_names_resume_only_for_a_function_with_no_version(lost, has_unversioned):
     run = run_of([5] * 7 + [lost] * 3)
-    [rule] = parse_rules(["pass_rate >= 0.8"], run.measures)
-    results, measure = run.by_evaluator["quality"], run.measure("quality")
-    reason = apply_rule(rule, results, measure, Terms(None, None, 0.1, False, has_unversioned, 0), {}).reason
+    run.manifest = replace(run.manifest, has_unversioned=has_unversioned)
+    reason = run.gate("pass_rate >= 0.8").reason
     assert "run again" in reason and ("resume=True" in reason) == ("version" in reason) == has_unversioned
