@@ -17,6 +17,7 @@ from evalkit.dataset.conversation import (
     only_thanks,
     questions,
     read,
+    tool_calls,
 )
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, has_values, role_of
@@ -105,18 +106,26 @@ def misplaced_references(data: Dataset, fields: Mapping[str, str]) -> Iterator[s
             yield sentences(fault, advised("answer_the_last_question"))
     if "ground_truth" in fields:
         yield from _references_of_other_turns(data, fields["ground_truth"])
-    if "expected_tool_calls" not in fields or data.answer_columns:
+    if "expected_tool_calls" not in fields or (data.answer_columns and CUT not in data.columns):
         return
 
     def leaves_out_calls(row: Row) -> bool:
         response = row.get(fields.get("response", ""))
         messages = messages_in(response if response and CUT not in row else from_conversation(row).get("messages"))
-        is_expected = row.get(CUT) != "whole" and field_value(row, fields["expected_tool_calls"]) is not None
-        return is_expected and any(part.kind == "call" for part in parts_of(messages[: answer_start(messages)]))
+        expected = None if row.get(CUT) == "whole" else field_value(row, fields["expected_tool_calls"])
+        earlier = set() if expected is None else _calls(messages[: answer_start(messages)])
+        if earlier and data.answer_columns:  # a new answer may well follow a history of other calls
+            earlier &= {call.name for call in tool_calls(expected)}
+        return bool(earlier)
 
     if places := [data.where(at) for at, row in enumerate(data.rows) if leaves_out_calls(row)]:
         fault = f"Tools were called before the last turn ({listed(places, 3)}), and the expected calls may cover those."
         yield sentences(fault, advised("score_every_call"))
+
+
+def _calls(messages: list[Message]) -> set[str]:
+    """The names of the tools that they call."""
+    return {part.name for part in parts_of(messages) if part.kind == "call"}
 
 
 def _references_of_other_turns(data: Dataset, field: str) -> Iterator[str]:
@@ -227,6 +236,8 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
     last = spans[-1:]
     if any(field_value(row, roles[role]) for role in OF_THE_LAST_QUESTION if role in roles):
         asking = [span for span in spans if not only_thanks(last_question(messages[: span[0]]) or "")]
+        if "expected_tool_calls" in roles and asking and _calls(messages[asking[-1][1] :]):
+            asking = []  # a call in reply to thanks may be an expected one
         if asking and asking[-1:] != last and last_asked == last[0][0]:  # the thanks were answered too
             last, last_asked = asking[-1:], asking[-1][0]
     chosen = {"each": spans, "last": last, "whole": [(starts[0], len(messages))]}[turns]
@@ -235,7 +246,7 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
         new: Row = {"response": answer or ""}
         if turns == "each" or not _has_own_question(row, roles, messages):
             new["query"] = messages[:start] or None
-        if number < len(chosen):
+        if turns == "each" and (start, end) not in last:
             new |= {role: None for role in OF_THE_LAST_ANSWER if role in roles}
         if start != last_asked and turns != "whole":
             new |= {role: None for role in OF_THE_LAST_QUESTION if role in roles}

@@ -217,6 +217,26 @@ def test_a_conversations_expected_calls_are_not_held_against_its_last_turn():
     assert outcomes(history, ["tool_calls_match"]) == ["pass"]
 
 
+@pytest.mark.parametrize("turns", ["last", "each"])
+def test_expected_calls_are_never_parted_from_the_calls_that_were_made(turns):
+    booked, goodbye = [("user", "Book."), ("tool", "book", {}, "ok"), ("say", "Done.")], ("user", "Thanks, bye.")
+
+    def loaded(steps, expected, **columns):
+        return ek.load([{"messages": written(steps), "expected_tool_calls": expected, **columns}], turns=turns)
+
+    for columns in ({}, {"tool_calls": ["book"]}):
+        thanked = loaded([*booked, goodbye, ("say", "Bye.")], ["book"], **columns)
+        assert outcomes(thanked, ["tool_calls_match"]) == ["pass", *["skipped"] * (turns == "each")]
+    closed = loaded([*booked, goodbye, ("tool", "close", {}, "ok"), ("say", "Bye.")], ["book", "close"])
+    assert 'turns="whole"' in problem(closed, ["tool_calls_match"])
+
+    goes_on = [*booked, ("user", "And pay?"), ("say", "Paid.")]
+    payer = ek.Variant(lambda query: written([("tool", "pay", {}, "ok"), ("say", "Paid.")]))
+    assert outcomes(loaded(goes_on, ["pay"]), ["tool_calls_match"], variant=payer)[-1] == "pass"
+    with pytest.raises(ek.InputError, match="before the last turn"):
+        outcomes(loaded(goes_on, ["book", "pay"]), ["tool_calls_match"], variant=payer)
+
+
 def chat(*turns, **columns):
     messages = [{"role": ("user", "assistant")[at % 2], "content": said} for at, said in enumerate(turns)]
     return [{"messages": messages, **columns}]
