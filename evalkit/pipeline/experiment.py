@@ -10,6 +10,7 @@ from pathlib import Path
 from threading import Event
 from typing import Any
 
+from evalkit.answers.prompt_names import names_of
 from evalkit.answers.sources import FunctionSource
 from evalkit.answers.variant import Variant
 from evalkit.chat.model import ChatJudge
@@ -30,12 +31,20 @@ from evalkit.pipeline.answer_files import answers_to
 from evalkit.pipeline.call import Call, calling
 from evalkit.pipeline.check import NOTHING_TO_REPEAT, Check, estimate_of, estimated, unpaid
 from evalkit.pipeline.define import Evaluators, backend_or_default, checked, reusable
-from evalkit.pipeline.folders import default_folder, fingerprint, holds_another_run, manifest_of, refuse_other_run, slug
+from evalkit.pipeline.folders import (
+    default_folder,
+    fingerprint,
+    holds_another_run,
+    is_same_run,
+    manifest_of,
+    refuse_other_run,
+    slug,
+)
 from evalkit.pipeline.open_run import OpenRun, standing_work
 from evalkit.pipeline.preflight import refuse_unusable
 from evalkit.planning.plan import Backend
 from evalkit.store.cache import Cache
-from evalkit.store.experiment import Members, members_of
+from evalkit.store.experiment import Members, members_of, move, run_folders
 from evalkit.store.folder import MANIFEST, OUTPUTS, RunFolder
 from evalkit.store.records import Usage, added_up
 
@@ -80,6 +89,7 @@ class Experiment(blocks.Shown):
             whose = {problem: f"{listed(of)}:" for problem, of in problems.items() if len(of) < len(variants)}
             raise InputError(*(sentences(whose.get(problem, ""), problem) for problem in problems))
         refuse_unusable(self.checks, self.standard)
+        self._name_prompts(variants)
         self.path = user_path(out) if out else self._default_path()
         # Under a name of the user's, a changed variant is refused. Otherwise it gets a folder of its own.
         folders = {name: self.path / slug(name) for name in self.checks}
@@ -98,7 +108,8 @@ class Experiment(blocks.Shown):
     def holds_another_run(self) -> bool:
         """Whether running it would replace, or be refused by, the results of other inputs in its folder."""
         held = members_of(self.path)
-        ranked = (held.folders if held else self.checks).keys()
+        new_names = {folder.path.name: name for name, folder in self._renamed().items()}
+        ranked = {new_names.get(inner, name) for name, inner in held.folders.items()} if held else set(self.checks)
         # Variants may be added to a ranking, though not by a trial.
         is_kept = ranked == self.checks.keys() or (ranked < self.checks.keys() and not self.sample)
         others = (holds_another_run(check, self.folders[name]) for name, check in self.checks.items())
@@ -118,7 +129,10 @@ class Experiment(blocks.Shown):
         functions = [source.function for source in sources if isinstance(source, FunctionSource)]
         unversioned = {name for check in self.checks.values() for name in check.unversioned}
         with ExitStack() as stack, running(functions):
-            for folder in [RunFolder(self.path), *self.folders.values()]:
+            stack.enter_context(RunFolder(self.path).locked())
+            for name, folder in self._renamed().items():
+                move(folder, self.folders[name].path)
+            for folder in self.folders.values():
                 stack.enter_context(folder.locked())
             call = stack.enter_context(calling(self.backend.cache, overwrite, progress, stop, wait, unversioned))
             runs = self._open(overwrite, resume)
@@ -130,6 +144,24 @@ class Experiment(blocks.Shown):
                 ranking, stops = self._race(runs, call, barred)
             self._members(finished=wait and not call.stop.is_set()).save(self.path)
         return ranking
+
+    def _name_prompts(self, variants: Mapping[str, Any]) -> None:
+        """Each typed prompt's run records it under the words in which it differs from the others."""
+        typed = [name for name, variant in variants.items() if isinstance(getattr(variant, "prompt", None), str)]
+        for name, words in zip(typed, names_of([variants[name].prompt for name in typed]), strict=True):
+            if words and (generation := self.checks[name].data.generation):
+                generation.variant["prompt_name"] = words
+
+    def _renamed(self) -> dict[str, RunFolder]:
+        """The folders that hold variants under earlier names, since a prompt's name depends on the other prompts."""
+        in_use = [self.path, *(folder.path for folder in self.folders.values())]
+        spare = [RunFolder(path) for path in run_folders(self.path) if path not in in_use]
+        found = {}
+        for name in [name for name, folder in self.folders.items() if not folder.path.exists()]:
+            if same := [folder for folder in spare if is_same_run(self.checks[name], folder.manifest())]:
+                found[name] = same[0]
+                spare.remove(same[0])
+        return found
 
     def _open(self, overwrite: bool, resume: bool) -> dict[str, OpenRun]:
         held, members = members_of(self.path), self._members(finished=False)
@@ -211,9 +243,10 @@ class Experiment(blocks.Shown):
     def _estimates(self) -> dict[str, list[Usage]]:
         """Each variant's, without what its folder holds or an earlier variant pays for."""
         counted_keys: set[str] = set()
+        folders = self.folders | self._renamed()
         with closing(Cache(self.backend.cache)) as cache:
             return {
-                name: estimate_of(check, unpaid(check, standing_work(check, self.folders[name]), cache), counted_keys)
+                name: estimate_of(check, unpaid(check, standing_work(check, folders[name]), cache), counted_keys)
                 for name, check in self.checks.items()
             }
 

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from evalkit.answers.prompt_names import names_of
 from evalkit.answers.variant import Variant
 from evalkit.chat.model import OPENAI, ChatJudge
 from evalkit.comparison.ranking import distinct
@@ -25,7 +26,7 @@ def variants_by_name(
     parameters: Mapping[str, Any],
     limits: Mapping[str, Any],
 ) -> dict[str, Variant]:
-    """The first is the first target with the first prompt. A name stays the same when others are added.
+    """The first is the first target with the first prompt. A typed prompt is named by its number and its own words.
 
     `parameters` join each request to a model, and `limits` are ChatJudge's max_concurrency and timeout.
     """
@@ -40,7 +41,9 @@ def variants_by_name(
         raise InputError("A prompt or a target URL needs a target: the name of the model that is to answer.")
     files = [prompt for prompt in prompts if isinstance(prompt, Path)]
     named: dict[str, Any] = dict(zip(_names(files), files, strict=True))
-    named |= {f"prompt-{number}": typed for number, typed in enumerate(prompts[len(files) :], 1)}
+    typed = [prompt for prompt in prompts if isinstance(prompt, str)]
+    for number, (text, words) in enumerate(zip(typed, names_of(typed), strict=True), 1):
+        named[f"prompt-{number} ({words})" if words else f"prompt-{number}"] = text
     variants = {}
     for at, (target, source) in enumerate(zip(targets, sources, strict=True)):
         each = len(prices) // len(targets)

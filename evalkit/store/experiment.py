@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from evalkit.errors import InputError
+from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path
 from evalkit.store.folder import EXPERIMENT, RunFolder
 
@@ -35,6 +35,18 @@ def members_of(path: AnyPath) -> Members | None:
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise InputError(f"{file} is damaged or is not evalkit's ({error!r}).") from error
     raise InputError(f"{path} has format {version}; this evalkit reads {FORMAT_VERSION}. Upgrade evalkit.")
+
+
+def move(folder: RunFolder, target: Path) -> None:
+    """Give a variant's folder another name, unless a process is running in it."""
+    with folder.locked():
+        folder.drop_outputs()  # they have the old name
+    try:
+        folder.path.rename(target)
+    except OSError as error:
+        raise ServiceError(
+            f"Cannot rename {folder.path}: {error.strerror}. Close any file of it that is open."
+        ) from error
 
 
 def run_folders(path: AnyPath) -> list[Path]:

@@ -7,6 +7,8 @@ from pathlib import Path
 import pytest
 
 import evalkit as ek
+from evalkit.answers.prompt_names import names_of
+from evalkit.pipeline.grid import variants_by_name
 from tests.local.fake_judge import FakeJudge, completion
 from tests.local.helpers import chat
 from tests.runs import paired, run_of
@@ -51,6 +53,48 @@ def test_nothing_is_spent_on_a_grid_that_could_be_refused(options, message):
     with pytest.raises(ek.InputError, match=message):
         ek.experiment(questions(5), **{"variants": apps(80, 90), "evaluators": [is_good], "out": "trial"} | options)
     assert not Path("trial").exists()
+
+
+@pytest.mark.parametrize(
+    ("opening", "named"),
+    [
+        ("You are a helpful agent. ", {"": "", "Be brief.": "be-brief", "Be brief. Offer a refund.": "offer-a-refund"}),
+        ("あなたは親切な担当者です。", {"簡潔に答えて。": "簡潔に", "100文字以内で答えて。": "100文字以内で"}),
+        (
+            "Be a ",
+            {
+                "kind agent; be brief": "kind…brief",
+                "kind agent; be full": "kind…full",
+                "firm agent; be brief": "firm…brief",
+                "firm agent; be full": "firm…full",
+            },
+        ),
+        ("", {"Be brief.": "brief", "Be thorough.": "thorough"}),
+        ("", {"簡潔に答えて。": "簡潔に", "丁寧に": ""}),
+    ],
+)
+def test_a_prompt_is_named_by_where_it_differs_and_never_by_all_of_it(opening, named):
+    assert names_of([opening + prompt for prompt in named]) == list(named.values())
+
+
+def test_a_prompt_whose_name_changes_keeps_its_answers_and_is_not_paid_for_again():
+    def planned(*endings):
+        prompts = [f"You are a helpful agent. Be right 90% of the time. {ending}" for ending in endings]
+        variants = variants_by_name(backend, ["small"], prompts, "", [], {}, {})
+        return ek.Experiment(questions(5), variants, [is_good], "trial", backend)
+
+    with FakeJudge(by_prompt) as server:
+        backend = chat(server, cache=False)
+        first = planned("Be brief.", "Cite the source.").run(progress=False)
+        assert list(first.runs) == ["small + prompt-1 (be-brief)", "small + prompt-2 (cite-the-source)"]
+        assert [run.manifest.variant["prompt_name"] for run in first.runs.values()] == ["be-brief", "cite-the-source"]
+        more = planned("Be brief.", "Cite the source.", "Be kind.")
+        assert not more.holds_another_run() and sum(usage.calls for usage in more.estimate) == 5
+        assert next(iter(more.run(progress=False).runs)) == "small + prompt-1 (brief)"
+        last = planned("Be kind.", "Be brief.").run(progress=False)
+    assert answers_paid(server) == 15 and list(ek.rank("trial").runs) == list(last.runs)
+    assert [run.name for run in last.runs.values()] == ["small-prompt-1-kind", "small-prompt-2-brief"]
+    assert last.runs["small + prompt-2 (brief)"].rows == first.runs["small + prompt-1 (be-brief)"].rows
 
 
 def test_an_edited_prompt_is_refused_under_its_name_and_otherwise_gets_its_own_folder():
