@@ -1,5 +1,6 @@
-"""An export never replaces a file that was edited."""
+"""Exports: what they hold, that they load back, and that none replaces a file that was edited."""
 
+import csv
 from pathlib import Path
 
 import openpyxl
@@ -7,6 +8,8 @@ import pandas as pd
 import pytest
 
 import evalkit as ek
+from evalkit.results.labels import save_label
+from tests.dataset.shapes import written
 from tests.runs import run_of
 
 EDITS = {
@@ -56,3 +59,66 @@ def test_a_notebook_runs_again_once_its_sheet_has_been_labelled(name, capsys):
     labelled = path.read_bytes()
     assert ek.export(sheet, name) == path and path.read_bytes() == labelled
     assert "left as it is" in capsys.readouterr().err
+
+
+GUARDED = {
+    "-5度": "-5度",
+    "-3.5%": "-3.5%",
+    "---": "---",
+    "'tis": "'tis",
+    "- tent\n- stove, 2": " - tent\n- stove, 2",
+    "- テント、寝袋": " - テント、寝袋",
+    '- HYPERLINK("x")': '\'- HYPERLINK("x")',
+    "-2+3+cmd|' /C calc'!A0": "'-2+3+cmd|' /C calc'!A0",
+    "-A1": "'-A1",
+    "=1+1": "'=1+1",
+    "＠me": "'＠me",
+    " - spaced": "' - spaced",
+    "'=quoted": "''=quoted",
+    "\tx": "'\tx",
+}
+
+
+def test_a_csv_guards_only_what_could_be_a_formula_and_loads_back_as_it_was():
+    frame = pd.DataFrame({"query": "Why?", "response": list(GUARDED), "=note": None})
+    with ek.export(frame, "out.csv").open(encoding="utf-8-sig", newline="") as file:
+        assert [line[1] for line in csv.reader(file)][1:] == list(GUARDED.values())
+    assert ek.load("out.csv").rows == frame.to_dict("records")
+
+
+@pytest.mark.parametrize("quoting", [csv.QUOTE_MINIMAL, csv.QUOTE_ALL, csv.QUOTE_NONNUMERIC])
+def test_the_apostrophes_in_another_programs_csv_are_text(quoting):
+    frame = pd.DataFrame({"query": ["Which sign?"], "response": ["'-' is the sign"]})
+    frame.to_csv("theirs.csv", index=False, quoting=quoting, encoding="utf-8-sig", lineterminator="\r\n")
+    assert ek.load("theirs.csv").rows == frame.to_dict("records")
+
+
+@pytest.mark.parametrize("name", ["out.xlsx", "out.csv"])
+def test_an_export_has_the_labels_and_the_baseline_beside_each_row(name):
+    old = run_of([5, 5, 1], response=["Old 0.", "Old 1.", "Old 2."], order=[2, 1, 0])
+    new, labels = run_of([5, 1, 5]), {"quality": {"r1": "pass"}}
+    save_label(old, "r2", "quality", False)
+    assert list(ek.load(new.export(name, labels)).values("quality.label")) == [None, "pass", None]
+    table = ek.load(ek.compare(old, new, labels=labels).export(name))
+    columns = ["change", "outcome", "baseline_outcome", "label", "baseline_label"]
+    assert {row["baseline_response"]: [row[f"quality.{column}"] for column in columns] for row in table.rows} == {
+        "Old 0.": [None, "pass", "pass", None, None],
+        "Old 1.": ["regressed", "fail", "pass", "pass", None],
+        "Old 2.": ["improved", "pass", "fail", None, "fail"],
+    }
+
+
+def test_a_sheet_to_label_has_no_json_and_marks_a_text_that_its_row_cannot_show():
+    steps = [("tool", "find", {"huts": [{"id": 7}]}, '{"beds": [2, 4]}'), ("say", "Long. " * 600)]
+    rows = [{"query": "Which hut?", "context": [{"price": 30}], "response": written(steps)}]
+    run = ek.evaluate(rows, [lambda response: True], progress=False)
+    sheet = ek.sample_to_label(run)
+    assert sheet["context"][0] == "price = 30"
+    assert sheet["response"][0].startswith("called find: huts = ((id = 7))\ntool: beds = (2, 4)\nassistant: Long.")
+    page = openpyxl.load_workbook(ek.export(sheet, "sheet.xlsx")).active
+    assert [page.column_dimensions[letter].width for letter in "BCD"] == [12, 12, 100]
+    assert [bool(cell.comment) for cell in page[2]] == [False, False, False, True, False]
+    assert all(cell.alignment.wrap_text for cell in page[2])
+    for name in ("filled.xlsx", "filled.csv"):
+        labels = {next(iter(run.measures)): ek.export(sheet.assign(label="fail"), name)}
+        assert "fail" in ek.load(run.export("labelled.csv", labels)).rows[0].values()

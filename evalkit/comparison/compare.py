@@ -4,6 +4,7 @@ import difflib
 import functools
 import math
 from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -24,6 +25,7 @@ from evalkit.results.models import model_cautions
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
 from evalkit.results.spending import spending_change
+from evalkit.results.spreadsheet import export
 from evalkit.results.summary import measure_named
 from evalkit.results.themes import themes_frame
 from evalkit.store.records import Result
@@ -158,6 +160,18 @@ class Comparison(blocks.Shown):
     def improvements(self) -> pd.DataFrame:
         """Rows that failed in the baseline and pass in the candidate."""
         return self._flips("improved")
+
+    def export(self, path: AnyPath) -> Path:
+        """As `Run.export` for the candidate, with the baseline's answers and results, and the rows that changed."""
+        beside: dict[str, dict[str, Any]] = self.labels.columns_for(self.candidate)
+        for name in self.measures:
+            old = self.baseline.results_of[name]
+            beside[f"{name}.change"] = {row_id: self.flips.get((row_id, name)) for row_id in old}
+            beside[f"{name}.baseline_score"] = {row_id: result.score for row_id, result in old.items()}
+            beside[f"{name}.baseline_outcome"] = {row_id: result.outcome for row_id, result in old.items()}
+        beside |= self.labels.columns_for(self.baseline, "baseline_label")
+        beside["baseline_response"] = self.baseline.values("response")
+        return export(self.candidate.to_wide(reasons=True, beside=beside), path)
 
     def themes(self) -> pd.DataFrame:
         """The regressions grouped by what went wrong, the largest group first."""

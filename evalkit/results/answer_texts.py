@@ -9,11 +9,11 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_parts, read, tool_calls
 from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.ids import comparable
-from evalkit.dataset.inputs import as_text, references, words
+from evalkit.dataset.inputs import as_text, passages, references, words
 from evalkit.dataset.shapes import Part
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import with_history
-from evalkit.dataset.values import is_blank, text
+from evalkit.dataset.values import is_blank, structured, text
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
@@ -67,7 +67,10 @@ def plain(name: str, value: Any) -> str:
         return _steps(answer_parts(value))
     if name == "ground_truth":
         return "\n".join(references(value, verbatim=True))
-    return words(value, name, verbatim=True) if name in ("query", "response") else as_text(name, value, verbatim=True)
+    if name in ("query", "response"):
+        return words(value, name, verbatim=True)
+    texts = passages(value) if name == "context" else [as_text(name, value, verbatim=True)]
+    return "\n\n".join(map(_spelt_out, texts))
 
 
 def gist(shown: str) -> str:
@@ -81,7 +84,21 @@ def _steps(parts: list[Part]) -> str:
     for part in parts:
         if part.kind == "call":
             arguments = part.content if isinstance(part.content, dict) else {"with": part.content}
-            lines.append(f"called {part.name}: {', '.join(f'{key} = {text(one)}' for key, one in arguments.items())}")
+            lines.append(f"called {part.name}: {_spelt_out(arguments)}")
+        elif part.kind == "result":
+            lines.append(f"tool: {_spelt_out(part.content)}")
         elif part.kind != "reasoning":
             lines.append(f"{part.role}: {'(a picture or a file)' if part.kind == 'media' else text(part.content)}")
     return "\n".join(lines)
+
+
+def _spelt_out(value: Any, is_inner: bool = False) -> str:
+    """A record or a list without JSON's quotes and braces."""
+    value = value if is_inner else structured(value)
+    if isinstance(value, dict):
+        items = [f"{key} = {_spelt_out(item, is_inner=True)}" for key, item in value.items()]
+    elif isinstance(value, list):
+        items = [_spelt_out(item, is_inner=True) for item in value]
+    else:
+        return text(value)
+    return f"({', '.join(items)})" if is_inner or not items else ", ".join(items)

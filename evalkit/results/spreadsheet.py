@@ -1,25 +1,24 @@
 """Tables for Excel, in which users' text stays text."""
 
-import csv
 import functools
 import hashlib
 import json
 import re
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from evalkit.dataset.guarded_csv import csv_text
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, replacing, user_path
 from evalkit.store.cache import Cache
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
-FORMULA = re.compile(r"\s*[=+\-@＝＋－＠]|[\t\r]")
-NUMBER = re.compile(r"-\d+(\.\d+)?")
+MOST_POINTS, LINE_POINTS = 409, 15  # the height of the tallest row, and of a line
 UNWRITABLE = re.compile(r"[\x00-\x08\x0b-\x1f\ufffe\uffff]|_(?=x[0-9A-Fa-f]{4}_)")
 
 
@@ -70,23 +69,24 @@ def _value(cell: Any) -> Any:
 
 
 def _write_csv(lines: list[list[Any]], target: Path) -> None:
-    def defused(cell: Any) -> Any:
-        return f"'{cell}" if isinstance(cell, str) and FORMULA.match(cell) and not NUMBER.fullmatch(cell) else cell
-
-    with target.open("w", encoding="utf-8-sig", errors="replace", newline="") as file:
-        csv.writer(file).writerows([defused(cell) for cell in line] for line in lines)
+    target.write_text(csv_text(lines), encoding="utf-8-sig", errors="replace", newline="")
 
 
 def _write_xlsx(lines: list[list[Any]], target: Path, to_label: str = "") -> None:
     """`to_label` is the instruction on a sheet that a person is to fill in."""
     import openpyxl
     from openpyxl.cell import WriteOnlyCell
+    from openpyxl.utils import get_column_letter
 
     if len(lines) > MOST_ROWS + 1:
         raise InputError(f"A sheet holds {MOST_ROWS:,} rows, and this table has {len(lines) - 1:,}. Export it as .csv.")
     book = openpyxl.Workbook(write_only=not to_label)
     sheet = book.worksheets[0] if to_label else book.create_sheet("results")
     sheet.freeze_panes = "A2"
+    for number, column in enumerate(zip(*lines[:200], strict=True), 1):
+        sheet.column_dimensions[get_column_letter(number)].width = _width(column, is_wrapped=bool(to_label))
+    if lines[0] and not to_label:
+        sheet.auto_filter.ref = f"A1:{get_column_letter(len(lines[0]))}{len(lines)}"
 
     def as_text(value: str) -> Any:
         value = UNWRITABLE.sub(lambda match: f"_x{ord(match[0]):04X}_", value)
@@ -107,15 +107,14 @@ def _write_xlsx(lines: list[list[Any]], target: Path, to_label: str = "") -> Non
 
 
 def _lay_out_for_a_person(sheet: Any, lines: list[list[Any]], instruction: str) -> None:
-    """Wide wrapped columns, a shade for every other question, and a list to choose each label from."""
+    """Wrapped cells, a shade for every other question, and a list to choose each label from."""
+    from openpyxl.comments import Comment
     from openpyxl.styles import Alignment, Font, PatternFill
     from openpyxl.worksheet.datavalidation import DataValidation
 
     choices = DataValidation(type="list", formula1='"pass,fail"', showInputMessage=True, prompt=instruction[:255])
     sheet.add_data_validation(choices)
     for header, *cells in sheet.columns:
-        longest = max(len(str(cell.value or "")) for cell in [header, *cells])
-        sheet.column_dimensions[header.column_letter].width = max(12, min(longest + 2, 32 if longest < 150 else 55))
         header.font = Font(bold=True)
         if header.value == "label" and cells:
             choices.add(f"{cells[0].coordinate}:{cells[-1].coordinate}")
@@ -123,15 +122,26 @@ def _lay_out_for_a_person(sheet: Any, lines: list[list[Any]], instruction: str) 
     for before, line, cells in zip(lines, lines[1:], sheet.iter_rows(min_row=2), strict=False):
         is_shaded ^= before[0] != line[0]
         widths = [sheet.column_dimensions[cell.column_letter].width for cell in cells]
-        # LibreOffice does not fit a row to its text, and Excel's rows end at 409 points.
-        sheet.row_dimensions[cells[0].row].height = min(409, 15 * max(map(_lines_taken, line, widths)) + 6)
-        for cell in cells:
+        heights = list(map(_height, line, widths))  # LibreOffice does not fit a row to its text
+        sheet.row_dimensions[cells[0].row].height = min(MOST_POINTS, max(heights))
+        for cell, height in zip(cells, heights, strict=True):
+            if height > MOST_POINTS:
+                cell.comment = Comment("This text goes on. Double-click the cell to read all of it.", "evalkit")
             cell.alignment = Alignment(wrap_text=True, vertical="top")
             cell.fill = PatternFill("solid" if is_shaded else None, fgColor="EEF3F8")
     sheet.title, sheet.page_setup.orientation, sheet.page_setup.fitToHeight = "to label", "landscape", 0
     sheet.sheet_properties.pageSetUpPr.fitToPage = True
 
 
-def _lines_taken(cell: Any, width: float) -> int:
+def _width(column: Sequence[Any], is_wrapped: bool) -> int:
+    """Room for the header and its filter button. Wrapped text gets more where a row could not show it all."""
+    longest = max(len(str(cell or "").encode(errors="replace")) for cell in column)
+    if is_wrapped and longest >= 150:
+        return 55 if all(_height(cell, 55) <= MOST_POINTS for cell in column) else 100
+    return max(12, len(str(column[0])) + 4, min(longest + 2, 32))
+
+
+def _height(cell: Any, width: float) -> int:
     """A Japanese character is about as wide as the Latin letters that its bytes would make."""
-    return sum(1 + int(len(line.encode(errors="replace")) / width) for line in str(cell).split("\n"))
+    lines = sum(1 + int(len(line.encode(errors="replace")) / width) for line in str(cell).split("\n"))
+    return LINE_POINTS * lines + 6

@@ -8,6 +8,7 @@ from statistics import median_high
 from typing import Any
 
 from evalkit.dataset.fields import names_an_exchange, role_of
+from evalkit.dataset.guarded_csv import without_guards
 from evalkit.dataset.readers.collector import Reading
 from evalkit.dataset.strict import MAX_ROW_CHARACTERS, TOO_LONG
 from evalkit.dataset.values import is_blank, text
@@ -135,7 +136,8 @@ def read_csv(content: str, reading: Reading) -> None:
         csv.field_size_limit(previous_limit)
     if spaced:
         reading.notes.append(Finding("spaces_after_separators"))
-    read_grid(grid, reading)
+    lines = without_guards([cells for _, cells in grid], content)
+    read_grid([(place, cells) for (place, _), cells in zip(grid, lines, strict=True)], reading)
 
 
 def _sample(content: str, separator: str) -> Grid:
