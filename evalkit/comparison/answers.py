@@ -29,7 +29,8 @@ REFUSAL, TURN = re.compile("|".join(WRITTEN["patterns"])), re.compile(WRITTEN["t
 ENGLISH, FOREIGN = (frozenset(WRITTEN[name].split()) for name in ("english", "foreign"))
 OPENING = 200  # characters, within which a refusal is said
 WORD = regex.compile(rf"[{UNSPACED}]|[^\W{UNSPACED}]+")
-ASCII_WORD = re.compile(r"\w+")  # the same, four times as fast
+# With `split`, this finds the same words in ASCII text, and far quicker.
+ASCII_WORDS = "".join(letter.lower() if WORD.match(letter) else " " for letter in map(chr, range(128)))
 KANA = re.compile("[ぁ-ん]")
 RUN_OF_WORDS, LONG_COPY = 4, 80  # words
 LIKE_LENGTH = 1.5  # within this ratio of the reference's length, an overlap metric's verdict is not down to length
@@ -162,7 +163,7 @@ def by_words_found(run: Run, measure: Measure) -> dict[str, str]:
 
 
 def _words(text: str) -> list[str]:
-    return ASCII_WORD.findall(text.lower()) if text.isascii() else WORD.findall(label(text))
+    return text.translate(ASCII_WORDS).split() if text.isascii() else WORD.findall(label(text))
 
 
 def _without_articles(text: str) -> list[str]:

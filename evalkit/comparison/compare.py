@@ -214,10 +214,12 @@ class Comparison(blocks.Shown):
                 yield Finding("both_skipped", rows=skipped, evaluator=change.subject.evaluator)
 
     def _flips(self, kind: str) -> pd.DataFrame:
-        queries, groups = self.candidate.values("query"), self._groups.to_dict("index")
+        flipped = [key for key, flip in self.flips.items() if flip == kind]
+        groups = self._groups.loc[list({row_id for row_id, _ in flipped})].to_dict("index")
+        queries = self.candidate.values("query")
         answers = [run.values("response") for run in self.paired.runs]
         ranked = []
-        for row_id, name in [key for key, flip in self.flips.items() if flip == kind]:
+        for row_id, name in flipped:
             old, new = (run.results_of[name][row_id] for run in self.paired.runs)
             was, now = (math.nan if result.score is None else float(result.score) for result in (old, new))
             width = (self.measures[name].high or 1) - (self.measures[name].low or 0) or 1

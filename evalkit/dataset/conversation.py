@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from itertools import dropwhile, groupby, takewhile
 from typing import Any
 
-from evalkit.dataset.shapes import Message, Part, call_of, messages_in, parts_of
+from evalkit.dataset.shapes import Message, Part, call_of, is_question, messages_in, parts_of
 from evalkit.dataset.values import is_blank, structured, text
 
 Json = dict[str, Any]
@@ -21,11 +21,6 @@ CLOSING = re.compile(
 def read(value: Any, role: str = "assistant") -> list[Part]:
     """The conversation that a cell holds; empty if it holds none. `role` is the speaker of bare blocks."""
     return parts_of(messages_in(value), role)
-
-
-def is_question(message: Message) -> bool:
-    """Whether the user speaks in it. Anthropic, Gemini and Bedrock put tool results in user messages too."""
-    return any(part.role == "user" for part in parts_of([message]))
 
 
 def answer_starts(messages: list[Message]) -> list[int]:
@@ -108,7 +103,7 @@ def tool_calls(value: Any) -> list[Part]:
         return [part for part in parts if part and part.kind == "call"]
     if isinstance(parsed, list):
         return [call for item in parsed if (call := call_of({"name": item} if isinstance(item, str) else item))]
-    return list(filter(None, [call_of(parsed)]))
+    return list(filter(None, [call_of(parsed)])) if isinstance(parsed, dict) else []
 
 
 def has_tool_results(value: Any) -> bool:

@@ -5,11 +5,11 @@ import itertools
 import json
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from evalkit.dataset import fields as names
 from evalkit.dataset.conversation import read
@@ -23,6 +23,7 @@ from evalkit.display.wording import MOST_LISTED, Finding, advised, counted, did_
 from evalkit.errors import InputError, ServiceError
 from evalkit.files import AnyPath, user_path, write_text
 
+Found = TypeVar("Found")
 GENERATION = "evalkit_generation"  # where a file keeps each answer's part of `Dataset.generation`
 
 
@@ -61,6 +62,9 @@ class Dataset:
     older_columns: Sequence[str] = ()
     json_cells: Sequence[JsonCell] = ()  # held so that none is parsed twice
 
+    def __post_init__(self) -> None:
+        self._found: dict[Hashable, Any] = {}
+
     def __len__(self) -> int:
         return len(self.rows)
 
@@ -89,6 +93,12 @@ class Dataset:
     def values(self, field: str) -> Iterator[Any]:
         """That field's value in each row."""
         return (field_value(row, field) for row in self.rows)
+
+    def once(self, key: Hashable, work: Callable[[], Found]) -> Found:
+        """What `work` finds out about these rows, which is kept under that key."""
+        if key not in self._found:
+            self._found[key] = work()
+        return self._found[key]
 
     @cached_property
     def columns(self) -> list[str]:
@@ -158,6 +168,12 @@ class Dataset:
             return self._given_ids(self.field(roles["id"]))
         if "ground_truth" not in self.sure_roles.keys() | (mapping or {}).keys():
             roles.pop("ground_truth", None)
+        ways = {
+            role: field for role, field in roles.items() if role in ("query", "ground_truth", "context", "response")
+        }
+        return list(self.once(("ids", frozenset(ways.items())), lambda: self._hashed_ids(ways)))
+
+    def _hashed_ids(self, roles: Mapping[str, str]) -> list[str]:
         answers = [roles["response"]] if "response" in roles else self.candidates.get("response", [])
         outputs = [*answers, *(field for field in self.fields if role_of(field) in ("messages", "tool_calls"))]
         with_outputs = {column for column in self.columns if any(lies_in(field, [column]) for field in outputs)}

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,7 @@ JOIN = " + "  # between the columns of a field that is made of several
 CUT = "scored_turns"  # the column that marks the rows which a choice of turns has made
 MOST_NESTED_FIELDS = 500
 MOST_CATEGORIES = 100
+PLAIN = {str, int, float, bool, type(None)}
 
 
 @lru_cache(maxsize=4096)
@@ -132,7 +134,8 @@ def nested_fields(rows: Iterable[Row]) -> list[str]:
                 visit(f"{prefix}{key}.", item)
 
     for row in rows:
-        visit("", row)
+        if not PLAIN.issuperset(map(type, row.values())):
+            visit("", row)
     return list(found)
 
 
@@ -144,7 +147,7 @@ def categorical_fields(rows: Sequence[Row], exclude: Iterable[str | None] = ()) 
 def other_fields(rows: Sequence[Row], exclude: Iterable[str | None]) -> list[str]:
     """Columns and the fields of objects, without those in `exclude` and all that lies inside them."""
     excluded = set(exclude)
-    columns = dict.fromkeys(column for row in rows for column in row)
+    columns = dict.fromkeys(chain.from_iterable(rows))
     nested = [field for field in nested_fields(rows) if "0" not in field.split(".")]
     return [field for field in [*columns, *nested] if not lies_in(field, excluded)]
 

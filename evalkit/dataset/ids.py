@@ -22,16 +22,22 @@ def positions(keys: Iterable[Hashable]) -> dict[Any, list[int]]:
     return found
 
 
-def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers: Sequence[str]) -> list[str]:
-    """A hash of the `identity` fields, then the row's number among those that share it, in `tie_breakers` order."""
+def reader() -> Callable[[Any], Iterator[Part]]:
+    """As `read`, for rows that share their messages, as those that are cut from one conversation do."""
     known: dict[int, tuple[Message, list[Part]]] = {}  # each message is held, so that no other can take its id
 
     def read_once(value: Any) -> Iterator[Part]:
-        """The rows that are cut from one conversation share its messages."""
         for message in messages_in(value):
             if id(message) not in known:
                 known[id(message)] = message, parts_of([message])
             yield from known[id(message)][1]
+
+    return read_once
+
+
+def hashed_ids(rows: Sequence[Row], identity: Sequence[str | None], tie_breakers: Sequence[str]) -> list[str]:
+    """A hash of the `identity` fields, then the row's number among those that share it, in `tie_breakers` order."""
+    read_once = reader()
 
     def cells(index: int, fields: Sequence[str | None]) -> list[str]:
         return [comparable(field_value(rows[index], field), read_once) if field else "" for field in fields]

@@ -77,6 +77,11 @@ def parts_of(messages: list[Message], role: str = "assistant") -> list[Part]:
     return [part for message in messages for part in _parts(message, role)]
 
 
+def is_question(message: Message) -> bool:
+    """Whether the user speaks in it. Anthropic, Gemini and Bedrock put tool results in user messages too."""
+    return _speaker(message) in ("user", None) and any(part.role == "user" for part in _parts(message, "assistant"))
+
+
 def call_of(block: Any) -> Part | None:
     """A call in any shape, down to a bare `name`."""
     name = first(block, PATHS["name"])
@@ -179,7 +184,8 @@ def _message_parts(message: dict[str, Any], role: str) -> Iterator[Part]:
     yield from parts
     known = {part.call_id or part.name for part in parts if part.kind == "call"}  # LangChain lists a call twice
     for path in PATHS["calls_in_message"]:
-        listed = structured(follow(message, path)) or []
+        if not (listed := path.partition(".")[0] in message and structured(follow(message, path))):
+            continue
         calls = [
             call_of(each) or Part(role, "unknown", each) for each in (listed if type(listed) is list else [listed])
         ]

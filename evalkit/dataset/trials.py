@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import repeat
 from typing import NamedTuple
 
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, ROLES, spelling
-from evalkit.dataset.ids import comparable
+from evalkit.dataset.ids import comparable, reader
 from evalkit.dataset.repeats import QUESTION
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import id_text
@@ -44,7 +45,10 @@ def trials_in(data: Dataset, roles: Mapping[str, str]) -> Trials | None:
 
 
 def questions_by(told_by: Sequence[str], data: Dataset, roles: Mapping[str, str]) -> list[str]:
-    cells = zip(*(map(comparable, data.values(roles.get(name, name))) for name in told_by), strict=True)
+    def column(field: str) -> list[str]:
+        return data.once(("comparable", field), lambda: list(map(comparable, data.values(field), repeat(reader()))))
+
+    cells = zip(*(column(roles.get(name, name)) for name in told_by), strict=True)
     return [digest(*row)[:12] if "query" in told_by else ", ".join(row) for row in cells]
 
 

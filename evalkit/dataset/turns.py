@@ -12,7 +12,6 @@ from evalkit.dataset.conversation import (
     asks_nothing,
     ends_unanswered,
     holds_its_question,
-    is_question,
     last_question,
     only_thanks,
     questions,
@@ -23,7 +22,7 @@ from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, has_values, role_of
 from evalkit.dataset.inputs import passages, references, words
 from evalkit.dataset.repeats import QUESTION, REPEAT
-from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
+from evalkit.dataset.shapes import Message, is_messages, is_question, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured, text
 from evalkit.display.wording import Finding, advised, counted, listed, sentences
 from evalkit.errors import InputError
@@ -41,27 +40,36 @@ FIRST_ROWS = 50  # in which a column of conversations is looked for
 def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset:
     """The data with its conversations under `messages`, cut as its `turns` says."""
     mapping = dict(mapping or {})
-    source = data.uncut or data
+    source = uncut = data.uncut or data
     column = mapping.pop("messages") if "messages" in mapping else _conversation_column(source)
     if column and column != "messages" and (field := source.find_field(column)):
-        rows = [row | {"messages": field_value(row, field)} for row in source.rows]
-        source = replace(source, rows=rows, notes=[*source.notes, Finding("conversations_in", field=field)])
+        source = uncut.once(("messages", field), lambda: _with_messages_from(field, uncut))
     if not source.turns:
         return source
     if saved_with := next((row[CUT] for row in source.rows if row.get(CUT)), None):  # these rows are cut already
         if saved_with != source.turns:
             raise InputError(f'{source.name} was saved with turns="{saved_with}". Load the file that it came from.')
         return source
-    roles = source.roles_with(mapping)
+    way = frozenset(source.roles_with(mapping).items()), "ground_truth" in mapping  # a mapped reference is in the ids
+    return source.once(way, lambda: _cut(source, mapping, uncut))
+
+
+def _with_messages_from(field: str, data: Dataset) -> Dataset:
+    rows = [row | {"messages": field_value(row, field)} for row in data.rows]
+    return replace(data, rows=rows, notes=[*data.notes, Finding("conversations_in", field=field)])
+
+
+def _cut(source: Dataset, mapping: Mapping[str, str], uncut: Dataset) -> Dataset:
+    roles, turns = source.roles_with(mapping), str(source.turns)
     conversations = [_conversation(row, roles) for row in source.rows]
     if not any(conversations):
         return source
-    ids = source.row_ids(mapping) if source.turns == "each" else [""] * len(source)
+    ids = source.row_ids(mapping) if turns == "each" else [""] * len(source)
     cut = [
-        list(_rows(row, messages, roles, source.turns, row_id)) if messages else [row]
+        list(_rows(row, messages, roles, turns, row_id)) if messages else [row]
         for row, messages, row_id in zip(source.rows, conversations, ids, strict=True)
     ]
-    return replace(source.expanded(cut, Finding("turns_scored", turns=source.turns)), uncut=data.uncut or data)
+    return replace(source.expanded(cut, Finding("turns_scored", turns=turns)), uncut=uncut)
 
 
 def cluster_column(data: Dataset) -> str | None:
@@ -158,9 +166,10 @@ def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
         asked = [*derived["messages"], *asked]
     elif len(asked) == 1 and questions(read(derived.get("query")))[-1:] == [words(query, "query")]:
         asked = derived["query"]
+    if "system_message" not in roles:
+        return asked
     has_system = any(part.role == "system" for part in parts_of(asked))
-    prompt = field_value(row, roles["system_message"]) if "system_message" in roles and not has_system else None
-    return [*system_message(prompt), *asked]
+    return asked if has_system else [*system_message(field_value(row, roles["system_message"])), *asked]
 
 
 def _conversation_column(data: Dataset) -> str | None:

@@ -62,7 +62,9 @@ def parse(value: Any) -> Any:
 
 
 def _is_bracketed(value: Any) -> bool:
-    return isinstance(value, str) and (cell := value.strip())[:1] + cell[-1:] in ("[]", "{}")
+    return (
+        isinstance(value, str) and (cell := value.strip()).endswith(("]", "}")) and cell[0] + cell[-1] in ("[]", "{}")
+    )
 
 
 def _python_literal(cell: str) -> Any:
@@ -104,4 +106,11 @@ def follow(value: Any, path: str) -> Any:
 
 def first(value: Any, paths: Iterable[str]) -> Any:
     """What the first of these paths that leads anywhere leads to."""
-    return next((found for path in paths if (found := follow(value, path)) is not None), None)
+    value = structured(value)
+    is_object = isinstance(value, dict)
+    for path in paths:
+        if is_object and path not in value and "." not in path:  # most lead nowhere, and a call is slow
+            continue
+        if (found := follow(value, path)) is not None:
+            return found
+    return None

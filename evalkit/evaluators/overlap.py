@@ -38,7 +38,9 @@ class F1(Overlap):
     split = staticmethod(tokens.f1_words)
 
     def overlap(self, answer: Words, reference: Words) -> Verdict:
-        if set(answer) - ARTICLES and set(reference) - ARTICLES:  # otherwise "A" is no article, but the answer
+        if not (
+            ARTICLES.issuperset(answer) or ARTICLES.issuperset(reference)
+        ):  # else "A" is the answer, and no article
             answer, reference = ([word for word in words if word not in ARTICLES] for words in (answer, reference))
         shared = _shared(answer, reference, 1)
         precision, recall = (shared / max(len(words), 1) for words in (answer, reference))
@@ -112,12 +114,11 @@ def _runs(words: Words, n: int) -> int:
 def _shared(answer: Words, reference: Words, n: int) -> int:
     """Runs of n words found in both, each counted as often as the side with fewer has it."""
     left, right = _ngrams(answer, n), _ngrams(reference, n)
-    distinct = set(left)
-    common = distinct.intersection(right)
-    if not common or len(distinct) == len(left):
-        return len(common)
-    left_counts, right_counts = Counter(left), Counter(right)
-    return sum([min(left_counts[run], right_counts[run]) for run in common])
+    unmatched, shared = Counter(right), 0
+    for run in filter(unmatched.get, left):
+        unmatched[run] -= 1
+        shared += 1
+    return shared
 
 
 def _ngrams(words: Words, n: int) -> Sequence[Hashable]:

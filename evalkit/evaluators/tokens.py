@@ -18,13 +18,14 @@ _SEGMENT = regex.compile(rf"(?V1)[{UNSPACED}]|[\p{{L}}\p{{M}}\p{{N}}--[{UNSPACED
 # A figure with its sign, and the points, ranges, fractions and times inside it. Foundry reads 1.5 as 15, and -5 as 5.
 # Other symbols that carry a meaning stay too: a currency or %, the sign of A+ or C#, and the comparison in x < y.
 _FIGURE = regex.compile(
+    r"(?=[-+<>≤≥≠!.\d\p{Sc}]|[a-z]{1,2}[-+#♯♭])"  # how each can begin, which spares most letters the rest
     r"((?:(?<![a-z0-9.)-])-(?:[a-z]{0,3}\p{Sc})?|(?<=[a-z])\+|[<>≤≥]=?(?= ?\d) ?)?\p{Sc}?"
     r"(?:(?<![a-z0-9.])\.)?\d+(?:(?:[-+.,/:~^]|e[-+])\d+)*%?"
     r"|(?<![\w'-])[a-z]{1,2}(?:\+\+?|[-#♯♭])(?![a-z0-9+-])|(?<=\w )(?:[<>!]=|[<>≤≥≠])(?= \w))"
 )
 UNIT = regex.compile(r"[\p{Sc}%]")
 _UNIT_APART = regex.compile(r"(?<![\d.,])(\d[\d.,]*) ?(\p{Sc})(?! ?\d)|(\p{Sc}) (?=\d)|(?<=\d) (?=%)")
-_THOUSANDS = re.compile(r"(?<=\d),(?=\d{3}(?!\d))")
+_THOUSANDS = re.compile(r",(?<=\d,)(?=\d{3}(?!\d))")
 _DASHES = str.maketrans("−–‐‑▲△〜", "------~")
 _NO_PUNCTUATION = str.maketrans("", "", string.punctuation)
 _ALPHANUMERIC = re.compile(r"[a-z0-9]+")
@@ -49,10 +50,16 @@ def in_other_script(text: str) -> bool:
     if text.isascii():
         return False
     words = segments(text)
-    return 5 * sum(1 for word in words if _OTHER_SCRIPT.match(word)) > len(words)
+    return 5 * sum(map(_is_in_other_script, words)) > len(words)
 
 
-def segments(text: str) -> list[str]:
+@functools.lru_cache(maxsize=8192)
+def _is_in_other_script(word: str) -> bool:
+    return bool(_OTHER_SCRIPT.match(word))
+
+
+@functools.lru_cache(maxsize=8)  # a text is split to tell its script, and then to be scored
+def segments(text: str) -> Sequence[str]:
     """Words in any script; in those written without spaces, single characters."""
     return _keeping_figures(unicodedata.normalize("NFKC", text).casefold(), _SEGMENT.findall)
 

@@ -74,9 +74,7 @@ class RunPlan:
             run = OpenRun(check, folder, check.sample, overwrite, resume)
             to_score = run.answer(call)  # see pipeline/answer.py
             run.score(to_score, call)  # see pipeline/score.py, and pipeline/reuse.py for what is not paid for again
-        from evalkit.results.run import load_run  # with pandas, which no call should wait for
-
-        return load_run(folder.path)
+        return run.opened()
 
     def holds_another_run(self) -> bool:
         """Whether its folder has the results of other inputs."""

@@ -110,7 +110,7 @@ class OpenRun:
 
     def opened(self) -> "Run":
         """The run as it stands."""
-        from evalkit.results.run import Run
+        from evalkit.results.run import Run  # with pandas, which no call should wait for
 
         rows = dict(zip(self.check.ids, self.check.data.rows, strict=True))
         return Run(self.folder, self.folder.existing_manifest(), rows)

@@ -32,7 +32,6 @@ class Answered(Protocol):
     measures: dict[str, Measure]
     rows: dict[str, Row]
     data: Dataset
-    gists: dict[str, dict[str, Texts]]
 
 
 def fields_shown(run: Answered, evaluator: str | None) -> dict[str, str]:
@@ -52,7 +51,8 @@ def fields_shown(run: Answered, evaluator: str | None) -> dict[str, str]:
 def texts_of(row: Row, fields: Mapping[str, str], roles: Mapping[str, str]) -> Texts:
     """It leaves out the system prompt, which would tell a person whose answer it is."""
     texts = {name: plain(name, field_value(row, field)) for name, field in fields.items()}
-    turns = [part for part in read(with_history(row, roles)) if part.role != "system"] if "query" in fields else []
+    messages = with_history(row, roles) if "query" in fields else []
+    turns = [part for part in read(messages) if part.role != "system"] if messages[1:] else []
     while turns and turns[-1].role == "user":
         turns.pop()
     return {"earlier_turns": _steps(turns)} | texts

@@ -1,5 +1,6 @@
 """Results as DataFrames."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -33,13 +34,16 @@ def long_frame(results: Iterable[Result]) -> pd.DataFrame:
 
 
 def groups_frame(data: Dataset, ids: pd.Index, fields: Iterable[str]) -> pd.DataFrame:
-    """These fields as text, indexed by row id, so that 7 and "7", or "Returns" and "returns", are one group."""
-    groups = {}
-    for name in fields:
-        values = [group_text(name, value) for value in data.values(data.field(name))]
-        spelling = {folded(value): value for value in sorted(set(values))}
-        groups[name] = [spelling[folded(value)] for value in values]
-    return pd.DataFrame(groups, index=ids)
+    """These fields as text, indexed by row id."""
+    return pd.DataFrame({name: group_texts(data, name) for name in fields}, index=ids)
+
+
+def group_texts(data: Dataset, name: str) -> list[str]:
+    """One field as text, so that 7 and "7", or "Returns" and "returns", are one group."""
+    of_text = functools.cache(functools.partial(group_text, name))  # a column has few texts, and many rows
+    values = [of_text(cell) if type(cell) is str else group_text(name, cell) for cell in data.values(data.field(name))]
+    spelling = {folded(value): value for value in sorted(set(values))}
+    return [spelling[folded(value)] for value in values]
 
 
 def cluster_codes(groups: pd.Series) -> pd.Series:

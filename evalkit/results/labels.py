@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from evalkit.dataset import Dataset, load
+from evalkit.dataset.fields import Row
 from evalkit.dataset.strict import digest
 from evalkit.dataset.values import id_text, is_blank, text
 from evalkit.dataset.verdicts import read_verdict
@@ -166,19 +167,20 @@ class Labels:
 
 def answer_keys(run: Answered, evaluator: str) -> dict[str, str]:
     """By row id, a hash that is equal for the same answer to the same question."""
-    return {row_id: digest(texts) for row_id, texts in _gists(run, evaluator).items()}
+    gists = _gists(run, evaluator)
+    return run.data.once(("answers", evaluator), lambda: {row_id: digest(texts) for row_id, texts in gists.items()})
 
 
 def _gists(run: Answered, evaluator: str) -> dict[str, Texts]:
-    kept = run.gists
-    if evaluator not in kept:
-        fields, kept[evaluator] = fields_shown(run, evaluator), {}
-        for row_id, row in run.rows.items():
-            texts = {name: gist(shown) for name, shown in texts_of(row, fields, run.manifest.roles).items() if shown}
-            if not fields.keys() >= {"query", "response"}:  # the texts alone do not tell rows apart
-                texts["row"] = digest(row_id, row if "response" not in fields else None)
-            kept[evaluator][row_id] = dict(sorted(texts.items()))
-    return kept[evaluator]
+    fields = fields_shown(run, evaluator)
+
+    def of_row(row_id: str, row: Row) -> Texts:
+        texts = {name: gist(shown) for name, shown in texts_of(row, fields, run.manifest.roles).items() if shown}
+        if not fields.keys() >= {"query", "response"}:  # the texts alone do not tell rows apart
+            texts["row"] = digest(row_id, row if "response" not in fields else None)
+        return texts
+
+    return run.data.once(("gists", *fields), lambda: {row_id: of_row(row_id, row) for row_id, row in run.rows.items()})
 
 
 def _majority(votes: Sequence[Label]) -> Label | None:

@@ -55,7 +55,6 @@ class Run(blocks.Shown):
         is_unrecorded = manifest.older_columns is None and "identity" in manifest.variant
         self.data.older_columns = self.data.columns if is_unrecorded else manifest.older_columns or ()
         self._groups: dict[str, dict[str, str]] = {}
-        self.gists: dict[str, dict[str, dict[str, str]]] = {}  # by evaluator and row id; see labels.py
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -295,7 +294,7 @@ class Run(blocks.Shown):
     def group_of(self, column: str) -> dict[str, str]:
         """One of them, by row id. It is kept, since a baseline is asked for it once for each rival."""
         if column not in self._groups:
-            self._groups[column] = dict(zip(self.rows, self.groups([column])[column].tolist(), strict=True))
+            self._groups[column] = dict(zip(self.rows, frames.group_texts(self.groupable, column), strict=True))
         return self._groups[column]
 
     def clusters(self, column: str | None) -> pd.Series | None:
@@ -379,7 +378,7 @@ class Run(blocks.Shown):
         for name, member in vars(Run).items():
             if isinstance(member, functools.cached_property) and name != "_slice_fields":
                 vars(changed).pop(name, None)
-        vars(changed).update(attributes, _groups={}, gists={})
+        vars(changed).update(attributes, _groups={})
         return changed
 
     def _view(self) -> blocks.Block:

@@ -5,13 +5,11 @@ import statistics
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import NamedTuple
 
-import pandas as pd
-
 from evalkit.dataset import Dataset
 from evalkit.dataset.fields import categorical_fields, folded, sure_role_of
 from evalkit.dataset.repeats import has_repeats
 from evalkit.dataset.trials import Trials
-from evalkit.results.frames import groups_frame
+from evalkit.results.frames import group_texts
 
 HASHED_ID = re.compile(r"([0-9a-f]{12})-\d+")  # with no id column: a hash of the question, then the row's number
 DOCUMENT_NAME = re.compile(r"doc|file|url|path|source|article|ticket|image|text|passage|文書|本文")
@@ -52,7 +50,7 @@ def document_columns(baseline: Rows, candidate: Rows) -> dict[str, str]:
         theirs = candidate.roles.get("context") if is_context else candidate.data.find_field(column)
         if not theirs or (column in categories and not is_named_so):
             continue
-        before, after = set(_texts(baseline, column)), set(_texts(candidate, theirs))
+        before, after = set(group_texts(baseline.data, column)), set(group_texts(candidate.data, theirs))
         is_prose = statistics.median(len(PROSE.findall(f"{text[:200]} ")) for text in before) >= FEWEST_WORDS
         shared = len(before & after) / min(len(before), len(after))
         if (is_named_so or is_prose) and shared >= (SHARED_CONTEXT if is_context else SHARED):
@@ -60,12 +58,8 @@ def document_columns(baseline: Rows, candidate: Rows) -> dict[str, str]:
     return found
 
 
-def _texts(rows: Rows, column: str) -> list[str]:
-    return groups_frame(rows.data, pd.Index(rows.ids), [column])[column].tolist()
-
-
 def topics_of(rows: Rows, columns: Iterable[str]) -> dict[str, Topic]:
-    topics = zip(map(question_of, rows.ids), *(_texts(rows, column) for column in columns), strict=True)
+    topics = zip(map(question_of, rows.ids), *(group_texts(rows.data, column) for column in columns), strict=True)
     return dict(zip(rows.ids, topics, strict=True))
 
 
