@@ -4,15 +4,13 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterator
 
-import scipy
-
 from evalkit.comparison.pairing import PairedRows
 from evalkit.dataset.ids import comparable
 from evalkit.display.wording import Finding
 from evalkit.results.run import Run
 from evalkit.results.units import question_of
 from evalkit.stats.intervals import Units
-from evalkit.stats.significance import ALPHA
+from evalkit.stats.significance import ALPHA, p_passes_less
 
 MOST_REWORDED = 0.1  # of the baseline's rows; the ones that got worse could otherwise be reworded away
 ALIKE = 0.5  # the share of their words that two wordings of a question have in common
@@ -63,7 +61,7 @@ class Coverage:
         for ids in filter(None, [self.reworded, self.new, self.reworded and self.new and self.reworded + self.new]):
             for name in evaluators:
                 theirs, usual = self._counts(ids, [name]), self._counts(self.shared, [name])
-                if theirs[1] and scipy.stats.fisher_exact([theirs, usual], alternative="less").pvalue < ALPHA / 2:
+                if theirs[1] and p_passes_less([theirs, usual]) < ALPHA / 2:
                     rates = {"rate": theirs[0] / sum(theirs), "usual": usual[0] / sum(usual)}
                     yield Finding("unshared_rows_fail", evaluator=name, rows=len(ids), ids=ids, **rates)
 

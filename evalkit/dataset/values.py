@@ -107,10 +107,8 @@ def follow(value: Any, path: str) -> Any:
 def first(value: Any, paths: Iterable[str]) -> Any:
     """What the first of these paths that leads anywhere leads to."""
     value = structured(value)
-    is_object = isinstance(value, dict)
-    for path in paths:
-        if is_object and path not in value and "." not in path:  # most lead nowhere, and a call is slow
-            continue
-        if (found := follow(value, path)) is not None:
+    for path in paths if isinstance(value, dict | list) else ():
+        may_lead_on = isinstance(value, list) or path in value or "." in path  # most do not, and a call is slow
+        if may_lead_on and (found := follow(value, path)) is not None:
             return found
     return None

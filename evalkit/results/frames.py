@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Iterable, Mapping
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -21,9 +22,9 @@ NO_ANSWER = "(no answer)"
 
 def long_frame(results: Iterable[Result]) -> pd.DataFrame:
     """One line per row, evaluator and metric. `primary` marks the metric that the totals count."""
-    lines = []
+    lines, cells_of = [], attrgetter(*COLUMNS)
     for result in results:
-        line = [getattr(result, column) for column in COLUMNS]
+        line = cells_of(result)
         lines.append([*line, True])
         for other in result.other_metrics:
             lines.append([*(other.get(column, value) for column, value in zip(COLUMNS, line, strict=True)), False])

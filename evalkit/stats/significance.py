@@ -33,6 +33,15 @@ def benjamini_hochberg(p_values: ArrayLike) -> Floats:
     return np.minimum(adjusted, 1)
 
 
+def p_passes_less(counts: ArrayLike) -> float:
+    """Fisher's one-sided p-value, from two groups' passes and failures. It too spares the loading of scipy.stats."""
+    (passed, failed), (others_passed, others_failed) = np.asarray(counts)
+    moved = np.arange(-min(passed, others_failed), min(failed, others_passed) + 1)  # each table with the same totals
+    cells = [passed + moved, failed - moved, others_passed - moved, others_failed + moved]
+    chances = scipy.special.softmax(-scipy.special.gammaln(np.add(cells, 1)).sum(axis=0))
+    return min(1.0, float(chances[moved <= 0].sum()))
+
+
 def detectable_change(changes: Units) -> float:
     """The smallest change in pass rate that these pairs would show 80% of the time."""
     # A change of d flips at least a share d of the rows, which is the floor when few rows flipped here.

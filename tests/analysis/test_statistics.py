@@ -7,7 +7,7 @@ from scipy import stats
 
 from evalkit.stats.agreement import cohens_kappa, corrected_mean
 from evalkit.stats.intervals import Units, bounded_interval, exact_interval
-from evalkit.stats.significance import benjamini_hochberg, detectable_change, holm, rows_to_clear
+from evalkit.stats.significance import benjamini_hochberg, detectable_change, holm, p_passes_less, rows_to_clear
 
 
 def by_drawing(values, scale, clusters=None):
@@ -107,3 +107,9 @@ def test_the_rows_to_clear_are_the_fewest_that_do(lost, gained, clusters):
 
     needed = rows_to_clear(units, -1, -0.05)
     assert clears(needed) and not clears(needed - 1)
+
+
+@pytest.mark.parametrize("counts", [(0, 0, 0, 0), (0, 5, 9, 0), (3, 0, 0, 4), (2, 7, 8, 2), (400, 130, 70_000, 20_000)])
+def test_fishers_test_is_scipys(counts):
+    table = np.reshape(counts, (2, 2))
+    assert p_passes_less(table) == pytest.approx(stats.fisher_exact(table, alternative="less").pvalue, rel=1e-8)
