@@ -159,6 +159,7 @@ def gate_of(
     on_sample = run.manifest.sample is not None
     if not on_sample:
         refuse_untestable(rules, Rows(run.data, list(run.rows), run.manifest.roles), run.is_generated)
+    confidence = confidence or (0.95 if on_sample else None)
     terms = Terms(run.clusters(cluster), confidence, max_skipped, on_sample, run.manifest.has_unversioned)
     settings = run.trials.settings if run.trials else []
     return Gate([_apply(run, one, terms, people) for rule in rules for one in rule.for_each(settings, run.groupable)])
@@ -195,6 +196,11 @@ def _apply(run: Gated, rule: Rule, terms: Terms, labels: Labels) -> RuleResult:
     return _with_what_is_unseen(result, outcomes.values(), terms, run.unanswered)
 
 
+def _outcome(rule: Rule, least: float, most: float) -> GateOutcome:
+    met = [rule.holds(least), rule.holds(most)]
+    return "pass" if all(met) else "inconclusive" if any(met) else "fail"
+
+
 def _untested(rule: Rule, why: str) -> RuleResult:
     return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding(why)])
 
@@ -218,13 +224,11 @@ def _with_what_is_unseen(result: RuleResult, outcomes: Collection[str], terms: T
 
 
 def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Terms) -> RuleResult:
-    confidence = terms.confidence or (0.95 if terms.on_sample else None)
-    rows, level = len(counted), confidence or 0.95
+    rows, level = len(counted), terms.confidence or 0.95
     least, most = (mean_of(values) for values in value_range(counted, measure, rule.statistic))
     _, low, high = estimate(counted, measure, rule.statistic, terms.clusters, level)
     value = least if rule.sign.startswith(">") else most
-    met = [rule.holds(end) for end in ((low, high) if confidence else (least, most))]
-    outcome: GateOutcome = "pass" if all(met) else "fail"
+    outcome = _outcome(rule, low, high) if terms.confidence else _outcome(rule, least, most)
 
     kind = "pass_rate" if rule.statistic == "pass_rate" else "mean"
     if math.isnan(low):
@@ -233,13 +237,12 @@ def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Te
     counts = counted["outcome"].value_counts()
     if lost := [Finding(cause, count=counts[cause], rows=rows) for cause in LOST if cause in counts]:
         findings.append(Finding("incomplete", causes=lost))
-    if confidence and math.isnan(low):
+    if terms.confidence and math.isnan(low):
         outcome = "inconclusive"
         findings.append(Finding("no_interval"))
-    elif any(met) and not all(met):
-        outcome = "inconclusive"
+    elif outcome == "inconclusive":
         retry = "retry_lost_with_resume" if terms.has_unversioned else "retry_lost"
-        findings.append(Finding("spans_bar" if confidence else retry))
+        findings.append(Finding("spans_bar" if terms.confidence else retry))
     if terms.on_sample and outcome == "inconclusive":
         findings.append(Finding("only_a_sample"))
     return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
@@ -251,9 +254,8 @@ def _by_people(judged: RuleResult, rule: Rule, counted: Counted, terms: Terms) -
     if sample:
         figures = {"value": sample.rate, "low": sample.low, "high": sample.high}
         result = judged.adding(Finding("rate_by_labels", rows=len(sample.ids), **figures))
-        met = [rule.holds(sample.low), rule.holds(sample.high)]
-        if sample.is_random and met[0] == met[1]:
-            return result.adding(Finding("labels_decide"), "pass" if all(met) else "fail")
+        if sample.is_random and (outcome := _outcome(rule, sample.low, sample.high)) != "inconclusive":
+            return result.adding(Finding("labels_decide"), outcome)
         ends_otherwise = rule.holds(sample.rate) != (judged.outcome == "pass")
         if judged.outcome != "inconclusive" and (sample.contradicts_the_judge or ends_otherwise):
             return result.adding(Finding("labels_contradict"), "inconclusive")
@@ -295,13 +297,12 @@ def _unless_contradicted(result: RuleResult, counted: Counted, terms: Terms) -> 
 def _on_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> RuleResult:
     """`counts` are the outcomes of each question's trials."""
     least, most = chance_range(counts, k=int(rule.statistic[5:]), needs_all="^" in rule.statistic)
-    confidence = terms.confidence or (0.95 if terms.on_sample else None)
+    level = terms.confidence or 0.95
     clusters = None if terms.clusters is None else terms.clusters[list(counts)]
-    low, high = bounded_interval(least, most, (0, 1), clusters, confidence or 0.95)
+    low, high = bounded_interval(least, most, (0, 1), clusters, level)
     value = mean_of(least if rule.sign.startswith(">") else most)
-    met = [rule.holds(end) for end in ((low, high) if confidence else (mean_of(least), mean_of(most)))]
-    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
-    figures = {"value": value, "level": confidence or 0.95, "low": low, "high": high}
+    outcome = _outcome(rule, low, high) if terms.confidence else _outcome(rule, mean_of(least), mean_of(most))
+    figures = {"value": value, "level": level, "low": low, "high": high}
     findings = [Finding("of_trials", statistic=rule.statistic, questions=len(counts), **figures)]
     if lacking := int((least != most).sum()):
         findings.append(Finding("trials_lacking", questions=lacking))
@@ -317,8 +318,7 @@ def _on_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult
     least, most = (statistic_of(spending.fillna(end).to_numpy(), rule.statistic) for end in (0, math.inf))
     if on_sample:  # the other rows can only add to a total or a maximum, and could move the rest either way
         least, most = least if rule.statistic in ("total", "max") else 0, math.inf
-    met = [rule.holds(least), rule.holds(most)]
-    outcome: GateOutcome = "pass" if all(met) else "inconclusive" if any(met) else "fail"
+    outcome = _outcome(rule, least, most)
     value = statistic_of(known, rule.statistic)
     findings = [Finding("spent", quantity=rule.evaluator, statistic=rule.statistic, value=value, rows=len(known))]
     if unknown := len(spending) - len(known):

@@ -54,7 +54,6 @@ class Run(blocks.Shown):
         # Formats 1 and 2 did not record which columns are older than generated answers, so any of them may be.
         is_unrecorded = manifest.older_columns is None and "identity" in manifest.variant
         self.data.older_columns = self.data.columns if is_unrecorded else manifest.older_columns or ()
-        self._groups: dict[str, dict[str, str]] = {}
         self.results = [
             stored.get((row_id, m.name))
             or Result(row_id, m.name, m.metric, "missing", threshold=m.threshold, judge=m.judge, version=m.version)
@@ -293,9 +292,8 @@ class Run(blocks.Shown):
 
     def group_of(self, column: str) -> dict[str, str]:
         """One of them, by row id. It is kept, since a baseline is asked for it once for each rival."""
-        if column not in self._groups:
-            self._groups[column] = dict(zip(self.rows, frames.group_texts(self.groupable, column), strict=True))
-        return self._groups[column]
+        data = self.groupable
+        return data.once(("group", column), lambda: dict(zip(self.rows, frames.group_texts(data, column), strict=True)))
 
     def clusters(self, column: str | None) -> pd.Series | None:
         """A number for each independent unit: a value of the column, or else a conversation, or else a question."""
@@ -378,7 +376,7 @@ class Run(blocks.Shown):
         for name, member in vars(Run).items():
             if isinstance(member, functools.cached_property) and name != "_slice_fields":
                 vars(changed).pop(name, None)
-        vars(changed).update(attributes, _groups={})
+        vars(changed).update(attributes)
         return changed
 
     def _view(self) -> blocks.Block:
