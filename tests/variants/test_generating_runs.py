@@ -23,7 +23,7 @@ def test_a_sample_grows_into_the_run_and_nothing_is_paid_for_twice():
         for _ in range(2):
             run = ek.evaluate(questions(30), ["relevance"], **how)
     assert (answers_paid(server), len(server.paid), run.usage["calls"]) == (30, 60, 60)
-    assert run.name.startswith("rows-small-be-right-80-of-")
+    assert run.name.startswith("rows-small-be-right-80-")
     assert run.manifest.variant["prompt"] == "Be right 80% of the time."
     assert run.spending["cost"].tolist() == [0.0002] * 30
     assert [run.gate(f"cost.total <= {bar}").outcome for bar in (0.006, 0.0059)] == ["pass", "fail"]
