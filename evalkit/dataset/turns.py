@@ -12,17 +12,17 @@ from evalkit.dataset.conversation import (
     asks_nothing,
     ends_unanswered,
     holds_its_question,
-    is_question,
     last_question,
     only_thanks,
     questions,
     read,
+    tool_calls,
 )
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import CUT, Row, conversation_column, field_value, from_conversation, has_values, role_of
 from evalkit.dataset.inputs import passages, references, words
 from evalkit.dataset.repeats import QUESTION, REPEAT
-from evalkit.dataset.shapes import Message, is_messages, messages_in, parts_of, system_message
+from evalkit.dataset.shapes import Message, is_messages, is_question, messages_in, parts_of, system_message
 from evalkit.dataset.values import follow, structured, text
 from evalkit.display.wording import Finding, advised, counted, listed, sentences
 from evalkit.errors import InputError
@@ -40,27 +40,36 @@ FIRST_ROWS = 50  # in which a column of conversations is looked for
 def arranged(data: Dataset, mapping: Mapping[str, str] | None = None) -> Dataset:
     """The data with its conversations under `messages`, cut as its `turns` says."""
     mapping = dict(mapping or {})
-    source = data.uncut or data
+    source = uncut = data.uncut or data
     column = mapping.pop("messages") if "messages" in mapping else _conversation_column(source)
     if column and column != "messages" and (field := source.find_field(column)):
-        rows = [row | {"messages": field_value(row, field)} for row in source.rows]
-        source = replace(source, rows=rows, notes=[*source.notes, Finding("conversations_in", field=field)])
+        source = uncut.once(("messages", field), lambda: _with_messages_from(field, uncut))
     if not source.turns:
         return source
     if saved_with := next((row[CUT] for row in source.rows if row.get(CUT)), None):  # these rows are cut already
         if saved_with != source.turns:
             raise InputError(f'{source.name} was saved with turns="{saved_with}". Load the file that it came from.')
         return source
-    roles = source.roles_with(mapping)
+    way = frozenset(source.roles_with(mapping).items()), "ground_truth" in mapping  # a mapped reference is in the ids
+    return source.once(way, lambda: _cut(source, mapping, uncut))
+
+
+def _with_messages_from(field: str, data: Dataset) -> Dataset:
+    rows = [row | {"messages": field_value(row, field)} for row in data.rows]
+    return replace(data, rows=rows, notes=[*data.notes, Finding("conversations_in", field=field)])
+
+
+def _cut(source: Dataset, mapping: Mapping[str, str], uncut: Dataset) -> Dataset:
+    roles, turns = source.roles_with(mapping), str(source.turns)
     conversations = [_conversation(row, roles) for row in source.rows]
     if not any(conversations):
         return source
-    ids = source.row_ids(mapping) if source.turns == "each" else [""] * len(source)
+    ids = source.row_ids(mapping) if turns == "each" else [""] * len(source)
     cut = [
-        list(_rows(row, messages, roles, source.turns, row_id)) if messages else [row]
+        list(_rows(row, messages, roles, turns, row_id)) if messages else [row]
         for row, messages, row_id in zip(source.rows, conversations, ids, strict=True)
     ]
-    return replace(source.expanded(cut, Finding("turns_scored", turns=source.turns)), uncut=data.uncut or data)
+    return replace(source.expanded(cut, Finding("turns_scored", turns=turns)), uncut=uncut)
 
 
 def cluster_column(data: Dataset) -> str | None:
@@ -105,18 +114,26 @@ def misplaced_references(data: Dataset, fields: Mapping[str, str]) -> Iterator[s
             yield sentences(fault, advised("answer_the_last_question"))
     if "ground_truth" in fields:
         yield from _references_of_other_turns(data, fields["ground_truth"])
-    if "expected_tool_calls" not in fields or data.answer_columns:
+    if "expected_tool_calls" not in fields or (data.answer_columns and CUT not in data.columns):
         return
 
     def leaves_out_calls(row: Row) -> bool:
         response = row.get(fields.get("response", ""))
         messages = messages_in(response if response and CUT not in row else from_conversation(row).get("messages"))
-        is_expected = row.get(CUT) != "whole" and field_value(row, fields["expected_tool_calls"]) is not None
-        return is_expected and any(part.kind == "call" for part in parts_of(messages[: answer_start(messages)]))
+        expected = None if row.get(CUT) == "whole" else field_value(row, fields["expected_tool_calls"])
+        earlier = set() if expected is None else _calls(messages[: answer_start(messages)])
+        if earlier and data.answer_columns:  # a new answer may well follow a history of other calls
+            earlier &= {call.name for call in tool_calls(expected)}
+        return bool(earlier)
 
     if places := [data.where(at) for at, row in enumerate(data.rows) if leaves_out_calls(row)]:
         fault = f"Tools were called before the last turn ({listed(places, 3)}), and the expected calls may cover those."
         yield sentences(fault, advised("score_every_call"))
+
+
+def _calls(messages: list[Message]) -> set[str]:
+    """The names of the tools that they call."""
+    return {part.name for part in parts_of(messages) if part.kind == "call"}
 
 
 def _references_of_other_turns(data: Dataset, field: str) -> Iterator[str]:
@@ -149,9 +166,10 @@ def with_history(row: Row, roles: Mapping[str, str]) -> list[Message]:
         asked = [*derived["messages"], *asked]
     elif len(asked) == 1 and questions(read(derived.get("query")))[-1:] == [words(query, "query")]:
         asked = derived["query"]
+    if "system_message" not in roles:
+        return asked
     has_system = any(part.role == "system" for part in parts_of(asked))
-    prompt = field_value(row, roles["system_message"]) if "system_message" in roles and not has_system else None
-    return [*system_message(prompt), *asked]
+    return asked if has_system else [*system_message(field_value(row, roles["system_message"])), *asked]
 
 
 def _conversation_column(data: Dataset) -> str | None:
@@ -227,6 +245,8 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
     last = spans[-1:]
     if any(field_value(row, roles[role]) for role in OF_THE_LAST_QUESTION if role in roles):
         asking = [span for span in spans if not only_thanks(last_question(messages[: span[0]]) or "")]
+        if "expected_tool_calls" in roles and asking and _calls(messages[asking[-1][1] :]):
+            asking = []  # a call in reply to thanks may be an expected one
         if asking and asking[-1:] != last and last_asked == last[0][0]:  # the thanks were answered too
             last, last_asked = asking[-1:], asking[-1][0]
     chosen = {"each": spans, "last": last, "whole": [(starts[0], len(messages))]}[turns]
@@ -235,7 +255,7 @@ def _rows(row: Row, messages: list[Message], roles: Mapping[str, str], turns: st
         new: Row = {"response": answer or ""}
         if turns == "each" or not _has_own_question(row, roles, messages):
             new["query"] = messages[:start] or None
-        if number < len(chosen):
+        if turns == "each" and (start, end) not in last:
             new |= {role: None for role in OF_THE_LAST_ANSWER if role in roles}
         if start != last_asked and turns != "whole":
             new |= {role: None for role in OF_THE_LAST_QUESTION if role in roles}

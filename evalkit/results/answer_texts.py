@@ -9,11 +9,11 @@ from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_parts, read, tool_calls
 from evalkit.dataset.fields import Row, field_value
 from evalkit.dataset.ids import comparable
-from evalkit.dataset.inputs import as_text, references, words
+from evalkit.dataset.inputs import as_text, passages, references, words
 from evalkit.dataset.shapes import Part
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.turns import with_history
-from evalkit.dataset.values import is_blank, text
+from evalkit.dataset.values import is_blank, structured, text
 from evalkit.store.folder import Manifest
 from evalkit.store.records import Measure
 
@@ -32,7 +32,6 @@ class Answered(Protocol):
     measures: dict[str, Measure]
     rows: dict[str, Row]
     data: Dataset
-    gists: dict[str, dict[str, Texts]]
 
 
 def fields_shown(run: Answered, evaluator: str | None) -> dict[str, str]:
@@ -52,7 +51,8 @@ def fields_shown(run: Answered, evaluator: str | None) -> dict[str, str]:
 def texts_of(row: Row, fields: Mapping[str, str], roles: Mapping[str, str]) -> Texts:
     """It leaves out the system prompt, which would tell a person whose answer it is."""
     texts = {name: plain(name, field_value(row, field)) for name, field in fields.items()}
-    turns = [part for part in read(with_history(row, roles)) if part.role != "system"] if "query" in fields else []
+    messages = with_history(row, roles) if "query" in fields else []
+    turns = [part for part in read(messages) if part.role != "system"] if messages[1:] else []
     while turns and turns[-1].role == "user":
         turns.pop()
     return {"earlier_turns": _steps(turns)} | texts
@@ -67,7 +67,10 @@ def plain(name: str, value: Any) -> str:
         return _steps(answer_parts(value))
     if name == "ground_truth":
         return "\n".join(references(value, verbatim=True))
-    return words(value, name, verbatim=True) if name in ("query", "response") else as_text(name, value, verbatim=True)
+    if name in ("query", "response"):
+        return words(value, name, verbatim=True)
+    texts = passages(value) if name == "context" else [as_text(name, value, verbatim=True)]
+    return "\n\n".join(map(_spelt_out, texts))
 
 
 def gist(shown: str) -> str:
@@ -81,7 +84,21 @@ def _steps(parts: list[Part]) -> str:
     for part in parts:
         if part.kind == "call":
             arguments = part.content if isinstance(part.content, dict) else {"with": part.content}
-            lines.append(f"called {part.name}: {', '.join(f'{key} = {text(one)}' for key, one in arguments.items())}")
+            lines.append(f"called {part.name}: {_spelt_out(arguments)}")
+        elif part.kind == "result":
+            lines.append(f"tool: {_spelt_out(part.content)}")
         elif part.kind != "reasoning":
             lines.append(f"{part.role}: {'(a picture or a file)' if part.kind == 'media' else text(part.content)}")
     return "\n".join(lines)
+
+
+def _spelt_out(value: Any, is_inner: bool = False) -> str:
+    """A record or a list without JSON's quotes and braces."""
+    value = value if is_inner else structured(value)
+    if isinstance(value, dict):
+        items = [f"{key} = {_spelt_out(item, is_inner=True)}" for key, item in value.items()]
+    elif isinstance(value, list):
+        items = [_spelt_out(item, is_inner=True) for item in value]
+    else:
+        return text(value)
+    return f"({', '.join(items)})" if is_inner or not items else ", ".join(items)
