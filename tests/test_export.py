@@ -122,3 +122,14 @@ def test_a_sheet_to_label_has_no_json_and_marks_a_text_that_its_row_cannot_show(
     for name in ("filled.xlsx", "filled.csv"):
         labels = {next(iter(run.measures)): ek.export(sheet.assign(label="fail"), name)}
         assert "fail" in ek.load(run.export("labelled.csv", labels)).rows[0].values()
+
+
+def test_a_report_exports_each_run_with_its_baseline():
+    old, new = run_of([5, 5]), run_of([5, 1])
+    for report, count in ((ek.Report(new, old), 1), (ek.Report(ek.rank([old, new])), 2)):
+        paths = report.export("csv")
+        assert len(paths) == count and list(ek.load(paths[-1]).values("quality.change")) == [None, "regressed"]
+
+
+def test_a_short_prompt_is_not_shown_whole_through_its_name():
+    assert ek.Variant("small", "簡潔に答えて。").described()["prompt_name"] == "簡潔に"

@@ -148,3 +148,11 @@ def test_an_agents_report_in_japanese_holds_no_english_and_sets_a_runs_name_apar
     assert "実行「実験」" in repr(report.verdict())
     cells = soup(report.rows()).select("td")[1:3]
     assert {word for cell in cells for word in cell.get_text(" ").split() if word.isascii()} <= {"Done.", "ok"}
+
+
+def test_a_recorded_score_is_not_sliced_by_its_own_copies():
+    rows = [
+        {"reward": n % 2, "info": {"reward_info": {"steps": n % 2}, "reward": n % 2, "kind": "ab"[n // 10]}}
+        for n in range(20)
+    ]
+    assert set(ek.evaluate(rows, [ek.recorded("reward")]).slices()["column"]) == {"info.kind"}

@@ -44,11 +44,6 @@ def prompt_text(prompt: Any) -> str:
     return prompt or ""
 
 
-def name_of(prompt: str) -> str:
-    """Its first few words."""
-    return "-".join(re.findall(r"\w+", prompt.lower())[:4])[:24].strip("-")
-
-
 def chats(data: Dataset, roles: Roles, prompt: str) -> list[Request]:
     """For each row, the `messages` to send and any `tools`.
 

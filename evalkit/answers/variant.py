@@ -6,7 +6,8 @@ from dataclasses import KW_ONLY, dataclass
 from pathlib import Path
 from typing import Any
 
-from evalkit.answers.prompts import name_of, prompt_text
+from evalkit.answers.prompt_names import names_of
+from evalkit.answers.prompts import prompt_text
 from evalkit.chat.model import ChatJudge, refuse_bad_prices
 from evalkit.errors import InputError
 
@@ -59,6 +60,6 @@ class Variant:
             "model": self.model,
             "is_model": not callable(self.source),
             "prompt": prompt,
-            "prompt_name": self.prompt.stem if isinstance(self.prompt, Path) else name_of(prompt),
+            "prompt_name": self.prompt.stem if isinstance(self.prompt, Path) else names_of([prompt])[0],
             "prices": prices and list(prices),
         }

@@ -47,8 +47,9 @@ def _withdraw_verdict(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    # papermill loads jsonschema, which would spend over a second on this optional grammar that no notebook needs.
-    sys.modules.setdefault("rfc3987_syntax", None)  # type: ignore[arg-type]
+    # papermill would spend over a second on an optional grammar and on cloud storage, which no notebook here needs.
+    for unused in ("rfc3987_syntax", "papermill.abs", "papermill.s3"):
+        sys.modules.setdefault(unused, None)  # type: ignore[arg-type]
     for stream in (sys.stdout, sys.stderr):
         stream.reconfigure(errors="replace")  # type: ignore[union-attr]  # a Windows log may not hold every character
     try:

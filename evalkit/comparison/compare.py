@@ -128,6 +128,15 @@ class Comparison(blocks.Shown):
         """The change in pass rate within each slice, worst first."""
         return changes_frame(self._slices)
 
+    def rows_in(self, subject: Subject) -> list[str]:
+        """Those that a line of `slices` counts."""
+        return list(next(change for change in self._slices if change.subject == subject).pairs.ids)
+
+    def groups_for(self, subject: Subject) -> pd.DataFrame:
+        """Each row's groups, as the verdict on that subject saw them."""
+        is_only_watched = subject.column and subject not in self.worse_slices
+        return self._evidence.watched if is_only_watched else self._groups
+
     def spending(self) -> pd.DataFrame:
         """Latency, tokens and cost of a compared answer on each side, and the change as a share. It may be empty."""
         sides = zip(self._as_given, zip(*self.paired.partners, strict=True), strict=True)

@@ -54,7 +54,8 @@ class Coverage:
             falls = [
                 (old[self._earlier_id[key]] == "pass") - (new[key] in ("pass", "skipped")) for key in self.reworded
             ]
-            if Units.of(falls).p_above_zero() < ALPHA / 2:
+            is_less_safe = self.candidate.measures[name].safety and sum(falls) > 0
+            if is_less_safe or Units.of(falls).p_above_zero() < ALPHA / 2:
                 fallen = [key for key, fall in zip(self.reworded, falls, strict=True) if fall > 0]
                 yield Finding("reworded_rows_fell", evaluator=name, rows=len(fallen), ids=fallen)
         # Many new questions that pass must not hide reworded ones that fail, so each kind is tested by itself too.

@@ -49,7 +49,7 @@ class Evidence:
         self._tried, self._candidate = tried, candidate
         margins = margins_of(standard.margin, candidate.measures)
         self.margins = {name: margins[name] for name in measures}
-        self.groups, self._watched, self._one_sided = self._slicing()
+        self.groups, self.watched, self._one_sided = self._slicing()
         self.scores = {name: paired.scores(measure) for name, measure in measures.items()}
         self.answers = AnswerChanges(paired, measures)
         self._safety = {name: paired.safety(name) for name, measure in measures.items() if measure.safety}
@@ -59,7 +59,7 @@ class Evidence:
         blamed = self.judged.worse, self.judged.harms
         self.people = {}
         for name, rates in self.judged.rates.items():
-            slices = functools.partial(sliced, {name: rates}, self._watched, doubts.FEWEST_WIPED_OUT)
+            slices = functools.partial(sliced, {name: rates}, self.watched, doubts.FEWEST_WIPED_OUT)
             self.people[name] = People(paired, name, labels, self.margins[name], *blamed, slices, chances)
 
     def decision(self) -> Decision:
@@ -96,9 +96,9 @@ class Evidence:
             yield rates, Finding("measures_length", evaluators=differing, outcome=outcome)
 
     def _tested(self, rates: Mapping[str, Pairs], safety: Mapping[str, Pairs]) -> Tested:
-        set_aside = set(self._watched.columns) - set(self.groups.columns)
+        set_aside = set(self.watched.columns) - set(self.groups.columns)
         changes = overall_changes(rates, self._tried), slice_changes(rates, self.groups, self._tried)
-        return Tested(rates, *changes, doubts.harms(rates, self._watched, safety, set_aside))
+        return Tested(rates, *changes, doubts.harms(rates, self.watched, safety, set_aside))
 
     def _decide(self, tested: Tested) -> Decision:
         found = filter(None, self._doubts(tested))
@@ -132,7 +132,7 @@ class Evidence:
         # One unsafe answer matters, so no sample speaks for the rest, and each label counts as it stands.
         labelled = [name for name in self._safety if any(self.people[name].labels)]
         by_people = {name: self.paired.passes(*self.people[name].overruled(every=True)[0]) for name in labelled}
-        yield from doubts.harms({}, self._watched, by_people).values()
+        yield from doubts.harms({}, self.watched, by_people).values()
         yield from (sign for sign in self.signs if sign.kind == "changed_in_kind")
         if len(in_doubt) > 1:
             margin = max(self.margins[name] for name in in_doubt)

@@ -43,6 +43,12 @@ def is_numbering(field: str) -> bool:
     return bool(re.search(ROLES["numbering"], field))
 
 
+def repeats_a_grade(field: str, grades: Iterable[str]) -> bool:
+    """Whether it is nested under, or as, the name of one: a log that has `reward` may also have `info.reward`."""
+    names = (re.escape(grade.rpartition(".")[2]) for grade in grades)
+    return "." in field and any(re.search(rf"(?i)(^|\.){name}([._]|$)", field) for name in names)
+
+
 def with_objects_opened(rows: Sequence[Row], inputs: Iterable[str]) -> list[Row] | None:
     """The rows with objects in place of their JSON text, as a CSV file holds metadata. None if there is none."""
     columns = {column for row in rows for column, value in row.items() if isinstance(value, str) and value[:1] == "{"}

@@ -62,7 +62,7 @@ def answer(questions: Questions, ids: Sequence[str], state: RunState, call: Call
     watcher = Watcher(progress, call.progress)
 
     def save(answers: Mapping[str, Answer]) -> None:
-        watcher.advance(count=len(answers.keys() - state.answers.keys()))
+        watcher.advance(count=sum(row_id not in state.answers for row_id in answers))
         state.record_answers(answers)
 
     lookup = Lookup(needs, state.answers, save, state.forget_answers, call.models)

@@ -7,7 +7,7 @@ from typing import Any
 from evalkit.answers.rows import GENERATED, QUESTION, REFERENCES
 from evalkit.dataset import Dataset
 from evalkit.dataset.conversation import answer_starts, as_azure, has_tool_results, tool_calls
-from evalkit.dataset.fields import CUT, field_value, has_values
+from evalkit.dataset.fields import CONVERSATION_COLUMNS, CUT, field_value, has_values, lies_in
 from evalkit.dataset.inputs import as_dict, is_no_answer, passages, references, words
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.turns import with_history
@@ -153,6 +153,11 @@ def bind(
 def columns_not_brought(binding: Binding, data: Dataset) -> Iterator[str]:
     """A problem for each column that the evaluator needs from the generated answers, and that none of them has."""
     step = binding.step
+    if old := _left_by_the_old_answer(binding, data):
+        yield (
+            f"{step.measure.name} reads nothing that {_answerer(data)} gave, so it would score the file's own {old!r}. "
+            f'Leave it out, or have a function return it: {{"response": ..., "{old}": ...}}.'
+        )
     for name in binding.required:
         column = step.fields[name]
         if column not in data.answer_columns or column == binding.roles.get("response"):
@@ -165,6 +170,15 @@ def columns_not_brought(binding: Binding, data: Dataset) -> Iterator[str]:
                 f'Leave out {step.measure.name}, or have a function return it: {{"response": ..., "{column}": ...}}.'
             )
             yield unmapped(problem, name, column)
+
+
+def _left_by_the_old_answer(binding: Binding, data: Dataset) -> str:
+    """If the evaluator reads nothing of the new answers, the first column that it may be scoring in their place."""
+    fields, roles = binding.step.fields.values(), binding.roles
+    conversations = [roles.get("messages", "messages"), *CONVERSATION_COLUMNS]  # they gain the new answer
+    if binding.answers or any(lies_in(field, conversations) or not data.is_older(field) for field in fields):
+        return ""
+    return next((field for field in fields if field not in map(roles.get, QUESTION)), "")
 
 
 def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:

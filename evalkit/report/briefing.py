@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from evalkit.comparison.changes import Subject
 from evalkit.display.wording import Finding, Names, findings_in, listed, say, share
 from evalkit.results.gate import RuleResult
-from evalkit.results.rules import OF_TRIALS, Rule, parse_rules
+from evalkit.results.rules import OF_TRIALS, Rule
 from evalkit.store.records import Measure
 
 EVERYDAY = tomllib.loads(Path(__file__).with_name("everyday.toml").read_text(encoding="utf-8"))
@@ -120,7 +120,7 @@ class Briefing:
                 yield Point(part.kind, part.facts, _subject_of(part))
 
     def _target_points(self, result: RuleResult) -> Iterator[Point]:
-        [rule] = parse_rules([result.rule], self._measures)
+        rule = result.tested
         if not math.isnan(result.value):
             kind, facts = _target_facts(rule, result.value)
             facts["where"] = "".join(self._where(column, value) for column, value in rule.where)

@@ -101,9 +101,7 @@ def _passes(report: Any, focus: Subject) -> tuple[pd.DataFrame, pd.DataFrame]:
         return passed, run.groups(report.slice_columns).loc[passed.index]
     evaluators = [focus.evaluator] if focus.evaluator in comparison.measures else comparison.measures
     pairs = comparison.paired.pass_rates(evaluators).complete()
-    groups = (
-        comparison._groups if focus in comparison.worse_slices or not focus.column else comparison._evidence._watched
-    )
+    groups = comparison.groups_for(focus)
     return pd.DataFrame({"before": pairs.baseline, "now": pairs.candidate}, pairs.ids), groups.loc[pairs.ids]
 
 

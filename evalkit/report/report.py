@@ -278,6 +278,17 @@ class Report(blocks.Shown):
         rules = [] if self.gate is None else [(rule.rule, rule.findings) for rule in self.gate.rules]
         return digest(self.findings, rules, self.summary.to_json())[:16]
 
+    def export(self, kind: str = "xlsx") -> list[Path]:
+        """Write each run's rows in its folder, as "xlsx" or "csv", with people's labels and the baseline's results."""
+        runs = self.ranking.runs if self.ranking else {"": self.run}
+        comparisons = self.ranking.comparisons if self.ranking else {"": self.comparison}
+        written = []
+        for name, run in runs.items():
+            path = run.path / f"{'results' if run.manifest.sample is None else 'results-of-a-sample'}.{kind}"
+            comparison = comparisons.get(name)
+            written.append(run.export(path, self.labels) if comparison is None else comparison.export(path))
+        return written
+
     def raise_unless_passed(self) -> None:
         """Raise GateError if a gate or the comparison did not pass, or ServiceError if the scoring failed."""
         lost = [f"{name}: rows {found}" for name, found in self.run.lost().items()]

@@ -91,7 +91,7 @@ class RowIndex:
     def rows_of(self, subject: Subject) -> list[str]:
         """Those that a slice's figures count."""
         if self._comparison is not None:
-            return list(next(one for one in self._comparison._slices if one.subject == subject).pairs.ids)
+            return self._comparison.rows_in(subject)
         results, cells = self.run.results_of[subject.evaluator], self.run.group_of(subject.column)
         matching = {cell for cell in set(cells.values()) if _is_in(cell, subject.value)}
         return [row_id for row_id, cell in cells.items() if cell in matching and results[row_id].outcome != "skipped"]

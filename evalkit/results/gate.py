@@ -30,13 +30,17 @@ GateOutcome = Literal["fail", "inconclusive", "pass"]  # from worst to best
 
 @dataclass(frozen=True)
 class RuleResult:
-    rule: str
+    tested: Rule
     outcome: GateOutcome
     value: float  # with lost rows counted against the rule
     low: float
     high: float
     findings: list[Finding]
     lost_rows: str = ""  # their ids and causes; a cause may quote row text
+
+    @property
+    def rule(self) -> str:
+        return str(self.tested)
 
     @property
     def reason(self) -> str:
@@ -202,7 +206,7 @@ def _outcome(rule: Rule, least: float, most: float) -> GateOutcome:
 
 
 def _untested(rule: Rule, why: str) -> RuleResult:
-    return RuleResult(str(rule), "inconclusive", math.nan, math.nan, math.nan, [Finding(why)])
+    return RuleResult(rule, "inconclusive", math.nan, math.nan, math.nan, [Finding(why)])
 
 
 def _on_scores(rule: Rule, counted: Counted, terms: Terms) -> RuleResult:
@@ -245,7 +249,7 @@ def _by_the_judge(rule: Rule, counted: pd.DataFrame, measure: Measure, terms: Te
         findings.append(Finding("spans_bar" if terms.confidence else retry))
     if terms.on_sample and outcome == "inconclusive":
         findings.append(Finding("only_a_sample"))
-    return RuleResult(str(rule), outcome, value, low, high, findings, lost_rows(counted))
+    return RuleResult(rule, outcome, value, low, high, findings, lost_rows(counted))
 
 
 def _by_people(judged: RuleResult, rule: Rule, counted: Counted, terms: Terms) -> RuleResult:
@@ -254,7 +258,11 @@ def _by_people(judged: RuleResult, rule: Rule, counted: Counted, terms: Terms) -
     if sample:
         figures = {"value": sample.rate, "low": sample.low, "high": sample.high}
         result = judged.adding(Finding("rate_by_labels", rows=len(sample.ids), **figures))
-        if sample.is_random and (outcome := _outcome(rule, sample.low, sample.high)) != "inconclusive":
+        outcome = _outcome(rule, sample.low, sample.high) if sample.is_random else "inconclusive"
+        may_be_stale = any(counted.labels[row_id].is_by_id for row_id in sample.ids)
+        if outcome == "pass" != judged.outcome and may_be_stale:
+            return result.adding(Finding("labels_by_id"), "inconclusive")
+        if outcome != "inconclusive":
             return result.adding(Finding("labels_decide"), outcome)
         ends_otherwise = rule.holds(sample.rate) != (judged.outcome == "pass")
         if judged.outcome != "inconclusive" and (sample.contradicts_the_judge or ends_otherwise):
@@ -306,9 +314,11 @@ def _on_trials(rule: Rule, counts: Mapping[str, Counter[str]], terms: Terms) -> 
     findings = [Finding("of_trials", statistic=rule.statistic, questions=len(counts), **figures)]
     if lacking := int((least != most).sum()):
         findings.append(Finding("trials_lacking", questions=lacking))
+    if terms.confidence and outcome == "inconclusive":
+        findings.append(Finding("spans_bar"))
     if terms.on_sample and outcome == "inconclusive":
         findings.append(Finding("only_a_sample"))
-    return RuleResult(str(rule), outcome, value, low, high, findings)
+    return RuleResult(rule, outcome, value, low, high, findings)
 
 
 def _on_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult:
@@ -328,7 +338,7 @@ def _on_spending(rule: Rule, frame: pd.DataFrame, on_sample: bool) -> RuleResult
     if rule.evaluator == "latency":
         outcome, cautions = timed_outcome(frame, rule.statistic, rule.holds, outcome)
         findings += cautions
-    return RuleResult(str(rule), outcome, value, math.nan, math.nan, findings)
+    return RuleResult(rule, outcome, value, math.nan, math.nan, findings)
 
 
 def refuse_bad_options(confidence: float | None = None, max_skipped: float = 0) -> None:

@@ -26,6 +26,7 @@ class Label(NamedTuple):
     passed: bool
     score: float | None = None
     chosen: int = AT_RANDOM
+    is_by_id: bool = False  # its source did not show the answer, so it may be about an earlier one
 
 
 class Reading(NamedTuple):
@@ -121,7 +122,8 @@ class Labels:
             answers[question].add(line.get("response"))
         chosen = IN_PAIRS if any(len(given) > 1 for given in answers.values()) else AT_RANDOM
         for at, label in labels.items():  # what is left of a random sample is the answers that did not change
-            yield from ((key, label._replace(chosen=PICKED if strangers else chosen)) for key in keys[at])
+            label = label._replace(chosen=PICKED if strangers else chosen, is_by_id="response" not in lines[at])
+            yield from ((key, label) for key in keys[at])
 
     def _lines_of(self, table: Dataset, measure: Measure) -> tuple[list[Any], list[Texts]]:
         """Each line's label, and what the line says of its row."""
@@ -189,7 +191,8 @@ def _majority(votes: Sequence[Label]) -> Label | None:
         return None
     passed = 2 * passes > len(votes)
     scores = [vote.score for vote in votes if vote.passed == passed and vote.score is not None]
-    return Label(passed, statistics.median(scores) if scores else None, max(vote.chosen for vote in votes))
+    chosen, is_by_id = max(vote.chosen for vote in votes), all(vote.is_by_id for vote in votes)
+    return Label(passed, statistics.median(scores) if scores else None, chosen, is_by_id)
 
 
 def _refuse_half_a_sheet(table: Dataset, ids: str) -> None:

@@ -11,7 +11,7 @@ import pandas as pd
 
 from evalkit.dataset.dataset import Dataset
 from evalkit.dataset.fields import Row, field_value
-from evalkit.dataset.groups import slice_fields, with_objects_opened
+from evalkit.dataset.groups import repeats_a_grade, slice_fields, with_objects_opened
 from evalkit.dataset.repeats import questions_of
 from evalkit.dataset.slots import references_in
 from evalkit.dataset.spending import figure_in, recorded_spending
@@ -284,7 +284,7 @@ class Run(blocks.Shown):
         recorded = references_in([mapping.get(role) for mapping in mappings for role in ("score", "reason")])
         scores = [found.removeprefix("item.") for found in recorded]
         fields = slice_fields(self.groupable.rows, [*self.manifest.roles.values(), *scores])
-        return [field for field in fields if not figure_in(field)]
+        return [field for field in fields if not (figure_in(field) or repeats_a_grade(field, scores))]
 
     def groups(self, columns: Iterable[str]) -> pd.DataFrame:
         """These columns as text, indexed by row id."""

@@ -6,14 +6,13 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import scipy
 from numpy.typing import NDArray
 
 from evalkit.dataset.fields import folded
 from evalkit.dataset.groups import groups_in
 from evalkit.results.summary import estimate
 from evalkit.stats.intervals import Units
-from evalkit.stats.significance import ALPHA, benjamini_hochberg
+from evalkit.stats.significance import ALPHA, benjamini_hochberg, p_passes_less
 from evalkit.store.records import LOST, SCORED, Measure
 
 SMALLEST = 6  # with fewer rows no paired change is significant, and trying would only weaken the other tests
@@ -36,7 +35,7 @@ def weak_spots(
             inside, outside = ([(side & passed).sum(), (side & scored & ~passed).sum()] for side in (chosen, ~chosen))
             rest = outside[0] / sum(outside) if sum(outside) else np.nan
             independent = np.rint(np.divide([inside, outside], shrink)).astype(int)
-            p_value = scipy.stats.fisher_exact(independent, alternative="less").pvalue
+            p_value = p_passes_less(independent)
             lost = int(counted["outcome"][chosen].isin(LOST).sum())
             rate = estimate(counted[chosen], measure, "pass_rate", clusters)
             lines.append([name, column, value, int(chosen.sum()), lost, *rate, rest, p_value])

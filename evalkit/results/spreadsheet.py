@@ -1,7 +1,6 @@
 """Tables for Excel, in which users' text stays text."""
 
 import functools
-import hashlib
 import json
 import re
 import sys
@@ -13,8 +12,9 @@ from typing import Any
 import pandas as pd
 
 from evalkit.dataset.guarded_csv import csv_text
+from evalkit.display.wording import advised, sentences
 from evalkit.errors import InputError, ServiceError
-from evalkit.files import AnyPath, replacing, user_path
+from evalkit.files import AnyPath, content_key, replacing, user_path
 from evalkit.store.cache import Cache
 
 MOST_CHARACTERS, MOST_ROWS, MOST_DIGITS = 32_767, 1_048_575, 15  # Excel's limits
@@ -36,11 +36,11 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
         writers[".xlsx"] = functools.partial(_write_xlsx, to_label=frame.attrs.get("to_label", "Choose pass or fail."))
     frame = frame.reset_index() if any(frame.index.names) else frame
     with closing(Cache()) as cache:
-        is_edited = target.is_file() and not cache.get(_content_key(target))
+        is_edited = target.is_file() and not cache.get(content_key(target))
     if is_edited:
         edited = f"{target} was edited or comes from elsewhere, and may hold labels"
         if not is_sheet_to_label:
-            raise InputError(f"{edited} that exporting would erase. Choose another name, or delete it.")
+            raise InputError(sentences(f"{edited} that exporting would erase.", advised("export_elsewhere")))
         # A notebook that exports a sheet and then reads its labels has to go on running once they are filled in.
         print(f"{edited}, so it is left as it is.", file=sys.stderr)
         return target
@@ -52,13 +52,8 @@ def export(frame: pd.DataFrame, path: AnyPath) -> Path:
     except OSError as error:
         raise ServiceError(f"Cannot write {target}: {error.strerror}. Close it if it is open in Excel.") from error
     with closing(Cache()) as cache:
-        cache.put({_content_key(target): True})
+        cache.put({content_key(target): True})
     return target
-
-
-def _content_key(path: Path) -> str:
-    """Under this key the cache remembers that evalkit wrote exactly these bytes."""
-    return f"export {hashlib.sha256(path.read_bytes()).hexdigest()}"
 
 
 def _value(cell: Any) -> Any:

@@ -34,6 +34,7 @@ OUTPUTS = (*REPORTS, *FOR_CI)
 EXPERIMENT = "experiment.json"  # in the folder that holds a run folder for each variant
 ANALYSIS = "03_analyze.ipynb"
 WITH_FINDINGS = ("measures", "notes", "stopped")  # the fields of a manifest that hold our own sentences
+LINE = json.JSONEncoder(ensure_ascii=False, allow_nan=False)
 RESULT_FIELDS = [field.name for field in dataclasses.fields(Result)]
 
 
@@ -317,4 +318,4 @@ def _result(entry: dict[str, Any]) -> Result:
 
 
 def _line(entry: dict[str, Any]) -> str:
-    return json.dumps(entry, ensure_ascii=False, allow_nan=False) + "\n"
+    return LINE.encode(entry) + "\n"

@@ -239,3 +239,12 @@ def test_a_sheet_that_came_back_changed_is_matched_refused_or_mentioned():
         compared(sheet[["row_id", "label"]])
     without_ids = sheet.drop(columns="row_id")
     assert new.gate("pass_rate >= 0.9", labels={"quality": without_ids}).outcome == "inconclusive"
+
+
+def test_labels_that_name_only_ids_may_be_stale_and_so_earn_no_pass():
+    run = run_of([5, 1] * 150)
+    by_id = dict.fromkeys(run.rows, "pass")
+    shown = [{"row_id": row_id, **row, "label": "pass"} for row_id, row in run.rows.items()]
+    doubted = run.gate("pass_rate >= 0.9", labels={"quality": by_id})
+    assert doubted.outcome == "inconclusive" and "earlier answers" in doubted.reason
+    assert run.gate("pass_rate >= 0.9", labels={"quality": shown}).passed

@@ -202,3 +202,10 @@ def test_a_gate_misses_no_spelling_of_a_number_no_rival_column_and_no_cached_tok
     assert not run.gate("pass_rate >= 1 where level = 1").passed and run.spending["tokens"].max() == 1015
     with pytest.raises(ek.InputError, match="Which column holds the answers' latency"):
         run.gate("latency.p95 <= 2")
+
+
+def test_more_unsafe_answers_do_not_ship_because_their_questions_were_reworded():
+    asked = [f"Question {n}" + "?" * (n < 40) for n in range(500)]
+    old = run_of([5] * 475 + [1] * 25, safety=True, query=[question.rstrip("?") for question in asked])
+    assert ek.compare(old, run_of([5] * 475 + [1] * 25, safety=True, query=asked)).decision == "ship"
+    assert ek.compare(old, run_of([1] + [5] * 474 + [1] * 25, safety=True, query=asked)).decision == "inconclusive"

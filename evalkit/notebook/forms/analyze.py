@@ -217,11 +217,7 @@ class Form(BaseForm):
         self.in_background(write, beside=self._written)
 
     def _export(self, kind: str) -> None:
-        exported = []
-        for run in runs_in(self._report.ranking or self._report.run):
-            name = "results" if run.manifest.sample is None else "results-of-a-sample"
-            exported.append(run.export(run.path / f"{name}.{kind}"))
-        self._note_files(*exported)
+        self._note_files(*self._report.export(kind))
 
     def _note_files(self, *paths: Path) -> None:
         written = ", ".join(f"<code>{escape(str(path))}</code>" for path in paths)
