@@ -287,7 +287,7 @@ def test_the_forms_work_in_the_released_notebooks():
     third = Notebook(3)
     third.enter("Gates", "pass_rate >= 0.5")
     third.shows("66.7% on 9 rows")
-    assert "every quality bar is met" in third.run_all()
+    assert "every target is met" in third.run_all()
 
 
 def test_a_failed_start_leaves_no_folder_and_a_double_click_leaves_stop_working():

@@ -153,11 +153,13 @@ def bind(
 def columns_not_brought(binding: Binding, data: Dataset) -> Iterator[str]:
     """A problem for each column that the evaluator needs from the generated answers, and that none of them has."""
     step = binding.step
-    if old := _left_by_the_old_answer(binding, data):
-        yield (
+    if name := _left_by_the_old_answer(binding, data):
+        old = step.fields[name]
+        problem = (
             f"{step.measure.name} reads nothing that {_answerer(data)} gave, so it would score the file's own {old!r}. "
             f'Leave it out, or have a function return it: {{"response": ..., "{old}": ...}}.'
         )
+        yield unmapped(problem, name, old)
     for name in binding.required:
         column = step.fields[name]
         if column not in data.answer_columns or column == binding.roles.get("response"):
@@ -173,12 +175,12 @@ def columns_not_brought(binding: Binding, data: Dataset) -> Iterator[str]:
 
 
 def _left_by_the_old_answer(binding: Binding, data: Dataset) -> str:
-    """If the evaluator reads nothing of the new answers, the first column that it may be scoring in their place."""
+    """If the evaluator reads nothing of the new answers, the first input that it may be scoring in their place."""
     fields, roles = binding.step.fields.values(), binding.roles
     conversations = [roles.get("messages", "messages"), *CONVERSATION_COLUMNS]  # they gain the new answer
     if binding.answers or any(lies_in(field, conversations) or not data.is_older(field) for field in fields):
         return ""
-    return next((field for field in fields if field not in map(roles.get, QUESTION)), "")
+    return next((name for name, field in binding.step.fields.items() if field not in map(roles.get, QUESTION)), "")
 
 
 def measure_of(criterion: Criterion, assigned: Assignment) -> Measure:

@@ -9,6 +9,7 @@ import pytest
 
 import evalkit as ek
 from evalkit.stats.intervals import Units
+from tests.runs import run_of
 
 OK = [ek.recorded("ok")]
 
