@@ -50,7 +50,9 @@ def test_the_demo_finds_the_weak_category_with_the_embedded_judge(evalkit, monke
     assert {found["value"] for found in results("demo")["comparison"]["worse_slices"]} == {"returns"}
     assert passes("demo", "shipping") > passes("demo/prompt-v1", "shipping")
     first = ek.compare("demo/prompt-v1", "demo").themes()["theme"][0]
-    assert first.startswith("Gives a figure that the context does not") and first.endswith('category is "returns"')
+    assert first.startswith("Gives a number that is not in the source documents") and first.endswith(
+        'category is "returns"'
+    )
     assert [result.reason for result in ek.load_run("demo").results if not isinstance(result.reason, Finding)] == []
     assert "Scored by embedded judge" in Path("demo/report.html").read_text(encoding="utf-8")
     assert "sk-lying" not in everything_in("demo")

@@ -87,7 +87,7 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(lab):
 
     form = open_form(page, address("03_analyze.ipynb"))
     form.get_by_label("Bar to meet").select_option("90% of answers pass each evaluator")
-    expect(form).to_contain_text("Hold: a quality bar is not met")
+    expect(form).to_contain_text("Hold: a target is missed")
     form.get_by_label("Outcome").select_option("fail")
     expect(form).to_contain_text("5 of 12 rows")
     enter(form.get_by_label("Search"), "WEEK_PASS")
@@ -108,7 +108,7 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(lab):
     assert ek.calibrate(run, "f1_score").confusion.loc["fail", "pass"] == 1
     assert json.loads((run.path / "results.json").read_bytes())["passed"] is False
     report = (run.path / "report.html").read_text(encoding="utf-8")
-    assert "Hold: a quality bar is not met" in report and "my own finding" in report
+    assert "Hold: a target is missed" in report and "my own finding" in report
     assert openpyxl.load_workbook(run.path / "results.xlsx").active.max_row == 13
 
 

@@ -217,7 +217,7 @@ def test_the_judges_reasons_and_note_are_worded_in_the_reports_language_and_labe
     answers = {"Returns take 45 days. It is sold in Paris.": "fail", "Returns take 30 days.": "pass"}
     rows = [{"response": said, "context": "Returns take 30 days.", "human": label} for said, label in answers.items()]
     run = ek.evaluate(rows, ["groundedness"])
-    assert list(run.themes()["theme"]) == ["Gives a figure that the context does not (45 days)"]
+    assert list(run.themes()["theme"]) == ["Gives a number that is not in the source documents (45 days)"]
     assert run.results[0].reason == (
         '"Returns take 45 days." gives 45 days, which the context does not. '
         'Closest evidence: "Returns take 30 days." (2 of 2 claims are unsupported.)'

@@ -142,12 +142,14 @@ def test_a_column_that_could_be_the_old_answers_is_named(route):
     assert any("'citations' is taken as part of the question" in note for note in run.manifest.notes)
 
 
-def test_an_evaluator_that_reads_only_the_old_answers_columns_is_refused():
+def test_an_evaluator_that_reads_only_the_old_answers_columns_is_refused(route):
     def same_sql(sql, expected_sql):
         return sql == expected_sql
 
-    rows = [{"query": f"q{n}", "response": "old", "sql": "select 1", "expected_sql": "select 1"} for n in range(3)]
-    with pytest.raises(ek.InputError, match="would score the file's own 'sql'"):
-        ek.evaluate(rows, [same_sql], variant=ek.Variant(lambda query: "new"))
-    run = ek.evaluate(rows, [same_sql], variant=ek.Variant(lambda query: {"response": "new", "sql": "select 2"}))
+    rows = [
+        {"id": n, "query": f"q{n}", "response": "old", "sql": "select 1", "expected_sql": "select 1"} for n in range(3)
+    ]
+    with pytest.raises(ek.InputError, match='have a function return it: {"response": ..., "sql"'):
+        route(rows, lambda query: "new", [same_sql])
+    run = route(rows, lambda query: {"response": "new", "sql": "select 2"}, [same_sql])
     assert {result.outcome for result in run.results} == {"fail"}
