@@ -23,7 +23,7 @@ from evalkit.dataset.strict import digest
 from evalkit.dataset.trials import trials_in
 from evalkit.display import blocks
 from evalkit.display.progress import Watch
-from evalkit.display.wording import advised, counted, listed, sentences
+from evalkit.display.wording import advised, listed, say, sentences
 from evalkit.errors import InputError
 from evalkit.evaluators.fingerprint import running
 from evalkit.files import AnyPath, user_path
@@ -258,22 +258,23 @@ class Experiment(blocks.Shown):
                 holders[note].append(name)
         for note, names in holders.items():
             is_of_all = len(names) == len(self.checks) and note not in self.checks[names[0]].savings
-            yield note if is_of_all else sentences(f"{'Each of ' if names[1:] else ''}{listed(names)}:", note)
+            whose = say("Each of {names}:" if names[1:] else "{names}:", names=listed(names))
+            yield note if is_of_all else sentences(whose, note)
 
     def _view(self) -> blocks.Block:
         estimates, lines = self._estimates(), []
         for name, check in self.checks.items():
             source, rows = manifest_of(check).made_by or check.data.name, len(check.sample or check.ids)
             calls = sum(usage.calls for usage in estimates[name])
-            lines.append({"variant": name, "answers from": source, "rows": rows, "calls": calls})
+            lines.append({say("variant"): name, say("answers from"): source, say("rows"): rows, say("calls"): calls})
         estimate = added_up(usage for usages in estimates.values() for usage in usages)
         notes = list(map(estimated, estimate))
         if len(costs := [usage.cost for usage in estimate if usage.cost is not None]) > 1:
-            notes.append(f"In all, about {sum(costs):,.4g} for the models that have prices.")
-        notes += ["That is the most, since losers will stop early."] if self._looks else []
+            notes.append(say("In all, about {cost:,.4g} for the models that have prices.", cost=sum(costs)))
+        notes += [say("That is the most, since losers will stop early.")] if self._looks else []
         notes += self._remarks()
         first = next(iter(self.checks))
-        title = f"Ready: {counted(len(lines), 'variant')}, with {first} as the baseline."
+        title = say("Ready: {count:variant}, with {first} as the baseline.", count=len(lines), first=first)
         return blocks.card(title, [blocks.table(lines)], map(blocks.private, notes))
 
 

@@ -149,7 +149,7 @@ def test_an_evaluator_that_reads_only_the_old_answers_columns_is_refused(route):
     rows = [
         {"id": n, "query": f"q{n}", "response": "old", "sql": "select 1", "expected_sql": "select 1"} for n in range(3)
     ]
-    with pytest.raises(ek.InputError, match='have a function return it: {"response": ..., "sql"'):
+    with pytest.raises(ek.InputError, match=r'have a function return it: .*"sql"'):
         route(rows, lambda query: "new", [same_sql])
     run = route(rows, lambda query: {"response": "new", "sql": "select 2"}, [same_sql])
     assert {result.outcome for result in run.results} == {"fail"}
