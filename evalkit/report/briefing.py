@@ -71,7 +71,8 @@ class Briefing:
             reasons[0] = say("Even {new}, which comes closest, is held back. {why}", new=self._new, why=reasons[0])
         return reasons
 
-    def what_to_do(self) -> str:
+    def what_to_do(self, fault: str) -> str:
+        """`fault` is the theme of most of the answers that the decision turns on, if they have one."""
         report, steps = self._report, self._worded("next")
         if report.outcome == "scored":
             return steps[0]
@@ -82,7 +83,8 @@ class Briefing:
             return say("{step} If all is well, {go}.", step=steps[0], go=go) if steps else say("You can {go}.", go=go)
         stay = say("Keep the current version for now.") if report.baseline else say("Do not ship yet.")
         step = next(iter(steps), say("Have the team read the details below."))
-        return say("{all:sentences}", all=[stay, step, *self._commonest_fault()])
+        commonest = [say("The most common fault in them: {fault}.", fault=quoted(say(fault)))] if fault else []
+        return say("{all:sentences}", all=[stay, step, *commonest])
 
     def people(self) -> str:
         """Whether anyone has read the answers, and what they found."""
@@ -158,15 +160,6 @@ class Briefing:
     def _where(self, column: str, value: str) -> str:
         named = {"column": self._names.column(column), "value": self._names.group(column, value)}
         return say(" for the {column} “{value}”", **named)
-
-    def _commonest_fault(self) -> Iterator[str]:
-        """Among the answers that the decision turns on."""
-        if (
-            self._report.outcome in ("hold", "fail")
-            and self.focus
-            and (name := self._report.commonest_fault(self.focus))
-        ):
-            yield say("The most common fault in them: {fault}.", fault=quoted(say(name)))
 
 
 def _subject_of(finding: Finding) -> Subject | None:

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from evalkit.comparison.calibration import agreements, calibrate
-from evalkit.comparison.changes import Subject
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import Margin, margins_of
 from evalkit.comparison.ranking import Ranking, aligned, runs_in
@@ -25,7 +24,7 @@ from evalkit.report.row_index import RowIndex
 from evalkit.results.labels import Labels
 from evalkit.results.naming import Naming
 from evalkit.results.run import Run, load_run
-from evalkit.results.themes import BY_ANSWERS, OTHER, Theme
+from evalkit.results.themes import Theme
 from evalkit.settings import setting
 from evalkit.store.folder import RunFolder, is_the_report_of
 from evalkit.store.rankings import ranking_folder
@@ -315,13 +314,6 @@ class Report(blocks.Shown):
         failing = self.run.themes_among(self.run.results)
         titled = {"Answers that got worse": worse, "All failing answers": [] if failing == worse else failing}
         return {title: found for title, found in titled.items() if found}
-
-    def commonest_fault(self, subject: Subject) -> str:
-        """The largest theme's name, among the rows of this subject that got worse or, with no baseline, that fail."""
-        results = self.run.results if self.comparison is None or self.outcome == "fail" else self.comparison.regressed
-        inside = set(self._index.find(group=(subject.column, subject.value))) if subject.column else self.run.rows
-        themes = self.run.themes_among(r for r in results if r.evaluator == subject.evaluator and r.row_id in inside)
-        return themes[0].name if themes and themes[0].name not in (OTHER, BY_ANSWERS) else ""
 
     @functools.cached_property
     def _index(self) -> RowIndex:

@@ -52,13 +52,7 @@ class Rule:
         return replace(self, where=(*self.where, (column, value)), scope=scope)
 
     def covers(self, data: Dataset) -> list[bool]:
-        """Whether each row is in its slice. As in any slice, letter case does not matter, and each tag counts."""
-        inside = [True] * len(data)
-        for column, value in self.where:
-            cells = [group_text(column, cell) for cell in data.values(data.field(column))]
-            matching = {cell for cell in set(cells) if label(value) in map(label, [cell, *groups_in(cell)])}
-            inside = [so_far and cell in matching for so_far, cell in zip(inside, cells, strict=True)]
-        return inside
+        return rows_where(self.where, data)
 
     def for_each(self, settings: Iterable[str], data: Dataset) -> list["Rule"]:
         """A rate over several filters or prompts is that of none of them, so each has to meet the rule."""
@@ -68,6 +62,16 @@ class Rule:
             shown = {one: one if len(one) <= LONGEST_SHOWN else f"#{n}" for n, one in enumerate(values, 1)}
             rules = [rule.on(column, value, shown[value]) for rule in rules for value in values]
         return [rule for rule in rules if any(rule.covers(data))] or [self]
+
+
+def rows_where(conditions: Iterable[tuple[str, str]], data: Dataset) -> list[bool]:
+    """Whether each row has these values in these columns. Letter case does not matter, and each tag counts."""
+    inside = [True] * len(data)
+    for column, value in conditions:
+        cells = [group_text(column, cell) for cell in data.values(data.field(column))]
+        matching = {cell for cell in set(cells) if label(value) in map(label, [cell, *groups_in(cell)])}
+        inside = [so_far and cell in matching for so_far, cell in zip(inside, cells, strict=True)]
+    return inside
 
 
 def unreachable(rules: Iterable[Rule], rows: int, confidence: float) -> list[str]:
