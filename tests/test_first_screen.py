@@ -194,3 +194,62 @@ def test_everyday_words_use_only_facts_that_their_finding_has():
 
 def test_each_built_in_evaluator_is_explained_unless_the_user_says_what_it_checks():
     assert builtins().keys() ^ CHECKS.keys() == {"recorded", "label_model", "score_model", "python_grader"}
+
+
+def test_a_baseline_that_is_held_to_another_pass_mark_is_said_to_be():
+    old, new = run_of([4] * 40), run_of([4] * 40, response=["New."] * 40).with_thresholds(quality=5)
+    shown = screen(ek.Report(new, old))
+    assert "Hardly any answer" in shown["why"][0] and "pass mark" in shown["why"][1] and "pass mark" in shown["next"]
+
+
+def test_a_check_that_only_one_version_got_is_said_to_be_left_out():
+    old = run_of({"quality": [5] * 90}, response=["Old."] * 90)
+    new = run_of({"quality": [5] * 90, "polite": [1] * 90})
+    report = ek.Report(new, old)
+    assert "Only one version got the check “polite”, so the decision leaves it out." in screen(report)["why"]
+    assert "every check that the versions share" in report.verdict().html
+    safe = run_of({"quality": [5] * 90, "safe": [5] * 90}, safety=True, response=["Old."] * 90)
+    assert "safety check “safe”" in screen(ek.Report(run_of([5] * 90), safe))["why"][0]
+
+
+def test_a_gate_that_decides_is_drawn_on_its_own_rows_with_each_group_that_misses():
+    suite = ["old"] * 90 + ["a", "b"] * 3
+    old, new = run_of([5] * 90, suite=suite), run_of([5] * 90 + [1, 1, "error", 5, 5, 5], suite=suite)
+    shown = screen(ek.Report(new, old, ["pass_rate >= 1 where suite = a", "pass_rate >= 1 where suite = b"]))
+    assert shown["bars"][1:3] == [
+        "a ✗ misses a target 3 answers, of which 1 could not be checked 33.3%",
+        "b ✗ misses a target 3 answers 66.7%",
+    ]
+
+
+def test_where_people_overrule_the_judge_they_choose_the_best_and_the_screen_says_so():
+    def marked(name, by_judge, by_people):
+        person = ["pass"] * by_people + ["fail"] * (200 - by_people)
+        return run_of([5] * by_judge + [1] * (200 - by_judge), person=person, response=[name] * 200)
+
+    runs = {"old": marked("Old.", 120, 120), "fair": marked("Fair.", 30, 130), "good": marked("Good.", 10, 190)}
+    report = ek.Report(ek.rank(runs, labels={"quality": "person"}))
+    shown = screen(report)
+    assert (report.ranking.best, report.ranking.tied) == ("good", ["good"]) and "not chance" in shown["why"][1]
+    assert "they count for more" in shown["why"][0] and "These are the automatic marks" in report.verdict().html
+    assert "400 answers and agreed on 55%" in shown["people"]
+
+
+def test_a_candidate_with_fewer_trials_is_reported_and_exported_by_its_own_rows():
+    def tried(trials, failing):
+        rows = [
+            {"task_id": f"t{n}", "trial": k, "query": f"Q{n}?", "response": f"A{trials}{k}", "ok": int(n >= failing)}
+            for n in range(40)
+            for k in range(trials)
+        ]
+        return ek.evaluate(rows, [ek.recorded("ok")])
+
+    new = tried(2, failing=10)
+    report = ek.Report(new, tried(4, failing=0))
+    assert screen(report)["bars"] == ["All questions ✗ worse 80 answers 100% 75%"]
+    assert "got worse: 20 rows" in repr(report.themes()) and report.rows().html.count('data-flip="regressed"') == 20
+    exported = ek.load(report.export("csv")[0])
+    assert (
+        list(exported.values("row_id")) == list(new.rows)
+        and list(exported.values("ok.change")).count("regressed") == 20
+    )

@@ -258,3 +258,15 @@ def test_a_folder_is_named_after_its_sheet_and_its_turns():
             pd.DataFrame([ROW]).to_excel(book, sheet_name=sheet, index=False)
     data = ek.load("book.xlsx", sheet="new", turns="last")
     assert default_folder(checked(data, ["f1_score"], None)).name.startswith("book-new-last-")
+
+
+def test_the_first_form_opened_after_the_second_defines_for_the_seconds_file():
+    second = Notebook(2)
+    second.upload("mine.csv", PAIRS)
+    assert "mine.csv: 3 rows" in Notebook(1).text and saved_evaluators() == ["f1_score"]
+
+
+def test_runs_of_two_columns_of_answers_are_named_apart():
+    data = [{"answer": "yes", "answer_new": "no", "expected": "yes"}]
+    run = ek.evaluate(data, ek.define(data, ["f1_score"], mapping={"response": "answer_new"}))
+    assert "answer_new" in run.name and "answer_new" in repr(ek.Report(run).provenance())

@@ -13,7 +13,7 @@ from evalkit.files import user_path
 from evalkit.notebook.options import bundled
 from evalkit.report.page import notebook_page, save_page
 from evalkit.store.experiment import run_folders
-from evalkit.store.folder import ANALYSIS, RunFolder, is_evalkits, is_the_report_of
+from evalkit.store.folder import ANALYSIS, RunFolder, is_evalkits
 
 RowText = Annotated[bool, Option(help="Include the rows' text, and reasons that may quote it, in the report.")]
 
@@ -54,20 +54,19 @@ def report(
         notebook, target = source, out or source.with_suffix(".html")
     is_executed = notebook.is_file() and b'"output_type"' in notebook.read_bytes()
     if is_evalkits(source) and not is_executed:
-        written = _plain_report(source, target).to_html(target, row_text)
+        written = _plain_report(source).to_html(target, row_text)
     else:
         written = save_page(notebook_page(notebook, row_text), target)
     print(f"Report: {written.resolve()}")
 
 
-def _plain_report(folder: Path, target: Path) -> "ek.Report":
-    """A folder alone does not say which gates or baseline were used, and that verdict must not be replaced."""
+def _plain_report(folder: Path) -> "ek.Report":
+    """A folder alone does not say which gates or baseline were used, and no report may contradict their verdict."""
     report = ek.Report(folder)
-    is_another = (folder / "results.json").exists() and not RunFolder(folder).agrees("results.json", report.fingerprint)
-    if is_another and is_the_report_of(target, folder):
+    if (folder / "results.json").exists() and not RunFolder(folder).agrees("results.json", report.fingerprint):
         raise ek.InputError(
             f"{folder / 'results.json'} was decided with gates, a baseline or options that this report would lack. "
-            "Write the report with the same ek.Report(...).to_html, or name another file with --out."
+            "Write the report with the same ek.Report(...).to_html, or delete that file for a report without them."
         )
     return report
 

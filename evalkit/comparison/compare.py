@@ -13,7 +13,7 @@ from evalkit.comparison.changes import Subject, changes_frame
 from evalkit.comparison.decision import MARGIN, Margin
 from evalkit.comparison.evidence import Evidence
 from evalkit.comparison.paired_runs import PairedRuns, shared_measures
-from evalkit.comparison.people import People
+from evalkit.comparison.people import Estimate, People
 from evalkit.comparison.standard import Standard
 from evalkit.dataset.inputs import words
 from evalkit.display import blocks, tables
@@ -120,8 +120,7 @@ class Comparison(blocks.Shown):
         """Per evaluator: the change in pass rate and in mean score, with 95% limits and exact McNemar p-values."""
         rates = changes_frame(self._overall).drop(columns=["column", "value"]).set_index("evaluator")
         for column, figure in {"by_labels": "value", "by_labels_low": "low", "by_labels_high": "high"}.items():
-            estimates = [self.people(name).estimates.get(Subject(name)) for name in rates.index]
-            rates[column] = [getattr(estimate, figure, math.nan) for estimate in estimates]
+            rates[column] = [getattr(self.by_people.get(name), figure, math.nan) for name in rates.index]
         return rates.join(pd.DataFrame.from_dict(self._means, orient="index").add_prefix("mean_"))
 
     def slices(self) -> pd.DataFrame:
@@ -129,8 +128,9 @@ class Comparison(blocks.Shown):
         return changes_frame(self._slices)
 
     def rows_in(self, subject: Subject) -> list[str]:
-        """Those that a line of `slices` counts."""
-        return list(next(change for change in self._slices if change.subject == subject).pairs.ids)
+        """The candidate's rows that a line of `slices` counts."""
+        pairs = next(change for change in self._slices if change.subject == subject).pairs
+        return list(dict.fromkeys(filter(None, map(self.paired.own_ids.get, pairs.ids))))
 
     def groups_for(self, subject: Subject) -> pd.DataFrame:
         """Each row's groups, as the verdict on that subject saw them."""
@@ -180,16 +180,43 @@ class Comparison(blocks.Shown):
             beside[f"{name}.baseline_outcome"] = {row_id: result.outcome for row_id, result in old.items()}
         beside |= self.labels.columns_for(self.baseline, "baseline_label")
         beside["baseline_response"] = self.baseline.values("response")
-        return export(self.candidate.to_wide(reasons=True, beside=beside), path)
+        wide = self.candidate.to_wide(reasons=True, beside=beside)
+        wide = wide[wide["row_id"].isin(list(self.pair_of.values()))]
+        return export(wide.assign(row_id=wide["row_id"].map(self.paired.own_ids)), path)
 
     def themes(self) -> pd.DataFrame:
         """The regressions grouped by what went wrong, the largest group first."""
-        return themes_frame(self.candidate.themes_among(self.regressed))
+        return themes_frame(self._as_given[1].themes_among(self.regressed))
 
     @property
     def regressed(self) -> list[Result]:
         """The candidate's results that fail where the baseline's passed."""
-        return [r for r in self.candidate.results if self.flips.get((r.row_id, r.evaluator)) == "regressed"]
+        results = self._as_given[1].results
+        return [r for r in results if self.flips.get((self.pair_of.get(r.row_id, ""), r.evaluator)) == "regressed"]
+
+    @functools.cached_property
+    def pair_of(self) -> dict[str, str]:
+        """For each of the candidate's rows, the pair to show: one that got worse, if it is in several."""
+        own_ids = self.paired.own_ids
+        worse = [key for (key, _), flip in self.flips.items() if flip == "regressed"]
+        return {own_ids[key]: key for key in [*reversed(own_ids), *worse]}
+
+    @property
+    def by_people(self) -> dict[str, Estimate]:
+        """By evaluator, the overall change by people's labels, where they show it."""
+        estimates = {name: self.people(name).estimates.get(Subject(name)) for name in self.measures}
+        return {name: estimate for name, estimate in estimates.items() if estimate}
+
+    @property
+    def gain(self) -> float:
+        """The changes in pass rate added up, each by people's labels where they show it."""
+        judged = {change.subject.evaluator: change.change for change in self._overall}
+        return sum((judged | {name: found.value for name, found in self.by_people.items()}).values())
+
+    @property
+    def overruled(self) -> list[str]:
+        """The evaluators whose judge gives a change that people's labels rule out."""
+        return [name for name, found in self.by_people.items() if not found.low <= found.judged <= found.high]
 
     @functools.cached_property
     def flips(self) -> dict[tuple[str, str], str]:

@@ -15,7 +15,7 @@ MARGIN = 0.05
 Margin = float | Mapping[str, float]
 # The doubts that matter more than a lack of rows.
 SEEN_HARM: tuple[str, ...] = ("contradicted", "changed_in_kind", "safety_fell", "wiped_out", "large_fall", "stopped")
-SEEN_HARM += ("rows_dropped", "too_many_reworded", "reworded_rows_fell", "unshared_rows_fail")
+SEEN_HARM += ("rows_dropped", "too_many_reworded", "reworded_rows_fell", "unshared_rows_fail", "too_few_pass")
 
 
 class Decision(NamedTuple):

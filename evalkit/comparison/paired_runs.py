@@ -60,6 +60,12 @@ class PairedRuns:
         old, new = (side.ids for side in self._sides)
         return {(old[self._rows.baseline[key]], new[self._rows.candidate[key]]) for key in self._paired}
 
+    @cached_property
+    def own_ids(self) -> dict[str, str]:
+        """The candidate's id for each of its pairs. One row is in several pairs if the baseline has more trials."""
+        ids = self._sides[1].ids
+        return {key: ids[at] for key, at in self._rows.candidate.items()}
+
     def pass_rates(self, evaluators: Collection[str]) -> Pairs:
         """Whether each row passed all of these evaluators."""
         return self.passes(*(run.outcomes(evaluators) for run in self.runs))

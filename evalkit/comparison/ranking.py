@@ -68,6 +68,8 @@ class Ranking(blocks.Shown):
         self._unscored = [name for name, counts in self._counts.items() if counts.keys().isdisjoint(SCORED)]
         self.order = sorted(self.runs, key=self._standing, reverse=True)
         self.may_ship = [name for name in self.order if name in rivals and self._passed(name)]
+        if self._is_overruled(*self.may_ship):
+            self.may_ship.sort(key=lambda name: -self.comparisons[name].gain)
         self._unpriced = [name for name in self.may_ship if self.runs[name].spending["cost"].hasnans]
         self.best = next(iter(self.may_ship), self.baseline)
 
@@ -93,7 +95,10 @@ class Ranking(blocks.Shown):
         priced = [name for name in self.may_ship if name not in self._unpriced]
         rivals = max(len(self.may_ship) - 1, 1)
         for name in sorted(priced, key=self._costs.__getitem__):
-            if name == self.best or self._pairs(self.best, name).limits(rivals)["low"] > -self.margin:
+            if name == self.best:
+                return name
+            is_close = self._pairs(self.best, name).limits(rivals)["low"] > -self.margin
+            if is_close and not (self._is_overruled(name, self.best) or self._people_prefer(self.best, to=name)):
                 return name
         return None
 
@@ -145,6 +150,8 @@ class Ranking(blocks.Shown):
         """Whether more of its rows pass than the baseline's, by more than chance among this many variants."""
         if name == self.baseline:
             return False
+        if self.comparisons[name].overruled:
+            return self._people_prefer(name, to=self.baseline)
         pairs = self._pairs(self.baseline, name)
         return self._tried[name] * pairs.p_rose(pairs.least) < ALPHA
 
@@ -246,8 +253,27 @@ class Ranking(blocks.Shown):
         is_behind = self.is_better(self.best) if name == self.baseline else self.comparisons[name].decision == "hold"
         if is_behind or name in self._unscored or _was_beaten(self.runs[name]):
             return False
+        if self._people_prefer(self.best, to=name):
+            return False
+        if self._is_overruled(name, self.best):
+            return True
         pairs = self._pairs(self.best, name)
         return math.comb(len(self.runs), 2) * pairs.p_rose(-pairs.most) >= ALPHA
+
+    def _is_overruled(self, *names: str) -> bool:
+        """Whether people contradict the judge on any of them, so that its marks do not show which is better."""
+        return any(self.comparisons[name].overruled for name in names if name in self.comparisons)
+
+    def _people_prefer(self, name: str, to: str) -> bool:
+        """Whether people's labels on some evaluator put it clearly ahead."""
+
+        def limits(name: str) -> dict[str, tuple[float, float]]:
+            if name == self.baseline:
+                return dict.fromkeys(self.evaluators, (0, 0))
+            return {evaluator: (one.low, one.high) for evaluator, one in self.comparisons[name].by_people.items()}
+
+        ahead, behind = limits(name), limits(to)
+        return any(ahead[evaluator][0] > behind[evaluator][1] for evaluator in ahead.keys() & behind.keys())
 
     def _pairs(self, old: str, new: str) -> Pairs:
         """Whether each row passed every evaluator, in both."""
@@ -315,7 +341,7 @@ def _opened(sources: Iterable[Run | AnyPath]) -> dict[str, Run]:
     for source in sources:
         if isinstance(source, Run) or not (members := members_of(source)):
             run = load_run(source)
-            named.append((run.name, run))
+            named.append((_variant_name(run), run))
         elif not members.finished:
             raise InputError(f"The experiment in {source} is not finished. Repeat its call, which goes on from there.")
         else:
@@ -323,6 +349,12 @@ def _opened(sources: Iterable[Run | AnyPath]) -> dict[str, Run]:
             folders = zip(members.folders, run_folders(source), strict=True)
             named += [(name, load_run(folder)) for name, folder in folders if folder.resolve() not in taken]
     return _by_name(named)
+
+
+def _variant_name(run: Run) -> str:
+    """The one that it has in its experiment, or else its folder's."""
+    members = members_of(run.path.resolve().parent)
+    return next((name for name, folder in (members.folders if members else {}).items() if folder == run.name), run.name)
 
 
 def _by_name(named: list[tuple[str, Run]]) -> dict[str, Run]:

@@ -82,6 +82,14 @@ class Parameters:
                     edits[HANDED_ON][name] = {"cell": cell, "value": getattr(self, name)}
                     edits[RunOptions.notebook].pop(name, None)
 
+    def take_over(self) -> None:
+        """For the first notebook, while it has made no choice: the data that the second has chosen becomes its own."""
+        chosen = {
+            name: edit["value"] for name, edit in _read()[RunOptions.notebook].items() if name in vars(DataOptions())
+        }
+        if chosen and not self.edited and self.data == DEFAULTS["data"]:
+            self.edit(**{name: value for name, value in chosen.items() if name in self._cell})
+
     def _own(self, edits: Edits) -> dict[str, Any]:
         own = edits[self._notebook]
         names = [name for name, value in self._cell.items() if name in own and own[name]["cell"] == repr(value)]

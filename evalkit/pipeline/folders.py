@@ -53,7 +53,9 @@ def default_folder(check: Check, root: Path = Path("runs")) -> Path:
     mark = fingerprint(check)[:8]
     data, variant = check.data, check.variant
     sheets = [note.facts["sheet"] for note in data.notes if isinstance(note, Finding) and note.kind == "read_sheet"]
-    parts = [Path(data.name).stem, *sheets, data.turns, variant.get("model"), variant.get("prompt_name")]
+    answers = check.roles.get("response")
+    chosen_column = answers if answers != data.roles.get("response") else None
+    parts = [Path(data.name).stem, *sheets, data.turns, chosen_column, variant.get("model"), variant.get("prompt_name")]
     for step in check.steps:
         if step.measure.threshold not in (None, step.criterion.spec.threshold):
             parts.append(f"{step.measure.name}-{step.measure.threshold:g}")

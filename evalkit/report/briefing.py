@@ -2,6 +2,7 @@
 
 import math
 import tomllib
+from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,15 +10,16 @@ from typing import Any, NamedTuple
 from evalkit.comparison.changes import Subject
 from evalkit.display.wording import Finding, Names, findings_in, listed, say, share
 from evalkit.results.gate import RuleResult
+from evalkit.results.labels import answer_keys
 from evalkit.results.rules import OF_TRIALS, Rule
-from evalkit.store.records import Measure
+from evalkit.store.records import SCORED, Measure
 
 EVERYDAY = tomllib.loads(Path(__file__).with_name("everyday.toml").read_text(encoding="utf-8"))
 CHECKS = EVERYDAY.pop("checks")
 MOST_TARGETS = 2
 PRAISE = ("ruled_out", "each_ruled_out", "improved", "slices_held")  # no reason for a hold, nor for a rank
 BOUNDS = {">=": "at least {bar}", ">": "over {bar}", "<=": "at most {bar}", "<": "under {bar}"}
-STATISTICS = {"mean": "on average", "max": "at the most", "total": "when all are added up"}
+STATISTICS = {"mean": "for an average answer", "max": "for the worst answer", "total": "for all the answers together"}
 
 
 def meaning(measure: Measure) -> str:
@@ -50,11 +52,10 @@ class Briefing:
         self._report, self._names = report, names
         self._measures = (report.baseline.measures if report.baseline else {}) | report.run.measures
         self._new = quoted(report.rivalry.nearest) if report.rivalry else say("the new version")
-        # Those with people, and not with another judge.
-        self._agreements = {name: one for name, one in report.agreements.items() if report.labels.on(report.run, name)}
         self._points = [point for finding in report.findings for point in self._points_in(finding)]
         # What the decision turns on, where that is one evaluator.
-        self.focus = None if report.outcome in ("ship", "scored") else self._points[0].subject
+        deciding = next(point for point in self._points if point.kind != "judge_overruled")
+        self.focus = None if report.outcome in ("ship", "scored") else deciding.subject
 
     def introduction(self) -> str:
         checks = [self._explained(measure) for measure in self._report.run.measures.values()]
@@ -62,7 +63,7 @@ class Briefing:
         if rivalry := self._report.rivalry:
             tested = say("{count} versions of the AI answered the same test questions.", count=len(rivalry.runs))
         elif self._report.comparison is not None:
-            tested = say("The current and the new version of the AI answered the same test questions.")
+            tested = say("The current and the new version of the AI were compared on the same test questions.")
         return say("{tested} Each answer got only these checks: {checks:first 6}.", tested=tested, checks=checks)
 
     def why(self) -> list[str]:
@@ -78,7 +79,7 @@ class Briefing:
             return steps[0]
         if report.passed:
             go = say("switch to {new}", new=self._new) if report.baseline else say("go ahead and ship")
-            if not (steps or self._agreements):
+            if not (steps or self._agreement_by_check()):
                 steps = [say("Have someone read a few of the answers.")]
             return say("{step} If all is well, {go}.", step=steps[0], go=go) if steps else say("You can {go}.", go=go)
         stay = say("Keep the current version for now.") if report.baseline else say("Do not ship yet.")
@@ -89,21 +90,33 @@ class Briefing:
     def people(self) -> str:
         """Whether anyone has read the answers, and what they found."""
         report, found = self._report, []
-        for name, agreement in self._agreements.items():
-            facts = {"rows": agreement.rows, "agreed": agreement.accuracy, "check": self._check(name)}
+        for name, agreed in self._agreement_by_check().items():
+            facts = {"rows": len(agreed), "agreed": sum(agreed) / len(agreed), "check": self._check(name)}
             found.append(say("On {check}, they marked {rows:answer} and agreed on {agreed:share}.", **facts))
         for finding in () if report.comparison is None else report.comparison.checks:
             if finding.kind == "change_by_people":
-                facts = self._facts(Point(finding.kind, finding.facts, _subject_of(finding)))
-                found.append(self._change_by_people(facts["found"].value, facts["where"]))
+                where = self._facts(Point(finding.kind, {}, _subject_of(finding)))["where"]
+                found.append(self._change_by_people(finding.facts["found"].value, where))
         if found:
             return say("{all:sentences}", all=[say("Yes, people marked some answers themselves."), *found])
         if set(report.run.judges.values()) == {"recorded in the data"}:
             return say("Not known. The marks came with the data, and this report cannot tell who gave them.")
         return say("No. The checks are automatic, and can be wrong.")
 
+    def _agreement_by_check(self) -> dict[str, list[bool]]:
+        """For each answer of either version that people marked, whether they agreed with the check."""
+        report, agreed = self._report, defaultdict[str, dict[str, bool]](dict)
+        for run in filter(None, [report.baseline, report.run]):
+            for name, results in run.results_of.items():
+                for row_id, label in report.labels.on(run, name).items():
+                    if (outcome := results[row_id].outcome) in SCORED:
+                        agreed[name][answer_keys(run, name)[row_id]] = label.passed == (outcome == "pass")
+        return {name: list(by_answer.values()) for name, by_answer in agreed.items()}
+
     def _change_by_people(self, change: float, where: str) -> str:
         facts = {"count": abs(100 * change), "where": where}
+        if round(100 * change) == 0:
+            return say("By their marks, about as many answers pass{where} as before.", where=where)
         if change < 0:
             return say("By their marks, about {count:.0f} fewer answers in every 100 pass{where} than before.", **facts)
         return say("By their marks, about {count:.0f} more answers in every 100 pass{where} than before.", **facts)

@@ -16,12 +16,13 @@ from evalkit.store.records import LOST, SCORED
 def reasons_for(report: Any) -> Iterator[Finding]:
     if report.unscored:
         yield Finding("unscored", evaluators=report.unscored)
+    if report.outcome in ("ship", "hold") and report.comparison.overruled:
+        yield Finding("judge_overruled", evaluators=report.comparison.overruled)
     of_gate, of_comparison = list(_of_gate(report.gate)), list(_of_comparison(report))
-    is_gated_out = report.gate is not None and report.gate.outcome == report.outcome != "pass"
-    yield from [*of_gate, *of_comparison] if is_gated_out else [*of_comparison, *of_gate]
+    yield from [*of_gate, *of_comparison] if report.is_gated_out else [*of_comparison, *of_gate]
     if report.outcome == "fail" and report.comparison and _baseline_fails(report):
         yield Finding("baseline_misses_too")
-    runs = runs_in(report.ranking or report.run)
+    runs = [*runs_in(report.ranking or report.run), *filter(None, [report.baseline])]
     for name, threshold in dict(moved for run in runs for moved in run.moved_thresholds.items()).items():
         yield Finding("passes_at", evaluator=name, threshold=threshold)
     yield from _of_labels(report)

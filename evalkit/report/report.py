@@ -128,6 +128,11 @@ class Report(blocks.Shown):
         return "broken" if self.unscored else next(ranked, "scored")
 
     @property
+    def is_gated_out(self) -> bool:
+        """Whether a gate is what stops the ship."""
+        return self.gate is not None and self.gate.outcome == self.outcome != "pass"
+
+    @property
     def headline(self) -> str:
         """The outcome in a few words."""
         headline = Finding(f"headline_{self.outcome}").words()

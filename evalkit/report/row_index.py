@@ -27,7 +27,8 @@ class RowIndex:
     def __init__(self, run: Run, comparison: Comparison | None = None, labels: Labels | None = None) -> None:
         labels = labels or Labels([run])
         baseline = None if comparison is None else comparison.baseline
-        self.run, self.baseline, self._flips = run, baseline, {} if comparison is None else comparison.flips
+        self.run, self.baseline = run, baseline
+        self._pairs, self._flips = ({}, {}) if comparison is None else (comparison.pair_of, comparison.flips)
         self._labels = [{name: labels.on(each, name) for name in run.measures} for each in (run, baseline or run)]
         self.groups = run.groups(run.slice_columns())
         self._comparison, self._unnamed = comparison, Naming([run], (), row_text=False)
@@ -54,11 +55,12 @@ class RowIndex:
         results, place = self.run.results_for(row_id), self._places[row_id]
         alone = RowView(row_id, self._unnamed.row(row_id), place, texts, groups, results, self.run.measures)
         alone = replace(alone, overruled=self._overruled(0, alone.results))
-        if not (paired and self.baseline and row_id in self.baseline.rows):
+        pair = self._pairs.get(row_id, "")
+        if not (paired and self.baseline and pair in self.baseline.rows):
             return alone
-        answer = field_value(self.baseline.rows[row_id], self.baseline.manifest.roles.get("response", "response"))
-        flips = {name: self._flips[row_id, name] for name in self.run.measures if (row_id, name) in self._flips}
-        before = self.baseline.results_for(row_id)
+        answer = field_value(self.baseline.rows[pair], self.baseline.manifest.roles.get("response", "response"))
+        flips = {name: self._flips[pair, name] for name in self.run.measures if (pair, name) in self._flips}
+        before = self.baseline.results_for(pair)
         paired_with = {"baseline_answer": answer, "baseline_overruled": self._overruled(1, before)}
         return replace(alone, baseline_results=before, flips=flips, **paired_with)
 
@@ -69,7 +71,7 @@ class RowIndex:
         sought = plain(words).split()
 
         def has_outcome(result: Result) -> bool:
-            found = ("", result.outcome, self._flips.get((result.row_id, result.evaluator)))
+            found = ("", result.outcome, self._flips.get((self._pairs.get(result.row_id, ""), result.evaluator)))
             return evaluator in ("", result.evaluator) and outcome in found
 
         def matches(row_id: str) -> bool:

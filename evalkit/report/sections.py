@@ -201,6 +201,7 @@ def _source(side: str, manifest: Manifest) -> dict[str, str]:
     return {
         say("run"): side,
         say("data"): manifest.data_name,
+        say("answers in"): manifest.roles.get("response", ""),
         say("checksum of the data"): manifest.data_hash[:16],
         say("definition"): manifest.name,
         say("backend"): say(manifest.backend),

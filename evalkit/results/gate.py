@@ -145,7 +145,7 @@ class Sample(NamedTuple):
     """The pass rate that a sample of labels shows."""
 
     ids: Collection[str]
-    is_random: bool  # a comparison's draw leans to disputed answers, so it never decides
+    is_random: bool  # a comparison's draw leans to disputed answers, so it never decides, and its rate is not the run's
     rate: float
     low: float
     high: float
@@ -257,7 +257,8 @@ def _by_people(judged: RuleResult, rule: Rule, counted: Counted, terms: Terms) -
     result, sample = judged, _best_sample(counted, terms)
     if sample:
         figures = {"value": sample.rate, "low": sample.low, "high": sample.high}
-        result = judged.adding(Finding("rate_by_labels", rows=len(sample.ids), **figures))
+        if sample.is_random:
+            result = judged.adding(Finding("rate_by_labels", rows=len(sample.ids), **figures))
         outcome = _outcome(rule, sample.low, sample.high) if sample.is_random else "inconclusive"
         may_be_stale = any(counted.labels[row_id].is_by_id for row_id in sample.ids)
         if outcome == "pass" != judged.outcome and may_be_stale:
@@ -298,6 +299,8 @@ def _unless_contradicted(result: RuleResult, counted: Counted, terms: Terms) -> 
     sample = _best_sample(counted, terms)
     if result.outcome == "inconclusive" or not (sample and sample.contradicts_the_judge):
         return result
+    if not sample.is_random:
+        return result.adding(Finding("labels_contradict"), "inconclusive")
     facts = {"evaluator": counted.measure.name, "rows": len(sample.ids), "value": sample.rate}
     return result.adding(Finding("judge_contradicted", **facts), "inconclusive")
 

@@ -13,4 +13,4 @@ def ranking_folder(sources: Sequence[AnyPath]) -> Path:
     folders = sorted({str(user_path(source).resolve()) for source in sources})
     mark = hashlib.sha256("\n".join(folders).encode()).hexdigest()[:8]
     parent = user_path(sources[0]).parent
-    return (parent.parent if members_of(parent) else parent) / f"ranking-of-{len(folders)}-{mark}"
+    return (parent.parent if members_of(parent) else parent) / f"ranking-{mark}"

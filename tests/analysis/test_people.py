@@ -248,3 +248,11 @@ def test_labels_that_name_only_ids_may_be_stale_and_so_earn_no_pass():
     doubted = run.gate("pass_rate >= 0.9", labels={"quality": by_id})
     assert doubted.outcome == "inconclusive" and "earlier answers" in doubted.reason
     assert run.gate("pass_rate >= 0.9", labels={"quality": shown}).passed
+
+
+def test_a_comparisons_sheet_gives_no_pass_rate_for_the_whole_run():
+    old = run_of([1] * 16 + [5] * 44, response=[f"Old {n}." if n < 16 else f"Answer {n}." for n in range(60)])
+    new = run_of([5] * 60)
+    sheet = ek.sample_to_label(ek.compare(old, new), rows=20).assign(label="fail")
+    gate = new.gate("pass_rate >= 0.7", "mean >= 4", labels={"quality": sheet})
+    assert gate.outcome == "inconclusive" and "contradict" in gate.reason and "labels it is" not in gate.reason

@@ -47,6 +47,8 @@ SAVED = "the definition that the form may replace unasked"
 
 class Form(DataForm):
     def build(self) -> list[w.Widget]:
+        if not user_path(self.p.definition_file).exists():  # or it would save one for the sample
+            self.p.take_over()
         self.p.hand_on()
         self._last_columns: list[str] = []  # of the last file that could be read
         self._preview, self._checked, self._saved, self._python, self._json = (w.HTML() for _ in range(5))
