@@ -521,13 +521,13 @@ def test_leaving_out_the_rows_text_outlasts_run_all_and_has_a_file_of_its_own():
     run, third = ek.evaluate("a.jsonl", ["f1_score"]), Notebook(3)
     third.enter("with the rows' text", False)
     third.run_all()
-    (run.path / "report.html").write_text("the full one")
+    full = ek.Report(run).to_html(run.path / "report.html").read_bytes()
     third.choose("Report in", "日本語")
-    third.shows("採点完了")
+    third.shows("判定なし")
     third.press("Write the report")
     third.finishes("report-without-text.html")
     page = (run.path / "report-without-text.html").read_text(encoding="utf-8")
-    assert "Q1?" not in page and "採点完了" in page and (run.path / "report.html").read_text() == "the full one"
+    assert "Q1?" not in page and "判定なし" in page and (run.path / "report.html").read_bytes() == full
 
 
 def test_a_verdict_is_checked_blind_and_moves_as_it_is_marked():

@@ -180,9 +180,9 @@ class Comparison(blocks.Shown):
             beside[f"{name}.baseline_outcome"] = {row_id: result.outcome for row_id, result in old.items()}
         beside |= self.labels.columns_for(self.baseline, "baseline_label")
         beside["baseline_response"] = self.baseline.values("response")
-        wide = self.candidate.to_wide(reasons=True, beside=beside)
-        wide = wide[wide["row_id"].isin(list(self.pair_of.values()))]
-        return export(wide.assign(row_id=wide["row_id"].map(self.paired.own_ids)), path)
+        wide = self.candidate.to_wide(reasons=True, beside=beside).set_index("row_id")
+        own = [row_id for row_id in self._as_given[1].rows if row_id in self.pair_of]
+        return export(wide.loc[[self.pair_of[row_id] for row_id in own]].set_axis(pd.Index(own, name="row_id")), path)
 
     def themes(self) -> pd.DataFrame:
         """The regressions grouped by what went wrong, the largest group first."""

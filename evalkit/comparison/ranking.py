@@ -266,14 +266,10 @@ class Ranking(blocks.Shown):
 
     def _people_prefer(self, name: str, to: str) -> bool:
         """Whether people's labels on some evaluator put it clearly ahead."""
-
-        def limits(name: str) -> dict[str, tuple[float, float]]:
-            if name == self.baseline:
-                return dict.fromkeys(self.evaluators, (0, 0))
-            return {evaluator: (one.low, one.high) for evaluator, one in self.comparisons[name].by_people.items()}
-
-        ahead, behind = limits(name), limits(to)
-        return any(ahead[evaluator][0] > behind[evaluator][1] for evaluator in ahead.keys() & behind.keys())
+        if not all(self.comparisons[each].by_people for each in {name, to} - {self.baseline}):
+            return False
+        comparison = Comparison(self.runs[to], self.runs[name], self.standard, self.labels, len(self.comparisons))
+        return any(found.low > 0 for found in comparison.by_people.values())
 
     def _pairs(self, old: str, new: str) -> Pairs:
         """Whether each row passed every evaluator, in both."""

@@ -224,7 +224,7 @@ def test_the_judges_reasons_and_note_are_worded_in_the_reports_language_and_labe
     )
     report = ek.Report(run, language="ja")
     assert "の「45 days」は、コンテキストにない数値です。最も近い根拠" in report.worst_rows().html
-    assert "MTRAGのRAG回答で0.76" in report.provenance().text
+    assert "MTRAGのRAG回答で76%" in report.provenance().text
     assert "MTRAG" not in ek.Report(run, labels={"groundedness": "human"}).provenance().text
 
 

@@ -46,7 +46,7 @@ def test_a_grid_runs_from_the_command_against_a_chat_server(evalkit, monkeypatch
         assert code == 0 and "Ship: " in printed and results()["best"].endswith(" new")
         assert results()["variants"]["large + old"]["stopped"] and answers_paid(models) < 480
         report = Path("trial/report.html").read_text(encoding="utf-8")
-        assert "Which variant is best?" in report and "Pass rate against cost" in report
+        assert "Which version is best?" in report and "Pass rate against cost" in report
         assert not any(text in report for text in ("Question 7?", " says ", "pass only sometimes", "<b>please"))
         paid = len(models.paid)
         assert evalkit("run", *GRID, *where, *prices, "--stop-early", "--gate", "cost.mean < 0")[0] == 1

@@ -77,7 +77,8 @@ class BaseForm:
 
     def close(self) -> None:
         """A newer form has taken its place."""
-        self._closed.set()
+        with self._acting:  # so that it is not left halfway through catching up
+            self._closed.set()
 
     def edit(self, **values: Any) -> None:
         is_behind = self._is_behind()
@@ -113,10 +114,12 @@ class BaseForm:
         return self.bound(field, name, lambda text: text.strip().strip('"') or if_empty)  # Windows copies with quotes
 
     def watch(self, control: w.Widget, action: Callable[[], object], beside: w.HTML | None = None) -> w.Widget:
-        def changed(_: object) -> None:
+        def changed(change: Any) -> None:
             with self._acting:
                 if not self._quiet:
                     with self.errors_shown(beside):
+                        with self.quietly():  # a redraw that this waited for may have put the old value back
+                            control.value = change.new
                         action()
 
         control.observe(changed, "value")
@@ -217,7 +220,7 @@ class BaseForm:
         while not self._closed.wait(LOOK_EVERY):
             with self._acting, contextlib.suppress(InputError, OSError):  # a folder may go while it is being listed
                 now = stamp_of(self.files())
-                if now == before and self._work is None:
+                if now == before and self._work is None and not self._closed.is_set():
                     self.caught_up()
                     self.glance()
                 before = now
