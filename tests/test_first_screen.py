@@ -253,3 +253,9 @@ def test_a_candidate_with_fewer_trials_is_reported_and_exported_by_its_own_rows(
         list(exported.values("row_id")) == list(new.rows)
         and list(exported.values("ok.change")).count("regressed") == 20
     )
+
+
+@pytest.mark.parametrize("condition", ["test level = 1.0", "Test Level = '1'"])
+def test_a_target_may_spell_its_column_and_value_otherwise_than_the_data(condition):
+    run = run_of([5] * 6 + [1] * 6, **{"Test Level": [2] * 6 + [1] * 6})
+    assert screen(ek.Report(run, gates=[f"pass_rate >= 1 where {condition}"]))["bars"][1].startswith("1 ✗ misses")

@@ -63,11 +63,11 @@ def test_an_upload_gets_a_verdict_with_nothing_typed():
     second.press("Start")
     second.finishes("Done")
     third = Notebook(3)
-    third.choose("Bar to meet", "60%")
+    third.choose("Target", "60%")
     assert third.names["p"].gates == ["pass_rate >= 0.6"] and "66.7%" in third.text
     third.enter("Gates", "mean > 0.9")
     third.run_to_form()
-    third.choose("Bar to meet", "80%")
+    third.choose("Target", "80%")
     assert third.names["p"].gates == ["pass_rate >= 0.8", "mean > 0.9"] and "Hold" in third.text
     assert "(02_run.ipynb)" in links(first) and "(03_analyze.ipynb)" in links(second)
 
@@ -215,7 +215,7 @@ def test_a_rankings_rows_are_those_of_the_variant_chosen_with_its_prompt():
         ranking = ek.experiment(questions(12), variants, ["relevance"], backend=ek.Local(model), progress=False)
     third = Notebook(3)
     third.choose("Variant", "weak")
-    third.choose("Bar to meet", "80%")
+    third.choose("Target", "80%")
     assert third["Variant"].value == "weak" and prompts["weak"] in third.text.partition("Read and label")[2]
     third.press("Export csv")
     assert "Wrote" in third.text

@@ -86,7 +86,7 @@ def test_from_a_csv_to_a_labelled_row_and_a_report(lab):
     expect(form).to_contain_text("Done, in runs")
 
     form = open_form(page, address("03_analyze.ipynb"))
-    form.get_by_label("Bar to meet").select_option("90% of answers pass each evaluator")
+    form.get_by_label("Target").select_option("90% of answers pass each evaluator")
     expect(form).to_contain_text("Hold: a target is missed")
     form.get_by_label("Outcome").select_option("fail")
     expect(form).to_contain_text("5 of 12 rows")

@@ -138,9 +138,11 @@ class Briefing:
         rule = result.tested
         if not math.isnan(result.value):
             kind, facts = _target_facts(rule, result.value)
-            facts["where"] = "".join(self._where(column, value) for column, value in rule.where)
-            evaluator = "" if rule.is_on_spending else rule.evaluator
-            yield Point(kind, facts, Subject(evaluator, *next(iter(rule.where), ())))
+            facts["where"] = "".join(_for_the(column, value) for column, value in rule.shown)
+            subject = Subject("" if rule.is_on_spending else rule.evaluator)
+            for column, value in rule.where[:1]:
+                subject = subject._replace(column=self._report.run.groupable.field(column), value=value)
+            yield Point(kind, facts, subject)
         for finding in result.findings:
             yield from self._points_in(finding)
 
@@ -157,7 +159,7 @@ class Briefing:
             "new": self._new,
             "New": self._new[0].upper() + self._new[1:],
             "check": self._check(evaluator) if evaluator else "",
-            "where": self._where(column, value) if column else "",
+            "where": self._where(column, value) if column and "where" not in point.facts else "",
             "checks": listed(list(map(self._check, point.facts.get("evaluators", ()))), 3),
             "versions": listed(list(map(quoted, point.facts.get("names", ()))), 3),
         } | point.facts
@@ -171,8 +173,11 @@ class Briefing:
         return say("{name} ({about})", name=name, about=known.rstrip(".")) if known not in name else name
 
     def _where(self, column: str, value: str) -> str:
-        named = {"column": self._names.column(column), "value": self._names.group(column, value)}
-        return say(" for the {column} “{value}”", **named)
+        return _for_the(self._names.column(column), self._names.group(column, value))
+
+
+def _for_the(column: str, value: str) -> str:
+    return say(" for the {column} “{value}”", column=column, value=value)
 
 
 def _subject_of(finding: Finding) -> Subject | None:

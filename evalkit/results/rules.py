@@ -39,17 +39,18 @@ class Rule:
     bar: float
     is_on_spending: bool = False  # `evaluator` is then latency, cost or tokens
     where: tuple[tuple[str, str], ...] = ()  # the column and the value that its rows have
-    scope: str = ""  # the same, in words
+    shown: tuple[tuple[str, str], ...] = ()  # the same, with a stand-in for a value that may be row text
 
     def holds(self, value: float) -> bool:
         return bool(SIGNS[self.sign](value, self.bar))
 
     def __str__(self) -> str:
-        return f"{self.evaluator}.{self.statistic} {self.sign} {self.bar:g}{self.scope}".removeprefix(".")
+        rule = f"{self.evaluator}.{self.statistic} {self.sign} {self.bar:g}".removeprefix(".")
+        conditions = " and ".join(f"{column} = {value}" for column, value in self.shown)
+        return f"{rule} where {conditions}" if conditions else rule
 
     def on(self, column: str, value: str, shown: str) -> "Rule":
-        scope = f"{self.scope} {'and' if self.where else 'where'} {column} = {shown}"
-        return replace(self, where=(*self.where, (column, value)), scope=scope)
+        return replace(self, where=(*self.where, (column, value)), shown=(*self.shown, (column, shown)))
 
     def covers(self, data: Dataset) -> list[bool]:
         return rows_where(self.where, data)

@@ -51,7 +51,7 @@ class Form(BaseForm):
         self._baseline = self.bound(dropdown(say("Baseline"), [], None, "520px"), "baseline")
         bars = {say("{share:.0%} of answers pass each evaluator", share=share): rule for rule, share in BARS.items()}
         bar = next((rule for rule in self.p.gates if rule in BARS), "")
-        self._bar = self.watch(dropdown(say("Bar to meet"), {say("none"): ""} | bars, bar, "520px"), self._choose_gates)
+        self._bar = self.watch(dropdown(say("Target"), {say("none"): ""} | bars, bar, "520px"), self._choose_gates)
         typed = ", ".join(rule for rule in self.p.gates if rule != bar)
         example = say("such as groundedness.mean > 4, pass_rate >= 1 where suite = must-pass")
         self._gates = self.watch(text_field(say("Gates"), typed, example), self._choose_gates)
@@ -89,7 +89,7 @@ class Form(BaseForm):
         reading = [heading(say("2. Read and label rows")), self._variant, self._prompt, *self._explorer.widgets]
         self._ready = w.VBox([self._verdict, self._unmark, self._checker, *reading, *sharing])
         return [
-            heading(say("1. Runs and the bar to meet")),
+            heading(say("1. Runs, and the target to meet")),
             self._run_choice,
             row(self._baseline, hint(say("An earlier run, which this one must not fall behind"))),
             self._bar,
