@@ -116,7 +116,7 @@ def test_a_cheaper_variant_that_was_passed_over_is_explained():
     report = ek.Report(ek.rank(runs))
     assert (report.ranking.best, report.ranking.tied) == ("dear", ["dear", "cheap"])
     assert "cheapest" not in " ".join(report.reasons)
-    assert any("Cheaper to run" in reason and "“cheap”" in reason for reason in screen(report)["why"])
+    assert any("cost less to run" in reason and "“cheap”" in reason for reason in screen(report)["why"])
 
 
 def random_report(rng, language):

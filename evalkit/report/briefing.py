@@ -79,9 +79,11 @@ class Briefing:
             return steps[0]
         if report.passed:
             go = say("switch to {new}", new=self._new) if report.baseline else say("go ahead and ship")
-            if not (steps or self._agreement_by_check()):
-                steps = [say("Have someone read a few of the answers.")]
-            return say("{step} If all is well, {go}.", step=steps[0], go=go) if steps else say("You can {go}.", go=go)
+            if steps:
+                return say("{step} If all is well, {go}.", step=steps[0], go=go)
+            if self._agreement_by_check():
+                return say("You can {go}.", go=go)
+            return say("You can {go}. To be safe, have someone read a few of the answers first.", go=go)
         stay = say("Keep the current version for now.") if report.baseline else say("Do not ship yet.")
         step = next(iter(steps), say("Have the team read the details below."))
         commonest = [say("The most common fault in them: {fault}.", fault=quoted(say(fault)))] if fault else []

@@ -39,7 +39,7 @@ def picture(report: Any, focus: Subject | None, unnamed: Names) -> blocks.Block:
         compared = report.rivalry.evaluators
     if report.rivalry or not focus or focus.evaluator not in (*compared, ""):
         focus = Subject("")
-    title = say("Answers that pass every check")
+    title = say("Answers that pass every check at once")
     if focus.evaluator:
         title = say("Answers that pass the check {check}", check=check_name(report.run.measures[focus.evaluator]))
     elif len(compared) < len(report.run.measures):
