@@ -78,7 +78,7 @@ def test_a_missed_target_is_the_first_reason_and_is_never_rounded_into_a_hit():
         "The current version misses a target too, and the new version is not noticeably worse. "
         "Whoever set the target may want to switch anyway.",
     ]
-    assert "misses a target" in shown["bars"][0]
+    assert shown["bars"][0].endswith("misses a target 3,000 answers 99.967%")
 
 
 def test_a_target_on_one_category_marks_it():
@@ -259,3 +259,17 @@ def test_a_candidate_with_fewer_trials_is_reported_and_exported_by_its_own_rows(
 def test_a_target_may_spell_its_column_and_value_otherwise_than_the_data(condition):
     run = run_of([5] * 6 + [1] * 6, **{"Test Level": [2] * 6 + [1] * 6})
     assert screen(ek.Report(run, gates=[f"pass_rate >= 1 where {condition}"]))["bars"][1].startswith("1 ✗ misses")
+
+
+def test_a_ranking_whose_variants_had_other_questions_is_reported_and_says_so():
+    def tried(name, questions):
+        rows = [
+            {"task_id": n, "trial": k, "query": f"Q{n}?", "response": name, "ok": 1}
+            for n in range(questions)
+            for k in (0, 1)
+        ]
+        return ek.evaluate(rows, [ek.recorded("ok")], name)
+
+    report = ek.Report(ek.rank([tried("a", 100), tried("b", 98), tried("c", 100)]))
+    assert "not all asked the same questions" in report.to_html("r.html", row_text=False).read_text(encoding="utf-8")
+    assert "not tested on 4 test cases" in screen(ek.Report("b", "a"))["why"][0]

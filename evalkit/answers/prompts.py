@@ -1,5 +1,6 @@
 """What a model or a function is asked for each row. A prompt means the same here and on Foundry."""
 
+import functools
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -108,7 +109,8 @@ def _refuse_unsent(data: Dataset, roles: Roles, prompt: str, slots: list[str]) -
 
 def arguments(data: Dataset, roles: Roles, function: Callable[..., Any]) -> list[Request]:
     """For each row, the columns that the function's parameters name."""
-    parameters = parameters_of(function)
+    fixed = function.keywords if isinstance(function, functools.partial) else ()  # these are what variants differ in
+    parameters = [parameter for parameter in parameters_of(function) if parameter.name not in fixed]
     wanted = [p for p in parameters if p.default is p.empty or p.name in roles or data.find_field(p.name)]
     if not wanted:
         raise InputError("The function takes no column. Name its parameters after those it reads, such as query.")

@@ -1,5 +1,6 @@
 """A row is a question and an answer. A new answer replaces all that came with the old one, and none of the question."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -17,6 +18,7 @@ from evalkit.dataset.groups import is_named_like_a_category, slice_fields, with_
 from evalkit.dataset.shapes import messages_in
 from evalkit.dataset.spending import figure_in
 from evalkit.dataset.turns import with_history
+from evalkit.dataset.values import is_blank, structured
 
 Roles = Mapping[str, str]  # the column that plays each role
 REFERENCES = ("ground_truth", "relevant_ids", "expected_tool_calls")  # what an answer is held against
@@ -46,12 +48,22 @@ def without_old_columns(data: Dataset, roles: Roles, asked_with: Collection[str]
     The columns that the new answers are `asked_with` stay. So do those that a new answer always overwrites.
     """
     has_old_answers = "response" in roles and has_values(data.rows, roles["response"])
-    spending = [column for column in data.columns if has_old_answers and (figure_in(column) or column == "usage")]
+    spending = [column for column in data.columns if has_old_answers and _holds_spending(column, data)]
     kept_roles = {*QUESTION, "response", "retrieved_ids", "tool_calls"} - {"system_message"}
     old = {*spending, *data.answer_columns} - {*asked_with, *(roles.get(role) for role in kept_roles)}
     if not old:
         return data
     return _with_rows(data, [{column: cell for column, cell in row.items() if column not in old} for row in data.rows])
+
+
+def _holds_spending(column: str, data: Dataset) -> bool:
+    """By its name and its cells, since a question may well have a `usage` that is text."""
+    cells = (structured(row[column]) for row in data.rows if not is_blank(row.get(column)))
+    if column == "usage":
+        return any(isinstance(cell, dict) for cell in cells)
+    return bool(figure_in(column)) and any(
+        re.match(r"\W?\d", str(cell)) for cell in cells if not isinstance(cell, list)
+    )
 
 
 def response_columns(response: Any, roles: Roles) -> Row:

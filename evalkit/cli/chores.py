@@ -1,5 +1,6 @@
 """The commands that score nothing."""
 
+import json
 import shutil
 from pathlib import Path
 from typing import Annotated
@@ -63,9 +64,10 @@ def report(
 def _plain_report(folder: Path) -> "ek.Report":
     """A folder alone does not say which gates or baseline were used, and no report may contradict their verdict."""
     report = ek.Report(folder)
-    if (folder / "results.json").exists() and not RunFolder(folder).agrees("results.json", report.fingerprint):
+    results = folder / "results.json"
+    if results.exists() and json.loads(results.read_bytes()).get("outcome") != report.outcome:
         raise ek.InputError(
-            f"{folder / 'results.json'} was decided with gates, a baseline or options that this report would lack. "
+            f"{results} was decided with gates, a baseline or options that this report would lack. "
             "Write the report with the same ek.Report(...).to_html, or delete that file for a report without them."
         )
     return report

@@ -22,7 +22,7 @@ MOST_LISTED = 20
 UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 JOINERS = {"sentence": "", "sentences": " ", "clauses": "; ", "commas": ", ", "and": " and "}
 NOUNS = {"row", "answer", "variant", "question", "score", "label", "conversation", "span"}
-NOUNS |= {"empty row", "empty column", "duplicate row"}
+NOUNS |= {"empty row", "empty column", "duplicate row", "test case"}
 SCALARS = {str, int, float, bool, type(None)}
 SENTENCES = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 ADVICE = tomllib.loads(Path(__file__).with_name("advice.toml").read_text(encoding="utf-8"))
@@ -211,5 +211,6 @@ def counted(number: int, noun: str) -> str:
 
 
 def share(part: float) -> str:
-    """As in 76% or 76.4%."""
-    return f"{part * 100:.1f}".removesuffix(".0") + "%"
+    """As in 76% or 76.4%. Only all is 100%, and only none is 0%."""
+    rounded = f"{part * 100:.1f}".removesuffix(".0")
+    return f"{part:.3%}" if rounded in ("0", "100") and part not in (0, 1) else f"{rounded}%"

@@ -53,6 +53,8 @@ class Briefing:
         self._measures = (report.baseline.measures if report.baseline else {}) | report.run.measures
         self._new = quoted(report.rivalry.nearest) if report.rivalry else say("the new version")
         self._points = [point for finding in report.findings for point in self._points_in(finding)]
+        if report.unscored:  # any figure would be of answers that nothing checked
+            self._points = self._points[:1]
         # What the decision turns on, where that is one evaluator.
         deciding = next(point for point in self._points if point.kind != "judge_overruled")
         self.focus = None if report.outcome in ("ship", "scored") else deciding.subject
@@ -61,7 +63,9 @@ class Briefing:
         checks = [self._explained(measure) for measure in self._report.run.measures.values()]
         tested = say("The AI's answers to a set of test questions were checked.")
         if rivalry := self._report.rivalry:
-            tested = say("{count} versions of the AI answered the same test questions.", count=len(rivalry.runs))
+            tested = say(
+                "{count} versions of the AI were compared on a set of test questions.", count=len(rivalry.runs)
+            )
         elif self._report.comparison is not None:
             tested = say("The current and the new version of the AI were compared on the same test questions.")
         return say("{tested} Each answer got only these checks: {checks:first 6}.", tested=tested, checks=checks)

@@ -63,6 +63,10 @@ def picture(report: Any, focus: Subject | None, unnamed: Names) -> blocks.Block:
 def _notes(report: Any, is_paired: bool, left_out: int) -> Iterator[str]:
     if is_paired and (len(report.comparison.paired.partners) < len(report.run.rows) or report.rows_with(*LOST)):
         yield say("Only the questions that have a result for both versions are counted here.")
+    if report.rivalry and len({frozenset(run.questions.values()) for run in report.rivalry.runs.values()}) > 1:
+        yield say("The versions were not all asked the same questions, so their bars do not compare directly.")
+    if is_paired and any(note.kind == "groups_differ" for note in report.comparison.paired.notes):
+        yield say("Questions that the two versions put in different categories count only in the total.")
     if left_out:
         yield say("{count:,} more are in the details.", count=left_out)
 
@@ -146,5 +150,9 @@ def _marks(report: Any, focus: Subject) -> dict[tuple[str, str], blocks.Block]:
     elif report.outcome == "fail":
         mark = blocks.badge("fail", say("misses a target"))
         missed = [result.tested for result in report.gate.rules if result.outcome == "fail"]
-        places = [next(iter(rule.where), ("", "")) for rule in missed if rule.evaluator == focus.evaluator]
+        places = [
+            next(iter(rule.where), ("", ""))
+            for rule in missed
+            if rule.evaluator == focus.evaluator and not rule.where[1:]
+        ]
     return {(label(column), label(value)): mark for column, value in places}

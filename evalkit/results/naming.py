@@ -28,7 +28,10 @@ class Naming(Names):
         self._groups: dict[str, dict[str, int]] = {}
 
     def row(self, row_id: str) -> str:
-        return row_id if self._row_text and _is_label(row_id) else say("row {n}", n=self._places[row_id])
+        if self._row_text and _is_label(row_id):
+            return row_id
+        # Pairing can give a row an id that neither run has.
+        return say("row {n}", n=self._places.setdefault(row_id, len(self._places) + 1))
 
     def column(self, column: str) -> str:
         """A header, or the key of an object, can be row text too, as in `reviews.ann@example.com`."""

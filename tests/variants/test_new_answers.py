@@ -1,5 +1,7 @@
 """A new answer replaces all that came with the old one and nothing of the question, by every route."""
 
+import functools
+
 import pytest
 
 import evalkit as ek
@@ -153,3 +155,16 @@ def test_an_evaluator_that_reads_only_the_old_answers_columns_is_refused(route):
         route(rows, lambda query: "new", [same_sql])
     run = route(rows, lambda query: {"response": "new", "sql": "select 2"}, [same_sql])
     assert {result.outcome for result in run.results} == {"fail"}
+
+
+def test_a_questions_text_is_not_dropped_for_being_named_like_spending():
+    row = {"query": "q", "response": "old", "usage": "outdoor", "tokens": ["a"], "latency_ms": "120", "cost_usd": 0.1}
+    assert ek.generate([row], lambda query: "new").columns == ["query", "response", "usage", "tokens"]
+
+
+def test_a_column_does_not_override_what_a_partial_has_fixed():
+    def app(query, model):
+        return f"{model} on {query}"
+
+    [row] = ek.generate([{"query": "q", "model": "legacy"}], functools.partial(app, model="small")).rows
+    assert row["response"] == "small on q"
