@@ -248,6 +248,7 @@ def test_a_candidate_with_fewer_trials_is_reported_and_exported_by_its_own_rows(
     report = ek.Report(new, tried(4, failing=0))
     assert screen(report)["bars"] == ["All questions ✗ worse 80 answers 100% 75%"]
     assert "got worse: 20 rows" in repr(report.themes()) and report.rows().html.count('data-flip="regressed"') == 20
+    assert "20 rows passed an evaluator before" in repr(report.regressed_rows())
     exported = ek.load(report.export("csv")[0])
     assert (
         list(exported.values("row_id")) == list(new.rows)

@@ -243,7 +243,7 @@ class Report(blocks.Shown):
         """Rows that passed in the baseline and fail now, with both answers."""
         if self.comparison is None:
             return blocks.absent(NO_BASELINE)
-        ids = list(dict.fromkeys(self.comparison.regressions()["row_id"]))
+        ids = list(dict.fromkeys(self.comparison.regressions()["row_id"].map(self.comparison.paired.own_ids)))
         notes = [say("{rows:row} passed an evaluator before and fail it now.", rows=len(ids))]
         if len(ids) > count:
             notes.append(say("{count} are shown, those of a worse slice and the largest falls first.", count=count))
