@@ -216,7 +216,7 @@ class Comparison(blocks.Shown):
     @property
     def overruled(self) -> list[str]:
         """The evaluators whose judge gives a change that people's labels rule out."""
-        return [name for name, found in self.by_people.items() if not found.low <= found.judged <= found.high]
+        return [name for name, found in self.by_people.items() if found.rules_out_the_judge]
 
     @functools.cached_property
     def flips(self) -> dict[tuple[str, str], str]:

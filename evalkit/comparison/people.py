@@ -36,6 +36,10 @@ class Estimate(NamedTuple):
     questions: int  # that are labelled
     unlabelled: int
 
+    @property
+    def rules_out_the_judge(self) -> bool:
+        return not self.low <= self.judged <= self.high
+
 
 class People:
     """`worse` is what the judge found clearly worse, and `harmed` where it saw harm. `slices` gives every slice."""
@@ -106,7 +110,7 @@ class People:
         for subject, one in self.estimates.items():
             is_blamed = subject in self._worse or subject.column
             points_the_other_way = one.value >= 0 if is_blamed else one.value < -self.margin < one.judged
-            if not self.clears(subject) and (points_the_other_way or not one.low <= one.judged <= one.high):
+            if not self.clears(subject) and (points_the_other_way or one.rules_out_the_judge):
                 found[subject] = Finding("contradicted", subject=subject.finding, more=self._to_settle(one))
         return found
 

@@ -15,6 +15,7 @@ import pandas as pd
 from evalkit.comparison.changes import Pairs
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import margins_of
+from evalkit.comparison.lineup import aligned, by_name, opened
 from evalkit.comparison.paired_runs import PairedRuns
 from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.display import blocks, tables
@@ -29,8 +30,7 @@ from evalkit.results.slices import each_slice
 from evalkit.results.spending import headline_figures, statistic_of
 from evalkit.results.summary import EVERY_EVALUATOR, estimate, mean_of
 from evalkit.stats.significance import ALPHA
-from evalkit.store.experiment import members_of, run_folders
-from evalkit.store.rankings import ranking_folder
+from evalkit.store.rankings import analysis_folder
 from evalkit.store.records import LOST, SCORED
 
 FIRST_LOOK = 50  # questions, at which an experiment first looks for losers; each later look has twice as many
@@ -296,11 +296,11 @@ def rank(runs: Runs, gates: Iterable[str] | None = None, labels: Any = None, **s
     """
     if isinstance(runs, Mapping):
         named = [(str(name), load_run(run)) for name, run in runs.items()]
-        return Ranking(_by_name(named), Standard().unless(gates=gates, **standard), labels=labels)
+        return Ranking(by_name(named), Standard().unless(gates=gates, **standard), labels=labels)
     sources = [runs] if isinstance(runs, str | os.PathLike | Run) else list(runs)
     experiment = next(filter(is_experiment, sources), None)
     path = user_path(experiment) if experiment and len(sources) == 1 else None
-    return Ranking(_opened(sources), Standard.of(experiment).unless(gates=gates, **standard), path, labels)
+    return Ranking(opened(sources), Standard.of(experiment).unless(gates=gates, **standard), path, labels)
 
 
 def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], standard: Standard) -> Ranking:
@@ -310,69 +310,13 @@ def ranking_of(folder: Path, baseline: AnyPath, rivals: Sequence[AnyPath], stand
     """
     defaults = vars(Standard(confidence=0, cluster=""))
     given = {name: value for name, value in vars(standard).items() if value != defaults[name]}
-    path = ranking_folder([folder, *filter(None, [baseline]), *rivals]) if rivals else folder
+    path = analysis_folder(folder, baseline, rivals)
     return Ranking(aligned(folder, baseline, rivals), Standard.of(folder).unless(**given), path)
-
-
-def aligned(subject: Run | AnyPath, baseline: Run | AnyPath | None, rivals: Sequence[AnyPath] = ()) -> dict[str, Run]:
-    """The baseline, the subject's runs and the rivals, all held to the subject's thresholds."""
-    named = [source for source in (baseline, subject) if source]
-    taken = {folder.resolve() for source in named if not isinstance(source, Run) for folder in run_folders(source)}
-    runs = _opened([*named, *(rival for rival in rivals if user_path(rival).resolve() not in taken)])
-    first = subject if isinstance(subject, Run) else load_run(run_folders(subject)[0])
-    marks = {name: measure.threshold for name, measure in first.measures.items() if measure.threshold is not None}
-    for name, run in runs.items():
-        differing = [m.name for m in run.measures.values() if m.threshold != marks.get(m.name, m.threshold)]
-        runs[name] = run.with_thresholds({evaluator: marks[evaluator] for evaluator in differing})
-    return runs
 
 
 def runs_in(result: Run | Ranking) -> list[Run]:
     """A ranking's runs, or the one run."""
     return list(result.runs.values()) if isinstance(result, Ranking) else [result]
-
-
-def _opened(sources: Iterable[Run | AnyPath]) -> dict[str, Run]:
-    named: list[tuple[str, Run]] = []
-    for source in sources:
-        if isinstance(source, Run) or not (members := members_of(source)):
-            run = load_run(source)
-            named.append((_variant_name(run), run))
-        elif not members.finished:
-            raise InputError(f"The experiment in {source} is not finished. Repeat its call, which goes on from there.")
-        else:
-            taken = {run.path.resolve() for _, run in named}  # one of its runs may have been named as the baseline
-            folders = zip(members.folders, run_folders(source), strict=True)
-            named += [(name, load_run(folder)) for name, folder in folders if folder.resolve() not in taken]
-    return _by_name(named)
-
-
-def _variant_name(run: Run) -> str:
-    """The one that it has in its experiment, or else its folder's."""
-    members = members_of(run.path.resolve().parent)
-    return next((name for name, folder in (members.folders if members else {}).items() if folder == run.name), run.name)
-
-
-def _by_name(named: list[tuple[str, Run]]) -> dict[str, Run]:
-    """Runs that share a name take longer ones, from their paths."""
-    if not named:
-        raise InputError("There are no runs to rank.")
-    folders, names = Counter(run.path.resolve() for _, run in named), Counter(name for name, _ in named)
-    if twice := [folder.name for folder, count in folders.items() if count > 1]:
-        raise InputError(f"The run {twice[0]} is given twice. Name each once; the first is the baseline.")
-    longer = distinct([run.path.resolve().parent / name for name, run in named])
-    return {name if names[name] == 1 else long: run for (name, run), long in zip(named, longer, strict=True)}
-
-
-def distinct(paths: Sequence[Path]) -> list[str]:
-    """The shortest end of each path that tells it from the others."""
-
-    def ending(path: Path) -> str:
-        others = [other for other in paths if other != path]
-        depths = (n for n in range(1, len(path.parts)) if all(other.parts[-n:] != path.parts[-n:] for other in others))
-        return "-".join(path.parts[-next(depths, 1) :])
-
-    return list(map(ending, paths))
 
 
 def looks(questions: int) -> list[int]:

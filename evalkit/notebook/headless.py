@@ -20,7 +20,7 @@ from evalkit.notebook.options import NEWER_COPY, OPTION_TYPES, PLANNED_ANALYSIS,
 from evalkit.notebook.parameters import assignments, convert, undeclared
 from evalkit.report.page import NO_ROW_TEXT, notebook_page
 from evalkit.store.folder import EXPERIMENT, FOR_CI, OUTPUTS, ROWS, RunFolder, is_evalkits
-from evalkit.store.rankings import ranking_folder
+from evalkit.store.rankings import analysis_folder
 
 DEFINE, RUN, ANALYZE = NOTEBOOKS = ("01_define.ipynb", "02_run.ipynb", "03_analyze.ipynb")
 ERRORS = {error.__name__: error for error in (GateError, InputError, ServiceError)}
@@ -112,8 +112,7 @@ class Notebooks(contextlib.ExitStack):
     def folder_for(self, run_dir: Path, parameters: Values) -> Path:
         """Where the third notebook leaves its results."""
         planned = self._planned(parameters)
-        others = [*filter(None, [planned.get("baseline")]), *planned.get("rivals", ())]
-        return ranking_folder([run_dir, *others]) if planned.get("rivals") else run_dir
+        return analysis_folder(run_dir, planned.get("baseline"), planned.get("rivals", ()))
 
     def analyze(
         self, run_dir: Path, parameters: Values, row_text: bool = True, report: str = ""

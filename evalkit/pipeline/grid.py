@@ -8,7 +8,7 @@ from typing import Any
 from evalkit.answers.prompt_names import names_of
 from evalkit.answers.variant import Variant
 from evalkit.chat.model import OPENAI, ChatJudge
-from evalkit.comparison.ranking import distinct
+from evalkit.comparison.lineup import distinct
 from evalkit.dataset import Dataset
 from evalkit.errors import InputError
 from evalkit.evaluators.function import import_function

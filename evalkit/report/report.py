@@ -9,7 +9,8 @@ from typing import Any, TypeVar, cast
 from evalkit.comparison.calibration import agreements, calibrate
 from evalkit.comparison.compare import Comparison
 from evalkit.comparison.decision import Margin, margins_of
-from evalkit.comparison.ranking import Ranking, aligned, runs_in
+from evalkit.comparison.lineup import aligned
+from evalkit.comparison.ranking import Ranking, runs_in
 from evalkit.comparison.standard import Standard, is_experiment
 from evalkit.dataset.inputs import is_no_answer
 from evalkit.dataset.strict import digest

@@ -14,3 +14,8 @@ def ranking_folder(sources: Sequence[AnyPath]) -> Path:
     mark = hashlib.sha256("\n".join(folders).encode()).hexdigest()[:8]
     parent = user_path(sources[0]).parent
     return (parent.parent if members_of(parent) else parent) / f"ranking-{mark}"
+
+
+def analysis_folder(run_dir: Path, baseline: AnyPath | None, rivals: Sequence[AnyPath]) -> Path:
+    """Where the verdict on a run or an experiment goes: in its own folder, unless it is ranked among other runs."""
+    return ranking_folder([run_dir, *filter(None, [baseline]), *rivals]) if rivals else run_dir
